@@ -1,0 +1,71 @@
+"""Each real agent as a child of ``acp-sidecar run``."""
+
+import re
+
+import pytest
+
+from tests.real.homes import AGENTS
+from tests.real.world import World
+
+HOW_TO_LOG_IN = {
+    "claude": r"claude.*login",
+    "codex": r"codex.*login",
+    "gemini": r"GEMINI_API_KEY|`gemini`",
+    "opencode": r"opencode auth login",
+}
+
+
+@pytest.mark.parametrize("engine", AGENTS)
+def test_a_read_only_child_is_refused_its_edit_and_still_answers(world: World, engine: str) -> None:
+    marker = world.script(world.edit_notes(), {"say": "The notes say alpha."})
+
+    run = world.child(engine, f"Edit the notes. {marker}", policy="read-only")
+
+    assert (run.code, run.outcome["status"]) == (0, "completed")
+    assert run.outcome["answer"] == "The notes say alpha."
+    assert run.outcome["denied"] == {"edit": 1}
+    assert ("edit", "reject") in [(event["toolKind"], event["decision"]) for event in run.events("child_permission")]
+    assert "alpha" in world.requests(marker)[-1].results[0], "reading is allowed"
+    assert world.notes.read_text() == "alpha\n"
+    assert world.git("status", "--porcelain") == ""
+    assert world.leftovers() == []
+
+
+@pytest.mark.parametrize("engine", AGENTS)
+def test_a_child_that_may_edit_changes_the_file(world: World, engine: str) -> None:
+    marker = world.script({"say": "First a look.", "read": str(world.notes)}, world.edit_notes(), {"say": "Edited."})
+
+    run = world.child(engine, f"Edit the notes. {marker}", policy="edit")
+
+    assert (run.code, run.outcome["status"]) == (0, "completed")
+    assert run.outcome["answer"] == "Edited.", "narration before a call is not the answer"
+    assert not run.outcome["denied"]
+    assert world.notes.read_text() == "beta\n"
+    assert world.leftovers() == []
+
+
+@pytest.mark.parametrize("engine", AGENTS)
+def test_a_child_with_no_login_says_how_to_log_in(logged_out: World, engine: str) -> None:
+    # OpenCode has no key to miss until a provider turns it away. The others stop before they reach the model.
+    marker = logged_out.script({"http": 401})
+
+    run = logged_out.child(engine, f"Say hello. {marker}")
+
+    if run.events("child_spawned"):
+        assert run.code in (1, 4)
+        assert run.outcome["status"] == "error"
+        error = run.outcome["error"]
+    else:
+        assert run.code == 4
+        error = run.stdout + run.stderr
+    assert re.search(HOW_TO_LOG_IN[engine], error)
+    assert logged_out.leftovers() == []
+
+
+def test_the_rate_limit_that_codex_reports_as_a_normal_end_is_an_error(world: World) -> None:
+    run = world.child("codex", f"Say hello. {world.script({'http': 429})}")
+
+    assert run.code == 1
+    assert (run.outcome["status"], run.outcome["stopReason"]) == ("error", "engine_error")
+    assert "429" in run.outcome["error"]
+    assert world.leftovers() == []
