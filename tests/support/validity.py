@@ -71,7 +71,7 @@ _FREE_FORM = {"_meta", "rawInput", "rawOutput", "requestedSchema", "params"}
 _NOT_NULL = {
     *("clientCapabilities", "fs", "readTextFile", "writeTextFile", "terminal", "auth", "authMethods", "accounts"),
     *("agentCapabilities", "loadSession", "sessionCapabilities", "mcpCapabilities", "http", "sse", "mcpServers"),
-    *("promptCapabilities", "image", "audio", "embeddedContext"),
+    *("promptCapabilities", "image", "audio", "embeddedContext", "acp"),
 }
 _NOT_NULL_IN_TOOL_CALL = {"kind", "status", "content", "locations"}
 
