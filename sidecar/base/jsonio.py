@@ -1,0 +1,74 @@
+"""JSON in and out: quick for the usual message, and tolerant of what JavaScript agents really send."""
+
+import json
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+Json = dict[str, Any]
+MAX_NESTING = 400
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"a message is nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def decode(data: bytes) -> Any:
+    """Parse one JSON value. Raises ValueError."""
+    try:
+        return from_json(data)
+    except ValueError:  # also for half an emoji, bad UTF-8 and deep nesting, which the slower parser takes
+        pass
+    try:
+        value = json.loads(data.decode(errors="replace"), strict=False)
+    except RecursionError:
+        raise TooDeep from None
+    if _depth(value) > MAX_NESTING:
+        raise TooDeep
+    return value
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return to_json(value, inf_nan_mode="null")
+    except ValueError:
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        depth += 1
+        level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+    return depth
+
+
+def dig(value: Any, path: str) -> Any:
+    """Follow a dotted path through nested objects; None where it ends early."""
+    for key in path.split("."):
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def as_object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def merged(base: Json, over: Json) -> Json:
+    """Objects are merged by key; any other value of `over` replaces that of `base`."""
+    result = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both else value
+    return result

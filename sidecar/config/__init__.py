@@ -1,0 +1,1 @@
+"""Configuration: the models, and loading them in layers."""

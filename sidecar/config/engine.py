@@ -1,0 +1,153 @@
+"""An engine: how to launch and drive one kind of agent. All that is special about a vendor is data here."""
+
+import os
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
+
+from sidecar.base.jsonio import merged
+from sidecar.base.settings import Settings
+from sidecar.permissions.policy import Hosts
+
+
+def _scalar_as_text(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+Word = Annotated[str, BeforeValidator(_scalar_as_text)]
+BridgePart = Literal["read", "write", "terminal"]
+
+
+class Login(Settings):
+    hint: str = ""
+    """How a user logs in, as a sentence."""
+    command: tuple[str, ...] = ()
+    """The interactive command that logs in."""
+    method: str | None = None
+    """The ACP auth method to try, once, when the agent asks for a login."""
+    key_methods: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Auth methods to try when one of their variables is set."""
+    keys: tuple[str, ...] = ()
+    """The variables that hold this engine's keys. Children of other engines don't get them."""
+    files: tuple[str, ...] = ()
+    """Where its login is kept. Hidden from other engines."""
+
+
+class Strict(Settings):
+    """What makes the agent ask before it acts. Applied under every policy but passthrough."""
+
+    args: tuple[str, ...] = ()
+    env: dict[str, Any] = Field(default_factory=dict)
+    """An object is passed as JSON, merged over the JSON that the variable already holds."""
+    files: dict[str, str] = Field(default_factory=dict)
+    """Written, read-only for the agent, into the folder `${ACP_SIDECAR_RUN}`."""
+    mode: str | None = None
+    session_meta: dict[str, Any] = Field(default_factory=dict)
+    unenforced: tuple[str, ...] = ()
+    """What the agent does without asking all the same."""
+
+
+class ToolsSetup(Settings):
+    """What it takes for the agent to see the sidecar's MCP tools."""
+
+    env: dict[str, Any] = Field(default_factory=dict)
+    """As `strict.env`, but applied whenever the agent is given the tools."""
+    hint: str = ""
+    """What the user can do when the agent does not start the sidecar's MCP server."""
+
+
+class McpMark(Settings):
+    """One way in which an engine marks a call to an MCP tool."""
+
+    when: dict[str, Any] = Field(default_factory=dict)
+    """Dotted paths into the call, and the values that they must have."""
+    fields: tuple[str, ...]
+    """Dotted paths whose values, joined by a space, are matched against `pattern`."""
+    pattern: Annotated[str, AfterValidator(_compiles)] = r"(?P<server>\S+) (?P<tool>\S+)"
+
+
+class Dialect(Settings):
+    """Where in its updates an engine puts things. Paths are dotted."""
+
+    mcp_calls: tuple[McpMark, ...] = (McpMark(fields=("_meta.mcp.server", "_meta.mcp.tool")),)
+    exit_code: tuple[str, ...] = ("rawOutput.exit_code", "rawOutput.exitCode", "_meta.terminal_exit.exit_code")
+    output_delta: tuple[str, ...] = ("_meta.terminal_output_delta.data", "_meta.terminal_output.data")
+    output: tuple[str, ...] = ("rawOutput", "rawOutput.output", "rawOutput.result.content", "rawOutput.error.message")
+    """Where a call's whole output is; without one, its text content is taken."""
+    errors: dict[str, Any] = Field(default_factory=dict)
+    """An update with one of these values means that the turn failed, whatever its stop reason."""
+    asides: dict[str, Any] = Field(default_factory=dict)
+    """A message chunk with one of these values is the adapter's remark, not part of the answer."""
+    stop_reasons: dict[str, str] = Field(default_factory=dict)
+    last_call_usage: bool = False
+    """The token counts cover the turn's last model call only, so they are marked partial."""
+
+
+class Footprint(Settings):
+    """What the agent needs inside the sandbox, and what no agent may change."""
+
+    state: tuple[str, ...] = ()
+    """Folders that it must write."""
+    settings: tuple[str, ...] = ()
+    """Its settings in the home folder: never writable. A folder's name ends with a slash."""
+    project_settings: tuple[str, ...] = ()
+    """The names of its settings in a project: never writable."""
+    provider_hosts: Hosts = ()
+    needless_hosts: Hosts = ()
+    """Hosts that it tries by itself and works without. Refused without asking the user."""
+    base_url_variables: tuple[str, ...] = ()
+    base_url_files: tuple[str, ...] = ()
+
+
+class AcpEngineSpec(Settings):
+    """How to launch and drive one kind of agent. Only `command` is needed."""
+
+    command: Annotated[Word, Field(min_length=1)]
+    args: tuple[Word, ...] = ()
+    env: dict[str, Word | None] = Field(default_factory=dict)
+    """Added to the sidecar's own environment; null takes a variable away."""
+    cwd: Word | None = None
+    timeout_s: PositiveFloat | None = None
+    name: str = ""
+    """Its key under `engines`; there is no need to write it."""
+    description: str = ""
+    """Shown to the lead, to help it choose."""
+    model: str | None = None
+    fallback: tuple[str, ...] = ()
+    """The engines that carry on when this one fails."""
+    hosts: Hosts = ()
+    wait_s: PositiveFloat = 25
+    """How long its MCP client lets a call block."""
+    vendor: str = ""
+    auto: bool = True
+    """Whether engine `auto` may pick it."""
+    install: str = ""
+    """The command that installs it."""
+    cli: str = ""
+    """The vendor's own command, when the ACP adapter is a separate program."""
+    min_node: int | None = None
+    bridge: tuple[BridgePart, ...] = ("read", "write", "terminal")
+    """The parts of the tool bridge that it is offered."""
+    login: Login = Login()
+    strict: Strict = Strict()
+    tools: ToolsSetup = ToolsSetup()
+    dialect: Dialect = Dialect()
+    footprint: Footprint = Footprint()
+
+    @classmethod
+    def named(cls, name: str, **changes: Any) -> "AcpEngineSpec":
+        """A shipped engine: `claude`, `codex`, `gemini`, `opencode` or `local`, with any fields changed."""
+        from sidecar.config.loading import shipped_config
+
+        return cls.model_validate(merged(shipped_config().engine(name).model_dump(), changes))

@@ -1,0 +1,142 @@
+"""Loading the config in layers: the shipped files, the user's, then flags."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from sidecar.base import folders
+from sidecar.base.errors import ConfigError, unknown
+from sidecar.base.jsonio import Json, merged
+from sidecar.config.models import AUTO, Config
+from sidecar.config.reading import expand, read_object
+from sidecar.permissions.policy import PASSTHROUGH, Policy, extended
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_PLAIN_WORDS = {
+    "missing": "is missing; add it",
+    "tuple_type": "should be a list, in square brackets",
+    "dict_type": "should be an object, in braces",
+    "model_type": "should be an object, in braces",
+}
+
+
+def load_config(path: str | os.PathLike[str] | None = None) -> Config:
+    """The shipped config under the user's. A project's file is read only when it is named."""
+    file = user_file(path)
+    if file is None:
+        return shipped_config()
+    return layered(shipped_config(), read_object(file), file)
+
+
+def user_file(path: str | os.PathLike[str] | None = None) -> Path | None:
+    if named := path or os.environ.get("ACP_SIDECAR_CONFIG"):
+        return Path(os.path.expanduser(named)).absolute()
+    usual = folders.config_folder() / "runtime.json"
+    return usual if os.path.lexists(usual) else None
+
+
+@cache
+def shipped_config() -> Config:
+    top = folders.shipped()
+    data = read_object(top / "runtime.json")
+    for part in ("engines", "policies"):
+        data[part] = {file.stem: read_object(file) for file in sorted((top / part).glob("*.json"))}
+    return _build(data, {}, top / "runtime.json")
+
+
+def layered(base: Config, layer: Json, source: str | Path) -> Config:
+    """`base` with a layer over it. `source` is the file or flag to blame for its faults."""
+    layer = {key: value if key == "engines" else _expanded(value, source) for key, value in layer.items()}
+    data = merged(base.model_dump(exclude={"policies"}, exclude_unset=True), {"policies": {}} | layer)
+    config = _build(data, base.policies, source)
+    config._files = (*base.files, source) if isinstance(source, Path) else base.files
+    return config
+
+
+def with_policy_file(config: Config, name_or_file: str) -> tuple[Config, str]:
+    """For flags that take either: the config that knows the policy, and the policy's name in it."""
+    is_file = name_or_file.lower().endswith((".json", ".jsonc")) or os.sep in name_or_file or "/" in name_or_file
+    if name_or_file in (*config.policies, PASSTHROUGH) or not (is_file or os.path.isfile(name_or_file)):
+        return config, name_or_file
+    file = Path(os.path.expanduser(name_or_file)).absolute()
+    data = read_object(file)
+    validated(Policy, _expanded(data, file), file)
+    return layered(config, {"policies": {str(file): data}}, file), str(file)
+
+
+def validated(model: type[_Model], data: Any, source: object) -> _Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+        words = _PLAIN_WORDS.get(fault["type"], fault["msg"].removeprefix("Value error, ").removeprefix("Input "))
+        raise ConfigError(f"{source}: {where}{': ' if where else ''}{words}") from None
+
+
+def _build(data: Json, inherited: dict[str, Policy], source: str | Path) -> Config:
+    config = validated(Config, data, source)
+    engines = {name: spec.model_copy(update={"name": name}) for name, spec in config.engines.items()}
+    config = config.model_copy(update={"engines": engines, "policies": _resolved(config.policies, inherited, source)})
+    _check_names(config, source)
+    return config
+
+
+def _expanded(value: Any, source: object, depth: int = 0) -> Any:
+    """An engine's variables are filled in at its launch instead, so that an unused one needs no key.
+
+    `worktree_setup` is left to its shell.
+    """
+    if isinstance(value, str):
+        return expand(value, os.environ, str(source))
+    if depth > 6:
+        return value
+    if isinstance(value, dict):
+        return {
+            key: item if key in ("worktree_setup", "description") else _expanded(item, source, depth + 1)
+            for key, item in value.items()
+        }
+    return [_expanded(item, source, depth + 1) for item in value] if isinstance(value, list) else value
+
+
+def _resolved(written: dict[str, Policy], inherited: dict[str, Policy], source: object) -> dict[str, Policy]:
+    """Follow each `extends`. A policy named like an inherited one changes that one."""
+
+    def resolve(name: str, trail: tuple[str, ...]) -> Policy:
+        if name in trail:
+            raise ConfigError(f"{source}: policies extend each other in a circle: {' → '.join((*trail, name))}")
+        if name not in written:
+            return inherited[name]
+        parent = written[name].extends
+        if parent is None or (parent == name and name in inherited):
+            return extended(inherited.get(name, Policy()), written[name])
+        if parent not in written and parent not in inherited:
+            raise ConfigError(f"{source}: policies.{name}.extends: {unknown('policy', parent, inherited | written)}")
+        return extended(resolve(parent, (*trail, name)), written[name])
+
+    return {name: resolve(name, ()) for name in inherited | written}
+
+
+def _check_names(config: Config, source: object) -> None:
+    for part, reserved, names in (("engines", AUTO, config.engines), ("policies", PASSTHROUGH, config.policies)):
+        if reserved in names:
+            raise ConfigError(f"{source}: {part}.{reserved}: that name is reserved; choose another")
+    engines, policies = list(config.engines), list(config.policies)
+    uses = [
+        ("lead.engine", "engine", [config.lead.engine], [*engines, AUTO]),
+        ("lead.policy", "policy", [config.lead.policy], [*policies, PASSTHROUGH]),
+        ("children.engine", "engine", [config.children.engine], [*engines, AUTO]),
+        ("children.policy", "policy", [config.children.policy], policies),
+        ("children.allowed_policies", "policy", list(config.children.allowed_policies), policies),
+        *(
+            (f"engines.{name}.fallback", "engine", list(spec.fallback), engines)
+            for name, spec in config.engines.items()
+        ),
+    ]
+    for key, what, used, valid in uses:
+        for name in used:
+            if name not in valid:
+                raise ConfigError(f"{source}: {key}: {unknown(what, name, valid)}")

@@ -1,0 +1,81 @@
+"""The shape of `runtime.json`. Its defaults are the shipped file, so they stand once."""
+
+import os
+from pathlib import Path
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
+
+from sidecar.base.errors import ConfigError, unknown
+from sidecar.base.settings import Settings
+from sidecar.config.engine import AcpEngineSpec
+from sidecar.permissions.policy import PASSTHROUGH, Policy
+from sidecar.progress.settings import CircuitSettings
+
+AUTO = "auto"
+
+
+class LeadSettings(Settings):
+    engine: str
+    """`auto` is the first real engine that is installed."""
+    policy: str
+
+
+class ChildSettings(Settings):
+    engine: str
+    """`auto` prefers another vendor than the lead's."""
+    policy: str
+    allowed_policies: tuple[str, ...]
+    """What a lead may pick without asking the user."""
+    max_parallel: PositiveInt
+    max_total: NonNegativeInt
+    """Children per user message."""
+    max_depth: NonNegativeInt
+    worktree_setup: str | None
+    """A shell command to run in each new worktree, such as `npm ci`."""
+
+
+class Limits(Settings):
+    handshake_s: PositiveFloat
+    timeout_s: PositiveFloat
+    """Bounds a child's turn."""
+    idle_s: PositiveFloat
+    """Bounds a child's silence while no call is open."""
+    ask_s: PositiveFloat
+    """How long a background child's question waits for the user."""
+    cancel_grace_s: NonNegativeFloat
+    max_tool_calls: PositiveInt | None
+    max_cost_usd: PositiveFloat | None
+    max_line_bytes: PositiveInt
+
+
+class Config(Settings):
+    """The settings of acp-sidecar."""
+
+    lead: LeadSettings
+    children: ChildSettings
+    limits: Limits
+    circuit: CircuitSettings
+    engines: dict[str, AcpEngineSpec]
+    policies: dict[str, Policy]
+    _files: tuple[Path, ...] = PrivateAttr(())
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The user's files that this was read from. No agent may write them."""
+        return self._files
+
+    def engine(self, name: str) -> AcpEngineSpec:
+        if name not in self.engines:
+            raise ConfigError(unknown("engine", name, self.engines))
+        return self.engines[name]
+
+    def policy(self, name: str) -> Policy:
+        if name == PASSTHROUGH:
+            raise ConfigError(f"{PASSTHROUGH} is for the lead only; give a child one of: {', '.join(self.policies)}")
+        if name not in self.policies:
+            raise ConfigError(unknown("policy", name, self.policies))
+        return self.policies[name]
+
+
+def name_of(spec: AcpEngineSpec) -> str:
+    return spec.name or os.path.basename(spec.command)

@@ -1,0 +1,210 @@
+"""The shared vocabulary: events, outcome, ask, step and message."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"]
+TOOL_KINDS: tuple[ToolKind, ...] = get_args(ToolKind)
+WRITING_KINDS: frozenset[ToolKind] = frozenset({"edit", "delete", "move"})
+CallStatus = Literal["completed", "failed"]
+Status = Literal["completed", "error", "interrupted"]
+MatchedBy = Literal["kind", "default", "command", "fence", "circuit", "user"]
+GuardAction = Literal["warn", "block", "recover", "reset", "stop"]
+Phase = Literal["active", "warned", "blocked", "stopped"]
+LEAD = "0"
+
+
+class Value(BaseModel):
+    """Frozen; snake_case in Python and camelCase as JSON."""
+
+    model_config = ConfigDict(
+        frozen=True, alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
+    )
+
+
+class Usage(Value):
+    """What an engine reported. A figure that it left out is None, never zero."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    total_tokens: int | None = None
+    cost_usd: float | None = None
+    partial: bool = False
+
+
+def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
+    """The sum; `partial` when a figure is known for some parts only."""
+    every = list(parts)
+    known = [part for part in every if part]
+    if not known:
+        return None
+    sums: dict[str, Any] = {}
+    partial = any(part.partial for part in known)
+    for name in ("input_tokens", "output_tokens", "total_tokens", "cost_usd"):
+        if figures := [figure for part in known if (figure := getattr(part, name)) is not None]:
+            sums[name] = round(sum(figures), 8)
+            partial |= len(figures) < len(every)
+    return Usage(**sums, partial=partial)
+
+
+class AcpOutcome(Value):
+    """How one turn of a child ended."""
+
+    child_id: str
+    engine: str
+    record_id: str
+    status: Status
+    answer: str = ""
+    error: str | None = None
+    error_class: str | None = None
+    stop_reason: str | None = None
+    progress_reason: str | None = None
+    usage: Usage | None = None
+    denied: dict[str, int] = Field(default_factory=dict)
+    unasked: dict[str, int] = Field(default_factory=dict)
+    changed_files: list[str] = Field(default_factory=list)
+    sandboxed: bool = False
+    fallback_from: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+
+
+class _Event(Value):
+    kind: str
+    child_id: str
+    seq: int = 0
+
+
+class ChildSpawned(_Event):
+    kind: Literal["child_spawned"] = "child_spawned"
+    engine: str
+    task: str
+    policy: str
+    sandboxed: bool
+    depth: int
+    record_id: str
+
+
+class ChildResumed(_Event):
+    kind: Literal["child_resumed"] = "child_resumed"
+
+
+class ChildMessage(_Event):
+    kind: Literal["child_message"] = "child_message"
+    text: str
+
+
+class ChildReasoning(_Event):
+    kind: Literal["child_reasoning"] = "child_reasoning"
+    text: str
+
+
+class ChildTool(_Event):
+    kind: Literal["child_tool"] = "child_tool"
+    tool_call_id: str
+    tool_kind: ToolKind
+
+
+class ChildToolDone(_Event):
+    kind: Literal["child_tool_done"] = "child_tool_done"
+    tool_call_id: str
+    status: CallStatus
+
+
+class ChildPermission(_Event):
+    kind: Literal["child_permission"] = "child_permission"
+    tool_kind: ToolKind
+    decision: Literal["allow", "reject"]
+    matched_by: MatchedBy
+
+
+class ChildGuard(_Event):
+    kind: Literal["child_guard"] = "child_guard"
+    action: GuardAction
+    rule: str
+    tool_kind: ToolKind | None
+    from_phase: Phase
+    to_phase: Phase
+    count: int
+    steps: int
+
+
+class ChildCompleted(_Event):
+    kind: Literal["child_completed"] = "child_completed"
+    outcome: AcpOutcome
+
+
+class ChildFailed(_Event):
+    kind: Literal["child_failed"] = "child_failed"
+    outcome: AcpOutcome
+
+
+class ChildInterrupted(_Event):
+    kind: Literal["child_interrupted"] = "child_interrupted"
+    outcome: AcpOutcome
+
+
+FinalEvent = ChildCompleted | ChildFailed | ChildInterrupted
+ChildEvent = (
+    ChildSpawned
+    | ChildResumed
+    | ChildMessage
+    | ChildReasoning
+    | ChildTool
+    | ChildToolDone
+    | ChildPermission
+    | ChildGuard
+    | FinalEvent
+)
+FINAL_EVENTS: dict[Status, type[FinalEvent]] = {
+    "completed": ChildCompleted,
+    "error": ChildFailed,
+    "interrupted": ChildInterrupted,
+}
+
+
+class Ask(Value):
+    """A question for the user. `question` is the sidecar's wording; the fields after it are an agent's data."""
+
+    child_id: str
+    engine: str
+    tool_kind: ToolKind
+    question: str
+    paths: list[str] = Field(default_factory=list)
+    command: str | None = None
+    diff: str | None = None
+    detail: str | None = None
+
+    def data(self) -> list[tuple[str, str]]:
+        """What to show, quoted, below the question: (caption, text)."""
+        parts = {"Command": self.command, "Paths": "\n".join(self.paths), "Diff": self.diff, "Details": self.detail}
+        return [(caption, text) for caption, text in parts.items() if text]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A finished tool call, or (with `text`) a block of prose. `output` is None when the engine reported none."""
+
+    name: str = ""
+    kind: str = "other"
+    input: Any = None
+    status: CallStatus = "completed"
+    output: str | None = None
+    text: str | None = None
+    thought: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One message of a transcript. `synthetic` marks a user message that no user wrote: a hint, a result."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    tool_calls: tuple[str, ...] = ()
+    tool_call_id: str | None = None
+    step: Step | None = None
+    synthetic: bool = False
+    seq: int = 0

@@ -1,0 +1,47 @@
+"""Host patterns: `example.org`, `*.example.org`, `localhost:8080`, `[::1]:8080`."""
+
+import ipaddress
+import re
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
+
+
+def split_host(text: str) -> tuple[str, int | None]:
+    """The host and port of a pattern or a URL. Raises ValueError."""
+    parts = urlsplit(text if "://" in text else f"//{text}")
+    host = (parts.hostname or "").rstrip(".")
+    if not re.fullmatch(r"[a-z0-9*_.:-]{1,253}", host):
+        raise ValueError(f"{text!r} is no host; write it like example.org, *.example.org or localhost:8080")
+    return host, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+
+
+def join_host(host: str, port: int | None) -> str:
+    name = f"[{host}]" if ":" in host else host
+    return name if port is None else f"{name}:{port}"
+
+
+def as_host_pattern(text: str) -> str:
+    return join_host(*split_host(text.strip()))
+
+
+def host_matches(pattern: str, host: str, port: int) -> bool:
+    name, only_port = split_host(pattern)
+    return only_port in (None, port) and (fnmatchcase(host, name) or (is_loopback(name) and _same_loopback(name, host)))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _same_loopback(one: str, other: str) -> bool:
+    return {one, other} <= {"localhost", "127.0.0.1", "::1"}
+
+
+def is_public(address: str) -> bool:
+    parsed = ipaddress.ip_address(address.partition("%")[0])
+    if isinstance(parsed, ipaddress.IPv6Address):
+        parsed = parsed.ipv4_mapped or parsed.sixtofour or parsed
+    return parsed.is_global and not parsed.is_multicast

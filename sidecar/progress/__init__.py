@@ -1,0 +1,1 @@
+"""The progress circuit: steps in, verdicts out. Pure."""
