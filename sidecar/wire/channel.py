@@ -1,0 +1,177 @@
+"""The transport under the SDK's `Connection`: ordered, batched and with back-pressure.
+
+- Notifications never reach `Connection`, which would give each its own task and so shuffle them. They are handled
+  here, synchronously, in order.
+- The barrier: after a request or response is handed over, the task that it starts or wakes runs to its first real
+  wait before the next line is looked at. So that task can forward it, or hold back what follows.
+- Sending never waits. Whoever produces the flood is paused instead, through `pace`.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import anyio
+
+from sidecar.base import log
+from sidecar.base.jsonio import Json, TooDeep, encode
+from sidecar.wire.framing import Lines, parse
+
+BACKLOG_BYTES = 1 << 20
+CANCEL_REQUEST = "$/cancel_request"
+_GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+
+
+class Source(Protocol):
+    async def receive(self, max_bytes: int = ...) -> bytes: ...
+
+
+class Sink(Protocol):
+    async def send(self, item: bytes) -> None: ...
+
+
+class Listener(Protocol):
+    def on_notification(self, message: Json) -> None: ...
+
+    async def on_request(self, method: str, params: Any) -> Any: ...
+
+    def on_noise(self, line: bytes) -> None:
+        """A line that holds no message."""
+
+    def on_excess(self, limit: str) -> None:
+        """The other side went past a limit, which the text names."""
+
+
+@dataclass
+class Answering:
+    """The request that the present task is handling."""
+
+    id: Any
+    when_sent: list[Callable[[], None]] = field(default_factory=list)
+
+
+answering: ContextVar[Answering] = ContextVar("answering")
+
+
+class Channel:
+    def __init__(self, source: Source, sink: Sink, listener: Listener, max_line_bytes: int) -> None:
+        self.listener = listener
+        self.pace: Callable[[], Awaitable[None]] | None = None
+        """Awaited before each read."""
+        self.cancel_method = CANCEL_REQUEST
+        self.origins: dict[Any, Any] = {}
+        """For each open request of ours, the id of the request that it serves."""
+        self.ended = asyncio.Event()
+        self.backlog = 0
+        self.unanswered = 0
+        self._source, self._sink = source, sink
+        self._lines = Lines(max_line_bytes)
+        self._batch: Iterator[bytes | None] = iter(())
+        self._handed_over = self._at_end = self._broken = False
+        self._outgoing: list[bytes] = []
+        self._posted, self._written = asyncio.Event(), asyncio.Event()
+
+    async def receive(self) -> Json | None:
+        if self._handed_over:
+            self._handed_over = False
+            await asyncio.sleep(0)  # the barrier: asyncio runs what is ready in the order that it became so
+        while True:
+            for line in self._batch:
+                if message := self._take(line):
+                    self._handed_over = True
+                    return message
+            if self._at_end:
+                self.ended.set()
+                return None
+            if self.pace:
+                await self.pace()
+            try:
+                data = await self._source.receive(65536)
+            except _GONE:
+                data, self._at_end = b"\n", True
+            self._batch = iter(self._lines.feed(data))
+
+    def _take(self, line: bytes | None) -> Json | None:
+        """Deal with a line, or return its message for `Connection`."""
+        if line is None:
+            self.listener.on_excess(f"a line is longer than limits.max_line_bytes ({self._lines.limit})")
+            return None
+        try:
+            message = parse(line) if line else None
+        except TooDeep as error:
+            self.listener.on_excess(str(error))
+            return None
+        if message is None:
+            if line.strip():
+                self.listener.on_noise(line)
+        elif "id" in message:
+            if "method" in message:
+                self.unanswered += 1
+                answering.set(Answering(message["id"]))  # inherited by the tasks that handle and answer it
+            elif type(message["id"]) is int:
+                self.origins.pop(message["id"], None)
+            return message
+        elif message["method"] == self.cancel_method:
+            return message | {"method": CANCEL_REQUEST}
+        else:
+            try:
+                self.listener.on_notification(message)
+            except Exception:
+                log.survived("a notification could not be handled", method=message["method"])
+        return None
+
+    async def send(self, message: Json) -> None:
+        """For `Connection`, which spells an absent member as null."""
+        for owner, member in ((message, "params"), (message.get("error", {}), "data")):
+            if owner.get(member, True) is None:
+                del owner[member]
+        if message.get("method") == CANCEL_REQUEST:
+            message["method"] = self.cancel_method
+        self.post(encode(message))
+        served = answering.get(None)
+        if served and "method" not in message:
+            self.unanswered -= 1
+            for action in served.when_sent:
+                action()
+        elif served and "id" in message:
+            self.origins[message["id"]] = served.id
+
+    def post(self, frame: bytes) -> None:
+        if not self._broken:
+            self._outgoing.append(frame)
+            self.backlog += len(frame) + 1
+            self._posted.set()
+
+    async def write_forever(self) -> None:
+        """One write for all that was posted since the last. Returns when the other side is gone."""
+        try:
+            while True:
+                await self._posted.wait()
+                self._posted.clear()
+                data = b"\n".join([*self._outgoing, b""])
+                self._outgoing.clear()
+                await self._sink.send(data)
+                self.backlog -= len(data)
+                self._written.set()
+        except _GONE:
+            return
+        finally:
+            self._broken, self.backlog = True, 0
+            self._outgoing.clear()
+            self._written.set()
+
+    async def drained(self, to: int = BACKLOG_BYTES) -> None:
+        while self.backlog > to:
+            self._written.clear()
+            await self._written.wait()
+
+    async def settled(self) -> None:
+        """Wait until each request has been answered, and the answer written."""
+        while (self.unanswered or self.backlog) and not self._broken:
+            self._written.clear()
+            await self._written.wait()
+
+    async def close(self) -> None:
+        self.ended.set()

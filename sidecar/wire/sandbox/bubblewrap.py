@@ -1,0 +1,75 @@
+"""The sandbox on Linux. The agent has no network of its own: a relay inside carries its connections to our proxy."""
+
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from sidecar.base.text import one_line
+from sidecar.wire.sandbox.mounts import plan, real
+from sidecar.wire.sandbox.placeholders import placeholders
+from sidecar.wire.sandbox.proxy import Proxy
+from sidecar.wire.sandbox.terms import Confinement, Egress, Jail
+from sidecar.wire.sockets import accepting
+
+_RELAY = str(Path(__file__).with_name("relay.py"))
+_APART = ["--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--die-with-parent", "--new-session"]
+_APART += ["--cap-drop", "ALL"]  # or root could mount the project writable again
+_PROXY_PORT = 3128
+
+
+@dataclass
+class Bubblewrap:
+    program: str
+    name: str = "bubblewrap"
+
+    @asynccontextmanager
+    async def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AsyncIterator[Jail]:
+        proxy = Proxy(terms.hosts, egress)
+        forwards = proxy.loopback_ports()
+        port = next(port for port in range(_PROXY_PORT, 65536) if port not in forwards)
+        sockets = {port: scratch / "proxy"} | {number: scratch / str(number) for number in forwards}
+        relay = [sys.executable, "-IS", _RELAY, *(f"{number}={path}" for number, path in sockets.items()), "--"]
+        url = f"http://127.0.0.1:{port}"
+        env = {"HTTPS_PROXY": url, "HTTP_PROXY": url, "ALL_PROXY": url, "NO_PROXY": "localhost,127.0.0.1,::1"}
+        env |= {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1", "TMPDIR": "/tmp"}
+
+        def wrap(argv: list[str], cwd: Path) -> list[str]:
+            mounts = plan(terms, scratch)
+            links = [
+                word
+                for root in terms.roots
+                if real(root) != root and mounts.covering(root)[1] == "fresh"
+                for word in ("--symlink", str(real(root)), str(root))
+            ]
+            return [self.program, *_APART, *mounts.arguments(), *links, "--chdir", str(real(cwd)), "--", *relay, *argv]
+
+        with placeholders(terms, egress.refused):
+            handlers = {sockets[port]: proxy.serve} | {
+                sockets[n]: proxy.forwarder(host, n) for n, host in forwards.items()
+            }
+            async with accepting({await anyio.create_unix_listener(path): serve for path, serve in handlers.items()}):
+                yield Jail(wrap, env)
+
+
+async def probe() -> Bubblewrap | str:
+    program = shutil.which("bwrap")
+    if program is None:
+        return "bubblewrap is not installed. Install it, for example with `sudo apt install bubblewrap`."
+    trial = [program, *_APART, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--", "/bin/sh", "-c", ":"]
+    try:
+        with anyio.fail_after(10):
+            result = await anyio.run_process(trial, input=b"\n", check=False)
+        problem = one_line(result.stderr.decode(errors="replace"), 200) or "it failed" if result.returncode else ""
+    except OSError as error:
+        problem = str(error) or "it hangs"
+    if problem:
+        return (
+            f"bubblewrap cannot run here ({problem}). It needs unprivileged user namespaces; "
+            "on Ubuntu 24.04 and later, give bwrap an AppArmor profile that allows `userns`."
+        )
+    return Bubblewrap(program)

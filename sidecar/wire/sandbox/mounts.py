@@ -1,0 +1,128 @@
+"""The file system that bubblewrap shows to an agent."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from sidecar.wire.sandbox.terms import Confinement
+
+Mode = Literal["read", "write", "hide", "fresh"]
+_FRESH = ("/tmp", "/run")  # where other programs keep their sockets, which a read-only mount would not shut
+_SEARCH_DEPTH, _SEARCH_FOLDERS = 4, 3000
+_NOT_SEARCHED = frozenset({"node_modules", "__pycache__", "site-packages", "target"})
+
+
+def real(path: Path | str) -> Path:
+    return Path(os.path.realpath(path))
+
+
+class Mounts:
+    """A mode for each path. The deepest path that covers a file decides."""
+
+    def __init__(self) -> None:
+        self.modes: dict[Path, Mode] = {Path("/"): "read"}
+
+    def covering(self, path: Path) -> tuple[Path, Mode]:
+        top = next(each for each in (path, *path.parents) if each in self.modes)
+        return top, self.modes[top]
+
+    def set(self, paths: Iterable[Path], mode: Mode, *, only_over: tuple[Mode, ...] | None = None) -> None:
+        for path in map(real, paths):
+            if path.exists() and (only_over is None or self.covering(path)[1] in only_over):
+                self.modes[path] = mode
+
+    def pin_parents(self) -> None:
+        """A mount point cannot be renamed, but the folder above it can, which would take the protection along."""
+        for path in [path for path, mode in self.modes.items() if mode in ("read", "hide")]:
+            self.set(path.parents, "write", only_over=("write",))
+
+    def arguments(self) -> list[str]:
+        args, sealed = [], []
+        for path, mode in sorted(self.modes.items(), key=lambda item: len(item[0].parts)):
+            name = str(path)
+            if mode in ("read", "write"):
+                args += ["--ro-bind" if mode == "read" else "--bind", name, name]
+            elif path.is_dir():
+                args += ["--tmpfs", name]
+                sealed += ["--remount-ro", name] if mode == "hide" else []
+            elif path.exists():
+                args += ["--ro-bind", os.devnull, name]
+            if name == "/":
+                args += ["--dev", "/dev", "--proc", "/proc"]
+        return args + sealed
+
+
+def plan(terms: Confinement, scratch: Path) -> Mounts:
+    mounts, roots = Mounts(), [real(root) for root in terms.roots]
+    mounts.set(map(Path, _FRESH), "fresh")
+    for path in (*terms.programs, *terms.surroundings):
+        mounts.set(_installation(path), "read", only_over=("fresh",))
+    mounts.set(terms.hidden, "hide", only_over=("read",))
+    mounts.set(terms.state, "write")
+    mounts.set(roots, {"none": "hide", "read": "read", "write": "write"}[terms.access])  # type: ignore[arg-type]
+    inside = [path for path in terms.hidden if not any(real(path) in root.parents for root in roots)]
+    mounts.set(inside, "hide", only_over=("read", "write"))
+    if terms.access == "none":
+        needed = [path for path in map(real, terms.programs) if mounts.covering(path)[0] in roots and path not in roots]
+        mounts.set(needed, "read")
+    named = (
+        [found for root in roots for found in _named(root, terms.read_only_names)] if terms.access == "write" else []
+    )
+    ours = [path for path in terms.programs if path.is_dir() and real(path) not in roots and _is_installed_code(path)]
+    mounts.set([*terms.read_only, *terms.own_settings, *named, *ours], "read", only_over=("write",))
+    mounts.set(_sockets(), "hide", only_over=("read", "write"))
+    mounts.set(terms.granted, "read", only_over=("hide", "fresh"))
+    mounts.set([scratch], "read")
+    mounts.pin_parents()
+    return mounts
+
+
+def _is_installed_code(path: Path) -> bool:
+    """The sidecar runs this outside the sandbox, for each new child. A checkout of it is a project like any other."""
+    return "site-packages" in path.parts
+
+
+def _installation(path: Path) -> Iterator[Path]:
+    """A program under /tmp needs its neighbours, so the whole of its top folder there stays in sight."""
+    for each in (path, real(path)):
+        if len(each.parts) > 2 and each.parts[1] == "tmp" and not _is_socket(each):
+            yield Path(*each.parts[:3])
+        elif each.parts[1:3] in (("run", "current-system"), ("run", "wrappers")):  # NixOS keeps its programs here
+            yield each
+
+
+def _named(root: Path, names: tuple[str, ...]) -> Iterator[Path]:
+    """The protected names near the top of a project: those of nested repositories and packages too."""
+    wanted, level, budget = {name.rstrip("/") for name in names}, [str(root)], _SEARCH_FOLDERS
+    for _ in range(_SEARCH_DEPTH):
+        level, folders = [], level[:budget]
+        budget -= len(folders)
+        for folder in folders:
+            try:
+                entries = list(os.scandir(folder))
+            except OSError:
+                continue
+            for entry in entries:
+                if entry.name in wanted:
+                    yield Path(entry.path)
+                elif entry.is_dir(follow_symlinks=False) and entry.name not in _NOT_SEARCHED:
+                    level.append(entry.path)
+
+
+def _is_socket(path: Path) -> bool:
+    try:
+        return stat.S_ISSOCK(path.stat().st_mode)
+    except OSError:
+        return False
+
+
+def _sockets() -> list[Path]:
+    """The sockets that programs on this machine listen on now, such as a container daemon's in the home folder."""
+    try:
+        rows = [line.split(None, 7) for line in Path("/proc/net/unix").read_text(errors="replace").splitlines()]
+    except OSError:
+        return []
+    paths = {Path(row[7]) for row in rows if len(row) == 8 and row[7].startswith("/")}
+    return [path for path in paths if _is_socket(path) and path.parts[1] not in ("dev", "tmp", "run")]

@@ -1,0 +1,90 @@
+"""Protecting settings that do not exist yet: a mount needs something to cover, or the agent could create them."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from sidecar.wire.sandbox.terms import Confinement
+
+_MARK = 1
+"""The modification time of a folder that is only a placeholder. It tells any sidecar that it may be removed."""
+
+
+@contextmanager
+def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[None]:
+    for folder in terms.state:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for path, is_folder in terms.own_settings.items():
+        if any(map(path.is_relative_to, terms.state)) or is_folder:
+            _neutral(path, is_folder)
+    with ExitStack() as stack:
+        for path in filter(Path.is_symlink, terms.own_settings):  # as dotfile managers make them
+            stack.enter_context(_watched(path, tell))
+        for root in terms.roots if terms.access == "write" else ():
+            for name in terms.read_only_names:
+                coverable = name.endswith("/") and not (root / name).is_symlink()
+                stack.enter_context(_empty_folder(root / name) if coverable else _watched(root / name, tell))
+            for path in (*terms.read_only, *terms.hidden):  # for a project that holds the home folder
+                if path.is_relative_to(root):
+                    stack.enter_context(_watched(path, tell))
+        yield
+
+
+def _neutral(path: Path, is_folder: bool) -> None:
+    """In the engine's own folder, an empty setting does no harm and is left there."""
+    with suppress(OSError):
+        if is_folder:
+            path.mkdir(mode=0o700, parents=True)
+        else:
+            with path.open("x") as file:
+                file.write("{}\n" if path.suffix == ".json" else "")
+
+
+@contextmanager
+def _empty_folder(path: Path) -> Iterator[None]:
+    """Git does not show an empty folder. Each sandbox that covers it holds a lock, and the last one removes it."""
+    assert sys.platform != "win32"
+    import fcntl
+
+    while True:
+        with suppress(OSError):
+            path.mkdir()
+            os.utime(path, (_MARK, _MARK))
+        try:
+            folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:  # a file, as `.git` is in a worktree; or a project that we cannot write either
+            yield
+            return
+        with suppress(OSError):
+            fcntl.flock(folder, fcntl.LOCK_SH)
+        if os.fstat(folder).st_nlink:
+            break
+        os.close(folder)  # another sandbox has just removed it
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if os.fstat(folder).st_mtime == _MARK:
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                path.rmdir()
+        os.close(folder)
+
+
+@contextmanager
+def _watched(path: Path, tell: Callable[[str], None]) -> Iterator[None]:
+    """An empty file would litter `git status`, and a link cannot be covered. So what appears here is moved away."""
+    link = os.readlink(path) if path.is_symlink() else None
+    covered = link is None and path.exists()
+    try:
+        yield
+    finally:
+        if not covered and os.path.lexists(path) and not (link and path.is_symlink() and os.readlink(path) == link):
+            aside = path.with_name(f"{path.name}.refused-{os.urandom(2).hex()}")
+            with suppress(OSError):
+                path.rename(aside)
+                tell(f"{path} is protected, but appeared while the agent ran. It was renamed to {aside.name}.")
+        if link and not os.path.lexists(path):
+            with suppress(OSError):
+                path.symlink_to(link)

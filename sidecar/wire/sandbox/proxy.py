@@ -1,0 +1,178 @@
+"""A sandbox's only way out: an HTTP proxy with an allow-list, and fixed forwards to allowed ports on loopback."""
+
+import base64
+import re
+import socket
+from contextlib import suppress
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import anyio
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from sidecar.permissions.hosts import host_matches, is_loopback, is_public, join_host, split_host
+from sidecar.wire.sandbox.terms import Egress, HostList
+from sidecar.wire.sockets import BROKEN, Handler
+
+_HEAD_BYTES, _HEAD_S, _CONNECT_S = 65536, 30, 30
+_HOP_HEADERS = (b"proxy-", b"connection:", b"keep-alive:", b"host:")
+
+
+class _Denied(Exception):
+    pass
+
+
+class Proxy:
+    def __init__(self, hosts: HostList, egress: Egress) -> None:
+        self._hosts, self._egress = hosts, egress
+
+    def loopback_ports(self) -> dict[int, str]:
+        """Clients don't use a proxy for loopback, so each allowed port there is forwarded as it is."""
+        return {port: host for host, port in map(split_host, self._hosts.configured) if port and is_loopback(host)}
+
+    def forwarder(self, host: str, port: int) -> Handler:
+        async def forward(client: ByteStream) -> None:
+            async with await anyio.connect_tcp(host, port) as server:
+                await _splice(client, server)
+
+        return forward
+
+    async def serve(self, client: ByteStream) -> None:
+        reader = BufferedByteReceiveStream(client)
+        with anyio.fail_after(_HEAD_S):
+            first, *headers = (await reader.receive_until(b"\r\n\r\n", _HEAD_BYTES)).split(b"\r\n")
+        try:
+            method, target, _ = first.decode("ascii").split(" ")
+            host, port = split_host(target)
+            if port is None or "*" in host or not (method == "CONNECT" or target.startswith("http://")):
+                raise ValueError
+            server, upstream = await self._connect(host, port, "https" if method == "CONNECT" else "http")
+        except ValueError:
+            return await client.send(_response("400 Bad Request", "This is an HTTP proxy; give it a host and a port."))
+        except _Denied as denial:
+            return await client.send(_response("403 Forbidden", str(denial)))
+        except BROKEN as error:
+            return await client.send(_response("502 Bad Gateway", f"Cannot reach that host: {error}"))
+        async with server:
+            if upstream or method != "CONNECT":
+                await server.send(_head(method, target, join_host(host, port), headers, upstream))
+            if method == "CONNECT":
+                if upstream and not await _tunnel_opened(server):
+                    return await client.send(_response("502 Bad Gateway", "The upstream proxy refused that host."))
+                await client.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            if method == "CONNECT" or not upstream:
+                await _splice(client, server, reader.buffer)
+            else:  # an upstream proxy would carry a second request on this connection to any host
+                await _one_request(reader, headers, client, server)
+
+    async def _connect(self, host: str, port: int, scheme: str) -> tuple[ByteStream, SplitResult | None]:
+        def listed(patterns: tuple[str, ...]) -> bool:
+            return any(host_matches(pattern, host, port) for pattern in patterns)
+
+        by_user = listed(tuple(pattern for pattern in self._hosts.configured if "*" not in pattern))
+        fix = f'To allow it, add "{join_host(host, port)}" to the hosts of the policy or the engine.'
+        if not listed(self._hosts.configured + self._hosts.provider):
+            if listed(self._hosts.needless):
+                raise _Denied(f"acp-sidecar refused {host}. {fix}")
+            if not await self._egress.decide(host, port):
+                raise self._deny(f"acp-sidecar refused a connection to {host}. {fix}")
+        upstream = _upstream(scheme, host, port)
+        with anyio.fail_after(_CONNECT_S):
+            addresses = await _resolve(host, port, may_fail=bool(upstream))
+            if not by_user and not all(map(is_public, addresses)):
+                raise self._deny(f"acp-sidecar refused {host}, which leads to a private address. {fix}")
+            if upstream and upstream.hostname:
+                tls = upstream.scheme == "https"
+                where = upstream.hostname, upstream.port or (443 if tls else 80)
+                return await (anyio.connect_tcp(*where, tls=True) if tls else anyio.connect_tcp(*where)), upstream
+            for address in addresses[:-1]:  # the addresses that were checked: the name could give others next time
+                with suppress(OSError), anyio.move_on_after(5):
+                    return await anyio.connect_tcp(address, port), None
+            return await anyio.connect_tcp(addresses[-1], port), None
+
+    def _deny(self, words: str) -> _Denied:
+        self._egress.refused(words)
+        return _Denied(words)
+
+
+async def _resolve(host: str, port: int, *, may_fail: bool) -> list[str]:
+    """Behind an upstream proxy, outside names often do not resolve at all."""
+    try:
+        return list(
+            dict.fromkeys(str(each[4][0]) for each in await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        )
+    except OSError:
+        if may_fail:
+            return []
+        raise
+
+
+def _upstream(scheme: str, host: str, port: int) -> SplitResult | None:
+    """The proxy that the sidecar's own environment names for this host."""
+    from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+    proxies = getproxies_environment()
+    url = proxies.get(scheme) or proxies.get("all")
+    if not url or is_loopback(host) or proxy_bypass_environment(join_host(host, port), proxies):
+        return None
+    return urlsplit(url if "://" in url else f"http://{url}")
+
+
+def _head(method: str, target: str, authority: str, headers: list[bytes], upstream: SplitResult | None) -> bytes:
+    url = urlsplit(target)
+    path = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    target = authority if method == "CONNECT" else f"http://{authority}{path}" if upstream else path
+    lines = [f"{method} {target} HTTP/1.1", f"Host: {authority.removesuffix(':80')}"]
+    if upstream and upstream.username:
+        login = f"{unquote(upstream.username)}:{unquote(upstream.password or '')}"
+        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}")
+    kept = [line for line in headers if not line.lower().startswith(_HOP_HEADERS) and not re.search(rb"[\r\n]", line)]
+    rest = [] if method == "CONNECT" else [*kept, b"Connection: close"]
+    return b"\r\n".join([*(line.encode() for line in lines), *rest, b"", b""])
+
+
+async def _tunnel_opened(upstream: ByteStream) -> bool:
+    """Byte by byte, since what follows the answer belongs to the tunnel."""
+    answer = b""
+    with anyio.fail_after(_CONNECT_S):
+        while not answer.endswith(b"\r\n\r\n") and len(answer) < 8192:
+            answer += await upstream.receive(1)
+    return re.match(rb"HTTP/\S+ 2", answer) is not None
+
+
+def _response(status: str, text: str) -> bytes:
+    body = f"{text}\n".encode()
+    head = f"HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    return head.encode() + body
+
+
+async def _one_request(
+    reader: BufferedByteReceiveStream, headers: list[bytes], client: ByteStream, server: ByteStream
+) -> None:
+    """Pass on a body of the declared length, and nothing after it."""
+    if any(line.lower().startswith(b"transfer-encoding") for line in headers):
+        return await client.send(_response("411 Length Required", "Through an upstream proxy, use https or a length."))
+    lengths = [found[1] for line in headers if (found := re.fullmatch(rb"(?i)content-length: *(\d{1,15}) *", line))]
+    left = min(map(int, lengths), default=0)
+    while left:
+        data = await reader.receive(min(left, 65536))
+        left -= len(data)
+        await server.send(data)
+    async for data in server:
+        await client.send(data)
+
+
+async def _splice(client: ByteStream, server: ByteStream, already_read: bytes = b"") -> None:
+    async def copy(source: ByteStream, target: ByteStream, first: bytes) -> None:
+        try:
+            if first:
+                await target.send(first)
+            async for data in source:
+                await target.send(data)
+            await target.send_eof()
+        except (*BROKEN, NotImplementedError):
+            both.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as both:
+        both.start_soon(copy, client, server, already_read)
+        both.start_soon(copy, server, client, b"")

@@ -1,0 +1,81 @@
+"""Runs inside the sandbox: listens on loopback ports, copies their bytes to the sidecar's sockets, and runs a command.
+
+Usage: python -IS relay.py PORT=SOCKET... -- COMMAND...
+
+It starts before each sandboxed command, so it imports next to nothing until the command is on its way.
+"""
+
+import _socket
+import os
+import sys
+from contextlib import suppress
+
+
+def listen(port: int) -> list[_socket.socket]:
+    listeners = []
+    for family, address in ((_socket.AF_INET, "0.0.0.0"), (_socket.AF_INET6, "::1")):  # there is only loopback here
+        with suppress(OSError):
+            listener = _socket.socket(family)
+            listener.bind((address, port))
+            listener.listen(128)
+            listeners.append(listener)
+    return listeners
+
+
+def serve(routes: dict[_socket.socket, str]) -> None:
+    import select
+    import socket
+    import threading
+
+    def copy(source: socket.socket, target: socket.socket) -> None:
+        try:
+            while data := source.recv(65536):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+        except OSError:  # end both directions, or an agent waits for ever on the other
+            for side in (source, target):
+                with suppress(OSError):
+                    side.shutdown(socket.SHUT_RDWR)
+
+    def carry(inner: socket.socket, path: str) -> None:
+        with inner, socket.socket(socket.AF_UNIX) as outer, suppress(OSError):
+            inner.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            outer.connect(path)
+            back = threading.Thread(target=copy, args=(outer, inner))
+            back.start()
+            copy(inner, outer)
+            back.join()
+
+    servers = {socket.socket(fileno=listener.detach()): path for listener, path in routes.items()}
+    while True:
+        for server in select.select(list(servers), [], [])[0]:
+            with suppress(OSError, RuntimeError):
+                threading.Thread(target=carry, args=(server.accept()[0], servers[server])).start()
+
+
+def main(args: list[str]) -> None:
+    split = args.index("--")
+    pairs = (route.split("=", 1) for route in args[:split])
+    routes = {listener: path for port, path in pairs for listener in listen(int(port))}
+    if os.fork() == 0:
+        if os.fork() == 0:  # twice, so that the command does not find a child that it never started
+            os.setsid()
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            for stream in (0, 1, 2):
+                os.dup2(nowhere, stream)
+            serve(routes)
+        os._exit(0)
+    os.wait()
+    import signal
+
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(args[split + 1], args[split + 1 :])
+    except OSError as error:
+        print(f"cannot run {args[split + 1]} in the sandbox: {error.strerror}", file=sys.stderr)
+        sys.exit(127)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,59 @@
+"""The sandbox on macOS, through Anthropic's `srt`. Written from its documentation; never run on a Mac."""
+
+import json
+import shlex
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sidecar.base.jsonio import Json
+from sidecar.permissions.hosts import is_loopback, split_host
+from sidecar.wire.sandbox.terms import Confinement, Egress, Jail
+
+
+@dataclass
+class Srt:
+    program: str
+    name: str = "srt (untested)"
+
+    @asynccontextmanager
+    async def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AsyncIterator[Jail]:
+        """`srt` has a proxy of its own, which cannot ask: a host that is not listed is refused."""
+        file = scratch / "srt.json"
+        file.write_text(json.dumps(settings(terms, scratch)))
+        yield Jail(lambda argv, cwd: [self.program, "--settings", str(file), "-c", shlex.join(argv)], {})
+
+
+def settings(terms: Confinement, scratch: Path) -> Json:
+    hosts = {split_host(pattern)[0] for pattern in terms.hosts.configured + terms.hosts.provider}
+    named = [root / name for root in terms.roots for name in terms.read_only_names]
+    hidden = [path for path in terms.hidden if not any(path in root.parents for root in terms.roots)]
+    seen = () if terms.access == "none" else terms.roots
+    return {
+        "network": {
+            "allowedDomains": sorted(host for host in hosts if "*" not in host.removeprefix("*.") and ":" not in host),
+            "deniedDomains": [],
+            "allowUnixSockets": _names(terms.granted),
+            "allowLocalBinding": any(map(is_loopback, hosts)),
+        },
+        "filesystem": {
+            "denyRead": _names((*terms.hidden, *(root for root in terms.roots if root not in seen))),
+            "allowRead": _names((*terms.granted, *seen, scratch)),
+            "allowWrite": _names(
+                (*terms.state, Path(tempfile.gettempdir()), *(seen if terms.access == "write" else ()))
+            ),
+            "denyWrite": _names((*terms.read_only, *terms.own_settings, *named, *hidden)),
+        },
+    }
+
+
+def _names(paths: tuple[Path, ...]) -> list[str]:
+    return [str(path) for path in paths]
+
+
+def probe() -> Srt | str:
+    program = shutil.which("srt")
+    return Srt(program) if program else "`srt` is not installed. Run `npm install -g @anthropic-ai/sandbox-runtime`."

@@ -1,0 +1,57 @@
+"""What a sandbox is asked for, whichever backend makes it."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+
+@dataclass(frozen=True)
+class HostList:
+    configured: tuple[str, ...] = ()
+    """Patterns that the user wrote. Only one of these, with no wildcard, may lead to a private address."""
+    provider: tuple[str, ...] = ()
+    needless: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Egress:
+    decide: Callable[[str, int], Awaitable[bool]]
+    """Asked about a host that is on no list."""
+    refused: Callable[[str], None]
+    """Told of each refusal, in words that name the host and the fix."""
+
+
+@dataclass(frozen=True)
+class Confinement:
+    roots: tuple[Path, ...]
+    access: Literal["none", "read", "write"]
+    """To the roots."""
+    state: tuple[Path, ...] = ()
+    """The engine's own writable folders."""
+    own_settings: dict[Path, bool] = field(default_factory=dict)
+    """The engine's settings, and whether each is a folder. A missing one must not be creatable either."""
+    read_only: tuple[Path, ...] = ()
+    read_only_names: tuple[str, ...] = ()
+    hidden: tuple[Path, ...] = ()
+    programs: tuple[Path, ...] = ()
+    """What must be readable for the engine to start, even inside a hidden project."""
+    surroundings: tuple[Path, ...] = ()
+    """What its environment points at: readable unless hidden, even under the temporary folder."""
+    granted: tuple[Path, ...] = ()
+    """Readable even inside a hidden folder."""
+    hosts: HostList = field(default_factory=HostList)
+
+
+@dataclass(frozen=True)
+class Jail:
+    wrap: Callable[[list[str], Path], list[str]]
+    """From a command and its working folder to the command line that runs it inside."""
+    env: dict[str, str]
+
+
+class Backend(Protocol):
+    name: str
+
+    def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AbstractAsyncContextManager[Jail]: ...
