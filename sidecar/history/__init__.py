@@ -1,0 +1,1 @@
+"""History: the ledger, the transcript, and the prefix that a fork starts from."""

@@ -1,0 +1,120 @@
+"""Opening the ledger's SQLite file: its schema, its migrations, and what to do with one that cannot be used."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from sidecar.base.errors import LedgerError
+
+FILE_NAME = "ledger.sqlite3"
+BUSY_S = 15
+
+# MIGRATIONS[n] takes a ledger from version n to n + 1. Released steps are never edited.
+MIGRATIONS: list[tuple[str, ...]] = [
+    (
+        """CREATE TABLE sessions (
+            id TEXT PRIMARY KEY, kind TEXT NOT NULL, cwd TEXT NOT NULL, title TEXT,
+            created REAL NOT NULL, updated REAL NOT NULL, settings TEXT NOT NULL)""",
+        "CREATE INDEX sessions_by_time ON sessions (updated, id)",
+        "CREATE INDEX sessions_by_kind ON sessions (kind, updated, id)",
+        "CREATE INDEX sessions_by_folder ON sessions (cwd, kind, updated, id)",
+        """CREATE TABLE records (
+            id TEXT PRIMARY KEY, session_id TEXT NOT NULL, child_id TEXT NOT NULL, engine TEXT NOT NULL,
+            policy TEXT NOT NULL, created REAL NOT NULL, model TEXT, task TEXT, native_id TEXT, source TEXT,
+            terms TEXT NOT NULL, outcome TEXT, delivery TEXT NOT NULL, worktree TEXT)""",
+        "CREATE INDEX records_by_session ON records (session_id, child_id)",
+        """CREATE TABLE entries (
+            record_id TEXT NOT NULL, seq INTEGER NOT NULL, at REAL NOT NULL, opens_epoch INTEGER NOT NULL,
+            body TEXT NOT NULL, PRIMARY KEY (record_id, seq))""",
+        "CREATE INDEX epochs ON entries (record_id, seq) WHERE opens_epoch = 1",
+    ),
+]
+
+
+def connect(folder: Path | None) -> sqlite3.Connection:
+    """Open the ledger in `folder`, or one in memory. Raises LedgerError, OSError and sqlite3.Error."""
+    if folder is None:
+        return _migrated(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False))
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = folder / FILE_NAME
+    if path.exists():
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=BUSY_S)) as reader:
+            _refuse_newer(_version(reader), path)
+    else:
+        path.touch(mode=0o600)
+    connection = sqlite3.connect(path, timeout=BUSY_S, isolation_level=None, check_same_thread=False)
+    try:
+        _use_wal(connection)
+        return _migrated(connection, path)
+    except BaseException:
+        connection.close()
+        raise
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _refuse_newer(version: int, path: Path | None) -> None:
+    if version > len(MIGRATIONS):
+        raise LedgerError(
+            f"the ledger {path} was written by a newer acp-sidecar (format {version}; this one reads up to "
+            f"{len(MIGRATIONS)}) and was left untouched. Upgrade acp-sidecar, or point ACP_SIDECAR_STATE elsewhere"
+        )
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait for its lock on this one statement, and sidecars may well start together."""
+    deadline = time.monotonic() + BUSY_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _migrated(connection: sqlite3.Connection, path: Path | None = None) -> sqlite3.Connection:
+    if _version(connection) != len(MIGRATIONS):
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            version = _version(connection)  # another sidecar may have been quicker
+            _refuse_newer(version, path)
+            for statements in MIGRATIONS[version:]:
+                for statement in statements:
+                    connection.execute(statement)
+            connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    connection.row_factory = sqlite3.Row
+    return connection
+
+
+def is_damage(error: BaseException) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def identity(folder: Path) -> int | None:
+    """Tells this file from one that later takes its name."""
+    try:
+        return (folder / FILE_NAME).stat().st_ino
+    except OSError:
+        return None
+
+
+def set_aside(folder: Path, damaged: int | None) -> str:
+    """Rename the damaged ledger, unless another sidecar just has. Returns what to tell the user."""
+    from filelock import FileLock
+
+    aside = folder / f"ledger.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.sqlite3"
+    with FileLock(folder / "repair.lock"):
+        if identity(folder) != damaged:
+            return f"The ledger in {folder} was damaged; another acp-sidecar has set it aside."
+        for suffix in ("-wal", "-shm", ""):
+            if os.path.exists(source := f"{folder / FILE_NAME}{suffix}"):
+                os.replace(source, f"{aside}{suffix}")
+    return (
+        f"The ledger was damaged. It was set aside as {aside}, and a new one started; `sqlite3 .recover` may read it."
+    )

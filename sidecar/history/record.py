@@ -1,0 +1,107 @@
+"""One agent's transcript in the ledger."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from sidecar.base.jsonio import decode, encode
+from sidecar.base.redact import masked
+from sidecar.history.entries import (
+    ENTRY_TYPES,
+    CallFinished,
+    CallStarted,
+    Entry,
+    Prose,
+    TurnEnded,
+    opens_epoch,
+)
+from sidecar.history.ledger import Ledger
+from sidecar.history.rows import RecordRow
+from sidecar.history.store import Store
+
+_INSERT = "INSERT OR REPLACE INTO entries (record_id, seq, at, opens_epoch, body) VALUES (?, ?, ?, ?, ?)"
+CUT_SHORT = "The sidecar stopped before this turn had ended."
+
+
+class Stored(NamedTuple):
+    seq: int
+    at: float
+    entry: Entry
+
+
+def parsed(rows: Iterable[tuple[int, float, str]]) -> list[Stored]:
+    bodies = ((seq, at, decode(body.encode())) for seq, at, body in rows)
+    return [Stored(seq, at, ENTRY_TYPES[body["type"]].model_validate(body)) for seq, at, body in bodies]
+
+
+def whole_history(store: Store, row: RecordRow) -> list[Stored]:
+    """The entries of `row`, after those of the records that its agent had on other engines."""
+    records = [record.id for record in store.records(row.session_id, row.child_id)]
+    upto = records[: records.index(row.id) + 1] if row.id in records else records
+    return [stored for record_id in upto for stored in parsed(store.entries(record_id))]
+
+
+class Record:
+    def __init__(self, ledger: Ledger, row: RecordRow, seq: int = 0) -> None:
+        self.ledger, self.row, self.seq = ledger, row, seq
+        self.on_entry: Callable[[Entry], None] | None = None
+        """Called with each entry, as stored, after it has been recorded."""
+        self.streaming: Callable[[], Prose | None] = lambda: None
+        """The prose that has begun and not ended."""
+
+    @classmethod
+    def new(cls, ledger: Ledger, row: RecordRow) -> "Record":
+        ledger.save(row)
+        return cls(ledger, row)
+
+    @classmethod
+    async def reopen(cls, ledger: Ledger, row: RecordRow) -> "Record":
+        """Go on with a record whose session we own, first ending a turn that a crash left open."""
+        record = cls(ledger, row, await ledger.read(lambda store: store.last_seq(row.id)))
+        open_calls: dict[str, CallStarted] = {}
+        in_turn = False
+        for entry in await record.epoch():
+            if isinstance(entry, CallStarted):
+                open_calls[entry.call_id] = entry
+            elif isinstance(entry, CallFinished):
+                open_calls.pop(entry.call_id, None)
+            in_turn = (in_turn or opens_epoch(entry) or bool(open_calls)) and not isinstance(entry, TurnEnded)
+        for call in open_calls.values():
+            record.append(CallFinished(call_id=call.call_id, tool_kind=call.tool_kind, status="failed"))
+        if in_turn:
+            record.append(TurnEnded(status="interrupted", stop_reason="crashed", error=CUT_SHORT))
+        return record
+
+    def save(self) -> None:
+        self.ledger.save(self.row)
+
+    def append(self, entry: Entry, at: float | None = None) -> None:
+        self.seq += 1
+        stored = self._put(self.seq, entry, at)
+        self.touch()  # the entry took the draft's place
+        if self.on_entry:
+            self.on_entry(stored)
+
+    def touch(self) -> None:
+        """The streaming prose has grown: have it in the next commit, as a draft that later entries overwrite."""
+        if self._put_draft not in self.ledger.drafts:
+            self.ledger.drafts.add(self._put_draft)
+            self.ledger.commit_soon()
+
+    def _put_draft(self) -> None:
+        if prose := self.streaming():
+            self._put(self.seq + 1, prose, None)
+
+    def _put(self, seq: int, entry: Entry, at: float | None) -> Entry:
+        plain = entry.model_dump()
+        body = masked(plain)
+        self.ledger.write((_INSERT, (self.row.id, seq, at or time.time(), opens_epoch(entry), encode(body).decode())))
+        return entry if body == plain else type(entry).model_validate(body)
+
+    async def epoch(self, only: str = "") -> list[Entry]:
+        if not self.seq:
+            return []
+        return await self.ledger.read(lambda store: [stored.entry for stored in parsed(store.epoch(self.row.id, only))])
+
+    async def history(self) -> list[Stored]:
+        return await self.ledger.read(lambda store: whole_history(store, self.row))

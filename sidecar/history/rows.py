@@ -1,0 +1,47 @@
+"""The ledger's sessions and records. Plain dataclasses, so that listing them needs no heavy import."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+SessionKind = Literal["editor", "run", "mcp", "api"]
+Delivery = Literal["none", "waiting", "offered", "delivered"]
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+@dataclass
+class SessionRow:
+    kind: SessionKind
+    cwd: str
+    id: str = field(default_factory=new_id)
+    title: str | None = None
+    created: float = field(default_factory=time.time)
+    updated: float = field(default_factory=time.time)
+    settings: dict[str, Any] = field(default_factory=dict)
+    """What the user chose in the editor: the lead's mode and options, the children's policy."""
+
+
+@dataclass
+class RecordRow:
+    session_id: str
+    child_id: str
+    engine: str
+    policy: str
+    id: str = field(default_factory=new_id)
+    created: float = field(default_factory=time.time)
+    model: str | None = None
+    task: str | None = None
+    native_id: str | None = None
+    """The engine's own id of the session, once the engine holds the history."""
+    source: dict[str, Any] | None = None
+    """For a fork: `recordId`, `seq` and `model` of what it started from."""
+    terms: dict[str, Any] = field(default_factory=dict)
+    """What it takes to resume a child: its whole policy, time limit and so on."""
+    outcome: dict[str, Any] | None = None
+    """None while a turn runs. "Running" is never stored: only a held lock can say that."""
+    delivery: Delivery = "none"
+    worktree: dict[str, Any] | None = None

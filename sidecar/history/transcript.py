@@ -1,0 +1,113 @@
+"""The combined transcript as messages, and the prefix of it that a fork starts from. Pure."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from sidecar.events import Message
+from sidecar.history.entries import (
+    CallFinished,
+    CallStarted,
+    Delegated,
+    Entry,
+    Prompted,
+    Prose,
+    TurnEnded,
+    call_step,
+    delegation_step,
+    opens_epoch,
+)
+
+
+@dataclass
+class _Round:
+    """What the agent said and called in one go, with the results so far."""
+
+    text: list[str] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
+    results: list[Message] = field(default_factory=list)
+    afterwards: list[Message] = field(default_factory=list)
+    """What arrived while its calls were open."""
+    seq: int = 0
+
+    @property
+    def waiting(self) -> bool:
+        return len(self.results) < len(self.calls)
+
+    def messages(self) -> list[Message]:
+        said = Message("assistant", "".join(self.text).strip(), tuple(self.calls), seq=self.seq)
+        return [said, *self.results, *self.afterwards] if said.text or self.calls else self.afterwards
+
+
+def messages_of(entries: Iterable[tuple[int, float, Entry]]) -> list[Message]:
+    """Thoughts and hints are left out, and so are deliveries: each child's outcome has its own place."""
+    done: list[Message] = []
+    current = _Round()
+    for seq, _, entry in entries:
+        said = isinstance(entry, CallStarted) or (isinstance(entry, Prose) and not entry.thought)
+        others = _standalone(seq, entry)
+        if not current.waiting and (others or isinstance(entry, TurnEnded) or (said and current.calls)):
+            done += current.messages()
+            current = _Round()
+        if others:
+            (current.afterwards if current.waiting else done).extend(others)
+        elif isinstance(entry, CallFinished) and entry.call_id in current.calls:
+            step = call_step(entry)
+            current.results.append(Message("tool", step.output or "", tool_call_id=entry.call_id, step=step, seq=seq))
+        elif said:
+            current.seq = seq
+            if isinstance(entry, Prose):
+                current.text.append(entry.text if entry.continues else f"\n\n{entry.text}")
+            elif isinstance(entry, CallStarted) and entry.call_id not in current.calls:
+                current.calls.append(entry.call_id)
+    return done + current.messages()
+
+
+def _standalone(seq: int, entry: Entry) -> list[Message]:
+    if isinstance(entry, Prompted) and entry.origin in ("user", "seed") and not entry.again:
+        return [Message("user", entry.text, synthetic=entry.origin == "seed", seq=seq)]
+    if isinstance(entry, Delegated):
+        call_id, step = f"child-{entry.outcome.child_id}-{seq}", delegation_step(entry)
+        return [
+            Message("assistant", tool_calls=(call_id,), seq=seq),
+            Message("tool", step.output or "", tool_call_id=call_id, step=step, seq=seq),
+        ]
+    return []
+
+
+def completed_turn_prefix(messages: Sequence[Message], max_turns: int | None = None) -> list[Message]:
+    """The longest prefix that ends with an assistant message whose tool calls are all answered, with those results.
+
+    The round in flight and a trailing user message are dropped, and it stops at the first round that is only partly
+    answered. `max_turns` keeps the last N real user messages and what follows them; 0 gives `[]`.
+    """
+    if max_turns is not None and max_turns < 0:
+        raise ValueError("max_turns must be 0 or more")
+    end = 0
+    unanswered: set[str | None] = set()
+    for index, message in enumerate(messages, 1):
+        if message.role == "tool":
+            if message.tool_call_id not in unanswered:
+                break
+            unanswered.remove(message.tool_call_id)
+        elif unanswered:
+            break
+        elif message.role == "assistant":
+            unanswered = set(message.tool_calls)
+        if message.role != "user" and not unanswered:
+            end = index
+    prefix = list(messages[:end])
+    if max_turns is None:
+        return prefix
+    starts = [index for index, message in enumerate(prefix) if message.role == "user" and not message.synthetic]
+    return prefix[starts[-max_turns] if len(starts) >= max_turns else 0 :] if max_turns else []
+
+
+def unanswered_message(entries: Sequence[Entry]) -> Prompted | None:
+    """The user's latest message, if the last turn after it failed."""
+    failed = None
+    for entry in reversed(entries):
+        if isinstance(entry, TurnEnded) and failed is None:
+            failed = entry.status == "error"
+        elif isinstance(entry, Prompted) and opens_epoch(entry):
+            return entry if failed else None
+    return None
