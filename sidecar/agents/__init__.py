@@ -1,0 +1,1 @@
+"""One running ACP agent, lead or child: handshake, turn, fold, permission answers and the tool bridge."""

@@ -1,0 +1,248 @@
+"""One agent, lead or child: a session on a link, with its fold, gate, bridge and guard wired together."""
+
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from sidecar.agents import frames, handshake
+from sidecar.agents.assignment import Assignment, Host
+from sidecar.agents.bridge import Bridge, offered_parts
+from sidecar.agents.fold import Fold, Folded, Ran
+from sidecar.agents.gate import Gate
+from sidecar.agents.guard import Guard, rebuilt
+from sidecar.agents.link import Link
+from sidecar.agents.runner import FollowUp, Prompt, Runner, note
+from sidecar.agents.turn import Ending, Turn
+from sidecar.base.errors import SidecarError
+from sidecar.base.jsonio import Json, dig
+from sidecar.base.text import one_line
+from sidecar.events import AcpOutcome, ChildMessage, Usage
+from sidecar.history.entries import Decided, Entry, Prompted
+from sidecar.history.record import Record
+from sidecar.wire import sdk
+from sidecar.wire.peer import RpcError, no_such_method
+from sidecar.wire.sandbox import Egress
+
+_STATE_UPDATES = (
+    "available_commands_update",
+    "current_mode_update",
+    "config_option_update",
+    "session_info_update",
+    "usage_update",
+)
+_NAMING_SESSIONS = frozenset({"sessionId", "senderSessionId", "recipientSessionId"})
+_REPLAY_QUIET_S = 0.2
+
+
+class Agent:
+    opened: handshake.Opened
+
+    def __init__(self, job: Assignment, host: Host, record: Record, tasks: TaskGroup, link: Link | None = None) -> None:
+        """`tasks` owns its process and its commands. Without a running `link` to share, it starts one at once."""
+        self.job, self.record, self.session_id = job, record, ""
+        self._host = host
+        self._fold = Fold(job.child_id, job.spec.dialect, is_lead=job.is_lead)
+        self._guard = Guard(
+            job,
+            lambda event: self.publish([Decided(event=event), event]),
+            lambda: tasks.start_soon(self._hint),
+            self.stop,
+        )
+        self._gate = Gate(job, host, self._fold, self.publish, self._guard.blocks)
+        self._runner = Runner(self, self._fold, self._gate)
+        self._bridge = Bridge(job, host, self._gate, self._fold, tasks, self._runner.past_limit)
+        self.link = link or Link(job, Egress(self._gate.may_reach, self.remark), with_tools=bool(job.tools))
+        self.link.users += 1
+        if link is None:
+            tasks.start_soon(self.link.run)
+        self._closed = False
+        self._replayed: int | None = None  # counts a reloaded session's replay, which is no news
+
+    @property
+    def alive(self) -> bool:
+        return self.link.alive and not (self._runner.abandoned or self._closed)
+
+    @property
+    def latest_turn(self) -> Turn:
+        return self._gate.turn
+
+    @property
+    def asking(self) -> bool:
+        return self._gate.asking
+
+    @property
+    def usage_so_far(self) -> Usage | None:
+        return self._gate.turn.usage(self._fold.cost_usd, partial=False)
+
+    def subject_of(self, call_id: str) -> str:
+        """The command or path of an open call or the one just ended, for people to see. It is the agent's text."""
+        call = self._fold.open_calls.get(call_id) or self._fold.last_ended
+        if call is None or call.id != call_id:
+            return ""
+        path = self._runner.relative(next(iter(call.paths), ""))
+        return one_line(call.own_tool or call.command or (path.strip(".") and path), 200)
+
+    def remark(self, text: str) -> None:
+        """Add to the notes of the turn's outcome."""
+        if len(self._runner.remarks) < 10:
+            self._runner.remarks[text] = None
+
+    async def start(self, *, earlier: str | None = None, fork: bool = False, hello: Json | None = None) -> None:
+        """Shake hands, or raise AcpUnavailable. The caller closes the agent either way.
+
+        `earlier` is the engine's id of a session to reload or fork. `hello` is the editor's `initialize`.
+        """
+        self._guard.circuit = rebuilt(self.job.config.circuit, await self.record.epoch())
+        await self.link.ready.wait()
+        await sdk.load()
+        self._replayed = 0 if earlier else None
+        async with handshake.explained(self.link):
+            await handshake.greet(self.link, self._greeting(hello))
+            self._bridge.launch = self.link.launch
+            self.opened = await handshake.open_session(self.link, self.job, self._attach, earlier, fork=fork)
+            replaying = self.opened.reloaded and (fork or not handshake.offers(self.link, "sessionCapabilities.resume"))
+            while replaying:  # an engine may go on replaying after it has answered
+                self._replayed = 0
+                await anyio.sleep(_REPLAY_QUIET_S)
+                replaying = bool(self._replayed)
+        self._replayed = None
+        self.record.on_entry, self.record.streaming = self._guard.on_entry, self._fold.prose.open_block
+        self.record.row.model = self.job.model or handshake.model_of(self.opened.reply)
+        self.record.row.native_id = self.session_id if self.opened.reloaded else None
+        self.record.save()
+
+    def _greeting(self, hello: Json | None) -> Json:
+        if hello and self.job.policy is None:
+            return hello
+        ours = frames.initialize(offered_parts(self.job, self._host))
+        editors = dict(dig(hello, "clientCapabilities") or {})
+        editors.pop("subagents", None)  # their requests would pass the policy by
+        return ours | {"clientCapabilities": editors | ours["clientCapabilities"]}
+
+    def _attach(self, session_id: str) -> None:
+        self.session_id = session_id
+        self.link.detach(self)
+        self.link.attach(session_id, self)
+
+    async def close(self) -> None:
+        """End its commands, its session and, unless others use it, its process tree. Cannot be cancelled."""
+        if self._closed:
+            return
+        self._closed = True
+        self._gate.void()
+        with anyio.CancelScope(shield=True):
+            await self._bridge.release_all()
+            if self.session_id and self.link.alive and handshake.offers(self.link, "sessionCapabilities.close"):
+                with anyio.move_on_after(0.5 if self._runner.abandoned else 2), suppress(RpcError, SidecarError):
+                    await self.request("session/close", {})
+            self.link.detach(self)
+            self.publish(self._fold.end_round())
+            self.record.on_entry = None
+            self.link.users -= 1
+            self.link.shared &= not self._runner.abandoned
+            if not (self.link.users or self.link.shared):
+                self.link.stop()
+                await self.link.closed.wait()
+
+    async def request(self, method: str, params: Json) -> Any:
+        return await self.link.request(method, params | {"sessionId": self.session_id})
+
+    async def turn(self, prompt: Prompt, follow_up: FollowUp, params: Json | None = None) -> AcpOutcome:
+        """Prompt the agent, round after round, until `follow_up` has no more. `params` are the editor's own."""
+        outcome = await self._runner.run(prompt, follow_up, params or {})
+        await self._bridge.release_all()
+        return outcome
+
+    def stop(self, ending: Ending, params: Json | None = None) -> None:
+        """Ask for the turn to end. `turn` returns when the agent has answered, or its grace is over."""
+        self._runner.stop(ending, params)
+
+    async def steer(self, message: Prompted) -> bool:
+        """Put a message into the running round, if the engine can take one in a way that never starts a turn."""
+        if self._steerable():
+            with anyio.move_on_after(10), suppress(RpcError, SidecarError):
+                params = {"prompt": message.blocks, "_meta": {"steering": {"idleBehavior": "promptRequired"}}}
+                if dig(await self.request("_session/steering", params), "outcome") == "injected":
+                    self.record.append(message)
+                    return True
+        return False
+
+    def _steerable(self) -> bool:
+        turn = self._gate.turn
+        return dig(self.link.greeting, "_meta.steering.supported") is True and turn.prompting and not turn.stop
+
+    def take_hints(self) -> str:
+        return self._guard.take_hints()
+
+    async def _hint(self) -> None:
+        if self._steerable() and (hints := self.take_hints()):
+            await self.steer(note(hints))
+
+    def on_notification(self, message: Json) -> None:
+        params, relay = message["params"], self._host.relay
+        update = params.get("update") if message["method"] == "session/update" else None
+        own = params["sessionId"] == self.session_id
+        if type(update) is not dict:
+            update = None
+        elif self._replayed is not None and update.get("sessionUpdate") not in _STATE_UPDATES:
+            self._replayed += 1
+            return
+        if relay:
+            if own:
+                params["sessionId"] = relay.session_id
+            if update and not _NAMING_SESSIONS.isdisjoint(update):
+                self._follow_subagents(update, relay.session_id)
+            relay.on_notification(message)
+            if update and own:
+                self._absorb(update)
+        elif update and self._gate.turn.running:
+            self._gate.turn.clock.heard()
+            self._absorb(update)
+            self._runner.check_budgets()
+
+    def _follow_subagents(self, update: Json, outer_id: str) -> None:
+        """The sessions of a lead's own sub-agents keep their ids, and reach the editor through it."""
+        for key in _NAMING_SESSIONS:
+            if update.get(key) == self.session_id:
+                update[key] = outer_id
+        announced = update.get("sessionId") if str(update.get("sessionUpdate")).startswith("subagent_") else None
+        if isinstance(announced, str) and self.job.policy is None and announced not in self.link.sessions:
+            self.link.sessions[announced] = self
+            self.link.subagents.add(announced)
+
+    def _absorb(self, update: Json) -> None:
+        if folded := self._fold.feed(update):
+            self.publish(folded)
+        self.record.touch()
+
+    async def on_request(self, method: str, params: Any) -> Any:
+        turn, relay = self._gate.turn, self._host.relay
+        turn.serving += 1
+        try:
+            if not (relay or turn.running) and method == "session/request_permission":
+                return frames.permission_answer(None)  # a child has nothing to do outside its turn
+            if method == "session/request_permission" and params["sessionId"] == self.session_id:
+                return await self._gate.answer(params, self._runner.check_budgets)
+            if self.job.policy and method.startswith(("fs/", "terminal/", "session/")):
+                return await self._bridge.serve(method, params)
+            if relay:
+                own = {"sessionId": relay.session_id} if params["sessionId"] == self.session_id else {}
+                return await relay.on_request(method, params | own)
+            raise no_such_method(method)
+        finally:
+            turn.serving -= 1
+            turn.clock.heard()
+
+    def publish(self, folded: list[Folded]) -> None:
+        for item in folded:
+            if type(item) is ChildMessage:  # the common one first: checks against pydantic classes are slow to fail
+                self._host.emit(item)
+            elif isinstance(item, Ran):
+                if violation := self._gate.audit(item):
+                    self.stop(violation)
+            elif isinstance(item, Entry):
+                self.record.append(item)
+            else:
+                self._host.emit(item)

@@ -1,0 +1,63 @@
+"""Wording a question for the user. The sentence is ours; all that the agent supplied is shown as data."""
+
+import difflib
+
+from sidecar.agents.assignment import Assignment
+from sidecar.agents.calls import Call
+from sidecar.base.jsonio import Json, encode
+from sidecar.base.text import clip, printable
+from sidecar.events import Ask, ToolKind
+from sidecar.permissions.commands import command_line
+from sidecar.permissions.judge import Action
+
+_SHOWN_CHARS = 20_000
+_WISHES: dict[ToolKind, str] = {
+    "read": "read files",
+    "edit": "edit files",
+    "delete": "delete files",
+    "move": "move files",
+    "search": "search",
+    "execute": "run a command",
+    "think": "update its plan",
+    "fetch": "reach the network",
+    "switch_mode": "switch its mode",
+    "other": "use another tool",
+}
+
+
+def who(child_id: str, engine: str) -> str:
+    return f"The lead ({engine})" if child_id == "0" else f"Child {child_id} ({engine})"
+
+
+def ask_about(job: Assignment, kind: ToolKind, action: Action, call: Call | None) -> Ask:
+    command, diffs = command_line(action.raw_input), call.diffs if call else []
+    detail = None
+    if call and (target := call.mcp_target()):
+        detail, command = f"MCP tool {target[1]} of {target[0]}\n{_arguments(action)}", None
+    elif not (command or diffs):
+        detail = _arguments(action) or (call.title if call else None)  # some engines say nothing but a title
+    return Ask(
+        child_id=job.child_id,
+        engine=job.engine,
+        tool_kind=kind,
+        question=f"{who(job.child_id, job.engine)} wants to {_WISHES[kind]} ({kind})",
+        paths=[printable(path) for path in action.paths[:50]],
+        command=command and printable(command),  # never cut: its danger may be anywhere
+        diff=_shown("".join(map(_unified, diffs[:20]))),
+        detail=_shown(detail),
+    )
+
+
+def _arguments(action: Action) -> str:
+    return encode(action.raw_input).decode() if action.raw_input else ""
+
+
+def _shown(text: str | None) -> str | None:
+    return printable(clip(text, _SHOWN_CHARS)) if text else None
+
+
+def _unified(diff: Json) -> str:
+    old, new = (diff[side].splitlines() for side in ("oldText", "newText"))
+    if len(old) + len(new) > 20_000:
+        return f"{diff['path']}: {len(old)} lines become {len(new)}; too large to compare\n"
+    return "\n".join(difflib.unified_diff(old, new, diff["path"], diff["path"], lineterm="")) + "\n"

@@ -1,0 +1,94 @@
+"""What an agent is given: its terms, and the ways in which it reaches the world."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from sidecar.agents.tool_bridge import AcpToolBridge
+from sidecar.base.jsonio import Json
+from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.models import Config, name_of
+from sidecar.events import LEAD, Ask, ChildEvent
+from sidecar.permissions.fence import Fence
+from sidecar.permissions.policy import Policy
+from sidecar.wire.sandbox import Backend
+
+Asker = Callable[[Ask], Awaitable[bool]]
+
+
+class Editor(Protocol):
+    """The editor, as one session sees it."""
+
+    @property
+    def capabilities(self) -> Json: ...
+
+    async def request(self, method: str, params: Json) -> Any:
+        """Sent under the editor's id for the session."""
+
+
+class Relay(Protocol):
+    """Takes an engine's messages."""
+
+    def on_notification(self, message: Json) -> None: ...
+
+    async def on_request(self, method: str, params: Any) -> Any: ...
+
+
+class SessionRelay(Relay, Protocol):
+    """Takes what a lead sends that is the editor's business."""
+
+    @property
+    def session_id(self) -> str:
+        """The editor's id for the session."""
+
+
+@dataclass(frozen=True)
+class Tools:
+    """The sidecar's MCP server, as one agent is to start it."""
+
+    server: Callable[[], Json]
+    reachable: tuple[Path, ...]
+    """What a sandbox must leave in sight for it."""
+    connected: Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    child_id: str
+    spec: AcpEngineSpec
+    config: Config
+    fence: Fence
+    policy: Policy | None
+    """None is passthrough."""
+    sandbox: Backend | None = None
+    visible: tuple[Path, ...] = ()
+    """More that the sandbox leaves readable, such as a worktree's repository."""
+    tools: Tools | None = None
+    model: str | None = None
+    timeout_s: float | None = None
+    ask_s: float | None = None
+    session_params: Json = field(default_factory=dict)
+    """What the editor sent with `session/new`."""
+
+    @property
+    def is_lead(self) -> bool:
+        return self.child_id == LEAD
+
+    @property
+    def engine(self) -> str:
+        return name_of(self.spec)
+
+    @property
+    def cwd(self) -> Path:
+        return self.fence.roots[0]
+
+
+@dataclass(frozen=True)
+class Host:
+    emit: Callable[[ChildEvent], None]
+    ask: Asker | None = None
+    editor: Editor | None = None
+    """Serves the tool bridge where it offers to."""
+    tool_bridge: AcpToolBridge | None = None
+    relay: SessionRelay | None = None

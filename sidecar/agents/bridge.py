@@ -1,0 +1,238 @@
+"""The tool bridge: `fs/*` and `terminal/*`, each checked on its own, then served by the editor, the host or us."""
+
+import re
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+from sidecar.agents import files
+from sidecar.agents.assignment import Assignment, Editor, Host
+from sidecar.agents.calls import Call
+from sidecar.agents.fold import Fold
+from sidecar.agents.gate import Gate
+from sidecar.agents.launch import Launch
+from sidecar.agents.terminals import MAX_TERMINALS, Runner, Terminal, command_runner, shell
+from sidecar.agents.tool_bridge import settled
+from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
+from sidecar.base.text import one_line, whole
+from sidecar.config.engine import BridgePart
+from sidecar.events import WRITING_KINDS, ToolKind
+from sidecar.history.rows import new_id
+from sidecar.permissions.commands import script_of
+from sidecar.permissions.judge import Action
+from sidecar.permissions.policy import can_allow
+from sidecar.wire import sdk
+from sidecar.wire.peer import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError, no_such_method
+
+_T = TypeVar("_T")
+REFUSED = 403
+_KINDS: dict[BridgePart, ToolKind] = {"read": "read", "write": "edit", "terminal": "execute"}
+_CAPABILITIES: dict[BridgePart, str] = {"read": "fs.readTextFile", "write": "fs.writeTextFile", "terminal": "terminal"}
+_TERMINAL_METHODS = ("terminal/output", "terminal/wait_for_exit", "terminal/kill", "terminal/release")
+
+
+def offered_parts(job: Assignment, host: Host) -> frozenset[BridgePart]:
+    return frozenset(
+        part
+        for part in job.spec.bridge
+        if job.policy
+        and can_allow(job.policy, _KINDS[part], sandboxed=bool(job.sandbox))
+        and (host.tool_bridge is None or getattr(host.tool_bridge, part))
+    )
+
+
+class Bridge:
+    launch: Launch
+
+    def __init__(
+        self, job: Assignment, host: Host, gate: Gate, fold: Fold, tasks: TaskGroup, on_excess: Callable[[str], None]
+    ) -> None:
+        self._job, self._host, self._gate, self._fold = job, host, gate, fold
+        self._tasks, self._on_excess = tasks, on_excess
+        self._terminals: dict[str, Terminal | None] = {}  # None: it is the editor's
+        self._used: set[tuple[str, BridgePart]] = set()
+
+    async def serve(self, method: str, params: Json) -> Any:
+        try:
+            if method == "fs/read_text_file":
+                return await self._read(params)
+            if method == "fs/write_text_file":
+                return await self._write(params)
+            if method == "terminal/create":
+                return await self._create(params)
+            if method in _TERMINAL_METHODS:
+                return await self._terminal(method, params)
+        except files.TooLarge as error:
+            raise self._excess(str(error)) from None
+        except OSError as error:
+            code = NOT_FOUND if isinstance(error, FileNotFoundError) else INTERNAL_ERROR
+            raise RpcError(code, one_line(f"{error.strerror or error}: {params.get('path', '')}")) from None
+        raise no_such_method(method)
+
+    async def release_all(self) -> None:
+        """End every command. Nothing that a turn started runs on after it."""
+        self._used.clear()
+        terminals, self._terminals = self._terminals, {}
+        for terminal in filter(None, terminals.values()):
+            terminal.kill()
+        for terminal_id, ours in terminals.items():
+            with anyio.move_on_after(3), suppress(RpcError, ConnectionError):
+                if ours:
+                    await ours.ended.wait()
+                elif self._host.editor:
+                    await self._host.editor.request("terminal/release", {"terminalId": terminal_id})
+
+    def _excess(self, limit: str) -> RpcError:
+        self._on_excess(limit)
+        return RpcError(REFUSED, f"Refused: {limit}")
+
+    def _editor_for(self, part: BridgePart) -> Editor | None:
+        editor = self._host.editor
+        return editor if editor and not self._job.sandbox and dig(editor.capabilities, _CAPABILITIES[part]) else None
+
+    async def _permit(self, part: BridgePart, path: str, raw_input: Json | None = None) -> Path:
+        """Check one use of the bridge, and return `path` with its links resolved."""
+        if self._host.tool_bridge and not getattr(self._host.tool_bridge, part):
+            raise RpcError(REFUSED, f"Refused: the host offers no {part} bridge")
+        fence, write = self._job.fence, part == "write"
+        command = as_text(as_object(raw_input).get("command"))
+        inside = not fence.objection(path, write=write)
+        calls = [call for call in self._fold.open_calls.values() if inside and self._covers(call, part, path, command)]
+        approved = next((call for call in calls if call.approved), None)
+        if approved and not self._gate.turn.stop and not as_object(raw_input).get("env"):
+            self._used.add((approved.id, part))
+        else:
+            ruling = await self._gate.decide(Action((_KINDS[part],), (path,), raw_input))
+            if ruling is None or ruling.decision != "allow":
+                raise RpcError(REFUSED, one_line(f"Refused: {ruling.reason if ruling else 'the turn was stopped'}"))
+            for call in calls:
+                if part != "read" or WRITING_KINDS.isdisjoint(call.kinds):
+                    call.approved = True  # it did not ask, but what it does was allowed
+        real = fence.resolve(path)
+        if objection := fence.objection_to_resolved(real, write=write):
+            raise RpcError(REFUSED, one_line(f"Refused: {path} {objection}"))
+        return real
+
+    def _covers(self, call: Call, part: BridgePart, path: str, command: str) -> bool:
+        """Whether this use is what `call` said that it would do. A call that gave no particulars covers one use."""
+        action = call.action()
+        fitting = {_KINDS[part]} | (WRITING_KINDS if part != "terminal" else set())
+        if fitting.isdisjoint(action.kinds):
+            return False
+        first = (call.id, part) not in self._used
+        if part == "terminal":
+            return first and (call.command is None or _same_command(call.command, command))
+        fence = self._job.fence
+        named = [fence.resolve(each) for each in action.paths if not fence.objection(each, write=False)]
+        return fence.resolve(path) in named if action.paths else first
+
+    async def _read(self, params: Json) -> Any:
+        line, limit = _field(params, "line", int, 1), _field(params, "limit", int, -1)
+        real = await self._permit("read", _path(params, "path"))
+        if editor := self._editor_for("read"):
+            return await editor.request("fs/read_text_file", params)
+        if self._host.tool_bridge and self._host.tool_bridge.read:
+            text = await settled(self._host.tool_bridge.read(str(real)))
+        else:
+            text = await anyio.to_thread.run_sync(files.read_text, real)
+        if line > 1 or limit >= 0:
+            lines = re.findall(r"[^\n]*\n|[^\n]+", text)[max(line - 1, 0) :]
+            text = "".join(lines if limit < 0 else lines[:limit])
+        return sdk.dump(sdk.schema.ReadTextFileResponse(content=text))
+
+    async def _write(self, params: Json) -> Any:
+        content = whole(_field(params, "content", str))
+        if len(content.encode()) > files.MAX_FILE_BYTES:
+            raise files.TooLarge
+        real = await self._permit("write", _path(params, "path"))
+        if editor := self._editor_for("write"):
+            await editor.request("fs/write_text_file", params)
+        elif self._host.tool_bridge and self._host.tool_bridge.write:
+            await settled(self._host.tool_bridge.write(str(real), content))
+        else:
+            await anyio.to_thread.run_sync(files.write_text, real, content)
+        self._gate.turn.changed_files[str(real)] = None
+        return {}
+
+    async def _create(self, params: Json) -> Any:
+        command, args = _field(params, "command", str), _field(params, "args", list, [])
+        keep = _field(params, "outputByteLimit", int, -1)
+        env = {as_text(each.get("name")): as_text(each.get("value")) for each in as_objects(params.get("env"))}
+        if not (command and all(isinstance(arg, str) for arg in args)):
+            raise RpcError(INVALID_PARAMS, "A terminal needs a command, and args that are strings")
+        # Some agents send a whole command line as the command.
+        argv = (
+            shell(command)
+            if not args and re.search(r"\s", command) and not Path(command).is_absolute()
+            else [command, *args]
+        )
+        folder = _path(params, "cwd") if params.get("cwd") is not None else str(self._job.cwd)
+        cwd = await self._permit(
+            "terminal", folder, {"command": script_of(argv), "env": env} if env else {"command": script_of(argv)}
+        )
+        if len(self._terminals) >= MAX_TERMINALS:
+            raise self._excess(f"more than the limit of {MAX_TERMINALS} terminals are open")
+        if editor := self._editor_for("terminal"):
+            reply = await editor.request("terminal/create", params | {"cwd": str(cwd)})
+            self._terminals[as_text(as_object(reply).get("terminalId"))] = None
+            return reply
+        terminal_id = f"terminal-{new_id()}"
+        terminal = Terminal(self._runner(argv, cwd, env), keep if keep >= 0 else None, self._on_excess)
+        self._terminals[terminal_id] = terminal
+        self._tasks.start_soon(terminal.run)
+        return sdk.dump(sdk.schema.CreateTerminalResponse(terminal_id=terminal_id))
+
+    def _runner(self, argv: list[str], cwd: Path, env: dict[str, str]) -> Runner:
+        hosted = self._host.tool_bridge and self._host.tool_bridge.terminal
+        if not hosted:
+            return command_runner(self.launch, argv, cwd, env)
+
+        async def run(collect: Callable[[bytes], None]) -> int:
+            code, output = await settled(hosted(argv, str(cwd), env))
+            collect(whole(output).encode())
+            return code
+
+        return run
+
+    async def _terminal(self, method: str, params: Json) -> Any:
+        terminal_id = _field(params, "terminalId", str)
+        if terminal_id not in self._terminals:
+            raise RpcError(NOT_FOUND, "Unknown terminal")
+        terminal = self._terminals.pop(terminal_id) if method == "terminal/release" else self._terminals[terminal_id]
+        if terminal is None:
+            assert self._host.editor
+            return await self._host.editor.request(method, params)
+        if method == "terminal/output":
+            return terminal.output()
+        if method != "terminal/wait_for_exit":
+            terminal.kill()
+        await terminal.ended.wait()
+        return terminal.exit_status() if method == "terminal/wait_for_exit" else {}
+
+
+def _field(params: Json, name: str, kind: type[_T], default: _T | None = None) -> _T:
+    value = params.get(name)
+    value = default if value is None else value
+    if type(value) is not kind:
+        raise RpcError(INVALID_PARAMS, f"{name} must be of type {kind.__name__}")
+    return value
+
+
+def _path(params: Json, name: str) -> str:
+    path = _field(params, name, str)
+    if not Path(path).is_absolute():
+        raise RpcError(INVALID_PARAMS, f"{name} must be absolute")
+    return path
+
+
+def _same_command(approved: str, requested: str) -> bool:
+    """The same text, or the approved words run with no shell."""
+    try:
+        return requested in (approved, script_of(shlex.split(approved)))
+    except ValueError:
+        return requested == approved

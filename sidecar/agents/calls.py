@@ -1,0 +1,163 @@
+"""One tool call, merged from its updates and read in its engine's dialect. No I/O."""
+
+import math
+import re
+import zlib
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig, encode, merged
+from sidecar.base.text import clip, whole
+from sidecar.config.engine import Dialect
+from sidecar.events import TOOL_KINDS, WRITING_KINDS, CallStatus, ToolKind
+from sidecar.history.entries import CallFinished
+from sidecar.permissions.commands import command_line
+from sidecar.permissions.judge import Action, known_kind
+
+SERVER_NAME = "sidecar"
+OWN_TOOLS = frozenset({"delegate", "wait", "send", "children", "result", "stop", "apply", "discard"})
+KEPT_CHARS = 64_000
+"""How much of a call's output, or of one of its arguments, is recorded."""
+_PATH_ARGUMENTS = ("path", "file_path", "filePath", "filepath", "notebook_path", "cwd")
+_MERGED = ("name", "title", "kind", "status", "content", "rawInput", "rawOutput")
+
+
+def marked(update: Json, marks: Json) -> bool:
+    return any(dig(update, path) == value for path, value in marks.items())
+
+
+@dataclass
+class Call:
+    id: str
+    dialect: Dialect
+    fields: Json = field(default_factory=dict)
+    """The latest value of each field, and under `first` the call's first title and kind."""
+    kinds: dict[str, None] = field(default_factory=dict)
+    paths: dict[str, None] = field(default_factory=dict)
+    streamed: str | None = None
+    approved: bool = False
+    refusal: str | None = None
+
+    def merge(self, update: Json) -> None:
+        """An omitted or null field stays as it was. Kinds and locations add up."""
+        self.fields.setdefault("first", {"title": update.get("title"), "kind": update.get("kind")})
+        self.fields.update({name: update[name] for name in _MERGED if update.get(name) is not None})
+        if meta := as_object(update.get("_meta")):
+            self.fields["_meta"] = merged(self.fields.get("_meta", {}), meta)
+        if update.get("kind") is not None:
+            self.kinds[update["kind"] if update["kind"] in TOOL_KINDS else "unknown"] = None
+        places = as_objects(update.get("locations")) + _diffs(update.get("content"))
+        self.paths.update((path, None) for place in places if (path := as_text(place.get("path"))))
+        for path in self.dialect.output_delta:
+            if delta := as_text(dig(update, path)):
+                text = (self.streamed or "") + delta
+                half = KEPT_CHARS // 2
+                self.streamed = text if len(text) <= KEPT_CHARS else text[:half] + text[-half:]
+
+    def mcp_target(self) -> tuple[str, str] | None:
+        """The server and tool, by marks that the engine sets and its model cannot."""
+        for mark in self.dialect.mcp_calls:
+            values = [as_text(dig(self.fields, path)) for path in mark.fields]
+            if all(values) and all(dig(self.fields, path) == value for path, value in mark.when.items()):
+                named = found.groupdict() if (found := re.fullmatch(mark.pattern, " ".join(values))) else {}
+                if named.get("server") and named.get("tool"):
+                    return named["server"], named["tool"]
+        return None
+
+    @property
+    def own_tool(self) -> str | None:
+        target = self.mcp_target()
+        return target[1] if target and target[0] == SERVER_NAME and target[1] in OWN_TOOLS else None
+
+    @property
+    def kind(self) -> ToolKind:
+        """The kind to report: the first one given, unless a later one writes."""
+        kinds = [known_kind(kind) for kind in self.action().kinds]
+        return next((kind for kind in kinds if kind in WRITING_KINDS), kinds[0] if kinds else "other")
+
+    @property
+    def name(self) -> str:
+        target = self.mcp_target()
+        return whole(".".join(target) if target else as_text(self.fields.get("name")))[:200] or self.kind
+
+    @property
+    def command(self) -> str | None:
+        return command_line(self.fields.get("rawInput"))
+
+    @property
+    def title(self) -> str:
+        return as_text(self.fields.get("title"))
+
+    @property
+    def diffs(self) -> list[Json]:
+        return [
+            {name: as_text(diff.get(name)) for name in ("path", "oldText", "newText")}
+            for diff in _diffs(self.fields.get("content"))
+        ]
+
+    def action(self) -> Action:
+        raw_input = self.fields.get("rawInput")
+        if self.mcp_target():
+            return Action(("other",), tuple(self.paths), raw_input)
+        named = () if "fetch" in self.kinds else (as_text(as_object(raw_input).get(key)) for key in _PATH_ARGUMENTS)
+        return Action(tuple(self.kinds), tuple(dict.fromkeys([*self.paths, *filter(None, named)])), raw_input)
+
+    def exit_code(self) -> int | None:
+        codes = (dig(self.fields, path) for path in self.dialect.exit_code)
+        return next((code for code in codes if type(code) is int), None)
+
+    def output(self) -> str | None:
+        if self.streamed is not None:
+            return self.streamed
+        for path in self.dialect.output:
+            value = dig(self.fields, path)
+            if text := value if isinstance(value, str) else _texts(as_objects(value)):
+                return text
+        if text := _texts([as_object(item.get("content")) for item in as_objects(self.fields.get("content"))]):
+            return text
+        if self.exit_code() is not None:
+            return ""
+        raw = self.fields.get("rawOutput")
+        return encode(raw).decode() if raw else None
+
+    def finished(self, status: CallStatus, *, reported: bool) -> CallFinished:
+        """`reported` when the status is the engine's own word, not ours for a call that was cut short."""
+        code = self.exit_code()
+        output = f"Refused: {self.refusal}" if self.refusal else self.output() if reported else self.streamed
+        return CallFinished(
+            call_id=self.id,
+            tool_kind=self.kind,
+            status=status if code is None or not reported else "failed" if code else "completed",
+            name=self.name,
+            title=_kept(self.title[:2000]),
+            input=_kept(self.fields.get("rawInput")),
+            output=_kept(output),
+            paths=_kept(list(self.paths)),
+            diffs=_kept(self.diffs),
+            own_tool=self.own_tool,
+        )
+
+
+def _diffs(content: Any) -> list[Json]:
+    return [item for item in as_objects(content) if item.get("type") == "diff"]
+
+
+def _texts(blocks: list[Json]) -> str:
+    return "\n".join(text for block in blocks if (text := as_text(block.get("text"))))
+
+
+def _kept(value: Any, depth: int = 0) -> Any:
+    """A JSON value cut down to what a record should hold."""
+    if isinstance(value, str):
+        if len(value) <= KEPT_CHARS:
+            return whole(value)
+        # The checksum keeps two edits in the middle of one large file apart.
+        return whole(f"{clip(value, KEPT_CHARS)}\n[crc {zlib.crc32(value.encode(errors='replace')):08x}]")
+    if isinstance(value, dict | list) and depth > 12:
+        return "…"
+    if isinstance(value, dict):
+        return {whole(key): _kept(item, depth + 1) for key, item in islice(value.items(), 1000)}
+    if isinstance(value, list):
+        return [_kept(item, depth + 1) for item in value[:1000]]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,40 @@
+"""A turn's time limits. Time is injected, and stands still while the user is asked."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Clock:
+    def __init__(
+        self, timeout_s: float | None, idle_s: float | None, now: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.timeout_s, self.idle_s = timeout_s or math.inf, idle_s or math.inf
+        self._now = now
+        self._began = self._heard = self._paused_at = now()
+        self._pauses = 0
+
+    def heard(self) -> None:
+        self._heard = self._now()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        if not self._pauses:
+            self._paused_at = self._now()
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not self._pauses:
+                self._began += self._now() - self._paused_at
+                self.heard()
+
+    def next_limit(self, *, busy: bool) -> tuple[float, str]:
+        """The seconds until a limit could be reached, and its stop reason. A busy agent is not idle."""
+        if busy or self._pauses:
+            self.heard()
+        now = self._now()
+        spent = (self._paused_at if self._pauses else now) - self._began
+        return min((self.timeout_s - spent, "timeout"), (self._heard + self.idle_s - now, "idle"))

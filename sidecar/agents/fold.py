@@ -1,0 +1,129 @@
+"""The fold: an agent's `session/update` stream in, events and record entries out. No I/O, and no input is an error."""
+
+from dataclasses import dataclass
+
+from sidecar.agents.calls import Call, marked
+from sidecar.agents.prose import ANSWER_CHARS, ProseStream
+from sidecar.base.jsonio import Json, as_object, as_text
+from sidecar.base.text import whole
+from sidecar.config.engine import Dialect
+from sidecar.events import CallStatus, ChildEvent, ChildMessage, ChildReasoning, ChildTool, ChildToolDone
+from sidecar.history.entries import CallStarted, Entry, Shown
+
+MAX_OPEN_CALLS = 256
+_REMEMBERED_CALLS = 1024
+_REPLAYED = frozenset({"plan", "plan_update", "plan_removed", "compaction_update", "compaction_summary_chunk"})
+
+
+@dataclass(frozen=True)
+class Ran:
+    """The engine says that a call was carried out."""
+
+    call: Call
+    completed: bool
+
+
+Folded = ChildEvent | Entry | Ran
+
+
+class Fold:
+    def __init__(self, child_id: str, dialect: Dialect, *, is_lead: bool = False) -> None:
+        """A lead's stream goes to the editor as it is, so it makes no events and needs no long answer."""
+        self._child_id, self._dialect, self._events = child_id, dialect, not is_lead
+        self.prose = ProseStream(16_000 if is_lead else ANSWER_CHARS)
+        self.open_calls: dict[str, Call] = {}
+        self.last_ended: Call | None = None
+        self.calls_begun = 0
+        self.cost_usd: float | None = None
+        self.engine_failed = False
+        self._ended: dict[str, Call | None] = {}  # a refused call is kept, in case it runs all the same
+        self._half_character = ""
+
+    def feed(self, update: Json) -> list[Folded]:
+        kind = update.get("sessionUpdate")
+        if kind == "agent_message_chunk" or kind == "agent_thought_chunk":
+            return self._chunk(update, kind == "agent_thought_chunk")
+        if kind == "tool_call" or kind == "tool_call_update":
+            return self._call_update(update, kind == "tool_call")
+        self.engine_failed |= marked(update, self._dialect.errors)
+        if kind == "usage_update":
+            cost = as_object(update.get("cost"))
+            amount = cost.get("amount")
+            if cost.get("currency") == "USD" and isinstance(amount, int | float) and 0 <= amount < 1e12:
+                self.cost_usd = float(amount)
+        elif isinstance(kind, str) and kind in _REPLAYED:
+            return [*self.prose.close(), Shown(update=update)]
+        return []
+
+    def _chunk(self, update: Json, thought: bool) -> list[Folded]:
+        content = update.get("content")
+        if type(content) is not dict:
+            return []
+        if content.get("type") != "text" or ("_meta" in update and marked(update, self._dialect.asides)):
+            return [*self.prose.close(), Shown(update=update)]
+        text = content.get("text")
+        if type(text) is not str or not text:
+            return []
+        folded: list[Folded] = self.prose.add(text, thought, update.get("messageId"))  # type: ignore[assignment]
+        if self._events:
+            text, self._half_character = self._half_character + text, ""
+            if "\ud800" <= text[-1] <= "\udbff":
+                text, self._half_character = text[:-1], text[-1]
+            if text:
+                folded.append((ChildReasoning if thought else ChildMessage)(child_id=self._child_id, text=whole(text)))
+        return folded
+
+    def _call_update(self, update: Json, announces: bool) -> list[Folded]:
+        call_id, status = whole(as_text(update.get("toolCallId"))), update.get("status")
+        if not call_id:
+            return []
+        if call_id in self._ended and call_id not in self.open_calls:
+            if refused := self._ended[call_id]:
+                if status in ("completed", "failed"):
+                    self._ended[call_id] = None
+                refused.merge(update)
+                return [Ran(refused, True)] if status == "completed" else []
+            if not announces:
+                return []
+        call, folded = self.track(call_id, update)
+        if status == "completed" or status == "failed":
+            folded += self._end(call, status, reported=True)
+            if status == "completed" or call.exit_code() is not None:
+                folded.append(Ran(call, status == "completed"))
+        return folded
+
+    def track(self, call_id: str, update: Json) -> tuple[Call, list[Folded]]:
+        """Merge an update, or a permission request's `toolCall`, into its call, which may begin with it."""
+        if call := self.open_calls.get(call_id):
+            call.merge(update)
+            return call, []
+        call = self.open_calls[call_id] = self._ended.pop(call_id, None) or Call(call_id, self._dialect)
+        call.refusal = None  # asking again after a refusal does not shed the kinds and paths given before
+        call.merge(update)
+        self.calls_begun += 1
+        folded: list[Folded] = [*self.prose.interrupt(), CallStarted(call_id=call_id, tool_kind=call.kind)]
+        if self._events:
+            folded.append(ChildTool(child_id=self._child_id, tool_call_id=call_id, tool_kind=call.kind))
+        if len(self.open_calls) > 2 * MAX_OPEN_CALLS:
+            folded += self._end(next(iter(self.open_calls.values())), "failed", reported=False)
+        return call, folded
+
+    def refuse(self, call: Call, reason: str) -> list[Folded]:
+        """A refused call ends at once, since not every engine says that it has."""
+        call.refusal, call.approved = reason, False
+        return self._end(call, "failed", reported=False) if self.open_calls.get(call.id) is call else []
+
+    def end_round(self) -> list[Folded]:
+        folded: list[Folded] = [*self.prose.close()]
+        for call in list(self.open_calls.values()):
+            folded += self._end(call, "failed", reported=False)
+        return folded
+
+    def _end(self, call: Call, status: CallStatus, *, reported: bool) -> list[Folded]:
+        self.last_ended = self.open_calls.pop(call.id)
+        self._ended[call.id] = call if call.refusal else None
+        if len(self._ended) > _REMEMBERED_CALLS:
+            del self._ended[next(iter(self._ended))]
+        entry = call.finished(status, reported=reported)
+        done = ChildToolDone(child_id=self._child_id, tool_call_id=call.id, status=entry.status)
+        return [*self.prose.close(), done, entry] if self._events else [*self.prose.close(), entry]

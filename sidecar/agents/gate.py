@@ -1,0 +1,183 @@
+"""Answering an agent: its permission requests, bridge calls and connections all pass `decide`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from sidecar.agents import frames
+from sidecar.agents.asking import ask_about
+from sidecar.agents.assignment import Assignment, Host
+from sidecar.agents.calls import Call
+from sidecar.agents.fold import Fold, Folded, Ran
+from sidecar.agents.turn import Ending, Turn
+from sidecar.base import log
+from sidecar.base.jsonio import Json, as_object, as_objects, as_text
+from sidecar.base.text import one_line, whole
+from sidecar.events import WRITING_KINDS, ChildPermission
+from sidecar.history.entries import Decided
+from sidecar.history.rows import new_id
+from sidecar.permissions.hosts import join_host
+from sidecar.permissions.judge import Action, Ruling, judge
+from sidecar.wire.peer import INVALID_PARAMS, RpcError
+
+_MAX_HOSTS = 1000
+
+
+class Gate:
+    turn: Turn
+    """The present turn, or the last one."""
+
+    def __init__(
+        self,
+        job: Assignment,
+        host: Host,
+        fold: Fold,
+        publish: Callable[[list[Folded]], None],
+        is_blocked: Callable[[str], bool],
+    ) -> None:
+        self._job, self._host, self._fold = job, host, fold
+        self._publish, self._is_blocked = publish, is_blocked
+        self._waits: set[anyio.CancelScope] = set()
+        self._hosts: dict[str, bool] = {}
+        self._one_host_at_a_time = anyio.Lock()
+
+    @property
+    def asking(self) -> bool:
+        return bool(self._waits)
+
+    def void(self) -> None:
+        """Withdraw the open questions, so that a late yes approves nothing."""
+        for scope in self._waits:
+            scope.cancel()
+
+    @contextmanager
+    def _waiting_for_user(self) -> Iterator[None]:
+        with anyio.CancelScope() as scope, self.turn.clock.paused():
+            self._waits.add(scope)
+            try:
+                yield
+            finally:
+                self._waits.discard(scope)
+
+    def _judge(self, action: Action) -> Ruling:
+        assert self._job.policy
+        return judge(action, self._job.policy, self._job.fence, sandboxed=bool(self._job.sandbox))
+
+    async def decide(self, action: Action, call: Call | None = None) -> Ruling | None:
+        """Allow or reject, asking the user if the policy says so. None when the turn was stopped meanwhile."""
+        turn = self.turn
+        if turn.stop:
+            return None
+        if call and self._is_blocked(call.name):
+            ruling = Ruling("reject", call.kind, "circuit", "this tool keeps failing and is blocked; use another")
+        else:
+            ruling = self._judge(action)
+        if ruling.decision == "ask":
+            answered = await self._ask(ruling, action, call)
+            if answered is None or turn.stop:
+                return None
+            ruling = answered
+        allowed = ruling.decision == "allow"
+        if not allowed:
+            turn.denied[ruling.kind] += 1
+        event = ChildPermission(
+            child_id=self._job.child_id,
+            tool_kind=ruling.kind,
+            decision="allow" if allowed else "reject",
+            matched_by=ruling.matched_by,
+        )
+        self._publish([Decided(event=event), event])
+        return ruling
+
+    async def _ask(self, ruling: Ruling, action: Action, call: Call | None) -> Ruling | None:
+        if self._host.ask is None:
+            return replace(ruling, decision="reject", reason=f"{ruling.kind} needs a yes, and there is nobody to ask")
+        with self._waiting_for_user():
+            with anyio.move_on_after(self._job.ask_s):
+                try:
+                    yes = await self._host.ask(ask_about(self._job, ruling.kind, action, call)) is True
+                except Exception:
+                    log.survived("the user could not be asked", child=self._job.child_id)
+                    return replace(ruling, decision="reject", reason="the user could not be asked")
+                if yes and (again := self._judge(action)).decision == "reject":  # a link may have moved meanwhile
+                    return again
+                return Ruling("allow" if yes else "reject", ruling.kind, "user", "the user said no")
+            return replace(ruling, decision="reject", reason="the user did not answer in time")
+        return None
+
+    async def answer(self, params: Json, check_budgets: Callable[[], None]) -> Any:
+        """Answer `session/request_permission`."""
+        turn, request, options = self.turn, as_object(params.get("toolCall")), as_objects(params.get("options"))
+        if not isinstance(params.get("options"), list):
+            raise RpcError(INVALID_PARAMS, "A permission request needs a list of options")
+        call, folded = self._fold.track(whole(as_text(request.get("toolCallId"))) or new_id(), request)
+        self._publish(folded)
+        check_budgets()
+        allow = _option(options, "allow_once")
+        if turn.stop:
+            return self._cancelled(turn)
+        if allow and call.own_tool and self._job.tools:
+            call.approved = True
+            return frames.permission_answer(allow)
+        if self._job.policy is None and self._host.relay and not self._is_blocked(call.name):
+            with self._waiting_for_user():
+                relay = self._host.relay
+                reply = await relay.on_request("session/request_permission", params | {"sessionId": relay.session_id})
+                if not turn.stop:
+                    return reply
+            return self._cancelled(turn)
+        ruling = await self.decide(call.action(), call)
+        if ruling is None:
+            return self._cancelled(turn)
+        if ruling.decision == "allow":
+            if allow:
+                call.approved, turn.refusal = True, None
+                return frames.permission_answer(allow)
+            turn.denied[ruling.kind] += 1
+            ruling = replace(ruling, reason="it can only be allowed for good, which would end the asking")
+        if not (self._job.is_lead and ruling.matched_by == "user"):  # then the user speaks next, not we
+            turn.refusal = ruling.reason
+        self._publish(self._fold.refuse(call, ruling.reason))
+        return frames.permission_answer(_option(options, "reject_once"))
+
+    def _cancelled(self, turn: Turn) -> Json:
+        turn.cut_short = True
+        return frames.permission_answer(None)
+
+    def audit(self, ran: Ran) -> Ending | None:
+        """Account for a call that was carried out. Returns the reason to stop the agent, if it gives one."""
+        call, turn, action = ran.call, self.turn, ran.call.action()
+        wrote = ran.completed and not WRITING_KINDS.isdisjoint(action.kinds)
+        if ran.completed:
+            turn.refusals_in_a_row = 0
+        if wrote:
+            turn.changed_files.update(dict.fromkeys(call.paths or action.paths))
+        if self._job.policy is None or call.approved or (call.own_tool and self._job.tools):
+            return None
+        if not call.refusal and self._judge(action).decision == "allow":
+            return None
+        turn.unasked[call.kind] += 1
+        if not wrote:
+            return None
+        where = one_line(", ".join(action.paths), 300) or "files"
+        error = f"{self._job.engine} changed {where} without approval, so it was stopped. Check the project's state."
+        return Ending("policy_violation", error, "policy_violation")
+
+    async def may_reach(self, host: str, port: int) -> bool:
+        """Decide a connection to an unlisted host as a fetch, once for each host."""
+        name = join_host(host, port)
+        async with self._one_host_at_a_time:
+            if name not in self._hosts and len(self._hosts) < _MAX_HOSTS:
+                ruling = await self.decide(Action(("fetch",), raw_input={"host": name}))
+                if ruling:
+                    self._hosts[name] = ruling.decision == "allow"
+        return self._hosts.get(name, False)
+
+
+def _option(options: list[Json], kind: str) -> str | None:
+    """Among several refusals, an id like `cancel` or `abort` ends the whole turn, so it comes last."""
+    ids = [option["optionId"] for option in options if option.get("kind") == kind and as_text(option.get("optionId"))]
+    return min(ids, key=lambda name: any(word in name.lower() for word in ("cancel", "abort")), default=None)

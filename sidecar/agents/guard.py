@@ -1,0 +1,80 @@
+"""The progress circuit on a live agent: recorded entries in; events, hints and a stop out."""
+
+from collections.abc import Callable, Iterable
+
+from sidecar.agents.assignment import Assignment
+from sidecar.agents.turn import Ending
+from sidecar.base import log
+from sidecar.events import ChildGuard
+from sidecar.history.entries import Entry, opens_epoch, step_of
+from sidecar.permissions.judge import known_kind
+from sidecar.progress.circuit import Change, ProgressCircuit
+from sidecar.progress.settings import CircuitSettings
+
+MAX_PENDING_HINTS = 3
+
+
+def advance(circuit: ProgressCircuit, entry: Entry) -> tuple[Change, ...]:
+    """The one way in which an entry reaches a circuit, live or from the ledger."""
+    if opens_epoch(entry):
+        return circuit.reset().changes
+    step = step_of(entry)
+    return circuit.observe(step).changes if step else ()
+
+
+def rebuilt(settings: CircuitSettings, entries: Iterable[Entry]) -> ProgressCircuit:
+    circuit = ProgressCircuit(settings)
+    for entry in entries:
+        advance(circuit, entry)
+    return circuit
+
+
+class Guard:
+    def __init__(
+        self,
+        job: Assignment,
+        announce: Callable[[ChildGuard], None],
+        on_hint: Callable[[], object],
+        stop: Callable[[Ending], None],
+    ) -> None:
+        self._job, self._announce, self._on_hint, self._stop = job, announce, on_hint, stop
+        self.circuit = ProgressCircuit(job.config.circuit)
+        self.hints: list[str] = []
+        """Warnings that the agent has not been given yet."""
+
+    def blocks(self, tool: str) -> bool:
+        return self.circuit.blocks(tool)
+
+    def take_hints(self) -> str:
+        hints, self.hints = self.hints, []
+        return "\n".join(hints)
+
+    def on_entry(self, entry: Entry) -> None:
+        if opens_epoch(entry):
+            self.hints.clear()
+        changes = advance(self.circuit, entry)
+        for change in changes:
+            self._report(change)
+            if change.action in ("warn", "block") and change.hint not in self.hints:
+                self.hints = [*self.hints, change.hint][:MAX_PENDING_HINTS]
+                self._on_hint()
+        if (trip := self.circuit.trip) and (changes or step_of(entry)):
+            error = f"{self._job.engine} was stopped because it made no progress: {trip.reason} ({trip.rule})."
+            self._stop(Ending("no_progress", error, "no_progress", trip.rule))
+
+    def _report(self, change: Change) -> None:
+        try:
+            self._announce(
+                ChildGuard(
+                    child_id=self._job.child_id,
+                    action=change.action,
+                    rule=change.rule,
+                    tool_kind=known_kind(change.kind) if change.kind else None,
+                    from_phase=change.before,
+                    to_phase=change.after,
+                    count=change.count,
+                    steps=self.circuit.steps,
+                )
+            )
+        except Exception:  # the verdict stands whether or not it could be recorded
+            log.survived("a guard event could not be recorded")

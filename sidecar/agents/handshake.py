@@ -1,0 +1,175 @@
+"""From a started process to a session that is ready for a prompt: initialize, login, session, strict mode, model."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from sidecar.agents import failures, frames
+from sidecar.agents.assignment import Assignment
+from sidecar.agents.link import Link, LinkDown
+from sidecar.base import log, redact
+from sidecar.base.errors import AcpUnavailable
+from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig, merged
+from sidecar.base.text import one_line
+from sidecar.wire.peer import LOGIN_NEEDED, RpcError
+
+
+@dataclass(frozen=True)
+class Opened:
+    session_id: str
+    reply: Json
+    """The engine's answer, with its modes and options as they stand after the handshake."""
+    reloaded: bool
+
+
+@asynccontextmanager
+async def explained(link: Link) -> AsyncIterator[None]:
+    """Bound a handshake, and turn each way that it fails into AcpUnavailable.
+
+    For a lead the engine's own errors pass, since the editor acts on their codes.
+    """
+    seconds, spec = link.job.config.limits.handshake_s, link.job.spec
+    fix = "\nCheck that this command starts an ACP agent; `acp-sidecar doctor` tries each engine."
+    try:
+        with anyio.fail_after(seconds):
+            yield
+    except TimeoutError:
+        message = link.explain(f"did not finish its handshake within limits.handshake_s ({seconds:g} s)")
+        raise AcpUnavailable(message + fix) from None
+    except LinkDown as error:
+        raise AcpUnavailable(f"{error}{fix}") from None
+    except RpcError as error:
+        error_class = failures.class_of_error(error)
+        message = failures.described(spec, link.greeting, error_class, failures.words_of(error))
+        if link.job.is_lead:
+            raise RpcError(error.code, message, error.data) from None
+        if error_class == "engine":
+            message = link.explain(f"refused its handshake: {one_line(redact.masked(failures.words_of(error)))}") + fix
+        raise AcpUnavailable(message, "unavailable" if error_class == "engine" else error_class) from None
+
+
+async def greet(link: Link, params: Json) -> Json:
+    if link.greeting is None:
+        greeting = as_object(await link.request("initialize", params))
+        if (version := greeting.get("protocolVersion")) != frames.PROTOCOL_VERSION:
+            raise LinkDown(link.explain(f"speaks ACP version {one_line(repr(version), 20)}, not 1"))
+        link.greeting = greeting
+    return link.greeting
+
+
+def offers(link: Link, capability: str) -> bool:
+    found = dig(link.greeting, f"agentCapabilities.{capability}")
+    return found is not None and found is not False
+
+
+async def open_session(
+    link: Link, job: Assignment, attach: Callable[[str], None], earlier: str | None, *, fork: bool
+) -> Opened:
+    """Reload (or fork) the engine's session `earlier` if it can; else open a new one."""
+    params = _session_params(link, job)
+    method = _reload_method(link, fork) if earlier else None
+    opened = None
+    if earlier and method:
+        if not fork:
+            attach(earlier)
+        try:
+            reply = await _with_login(link, method, params | {"sessionId": earlier})
+            opened = Opened(_session_id(link, reply) if fork else earlier, reply, True)
+        except RpcError as error:
+            if error.code == LOGIN_NEEDED:
+                raise
+            log.info("the engine could not reload its session", engine=job.engine, error=error)
+    if opened is None:
+        reply = await _with_login(link, "session/new", params)
+        opened = Opened(_session_id(link, reply), reply, False)
+    attach(opened.session_id)
+    if job.policy and job.spec.strict.mode:
+        await choose(link, opened, "mode", job.spec.strict.mode)
+    if model := job.model or job.spec.model:
+        await choose(link, opened, "model", model)
+    return opened
+
+
+def _reload_method(link: Link, fork: bool) -> str | None:
+    ways = {"session/resume": "sessionCapabilities.resume", "session/load": "loadSession"}
+    if fork:
+        ways = {"session/fork": "sessionCapabilities.fork"}
+    return next((method for method, capability in ways.items() if offers(link, capability)), None)
+
+
+def _session_id(link: Link, reply: Json) -> str:
+    if session_id := as_text(reply.get("sessionId")):
+        return session_id
+    raise LinkDown(link.explain("opened a session without a sessionId"))
+
+
+def _session_params(link: Link, job: Assignment) -> Json:
+    """The editor's parameters, less what this engine cannot take, with our tools and the strict profile."""
+    params = job.session_params | frames.new_session(str(job.cwd))
+    for server in as_objects(job.session_params.get("mcpServers")):
+        secrets = as_objects(server.get("env")) + as_objects(server.get("headers"))
+        redact.remember(as_text(secret.get("value")) for secret in secrets)
+        if server.get("type", "stdio") == "stdio" or offers(link, f"mcpCapabilities.{server['type']}"):
+            params["mcpServers"].append(server)
+    if job.tools:
+        params["mcpServers"].append(job.tools.server())
+    if len(job.fence.roots) > 1:
+        params["additionalDirectories"] = [str(root) for root in job.fence.roots[1:]]
+    for optional in ("additionalDirectories", "systemPrompt"):
+        if not offers(link, f"sessionCapabilities.{optional}"):
+            params.pop(optional, None)
+    return merged(params, {"_meta": link.launch.session_meta}) if link.launch.session_meta else params
+
+
+async def _with_login(link: Link, method: str, params: Json) -> Json:
+    try:
+        return as_object(await link.request(method, params))
+    except RpcError as error:
+        if not await logged_in_after(link, error):
+            raise
+    return as_object(await link.request(method, params))
+
+
+async def logged_in_after(link: Link, error: RpcError) -> bool:
+    """If `error` asks for a login and the engine's file names a way, take it."""
+    login = link.job.spec.login
+    by_key = (method for method, keys in login.key_methods.items() if any(map(link.launch.env.get, keys)))
+    method = login.method or next(by_key, None)
+    if error.code != LOGIN_NEEDED or not method:
+        return False
+    await link.request("authenticate", frames.authenticate(method))
+    return True
+
+
+def option_of(reply: Json, what: str) -> Json | None:
+    """The config option that has this id, else this category."""
+    options = as_objects(reply.get("configOptions"))
+    return next((option for key in ("id", "category") for option in options if option.get(key) == what), None)
+
+
+def model_of(reply: Json) -> str | None:
+    return as_text((option_of(reply, "model") or {}).get("currentValue") or dig(reply, "models.currentModelId")) or None
+
+
+async def choose(link: Link, opened: Opened, what: str, value: Any) -> None:
+    """Set the mode, the model or another option, whichever way the engine offers, and keep `opened.reply` true."""
+    reply, option = opened.reply, option_of(opened.reply, what)
+    if what == "mode" and (reply.get("modes") or not option):
+        if dig(reply, "modes.currentModeId") != value:
+            await link.request("session/set_mode", frames.set_mode(opened.session_id, value))
+        as_object(reply.get("modes"))["currentModeId"] = value
+    elif option:
+        if option.get("currentValue") != value:
+            request = frames.set_option(opened.session_id, as_text(option.get("id")), value)
+            options = as_object(await link.request("session/set_config_option", request)).get("configOptions")
+            reply["configOptions"] = options or reply["configOptions"]
+    elif what == "model" and isinstance(reply.get("models"), dict):
+        await link.request("session/set_model", {"sessionId": opened.session_id, "modelId": value})
+        reply["models"]["currentModelId"] = value
+    else:
+        raise AcpUnavailable(f"{link.job.engine} offers no way to choose its {what} over ACP; leave the {what} out")
+    if option:
+        option["currentValue"] = value

@@ -1,0 +1,189 @@
+"""A link: one engine's process and our connection to it. A lead's link may carry several sessions."""
+
+import asyncio
+import shlex
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+
+from sidecar.agents.assignment import Assignment, Relay
+from sidecar.agents.launch import Launch, prepared
+from sidecar.base import log
+from sidecar.base.errors import AcpUnavailable, SidecarError
+from sidecar.base.jsonio import Json, as_object
+from sidecar.base.redact import masked
+from sidecar.base.text import one_line
+from sidecar.wire.channel import Channel
+from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, connected, no_such_method
+from sidecar.wire.process import Process, supervised
+from sidecar.wire.sandbox import Egress
+
+MAX_OPEN_REQUESTS = 256
+_NOISE_LOGGED = 5
+
+
+class LinkDown(SidecarError):
+    """The engine's process is gone. The message says how, with the end of its stderr."""
+
+
+class Link:
+    launch: Launch
+
+    def __init__(self, job: Assignment, egress: Egress | None = None, *, with_tools: bool) -> None:
+        self.job = job
+        self.sessions: dict[str, Relay] = {}
+        self.subagents: set[str] = set()
+        """Those of `sessions` that a lead has opened for sub-agents of its own."""
+        self.stray: Relay | None = None
+        """Takes the messages that name no session of ours."""
+        self.pace: Callable[[], Awaitable[None]] | None = None
+        self.greeting: Json | None = None
+        """The engine's answer to `initialize`."""
+        self.users = 0
+        self.shared = False
+        """Kept running for further sessions when its last one ends."""
+        self.excess: str | None = None
+        self.ready, self.closed = asyncio.Event(), asyncio.Event()
+        self._egress, self._with_tools = egress, with_tools
+        self._early: deque[Json] = deque(maxlen=1000)
+        self._stop, self._down = asyncio.Event(), asyncio.Event()
+        self._peer: Peer | None = None
+        self._process: Process | None = None
+        self._failure: SidecarError = LinkDown(f"{job.engine} was stopped")
+        self._noise = 0
+
+    @property
+    def alive(self) -> bool:
+        return not (self._stop.is_set() or self._down.is_set())
+
+    def stop(self) -> None:
+        """Begin to end the process tree; `closed` says when it is gone."""
+        self._stop.set()
+
+    async def run(self) -> None:
+        """Owns the process. It never raises: a failure goes to whoever sends a request."""
+        try:
+            async with prepared(self.job, self._egress, with_tools=self._with_tools) as self.launch:
+                await self._run_process(self.launch)
+        except SidecarError as error:
+            self._failure = error
+        except OSError as error:
+            self._failure = AcpUnavailable(f"{self.job.engine} cannot start: {error}")
+        finally:
+            for event in (self._down, self.ready, self.closed):
+                event.set()
+
+    async def _run_process(self, launch: Launch) -> None:
+        argv = launch.wrap(launch.argv, launch.cwd)
+        try:
+            async with supervised(argv, launch.env, launch.cwd, is_agent=True, scratch=launch.scratch) as process:
+                self._process = process
+                await self._converse(process)
+        except (OSError, ValueError) as error:
+            self._failure = AcpUnavailable(self.explain(f"could not be started ({error})"))
+
+    async def _converse(self, process: Process) -> None:
+        channel = Channel(process.stdout, process.stdin, self, self.job.config.limits.max_line_bytes)
+        channel.pace = self.pace
+
+        async def notice_end(ended: Callable[[], Awaitable[object]]) -> None:
+            await ended()
+            if self.alive:
+                self._failure = LinkDown(self.explain(await process.ending()))
+            self.stop()
+
+        async def exited() -> None:
+            """Something else may hold its stdout open, and its last words may still be unread."""
+            await process.wait()
+            await self.ready.wait()
+            for _ in range(10):
+                await (self.pace() if self.pace else anyio.lowlevel.checkpoint())
+                await anyio.sleep(0.1)
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(process.drain_stderr)
+            tasks.start_soon(notice_end, channel.ended.wait)
+            tasks.start_soon(notice_end, exited)
+            async with connected(channel) as self._peer:
+                self.ready.set()
+                await self._stop.wait()
+                self._down.set()
+                with anyio.move_on_after(0.2):
+                    await channel.drained(0)
+            tasks.cancel_scope.cancel()
+
+    def explain(self, what_happened: str) -> str:
+        """A message with the command and the end of its stderr."""
+        command = one_line(masked(shlex.join(self.launch.argv)), 200) if self._process else self.job.spec.command
+        tail = self._process.stderr_tail() if self._process else ""
+        return f"{self.job.engine} (`{command}`) {what_happened}." + (
+            f" The end of its stderr:\n{tail}" if tail else ""
+        )
+
+    async def request(self, method: str, params: Any) -> Any:
+        """Raises RpcError, or a SidecarError that says why the engine is not there."""
+        await self.ready.wait()
+        if self._peer and not self._down.is_set():
+            try:
+                return await self._peer.request(method, params)
+            except ConnectionError:
+                await self._down.wait()
+        raise self._failure
+
+    def notify(self, method: str, params: Any) -> None:
+        if self._peer:
+            self._peer.notify(method, params)
+
+    def origin_of(self, request_id: Any) -> Any:
+        """The id of the editor's request that a request of ours to the engine serves."""
+        return self._peer.channel.origins.get(request_id) if self._peer and type(request_id) is int else None
+
+    def attach(self, session_id: str, relay: Relay) -> None:
+        """Route a session's messages, starting with those that came before its id was known."""
+        self.sessions[session_id] = relay
+        early, self._early = self._early, deque(maxlen=self._early.maxlen)
+        for message in early:
+            self.on_notification(message)
+
+    def detach(self, relay: Relay) -> None:
+        self.sessions = {key: other for key, other in self.sessions.items() if other is not relay}
+        self.subagents &= self.sessions.keys()
+
+    def on_notification(self, message: Json) -> None:
+        params = message.get("params")
+        session_id = params.get("sessionId") if type(params) is dict else None
+        if type(session_id) is not str:
+            if self.stray and message["method"] != "session/update":
+                self.stray.on_notification(message)
+        elif relay := self.sessions.get(session_id):
+            relay.on_notification(message)
+        elif len(self.sessions) - len(self.subagents) < self.users:  # a session is being opened
+            self._early.append(message)
+
+    async def on_request(self, method: str, params: Any) -> Any:
+        assert self._peer
+        if max(self._peer.channel.unanswered, self._peer.channel.backlog >> 20) > MAX_OPEN_REQUESTS:
+            self.on_excess(f"more than {MAX_OPEN_REQUESTS} of its requests, or MiB of our answers, are waiting")
+            raise RpcError(NOT_FOUND, "Too many open requests")
+        session_id = as_object(params).get("sessionId")
+        if isinstance(session_id, str) and session_id in self.sessions:
+            return await self.sessions[session_id].on_request(method, params)
+        if self.stray and (session_id is None or self.job.policy is None):
+            return await self.stray.on_request(method, params)
+        if session_id is None:
+            raise no_such_method(method)
+        raise RpcError(NOT_FOUND, "Unknown session", {"sessionId": session_id})
+
+    def on_noise(self, line: bytes) -> None:
+        self._noise += 1
+        if self._noise <= _NOISE_LOGGED:
+            text = one_line(masked(line[:4000].decode(errors="replace")), 200)
+            log.warning("skipped a line that is not ACP", engine=self.job.engine, line=text)
+
+    def on_excess(self, limit: str) -> None:
+        if self.alive:
+            self.excess = limit
+            self._failure = LinkDown(f"{self.job.engine} was stopped: {limit}")
+            self.stop()

@@ -1,0 +1,73 @@
+"""An agent's streamed text: joined into blocks for the record, and its last unbroken run kept as the answer."""
+
+from collections import deque
+
+from sidecar.base.text import whole
+from sidecar.history.entries import Prose
+
+BLOCK_CHARS = 8000
+ANSWER_CHARS = 16 << 20
+
+
+class ProseStream:
+    def __init__(self, answer_chars: int = ANSWER_CHARS) -> None:
+        self._answer_chars = answer_chars
+        self._pieces: list[str] = []
+        self._size = 0
+        self._thought = self._continues = False
+        self._message_id: object = None
+        self.forget_answer()
+
+    def forget_answer(self) -> None:
+        self._run: deque[str] = deque()
+        self._run_size = 0
+        self._run_id: object = None
+        self._broken = self._cut = False
+
+    def add(self, text: str, thought: bool, message_id: object) -> list[Prose]:
+        """Returns the blocks that this chunk completes."""
+        ended = self.close() if thought != self._thought or message_id != self._message_id else []
+        self._thought, self._message_id = thought, message_id
+        self._pieces.append(text)
+        self._size += len(text)
+        if self._size >= BLOCK_CHARS and not "\ud800" <= text[-1] <= "\udbff":
+            ended += self.close()
+            self._continues = True
+        return ended
+
+    def open_block(self) -> Prose | None:
+        if not self._pieces:
+            return None
+        message_id = whole(self._message_id) if isinstance(self._message_id, str) else None
+        text = whole("".join(self._pieces))
+        return Prose(text=text, thought=self._thought, message_id=message_id, continues=self._continues)
+
+    def close(self) -> list[Prose]:
+        block = self.open_block()
+        self._pieces, self._size, self._continues = [], 0, False
+        if block and not block.thought:
+            self._extend_run(block)
+        return [block] if block else []
+
+    def interrupt(self) -> list[Prose]:
+        """A tool call begins: what was said so far is narration, and the answer only if nothing follows."""
+        ended = self.close()
+        self._broken = True
+        return ended
+
+    def _extend_run(self, block: Prose) -> None:
+        if self._broken and not block.text.strip():
+            return
+        if self._broken:
+            self.forget_answer()
+        new_message = self._run and block.message_id != self._run_id and not self._run[-1].endswith("\n")
+        self._run.append(f"\n\n{block.text}" if new_message and block.message_id and self._run_id else block.text)
+        self._run_id = block.message_id
+        self._run_size += len(self._run[-1])
+        while self._run_size > self._answer_chars and len(self._run) > 1:
+            self._run_size -= len(self._run.popleft())
+            self._cut = True
+
+    def answer(self) -> str:
+        """Of the blocks that have ended."""
+        return ("[… the start of this answer is in its record …]\n" if self._cut else "") + "".join(self._run).strip()

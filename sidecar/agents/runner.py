@@ -1,0 +1,210 @@
+"""The one turn runner, for lead and children: rounds of prompts, limits, stopping, and the outcome."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import anyio
+
+from sidecar.agents import failures, handshake
+from sidecar.agents.assignment import Assignment
+from sidecar.agents.clock import Clock
+from sidecar.agents.fold import MAX_OPEN_CALLS, Fold, Folded
+from sidecar.agents.gate import Gate
+from sidecar.agents.link import Link
+from sidecar.agents.turn import CANCELLED, MAX_REFUSALS, Ending, Turn, ending_of, past_time, tokens_of
+from sidecar.base.errors import SidecarError
+from sidecar.base.jsonio import Json, as_object
+from sidecar.base.text import defused, framed, one_line, whole
+from sidecar.events import AcpOutcome
+from sidecar.history.entries import Prompted, TurnEnded
+from sidecar.history.record import Record
+from sidecar.wire.peer import RpcError
+
+Prompt = Sequence[Prompted]
+FollowUp = Callable[[], Awaitable[Prompt]]
+"""Called each time that a round has ended normally. Returns the next round's prompt, or nothing to end the turn."""
+
+
+def note(text: str) -> Prompted:
+    """The sidecar's own words to an agent."""
+    return Prompted.of("hint", framed("sidecar-note", defused(text)))
+
+
+class Driven(Protocol):
+    """What the runner needs of its agent."""
+
+    job: Assignment
+    record: Record
+    link: Link
+    session_id: str
+
+    def publish(self, folded: list[Folded]) -> None: ...
+
+    def take_hints(self) -> str: ...
+
+
+class Runner:
+    def __init__(self, agent: Driven, fold: Fold, gate: Gate) -> None:
+        self._agent, self._job, self._fold, self._gate = agent, agent.job, fold, gate
+        self.abandoned = False
+        """A prompt was never answered, so the session can take no other."""
+        self.remarks: dict[str, None] = {}
+        """For the notes of the next outcome."""
+        gate.turn = Turn(Clock(None, None))
+
+    async def run(self, prompt: Prompt, follow_up: FollowUp, params: Json) -> AcpOutcome:
+        idle_s = None if self._job.is_lead else self._job.config.limits.idle_s
+        turn = Turn(Clock(self._job.timeout_s, idle_s), self._fold.calls_begun, self._fold.cost_usd or 0, running=True)
+        self._gate.turn, own = turn, None
+        self._fold.prose.forget_answer()
+        try:
+            async with anyio.create_task_group() as rounds:
+                rounds.start_soon(self._watch, turn, rounds.cancel_scope)
+                while prompt and not turn.stop:
+                    own = None
+                    own = await self._round(turn, prompt, params)
+                    prompt, params = (), {}
+                    if own.stop_reason == "cancelled" and turn.refusal:
+                        own, prompt = self._after_refusal(turn)
+                    elif own.status == "completed" and not turn.stop:
+                        prompt = await follow_up()
+                turn.running = False
+                rounds.cancel_scope.cancel()
+        finally:
+            if turn.prompting:  # it ignored the stop, or we are being cancelled ourselves
+                self.stop(CANCELLED)
+                self.abandoned = True
+            turn.running = False
+            self._end_round()
+            outcome = self._outcome(turn, turn.ending(own))
+        return outcome
+
+    def stop(self, ending: Ending, params: Json | None = None) -> None:
+        turn = self._gate.turn
+        if turn.running and turn.request_stop(ending):
+            if turn.prompting:
+                self._agent.link.notify("session/cancel", (params or {}) | {"sessionId": self._agent.session_id})
+            self._gate.void()
+
+    def check_budgets(self) -> None:
+        turn, limits = self._gate.turn, self._job.config.limits
+        if limits.max_tool_calls and self._fold.calls_begun - turn.calls_before > limits.max_tool_calls:
+            self.past_limit(f"it made more than limits.max_tool_calls ({limits.max_tool_calls}) calls", "budget")
+        elif limits.max_cost_usd and (self._fold.cost_usd or 0) - turn.cost_before > limits.max_cost_usd:
+            self.past_limit(f"it cost more than limits.max_cost_usd (${limits.max_cost_usd:g})", "budget")
+        elif len(self._fold.open_calls) > MAX_OPEN_CALLS:
+            self.past_limit(f"more than the limit of {MAX_OPEN_CALLS} tool calls are open")
+
+    def past_limit(self, limit: str, error_class: str = "limit") -> None:
+        if not self._job.is_lead:
+            self.stop(Ending("budget", f"{self._job.engine} was stopped: {limit}.", error_class))
+
+    async def _round(self, turn: Turn, prompt: Prompt, params: Json) -> Ending:
+        """One `session/prompt`."""
+        record = self._agent.record
+        self._agent.publish([*self._fold.prose.interrupt()])
+        for part in prompt:
+            if part.origin != "seed" or not self._job.is_lead:  # a lead's history is in its session already
+                record.append(part)
+        if hints := self._agent.take_hints():
+            prompt = [note(hints), *prompt]
+            record.append(prompt[0])
+        if turn.stop:
+            return turn.stop
+        self._fold.engine_failed, turn.refusal, turn.prompting = False, None, True
+        turn.clock.heard()
+        ending = await self._prompt(turn, params | {"prompt": [block for part in prompt for block in part.blocks]})
+        turn.prompting = False
+        self._end_round()
+        if self._fold.engine_failed and ending.status == "completed":
+            words = self._fold.prose.answer()[-1000:]
+            ending = self._engine_error(failures.class_of(words), words)
+        if not record.row.native_id and ending.stop_reason not in ("engine_error", "crashed"):
+            record.row.native_id = self._agent.session_id
+            record.save()
+        return ending
+
+    async def _prompt(self, turn: Turn, params: Json) -> Ending:
+        link, params = self._agent.link, params | {"sessionId": self._agent.session_id}
+        try:
+            try:
+                reply: Any = await link.request("session/prompt", params)
+            except RpcError as error:
+                if not await handshake.logged_in_after(link, error) or turn.stop:
+                    raise
+                reply = await link.request("session/prompt", params)
+        except RpcError as error:
+            turn.rpc_error = error
+            return self._engine_error(failures.class_of_error(error), failures.words_of(error))
+        except SidecarError as error:
+            return (
+                Ending("engine_error", str(error), "limit") if link.excess else Ending("crashed", str(error), "crash")
+            )
+        turn.reply = as_object(reply)
+        turn.tokens.append(tokens_of(turn.reply))
+        reason = one_line(str(turn.reply.get("stopReason") or ""), 60) or None
+        return ending_of(self._job.engine, reason, self._job.spec.dialect.stop_reasons)
+
+    def _end_round(self) -> None:
+        self._gate.void()
+        self._agent.publish(self._fold.end_round())
+
+    def _engine_error(self, error_class: str, words: str) -> Ending:
+        message = failures.described(self._job.spec, self._agent.link.greeting, error_class, words)
+        return Ending("engine_error", message, error_class)
+
+    def _after_refusal(self, turn: Turn) -> tuple[Ending, Prompt]:
+        """Some engines end their prompt at a refusal. Tell them why, and let them go on."""
+        turn.refusals_in_a_row += 1
+        reason = one_line(turn.refusal or "", 300)
+        error = f"{self._job.engine} could not go on: {reason}. Give it a policy that allows what the task needs."
+        again = f"Your last tool call was refused: {reason}. Do not try it again. Go on without it, and answer."
+        return Ending("denied", error, "denied"), [note(again)] if turn.refusals_in_a_row < MAX_REFUSALS else []
+
+    async def _watch(self, turn: Turn, rounds: anyio.CancelScope) -> None:
+        """Stop the turn at its time limits. Once it is stopped, give the agent its grace and no more."""
+        while turn.running and not turn.stop:
+            busy = bool(self._fold.open_calls or turn.serving) or not turn.prompting
+            seconds, limit = turn.clock.next_limit(busy=busy)
+            if seconds <= 0:
+                self.stop(past_time(self._job.engine, turn.clock, limit))
+            with anyio.move_on_after(max(seconds, 0.01)):
+                await turn.stopped.wait()
+        for _ in range(10 if turn.prompting else 0):
+            if pace := self._agent.link.pace:  # while a stalled editor keeps us from reading, no answer can reach us
+                await pace()
+            await anyio.sleep(self._job.config.limits.cancel_grace_s / 10)
+        rounds.cancel()
+
+    def _outcome(self, turn: Turn, ending: Ending) -> AcpOutcome:
+        job, record = self._job, self._agent.record
+        if job.config.limits.max_cost_usd and self._fold.cost_usd is None and not job.is_lead:
+            self.remarks[f"limits.max_cost_usd is not enforceable: {job.engine} reports no cost."] = None
+        notes, self.remarks = list(self.remarks), {}
+        usage = turn.usage(self._fold.cost_usd, partial=job.spec.dialect.last_call_usage and self._made_calls(turn))
+        record.append(TurnEnded(status=ending.status, stop_reason=ending.stop_reason, error=ending.error, usage=usage))
+        return AcpOutcome(
+            child_id=job.child_id,
+            engine=job.engine,
+            record_id=record.row.id,
+            status=ending.status,
+            answer=self._fold.prose.answer(),
+            usage=usage,
+            denied=dict(turn.denied),
+            unasked=dict(turn.unasked),
+            changed_files=sorted({self.relative(path) for path in turn.changed_files}),
+            sandboxed=bool(job.sandbox),
+            notes=notes,
+            **vars(ending),
+        )
+
+    def _made_calls(self, turn: Turn) -> bool:
+        return self._fold.calls_begun > turn.calls_before
+
+    def relative(self, path: str) -> str:
+        """As a person would name it: from the working folder, if it is in there."""
+        for root in (self._job.cwd, self._job.cwd.resolve()):
+            if Path(path).is_relative_to(root):
+                return whole(Path(path).relative_to(root).as_posix())
+        return whole(path)

@@ -1,0 +1,113 @@
+"""The state of one turn, and how it reads as an outcome. No I/O."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from sidecar.agents.clock import Clock
+from sidecar.base.jsonio import Json, as_object
+from sidecar.events import Status, Usage, total_usage
+from sidecar.wire.peer import RpcError
+
+MAX_REFUSALS = 3
+_CUT_OFF = {
+    "max_tokens": "its answer was cut off at the model's token limit; ask for less, or send it on",
+    "refusal": "it refused the task",
+    "cancelled": "it cancelled its own turn",
+    "no_progress": "it stopped itself in a loop",
+}
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why a turn ended."""
+
+    stop_reason: str | None
+    error: str | None = None
+    error_class: str | None = None
+    progress_reason: str | None = None
+
+    @property
+    def status(self) -> Status:
+        return "error" if self.error else "interrupted" if self.stop_reason == "cancelled" else "completed"
+
+
+CANCELLED = Ending("cancelled")
+
+
+@dataclass
+class Turn:
+    clock: Clock
+    calls_before: int = 0
+    cost_before: float = 0
+    stop: Ending | None = None
+    """Our reason for stopping it."""
+    stopped: asyncio.Event = field(default_factory=asyncio.Event)
+    running: bool = False
+    prompting: bool = False
+    cut_short: bool = False
+    """Because of the stop, a request of the agent was answered `cancelled`."""
+    reply: Json = field(default_factory=dict)
+    rpc_error: RpcError | None = None
+    serving: int = 0
+    """Requests of the agent that we have not answered yet."""
+    refusal: str | None = None
+    """Why the latest request of this round was refused."""
+    refusals_in_a_row: int = 0
+    denied: Counter[str] = field(default_factory=Counter)
+    unasked: Counter[str] = field(default_factory=Counter)
+    changed_files: dict[str, None] = field(default_factory=dict)
+    tokens: list[Usage | None] = field(default_factory=list)
+
+    def request_stop(self, ending: Ending) -> bool:
+        """The first reason stands, but a user's cancel wins over a trip. Returns whether this is the first."""
+        first = self.stop is None
+        if self.stop is None or (ending == CANCELLED and self.stop.stop_reason == "no_progress"):
+            self.stop = ending
+        self.stopped.set()
+        return first
+
+    def ending(self, own: Ending | None) -> Ending:
+        """Weigh the agent's own ending against our stop: the circuit never rewrites a turn that finished."""
+        finished = own is not None and own.status == "completed" and not self.cut_short
+        if own and (self.stop is None or (finished and self.stop.stop_reason == "no_progress")):
+            return own
+        return self.stop or CANCELLED
+
+    def usage(self, cost_now: float | None, *, partial: bool) -> Usage | None:
+        tokens = total_usage(self.tokens)
+        if tokens is None and not cost_now:
+            return None
+        cost = None if cost_now is None else round(max(cost_now - self.cost_before, 0), 8)
+        usage = tokens or Usage(partial=True)
+        return usage.model_copy(update={"cost_usd": cost, "partial": usage.partial or partial})
+
+
+def past_time(engine: str, clock: Clock, limit: str) -> Ending:
+    if limit == "timeout":
+        return Ending(
+            limit, f"{engine} timed out after {clock.timeout_s:g} s. Raise the time-out, or ask for less.", limit
+        )
+    return Ending(
+        limit, f"{engine} was silent for {clock.idle_s:g} s. Raise limits.idle_s if it needs longer.", "timeout"
+    )
+
+
+def tokens_of(reply: Json) -> Usage | None:
+    """All zeros is how some engines say that they don't know."""
+    reported = as_object(reply.get("usage"))
+    names = ("inputTokens", "outputTokens", "totalTokens")
+    figures: dict[str, Any] = {name: count for name in names if type(count := reported.get(name)) is int and count >= 0}
+    return Usage.model_validate(figures) if any(figures.values()) else None
+
+
+def ending_of(engine: str, stop_reason: str | None, remapped: dict[str, str]) -> Ending:
+    reason = remapped.get(stop_reason or "", stop_reason)
+    if reason in (None, "end_turn", "max_turn_requests"):
+        return Ending(reason)
+    words = _CUT_OFF.get(reason or "", f"it stopped with the reason {reason!r}")
+    error_class = {"max_tokens": "cut_off", "refusal": "refusal", "no_progress": "no_progress"}.get(
+        reason or "", "engine"
+    )
+    return Ending(reason, f"{engine}: {words}.", error_class, "engine_loop" if reason == "no_progress" else None)
