@@ -1,0 +1,1 @@
+"""The pool: admission and lifetime of a session's children."""

@@ -1,0 +1,86 @@
+"""Admission: whether a child may start, and on what terms."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sidecar.agents.asking import who
+from sidecar.agents.confinement import sandbox_under
+from sidecar.agents.launch import PARENT_VARIABLE
+from sidecar.base.errors import Refused
+from sidecar.base.text import clip, printable
+from sidecar.config.models import ChildSettings, Config
+from sidecar.events import Ask
+from sidecar.history.entries import Delegated, Entry
+from sidecar.permissions.policy import Policy, can_write, within
+from sidecar.pool.child import Order, Terms
+from sidecar.progress.tree import repeated_delegation
+
+WORKTREE_POLICY = "edit"
+
+
+@dataclass(frozen=True)
+class Grant:
+    policy_name: str
+    terms: Terms
+    needs_yes: bool
+
+
+def check_caps(caps: ChildSettings, *, depth: int, running: int, total: int) -> None:
+    if outer := os.environ.get(PARENT_VARIABLE):
+        raise Refused(
+            f"this acp-sidecar runs inside child {outer} of another, whose caps hold for the whole tree; "
+            "only that one's tools can start children, as far as its children.max_depth allows"
+        )
+    if depth > caps.max_depth:
+        raise Refused(f"children.max_depth ({caps.max_depth}) is reached; do the work yourself")
+    if running >= caps.max_parallel:
+        raise Refused(f"children.max_parallel ({caps.max_parallel}) is reached; wait for a child to end, or stop one")
+    if total >= caps.max_total:
+        raise Refused(
+            f"children.max_total ({caps.max_total}) is reached for this user message; report back to the user"
+        )
+
+
+def check_repeats(config: Config, task: str, epoch: Iterable[Entry]) -> None:
+    earlier = [(entry.task, entry.outcome) for entry in epoch if isinstance(entry, Delegated)]
+    if way := repeated_delegation(config.circuit, task, earlier):
+        raise Refused(
+            f"repeated_delegation: {config.circuit.repeated_delegation} children have failed the same way ({way}) on "
+            "much the same task; change the approach, or report to the user"
+        )
+
+
+async def grant(config: Config, order: Order, default: str, parent: tuple[str, Policy] | None, by_user: bool) -> Grant:
+    """`parent` is the name and policy of a caller that is itself a child, and can grant no more than it has."""
+    name = order.policy or (WORKTREE_POLICY if order.worktree else default)
+    policy = config.policy(name)
+    inherited = False
+    if parent and not within(policy, parent[1]):
+        if order.policy or order.worktree:
+            raise Refused(f"the policy {name} grants more than your own ({parent[0]}); choose a narrower one")
+        (name, policy), inherited = parent, True
+    allowed = by_user or inherited or name == default or name in config.children.allowed_policies
+    by_sandbox = not allowed and order.worktree and name == WORKTREE_POLICY and bool((await sandbox_under(policy))[0])
+    terms = Terms(
+        policy=policy,
+        model=order.model,
+        timeout_s=order.timeout_s,
+        background=order.background,
+        by_user=by_user,
+        needs_sandbox=by_sandbox,
+        in_worktree=order.worktree,
+    )
+    return Grant(name, terms, needs_yes=not (allowed or by_sandbox))
+
+
+def question(caller: str, caller_engine: str, engine: str, granted: Grant, order: Order) -> Ask:
+    where = "a worktree" if order.worktree else "the project"
+    asker = who(caller, caller_engine)
+    return Ask(
+        child_id=caller,
+        engine=caller_engine,
+        tool_kind="edit" if can_write(granted.terms.policy, sandboxed=True) else "other",
+        question=f"{asker} wants to start {engine} in {where} under policy {granted.policy_name}",
+        detail=printable(clip(order.task, 4000)),
+    )

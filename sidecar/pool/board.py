@@ -1,0 +1,100 @@
+"""What each child is doing just now, folded from the pool's events, for the editor and the terminal to show."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from sidecar.events import (
+    AcpOutcome,
+    ChildEvent,
+    ChildGuard,
+    ChildMessage,
+    ChildPermission,
+    ChildReasoning,
+    ChildTool,
+    ChildToolDone,
+    FinalEvent,
+    ToolKind,
+)
+from sidecar.pool.child import Child
+
+_STEPS_SHOWN, _TEXT_SHOWN = 6, 600
+_MARKS = {None: "…", "completed": "✓", "failed": "✗"}
+
+
+@dataclass
+class StepLine:
+    call_id: str
+    kind: ToolKind
+    subject: str = ""
+    """The command or the path: the child's own text."""
+    status: str | None = None
+
+    def __str__(self) -> str:
+        return f"{_MARKS[self.status]} {self.kind} {self.subject}".rstrip()
+
+
+def remark_on(event: ChildEvent) -> str | None:
+    """The events that a person should hear of, in words."""
+    if isinstance(event, ChildPermission) and event.decision == "reject":
+        by = {"user": "by you", "fence": "by the fence", "circuit": "by the circuit"}.get(
+            event.matched_by, "by the policy"
+        )
+        return f"! {event.tool_kind} refused {by}"
+    if isinstance(event, ChildGuard) and event.action in ("warn", "block", "stop"):
+        return f"! circuit: {event.action} ({event.rule})"
+    return None
+
+
+@dataclass
+class Progress:
+    """One turn of one child. It holds a bounded amount, however much the child says."""
+
+    child: Child
+    lines: deque[StepLine | str] = field(default_factory=lambda: deque(maxlen=_STEPS_SHOWN))
+    open_steps: dict[str, StepLine] = field(default_factory=dict)
+    calls: int = 0
+    text: str = ""
+    thinking: bool = False
+    outcome: AcpOutcome | None = None
+    ended: float | None = None
+
+    def take(self, event: ChildEvent) -> StepLine | None:
+        """Returns the step that the event begins or ends."""
+        if type(event) is ChildMessage:
+            self.text, self.thinking = (self.text + event.text)[-_TEXT_SHOWN:], False
+        elif type(event) is ChildReasoning:
+            self.thinking = True
+        elif type(event) is ChildTool:
+            step = self.open_steps[event.tool_call_id] = StepLine(event.tool_call_id, event.tool_kind)
+            self.lines.append(step)
+            self.calls, self.text, self.thinking = self.calls + 1, "", False
+            return self._named(step)
+        elif type(event) is ChildToolDone and (done := self.open_steps.pop(event.tool_call_id, None)):
+            done.status = event.status
+            return self._named(done)
+        elif isinstance(event, FinalEvent):
+            self.outcome, self.ended = event.outcome, time.monotonic()
+        elif remark := remark_on(event):
+            self.lines.append(remark)
+        return None
+
+    def _named(self, step: StepLine) -> StepLine:
+        step.subject = (self.child.agent.subject_of(step.call_id) if self.child.agent else "") or step.subject
+        return step
+
+    def current(self) -> StepLine | None:
+        """The newest open step. Some engines say what a call is about only after it has begun."""
+        return [None, *map(self._named, self.open_steps.values())][-1]
+
+    @property
+    def state(self) -> str:
+        if self.outcome:
+            return self.outcome.status
+        if self.child.agent and self.child.agent.asking:
+            return "waiting for you"
+        return "thinking" if self.thinking else "running"
+
+    @property
+    def seconds(self) -> float:
+        return (self.ended or time.monotonic()) - self.child.began

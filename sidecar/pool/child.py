@@ -1,0 +1,149 @@
+"""A request for a child, the terms that it is admitted on, and the child itself."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+import anyio
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
+
+from sidecar.agents.agent import Agent
+from sidecar.agents.turn import CANCELLED
+from sidecar.base.errors import SidecarError
+from sidecar.base.settings import Settings, one_of
+from sidecar.base.text import whole
+from sidecar.events import LEAD, AcpOutcome, Usage, Value, total_usage
+from sidecar.history.record import Record
+from sidecar.permissions.policy import Policy
+
+
+class Order(Settings):
+    """What a lead, a user or a program asks for. These are the arguments of the `delegate` tool."""
+
+    task: str
+    """What to do and what to report back. It must stand alone: name the files, the goal and what you know already."""
+    engine: str | None = None
+    """Leave it out for the user's default, which prefers another vendor than yours."""
+    policy: str | None = None
+    """What the child may do. Take the least that the task needs."""
+    model: str | None = None
+    """A model id of that engine. Only when the user names one."""
+    context: Annotated[Literal["fresh", "fork"], one_of("context", ("fresh", "fork"))] = "fresh"
+    """`fork` shows the child this conversation so far, with your tool results, so that you need not retell it."""
+    fork_turns: NonNegativeInt | None = None
+    """With `fork`: only the last N user messages and what followed."""
+    diff: str | None = None
+    """A git ref, such as HEAD or main. The changes since then are attached to the task, for a review."""
+    worktree: bool = False
+    """Let the child edit its own copy of the project. Nothing changes for the user until you call `apply`."""
+    background: bool = False
+    """Return at once, and let the child work on, also after your turn has ended."""
+    timeout_s: PositiveFloat | None = None
+    """Stop the child after this many seconds."""
+
+    @field_validator("task")
+    @classmethod
+    def _says_something(cls, task: str) -> str:
+        if not task.strip():
+            raise ValueError("is empty; say what the child is to do")
+        return whole(task)
+
+
+class Terms(Value):
+    """What a child was granted. Stored with its record, so that a follow-up after a restart gets no more."""
+
+    policy: Policy
+    model: str | None = None
+    timeout_s: float | None = None
+    background: bool = False
+    by_user: bool = False
+    """Started by a command, not by its parent, so its result wakes nobody."""
+    needs_sandbox: bool = False
+    """Granted without the user's yes because the sandbox holds it."""
+    in_worktree: bool = False
+    spent: list[Usage | None] = Field(default_factory=list)
+
+
+def parent_of(child_id: str) -> str:
+    return child_id.rpartition(".")[0]
+
+
+def is_below(child_id: str, ancestor: str) -> bool:
+    return child_id.startswith(f"{ancestor}.")
+
+
+@dataclass(eq=False)
+class Child:
+    record: Record
+    terms: Terms
+    task: str
+    """Of its latest turn."""
+    outcome: AcpOutcome | None = None
+    """None while it runs."""
+    agent: Agent | None = None
+    known: bool = False
+    """Its id has been given out, so even a failure to start must end in an outcome."""
+    approved: asyncio.Event = field(default_factory=asyncio.Event)
+    start_error: SidecarError | None = None
+    started: asyncio.Event = field(default_factory=asyncio.Event)
+    finished: asyncio.Event = field(default_factory=asyncio.Event)
+    messages: list[str] = field(default_factory=list)
+    """Sent while it runs, and waiting for its next round."""
+    stopping: bool = False
+    settling: bool = False
+    """Its worktree is being applied or discarded."""
+    setting_up: anyio.CancelScope | None = None
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def id(self) -> str:
+        return self.record.row.child_id
+
+    @property
+    def parent(self) -> str:
+        return parent_of(self.id) or LEAD
+
+    @property
+    def engine(self) -> str:
+        return self.record.row.engine
+
+    @property
+    def running(self) -> bool:
+        return not self.finished.is_set()
+
+    @property
+    def usage(self) -> Usage | None:
+        """Of all its turns."""
+        return total_usage(self.terms.spent)
+
+    @property
+    def takes_messages(self) -> bool:
+        """Whether its present turn can still have another round."""
+        over = self.agent is not None and self.started.is_set() and not self.agent.latest_turn.running
+        return not (self.stopping or over)
+
+    def reopen(self, message: str, *, by_user: bool) -> None:
+        """Make it ready for another turn, in the foreground."""
+        self.task, self.outcome, self.start_error, self.stopping = message, None, None, False
+        self.terms = self.terms.model_copy(update={"background": False, "by_user": by_user})
+        self.started, self.finished, self.began = asyncio.Event(), asyncio.Event(), time.monotonic()
+
+    def close(self, outcome: AcpOutcome) -> None:
+        self.outcome, self.agent, self.setting_up, self.messages, self.known = outcome, None, None, [], True
+        self.terms = self.terms.model_copy(update={"spent": [*self.terms.spent, outcome.usage]})
+        self.save()
+        for event in (self.approved, self.started, self.finished):
+            event.set()
+
+    def stop(self) -> None:
+        self.stopping = True
+        if self.setting_up:
+            self.setting_up.cancel()
+        if self.agent:
+            self.agent.stop(CANCELLED)
+
+    def save(self) -> None:
+        row = self.record.row
+        row.terms, row.outcome = self.terms.model_dump(), self.outcome.model_dump() if self.outcome else None
+        self.record.save()

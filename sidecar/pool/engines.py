@@ -1,0 +1,35 @@
+"""Choosing an engine: for `auto`, and for carrying on after a failure."""
+
+from collections.abc import Sequence
+
+from sidecar.agents.launch import is_installed
+from sidecar.base.errors import AcpUnavailable
+from sidecar.config.models import AUTO, Config
+from sidecar.pool.breakers import MAX_FAILED_ENGINES, Breakers
+
+
+def chosen_engine(config: Config, name: str, breakers: Breakers, other_than: str | None = None) -> str:
+    """`auto` takes the first installed engine whose breaker is closed, from another vendor if there is one."""
+    if name != AUTO:
+        return config.engine(name).name
+    installed = [spec for spec in config.engines.values() if spec.auto and is_installed(spec)]
+    if not installed:
+        commands = "; ".join(f"`{spec.install}`" for spec in config.engines.values() if spec.install)
+        raise AcpUnavailable(
+            f"no agent was found on PATH. Install one ({commands}), or try the built-in engine `local`. "
+            "`acp-sidecar doctor` says more."
+        )
+    usable = [spec for spec in installed if not breakers.is_open(spec.name)]
+    if not usable:
+        names = ", ".join(spec.name for spec in installed)
+        raise AcpUnavailable(f"every installed engine has just failed ({names}). Wait a while, or name one to try it.")
+    avoided = config.engines[other_than].vendor or other_than if other_than in config.engines else None
+    return min(usable, key=lambda spec: (spec.vendor or spec.name) == avoided).name
+
+
+def next_engine(config: Config, failed: Sequence[str], breakers: Breakers) -> str | None:
+    """The engine that the user has listed to follow these, if there is one left to try."""
+    if len(failed) >= MAX_FAILED_ENGINES:
+        return None
+    listed = (name for engine in failed if engine in config.engines for name in config.engines[engine].fallback)
+    return next((name for name in listed if name not in failed and not breakers.is_open(name)), None)

@@ -1,0 +1,85 @@
+"""Running git for the pool, without the repository's hooks."""
+
+import os
+import shutil
+from pathlib import Path
+
+import anyio
+
+from sidecar.base.errors import Refused
+from sidecar.base.text import clip, defused, framed, one_line
+
+_QUIET = ["-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false"]
+_QUIET += ["-c", "core.splitIndex=false", "-c", "core.safecrlf=false", "-c", "gc.auto=0"]
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "acp-sidecar"), ("EMAIL", "acp-sidecar@localhost"))
+}
+_INHERITED_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+ATTACHED_DIFF_CHARS = 200_000
+
+
+class GitFailed(Refused):
+    pass
+
+
+async def git(cwd: Path, *args: str, index: Path | None = None, stdin: bytes = b"\n") -> bytes:
+    """Its output. It runs to its end even under cancellation, so that it leaves no lock or half-written tree."""
+    if shutil.which("git") is None:
+        raise Refused("git is not installed, and worktrees and diffs need it")
+    env = {name: value for name, value in os.environ.items() if name not in _INHERITED_PLACES} | _IDENTITY
+    env |= {"GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"} | ({"GIT_INDEX_FILE": str(index)} if index else {})
+    try:
+        with anyio.CancelScope(shield=True):
+            done = await anyio.run_process(
+                ["git", *_QUIET, *args], cwd=cwd, env=env, input=stdin, check=False, start_new_session=True
+            )
+    except (OSError, ValueError) as error:
+        raise GitFailed(f"git could not run in {cwd}: {error}") from None
+    if done.returncode:
+        raise GitFailed(f"git failed: {one_line(done.stderr.decode(errors='replace'), 600)}")
+    return done.stdout
+
+
+async def git_line(cwd: Path, *args: str, index: Path | None = None) -> str:
+    return os.fsdecode(await git(cwd, *args, index=index)).removesuffix("\n")
+
+
+async def top_of(cwd: Path, purpose: str) -> Path:
+    try:
+        return Path(await git_line(cwd, "rev-parse", "--show-toplevel"))
+    except GitFailed as error:
+        raise Refused(f"{purpose} needs a git repository, and {cwd} is not in one ({error}). Run `git init`") from None
+
+
+async def snapshot(top: Path, index: Path, git_dir: str) -> str:
+    """The tree of all that is in `top` now and is not ignored. The real index is only read, for its timestamps."""
+    if os.path.exists(real := Path(git_dir, "index")):
+        shutil.copy2(real, index)
+    place = (f"--git-dir={git_dir}", f"--work-tree={top}")
+    await git(top, *place, "add", "--all", index=index)
+    return await git_line(top, *place, "write-tree", index=index)
+
+
+async def tree_diff(cwd: Path, old: str, new: str, *options: str) -> bytes:
+    return await git(cwd, "diff-tree", "-r", "--no-ext-diff", "--no-textconv", *options, old, new, "--")
+
+
+async def attached_diff(cwd: Path, ref: str, index: Path) -> str:
+    """The changes in `cwd` since `ref`, new files included, or those of a range `A..B`."""
+    top = await top_of(cwd, "attaching a diff")
+    try:
+        if ref.startswith("-") or ":" in ref:
+            raise GitFailed
+        if ".." in ref:
+            patch = await git(cwd, "diff", "--no-ext-diff", "--no-textconv", "--no-color", "--relative", ref, "--")
+        else:
+            old = await git_line(cwd, "rev-parse", "--verify", "--quiet", f"{ref}^{{tree}}")
+    except GitFailed:
+        raise Refused(f"{one_line(ref, 100)!r} is no git ref here; give a branch, a commit or HEAD") from None
+    if ".." not in ref:
+        now = await snapshot(top, index, await git_line(top, "rev-parse", "--absolute-git-dir"))
+        patch = await tree_diff(cwd, old, now, "--patch", "--find-renames", "--relative")
+    text = clip(patch.decode(errors="replace"), ATTACHED_DIFF_CHARS) or "There are no changes."
+    return framed("attached-diff", defused(text), ref=ref)

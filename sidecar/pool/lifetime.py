@@ -1,0 +1,274 @@
+"""One turn of a child, from its approval to its outcome, across as many engines as it takes.
+
+Its process lives only as long as the turn: an idle agent holds hundreds of megabytes, and what its commands left
+running would live on with it. A follow-up reloads the session.
+"""
+
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import TaskGroup
+
+from sidecar.agents.agent import Agent
+from sidecar.agents.assignment import Assignment, Host
+from sidecar.agents.confinement import sandbox_under
+from sidecar.agents.runner import Prompt, note
+from sidecar.agents.turn import CANCELLED, Ending
+from sidecar.base import log
+from sidecar.base.errors import AcpUnavailable, Refused, SidecarError
+from sidecar.base.tasks import task_group
+from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Usage, total_usage
+from sidecar.history.entries import Prompted
+from sidecar.history.record import Record
+from sidecar.history.rows import RecordRow
+from sidecar.history.seed import Seed, seed_from
+from sidecar.history.transcript import unanswered_message
+from sidecar.pool import changes
+from sidecar.pool.breakers import ENGINE_FAULTS
+from sidecar.pool.child import Child, Order
+from sidecar.pool.engines import next_engine
+from sidecar.pool.git import attached_diff
+from sidecar.pool.worktrees import Worktree, scratch_index
+
+if TYPE_CHECKING:
+    from sidecar.pool.pool import ChildPool
+
+
+@dataclass(frozen=True)
+class Birth:
+    """What only a child's first turn has."""
+
+    order: Order
+    parent_roots: tuple[Path, ...]
+    seed: Seed | None = None
+    question: Ask | None = None
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Lifetime:
+    def __init__(self, pool: "ChildPool", child: Child, birth: Birth | None) -> None:
+        self._pool, self._child, self._birth = pool, child, birth
+        self._config = pool.services.config
+        self._context: list[Prompted] = []
+        self._failed: list[AcpOutcome] = []
+
+    async def run(self) -> None:
+        """Never raises, unless cancelled: one child's fault must not reach the others."""
+        child, ending = self._child, CANCELLED
+        outcome = None
+        try:
+            await self._prepare()
+            outcome = await self._with_failover()
+        except _Stopped:
+            pass
+        except Exception as error:
+            if not isinstance(error, SidecarError):
+                log.survived("a child could not be run", child=child.id)
+                error = SidecarError(f"acp-sidecar could not run this child: {error}")
+            child.start_error, ending = error, _ending_for(error)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._pool.stop_below(child.id)
+                await self._finish(outcome or self._bare_outcome(ending))
+
+    @contextmanager
+    def _stoppable(self) -> Iterator[None]:
+        """For the waits outside a turn, which `Child.stop` ends at once."""
+        if self._child.stopping:
+            raise _Stopped
+        with anyio.CancelScope() as self._child.setting_up:
+            yield
+        if self._child.stopping:
+            raise _Stopped
+
+    async def _prepare(self) -> None:
+        child, birth = self._child, self._birth
+        if birth is None:
+            return
+        with self._stoppable():
+            if birth.question:
+                await self._pool.require_yes(birth.question, self._ask_s, f"the policy {child.record.row.policy}")
+            child.approved.set()
+            cwd = birth.parent_roots[0]
+            if birth.seed:
+                self._context.append(Prompted.of("seed", birth.seed.text))
+            if birth.order.diff:
+                with scratch_index() as index:
+                    self._context.append(Prompted.of("seed", await attached_diff(cwd, birth.order.diff, index)))
+            if birth.order.worktree:
+                path, setup = self._pool.services.worktrees / child.record.row.id, self._config.children.worktree_setup
+                with anyio.move_on_after(self._config.limits.timeout_s):
+                    child.record.row.worktree = asdict(await Worktree.create(cwd, path, setup))
+                if not child.record.row.worktree:
+                    raise Refused("children.worktree_setup did not end within limits.timeout_s")
+                child.save()
+
+    @property
+    def _ask_s(self) -> float | None:
+        return self._config.limits.ask_s if self._child.terms.background else None
+
+    async def _with_failover(self) -> AcpOutcome:
+        child, breakers = self._child, self._pool.services.breakers
+        while True:
+            tried = [*(each.engine for each in self._failed), child.engine]
+            if breakers.is_open(child.engine) and next_engine(self._config, tried, breakers):
+                outcome = self._bare_outcome(
+                    Ending("engine_error", f"{child.engine} failed a moment ago.", "unavailable")
+                )
+            else:
+                try:
+                    outcome = await self._attempt()
+                except AcpUnavailable as error:
+                    child.start_error, outcome = error, self._bare_outcome(_ending_for(error))
+                breakers.note(child.engine, outcome.error_class if outcome.status != "interrupted" else "cancelled")
+            follower = next_engine(self._config, tried, breakers) if outcome.error_class in ENGINE_FAULTS else None
+            if follower is None:
+                return outcome
+            with self._stoppable():
+                await self._pool.unlatched()
+            self._failed.append(outcome)
+            self._move_to(follower, outcome)
+
+    def _move_to(self, engine: str, failure: AcpOutcome) -> None:
+        child, old = self._child, self._child.record
+        child.start_error, child.terms = None, child.terms.model_copy(update={"model": None})
+        if not old.seq:
+            old.row.engine = engine
+            return
+        source = {"recordId": old.row.id, "seq": old.seq, "model": old.row.model}
+        row = RecordRow(old.row.session_id, child.id, engine, old.row.policy, task=old.row.task, source=source)
+        row.worktree, old.row.worktree = old.row.worktree, None
+        old.row.outcome, old.row.delivery = failure.model_dump(), "none"
+        old.save()
+        child.record = Record.new(old.ledger, row)
+        child.save()
+
+    async def _attempt(self) -> AcpOutcome:
+        """The turn on the child's present engine. Raises AcpUnavailable."""
+        async with task_group() as tasks, AsyncExitStack() as stack:
+            stack.callback(self._pool.inbox.settle, self._child.id, delivered=False)
+            agent = await self._started_agent(tasks, stack)
+            with self._stoppable():
+                prompt = await self._prompt(agent)
+            self._announce(agent)
+            if self._child.stopping:  # by a listener to that event
+                raise _Stopped
+            return await agent.turn(prompt, self._follow_up)
+
+    async def _started_agent(self, tasks: TaskGroup, stack: AsyncExitStack) -> Agent:
+        pool, child, setting = self._pool, self._child, self._pool.setting
+        spec, terms, row = self._config.engine(child.engine), child.terms, child.record.row
+        policy = terms.policy.model_copy(update={"sandbox": "required"}) if terms.needs_sandbox else terms.policy
+        sandbox, remark = await sandbox_under(policy)
+        roots, worktree = await pool.roots_of(child.id), await pool.worktree_around(child.id)
+        longest = spec.timeout_s or self._config.limits.timeout_s
+        job = Assignment(
+            child.id,
+            spec,
+            self._config,
+            pool.services.fence(spec, roots),
+            policy,
+            sandbox,
+            visible=(Path(worktree.path), Path(worktree.repository)) if worktree else (),
+            model=terms.model,
+            timeout_s=(terms.timeout_s or longest) if terms.by_user else min(terms.timeout_s or longest, longest),
+            ask_s=self._ask_s,
+        )
+        if child.id.count(".") < self._config.children.max_depth:
+            job = replace(job, tools=await stack.enter_async_context(pool.services.issue_tools(pool, child.id, spec)))
+        host = Host(pool.emit, setting.ask, None if worktree else setting.editor, setting.tool_bridge)
+        with self._stoppable():
+            agent = child.agent = Agent(job, host, child.record, tasks)
+            stack.push_async_callback(agent.close)
+            await agent.start(earlier=row.native_id)
+        if remark:
+            agent.remark(remark)
+        return agent
+
+    async def _prompt(self, agent: Agent) -> Prompt:
+        """An agent that does not hold the child's history is given it, with the task last."""
+        child, task = self._child, Prompted.of("user", self._child.task)
+        history = await child.record.history() if not self._birth or child.record.row.source else []
+        if agent.opened.reloaded or not history:
+            return [*self._context, *await self._pool.deliveries(child.id), task]
+        seed = seed_from(child.record.row, history)
+        parts = [Prompted.of("hint", seed.text)] if seed else self._context
+        if self._failed and unanswered_message([stored.entry for stored in history]):
+            parts.append(note("Another agent began this task and could not finish. Its changes to files still stand."))
+            task = task.model_copy(update={"again": True})
+        elif not self._failed:
+            agent.remark(f"{child.engine} could not reload its session, so it was given the history as background.")
+        return [*parts, *await self._pool.deliveries(child.id), task]
+
+    def _announce(self, agent: Agent) -> None:
+        child, row = self._child, self._child.record.row
+        if self._birth or self._failed:
+            self._pool.emit(
+                ChildSpawned(
+                    child_id=child.id,
+                    engine=child.engine,
+                    task=child.task,
+                    policy=row.policy,
+                    sandboxed=bool(agent.job.sandbox),
+                    depth=child.id.count("."),
+                    record_id=row.id,
+                )
+            )
+        else:
+            self._pool.emit(ChildResumed(child_id=child.id))
+        child.known = True
+        child.started.set()
+
+    async def _follow_up(self) -> Prompt:
+        """A child's turn goes on while it has messages to read, or children of its own to hear from."""
+        pool, child = self._pool, self._child
+        pool.inbox.settle(child.id, delivered=True)
+        while not (child.messages or pool.inbox.waiting(child.id)) and pool.running_under(child.id):
+            await pool.changed()
+        results = await pool.deliveries(child.id)
+        messages, child.messages = child.messages, []
+        return [*results, *(Prompted.of("user", text) for text in messages)]
+
+    def _bare_outcome(self, ending: Ending) -> AcpOutcome:
+        child = self._child
+        ids = {"child_id": child.id, "engine": child.engine, "record_id": child.record.row.id}
+        return AcpOutcome.model_validate(ids | vars(ending) | {"status": ending.status})
+
+    async def _finish(self, outcome: AcpOutcome) -> None:
+        child, row = self._child, self._child.record.row
+        if child.start_error and not child.known and row.worktree:
+            await changes.discard(row)
+        if child.start_error and not child.known:
+            return self._pool.forget(child)
+        attempts = [*self._failed, outcome]
+        files = {name for each in attempts for name in each.changed_files}
+        notes = [f"Carried on from {each.engine}: {each.error}" for each in self._failed] + outcome.notes
+        if row.worktree:
+            with suppress(SidecarError):
+                files = set(await changes.worktree_of(row).changed_files())
+        if child.messages:
+            notes.append(f"It ended before it had read {len(child.messages)} message(s) sent to it.")
+        spent: list[Usage | None] = [each.usage for each in attempts if each.usage or each is outcome]
+        whole = {
+            "changed_files": sorted(files),
+            "fallback_from": [each.engine for each in self._failed],
+            "notes": notes,
+            "usage": total_usage(spent),
+            "answer": next((each.answer for each in reversed(attempts) if each.answer), "")
+            if outcome.error
+            else outcome.answer,
+        }
+        self._pool.finish(child, outcome.model_copy(update=whole))
+
+
+def _ending_for(error: SidecarError) -> Ending:
+    if isinstance(error, AcpUnavailable):
+        return Ending("engine_error", str(error), error.error_class)
+    return Ending("denied" if isinstance(error, Refused) else "engine_error", str(error), "not_started")

@@ -1,0 +1,259 @@
+"""The pool: a session's whole tree of children."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from sidecar.base import log
+from sidecar.base.errors import Refused
+from sidecar.base.tasks import task_group
+from sidecar.base.text import whole
+from sidecar.events import FINAL_EVENTS, LEAD, AcpOutcome, Ask, ChildEvent
+from sidecar.history.entries import Delegated, Prompted
+from sidecar.history.record import Record
+from sidecar.history.rows import RecordRow
+from sidecar.history.seed import Seed, seed_from
+from sidecar.history.store import deletion
+from sidecar.pool import admission, changes
+from sidecar.pool.child import Child, Order, is_below, parent_of
+from sidecar.pool.engines import chosen_engine
+from sidecar.pool.inbox import Inbox
+from sidecar.pool.lifetime import Birth, Lifetime
+from sidecar.pool.roster import Roster, cut_short
+from sidecar.pool.setting import Services, Setting
+from sidecar.pool.worktrees import Worktree
+
+
+class ChildPool:
+    def __init__(self, services: Services, setting: Setting, tasks: TaskGroup) -> None:
+        self.services, self.setting = services, setting
+        self.roster, self.inbox = Roster(services.ledger, setting.session.id), Inbox()
+        self.listeners: list[Callable[[ChildEvent], None]] = []
+        self.latched = False
+        """The user has cancelled, and has not spoken since."""
+        self.last_activity = time.monotonic()
+        self.tasks = tasks
+        self._seq = self._total = 0
+        self._change = asyncio.Event()
+        self._questions: set[anyio.CancelScope] = set()
+
+    # Events
+
+    def emit(self, event: ChildEvent) -> None:
+        self._seq += 1
+        event = event.model_copy(update={"seq": self._seq})
+        for listener in self.listeners:
+            try:
+                listener(event)
+            except Exception:
+                log.survived("an event listener failed", kind=event.kind)
+
+    def notify(self) -> None:
+        """Wake whoever waits in `changed`."""
+        self._change.set()
+        self._change = asyncio.Event()
+
+    async def changed(self) -> None:
+        await self._change.wait()
+
+    # Starting children
+
+    async def spawn(self, caller: str, order: Order, *, by_user: bool = False, seed: Seed | None = None) -> Child:
+        """Admit a child and set it going. `launched` says whether it came to life."""
+        config, parent = self.services.config, self.roster.present.get(caller)
+        record = parent.record if parent else self.setting.lead_record
+        caller_engine = record.row.engine if record else None
+        engine = chosen_engine(config, order.engine or config.children.engine, self.services.breakers, caller_engine)
+        own = (parent.record.row.policy, parent.terms.policy) if parent else None
+        granted = await admission.grant(config, order, self.setting.child_policy, own, by_user)
+        if record and not by_user:
+            admission.check_repeats(config, order.task, await record.epoch("child"))
+        if record and (order.context == "fork" or order.fork_turns):
+            seed = seed_from(record.row, await record.history(), order.fork_turns)
+        question = (
+            admission.question(caller, caller_engine or "", engine, granted, order) if granted.needs_yes else None
+        )
+        birth = Birth(order, await self.roots_of(caller), seed, question)
+
+        self._check_room(caller, caller.count(".") + 1, by_user)  # no await from here on: check and insert are one step
+        row = RecordRow(self.setting.session.id, self.roster.next_id(caller), engine, granted.policy_name)
+        row.source = seed.source if seed else None
+        child = self.roster.present[row.child_id] = Child(Record(self.services.ledger, row), granted.terms, order.task)
+        self._begin(child, birth)
+        return child
+
+    def _check_room(self, caller: str, depth: int, by_user: bool) -> None:
+        parent = self.roster.present.get(caller)
+        if (parent and (parent.stopping or not parent.running)) or (self.latched and caller == LEAD and not by_user):
+            raise Refused("your turn has been cancelled, so no child was started")
+        caps = self.services.config.children
+        admission.check_caps(caps, depth=depth, running=len(self.roster.running()), total=self._total)
+
+    def _begin(self, child: Child, birth: Birth | None) -> None:
+        self._total += 1
+        child.record.row.task, child.record.row.delivery = child.task, "none"
+        child.save()
+        self.services.ledger.save(self.setting.session)
+        self.tasks.start_soon(Lifetime(self, child, birth).run)
+
+    async def launched(self, child: Child, patience_s: float | None = None, handshake_s: float | None = None) -> None:
+        """Wait for its approval and handshake, and raise what kept it from starting. A later failure is an outcome."""
+        try:
+            with anyio.move_on_after(patience_s):
+                await child.approved.wait()
+                with anyio.move_on_after(handshake_s):
+                    await child.started.wait()
+        finally:
+            vanished = child.start_error if self.roster.present.get(child.id) is not child else None
+            child.known = True
+        if vanished:
+            raise vanished
+        await self.services.ledger.flush()  # an id that has been given out is never given out again
+
+    async def send(self, caller: str, child_id: str, message: str, *, by_user: bool = False) -> Child:
+        """Steer a running child, or give a finished one another turn."""
+        if not message.strip():
+            raise Refused("the message is empty; say what the child is to do next")
+        child, message = await self.roster.find(caller, child_id), whole(message)
+        if child.running and child.agent and await child.agent.steer(Prompted.of("user", message)):
+            return child
+        while child.running and not child.takes_messages:
+            await child.finished.wait()  # it is too late for this turn
+        if child.running:
+            child.messages.append(message)
+            self.notify()
+            return child
+        await self.roots_of(child.id)  # refuses when its worktree is gone
+        if child.running or self.roster.present.setdefault(child.id, child) is not child:
+            return await self.send(caller, child_id, message, by_user=by_user)
+        if child.settling:
+            raise Refused(f"the worktree of child {child.id} is being applied or discarded")
+        self._check_room(caller, child.id.count("."), by_user)
+        child.reopen(message, by_user=by_user)
+        self._begin(child, None)
+        return child
+
+    async def require_yes(self, ask: Ask, patience_s: float | None, what: str) -> None:
+        """Raises Refused unless the user says yes. A cancel voids the question."""
+        if self.setting.ask is None:
+            raise Refused(f"{what} needs the user's yes, and there is nobody to ask; {self.setting.nobody_to_ask}")
+        with anyio.move_on_after(patience_s) as scope:
+            self._questions.add(scope)
+            try:
+                if await self.setting.ask(ask) is True and not scope.cancel_called:
+                    return
+            finally:
+                self._questions.discard(scope)
+        raise Refused(f"{what} needs the user's yes, and they {'did not answer' if scope.cancel_called else 'said no'}")
+
+    # Where they work
+
+    async def worktree_around(self, child_id: str) -> Worktree | None:
+        """Its own worktree, else that of its nearest ancestor."""
+        while child_id != LEAD:
+            child = await self.roster.find(LEAD, child_id)
+            if child.terms.in_worktree:
+                return changes.worktree_of(child.record.row)
+            child_id = parent_of(child_id)
+        return None
+
+    async def roots_of(self, child_id: str) -> tuple[Path, ...]:
+        worktree = await self.worktree_around(child_id)
+        return (worktree.cwd,) if worktree else self.setting.roots
+
+    # Their ends
+
+    def finish(self, child: Child, outcome: AcpOutcome) -> None:
+        """In one step, so that one commit holds the outcome, its letter and its place in the parent's record."""
+        child.close(outcome)
+        self.inbox.post(child)
+        parent = self.roster.present.get(child.parent)
+        if record := parent.record if parent else self.setting.lead_record if child.parent == LEAD else None:
+            record.append(Delegated(task=child.task, outcome=outcome))
+        self.emit(FINAL_EVENTS[outcome.status](child_id=child.id, outcome=outcome))
+        self.last_activity = time.monotonic()
+        self.roster.trim(self.inbox.children() | {child})
+        self.notify()
+
+    def forget(self, child: Child) -> None:
+        """An engine that cannot start creates no child."""
+        del self.roster.present[child.id]
+        self._total -= 1
+        self.services.ledger.write(*deletion(self.setting.session.id, child.record.row.id))
+        for event in (child.approved, child.started, child.finished):
+            event.set()
+        self.notify()
+
+    async def deliveries(self, parent: str) -> list[Prompted]:
+        """The results that `parent` has not been offered, as parts of its next prompt."""
+        parts = self.inbox.offer_as_prompt(parent)
+        if parts:
+            await self.services.ledger.flush()  # or a crash could have them come twice, unmarked
+        return parts
+
+    def running_under(self, parent: str, *, foreground_only: bool = False) -> list[Child]:
+        below = [child for child in self.roster.running() if child.parent == parent]
+        return [child for child in below if not (foreground_only and child.terms.background)]
+
+    async def stop(self, children: Iterable[Child]) -> None:
+        """Returns when they and their process trees have ended."""
+        endings = []
+        for child in children:
+            if child.running:
+                child.stop()
+                endings.append(child.finished)
+        for finished in endings:
+            await finished.wait()
+
+    async def stop_below(self, parent: str) -> None:
+        await self.stop([child for child in self.roster.running() if is_below(child.id, parent)])
+
+    # The user
+
+    def new_epoch(self) -> None:
+        """The user has spoken."""
+        self._total, self.latched = 0, False
+        self.notify()
+
+    def cancel(self) -> None:
+        """Latch: void open questions, stop the lead's foreground children, and hold back what would follow."""
+        self.latched = True
+        for scope in self._questions:
+            scope.cancel()
+        for child in self.running_under(LEAD, foreground_only=True):
+            child.stop()
+
+    async def unlatched(self) -> None:
+        while self.latched:
+            await self.changed()
+
+    async def restore(self) -> None:
+        """Take up a stored session: no child is running, and what was not delivered still will be."""
+        rows = await self.roster.rows()
+        for child_id in (*self.setting.session.settings.get("ids_taken", ()), *(row.child_id for row in rows)):
+            self.roster.reserve(child_id)
+        for row in rows:
+            if row.outcome is None or row.delivery in ("waiting", "offered"):
+                child = await self.roster.recall(row)
+                if child.outcome:
+                    self.inbox.post(child, seen=row.delivery == "offered")
+                else:
+                    self.finish(child, await cut_short(child))
+
+
+@asynccontextmanager
+async def open_pool(services: Services, setting: Setting) -> AsyncIterator[ChildPool]:
+    """Leaving the block stops every child and waits for it, also under cancellation."""
+    async with task_group() as tasks:
+        pool = ChildPool(services, setting, tasks)
+        try:
+            yield pool
+        finally:
+            pool.latched = True
+            with anyio.CancelScope(shield=True):
+                await pool.stop_below(LEAD)

@@ -1,0 +1,78 @@
+"""Who a session's children are: the recent ones in memory, all of them in the ledger."""
+
+from collections import Counter
+
+from sidecar.base.errors import Refused
+from sidecar.base.text import one_line
+from sidecar.events import LEAD, AcpOutcome
+from sidecar.history.entries import Prose
+from sidecar.history.ledger import Ledger
+from sidecar.history.record import CUT_SHORT, Record
+from sidecar.history.rows import RecordRow
+from sidecar.pool.child import Child, Terms, is_below, parent_of
+
+KEPT_FINISHED = 50
+
+
+class Roster:
+    def __init__(self, ledger: Ledger, session_id: str) -> None:
+        self._ledger, self._session_id = ledger, session_id
+        self.present: dict[str, Child] = {}
+        self._born = Counter[str]()
+
+    def next_id(self, parent: str) -> str:
+        self._born[parent] += 1
+        return f"{parent}.{self._born[parent]}"
+
+    def reserve(self, child_id: str) -> None:
+        """Keep an id from being given out again."""
+        parent = parent_of(child_id)
+        self._born[parent] = max(self._born[parent], int(child_id.rpartition(".")[2]))
+
+    def running(self) -> list[Child]:
+        return [child for child in self.present.values() if child.running]
+
+    def trim(self, keep: set[Child]) -> None:
+        done = [child for child in self.present.values() if not child.running and child not in keep]
+        for child in done[: max(len(done) - KEPT_FINISHED, 0)]:
+            del self.present[child.id]
+
+    async def rows(self, below: str = LEAD) -> list[RecordRow]:
+        """Each child's latest record."""
+        stored = await self._ledger.read(lambda store: store.records(self._session_id))
+        latest = {row.child_id: row for row in [*stored, *(child.record.row for child in self.present.values())]}
+        return [row for child_id, row in latest.items() if is_below(child_id, below)]
+
+    async def find(self, caller: str, child_id: str) -> Child:
+        """An agent reaches only its own descendants."""
+        if is_below(child_id, caller) and child_id.isascii():
+            if child_id in self.present:
+                return self.present[child_id]
+            if rows := await self._ledger.read(lambda store: store.records(self._session_id, child_id)):
+                return await self.recall(rows[-1])
+        known = ", ".join(each for each in self.present if is_below(each, caller)) or "none"
+        raise Refused(f"there is no child {one_line(child_id, 40)!r} of yours; the latest are: {known}")
+
+    async def recall(self, row: RecordRow) -> Child:
+        """A finished child, from its record. One that a crash cut off has no outcome yet."""
+        child = Child(
+            await Record.reopen(self._ledger, row), Terms.model_validate(row.terms), row.task or "", known=True
+        )
+        child.outcome = AcpOutcome.model_validate(row.outcome) if row.outcome else None
+        for event in (child.approved, child.started, child.finished):
+            event.set()
+        return self.present.setdefault(row.child_id, child)
+
+
+async def cut_short(child: Child) -> AcpOutcome:
+    """The outcome of a child that was running when its sidecar died."""
+    said = [entry.text for entry in await child.record.epoch("prose") if isinstance(entry, Prose) and not entry.thought]
+    return AcpOutcome(
+        child_id=child.id,
+        engine=child.engine,
+        record_id=child.record.row.id,
+        status="interrupted",
+        stop_reason="crashed",
+        answer=said[-1].strip() if said else "",
+        notes=[f"{CUT_SHORT} `send` lets it go on."],
+    )

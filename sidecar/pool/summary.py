@@ -1,0 +1,58 @@
+"""The state of a session's children, for the `children` tool, the command and the Python API."""
+
+from typing import Literal
+
+from sidecar.base.text import one_line
+from sidecar.events import AcpOutcome, Status, Usage, Value, total_usage
+from sidecar.history.rows import RecordRow
+from sidecar.pool.child import Terms
+
+
+class ChildState(Value):
+    child_id: str
+    engine: str
+    policy: str
+    record_id: str
+    task: str
+    """Its first line or so."""
+    status: Status | Literal["running"]
+    stop_reason: str | None
+    usage: Usage | None
+    has_worktree: bool
+
+
+def state_of(row: RecordRow) -> ChildState:
+    outcome = AcpOutcome.model_validate(row.outcome) if row.outcome else None
+    spent = Terms.model_validate(row.terms).spent
+    return ChildState(
+        child_id=row.child_id,
+        engine=row.engine,
+        policy=row.policy,
+        record_id=row.id,
+        task=one_line(row.task or "", 120),
+        status=outcome.status if outcome else "running",
+        stop_reason=outcome.stop_reason if outcome else None,
+        usage=total_usage(spent if outcome else [*spent, None]),
+        has_worktree=bool(row.worktree),
+    )
+
+
+def usage_words(usage: Usage | None) -> str:
+    if usage is None:
+        return ""
+    tokens = usage.total_tokens or (usage.input_tokens or 0) + (usage.output_tokens or 0)
+    parts = [f"{tokens:,} tokens" if tokens else "", f"${usage.cost_usd:.2f}" if usage.cost_usd else ""]
+    return ", ".join(filter(None, parts)) + (" (partial)" if usage.partial else "")
+
+
+def outcome_lines(outcome: AcpOutcome) -> list[str]:
+    """All that a person should know of an outcome, besides its status and its answer."""
+    counts = {"Refused": outcome.denied, "Ran without approval": outcome.unasked}
+    more = len(outcome.changed_files) - 20
+    facts = {
+        "Changed": ", ".join(outcome.changed_files[:20]) + (f" and {more} more" if more > 0 else ""),
+        **{name: ", ".join(f"{count} {kind}" for kind, count in kinds.items()) for name, kinds in counts.items()},
+        "Usage": usage_words(outcome.usage),
+    }
+    lines = [outcome.error, *outcome.notes, *(f"{name}: {fact}" for name, fact in facts.items() if fact)]
+    return [line for line in lines if line]

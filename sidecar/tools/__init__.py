@@ -1,0 +1,1 @@
+"""The MCP tools through which an agent reaches the pool."""

@@ -1,0 +1,54 @@
+"""The way back to the pool: a socket private to the user, and a token for each agent that fixes who is calling."""
+
+import secrets
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import anyio
+from anyio.abc import ByteStream, SocketAttribute
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from sidecar.agents import frames
+from sidecar.agents.assignment import Tools
+from sidecar.agents.calls import SERVER_NAME
+from sidecar.base import folders
+from sidecar.config.engine import AcpEngineSpec
+from sidecar.pool.pool import ChildPool
+from sidecar.tools.server import McpServer
+from sidecar.tools.toolbox import Toolbox
+from sidecar.wire.sockets import accepting
+
+_PIPE = Path(__file__).with_name("pipe.py")
+_TOKEN_S = 10
+
+
+@asynccontextmanager
+async def issue_tools(pool: ChildPool, caller: str, spec: AcpEngineSpec) -> AsyncIterator[Tools]:
+    """Serve the tools to one agent until the block ends."""
+    token, connected = secrets.token_urlsafe(24), anyio.Event()
+
+    async def serve(stream: ByteStream) -> None:
+        reader = BufferedByteReceiveStream(stream)
+        with anyio.fail_after(_TOKEN_S):
+            if not secrets.compare_digest(await reader.receive_until(b"\n", 100), token.encode()):
+                return
+        connected.set()
+        await McpServer(Toolbox(pool, caller, spec.wait_s)).serve(reader, stream)
+
+    async with AsyncExitStack() as stack:
+        if sys.platform == "win32":
+            listener = (await anyio.create_tcp_listener(local_host="127.0.0.1")).listeners[0]
+            address, reachable = str(listener.extra(SocketAttribute.local_port)), ()
+        else:
+            folder = folders.new_scratch()
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            address, reachable = str(folder / "tools"), (folder,)
+            listener = await anyio.create_unix_listener(address)
+        await stack.enter_async_context(accepting({listener: serve}))
+        argv = [sys.executable, "-IS", str(_PIPE), address]
+        yield Tools(
+            lambda: frames.stdio_server(SERVER_NAME, argv, {"ACP_SIDECAR_TOKEN": token}), reachable, connected.is_set
+        )

@@ -1,0 +1,76 @@
+"""`acp-sidecar mcp`: the tools for an agent that we do not run, and so can neither prompt nor watch."""
+
+import time
+
+from sidecar.base.jsonio import Json, as_text, dig
+from sidecar.base.text import one_line
+from sidecar.events import LEAD, Ask
+from sidecar.history.entries import Prompted
+from sidecar.history.record import Record
+from sidecar.history.rows import RecordRow
+from sidecar.pool.pool import ChildPool
+from sidecar.tools.server import McpServer
+from sidecar.tools.toolbox import Toolbox
+from sidecar.wire.peer import RpcError
+
+WAIT_S = 25
+QUIET_S = 300
+"""The user's messages cannot be seen from here, so a pause this long with no child running stands for one."""
+
+
+class StandaloneServer(McpServer):
+    can_be_prompted = False
+
+    def __init__(self, pool: ChildPool) -> None:
+        super().__init__(Toolbox(pool, LEAD, WAIT_S))
+        pool.setting.nobody_to_ask = (
+            "start `acp-sidecar mcp` with --allow-policy and that policy's name (edit, for apply)"
+        )
+        pool.inbox.open_round(LEAD)  # its rounds cannot be seen, so a result is delivered once a call has returned it
+        self._client = "mcp"
+
+    def initialize(self, params: Json) -> Json:
+        client = one_line(as_text(dig(params, "clientInfo.name")), 60)
+        self._client = next(
+            (name for name in self.pool.services.config.engines if name in client.lower()), client or "mcp"
+        )
+        if dig(params, "capabilities.elicitation") is not None:
+            self.pool.setting.ask = self._elicit
+        return super().initialize(params)
+
+    async def call(self, name: str, arguments: Json) -> tuple[Json, bool]:
+        pool = self.pool
+        if name == "delegate":
+            if arguments.get("context") == "fork" or arguments.get("fork_turns"):
+                return {
+                    "error": "this server cannot see your conversation, so it cannot fork it; put it in `task`"
+                }, True
+            self._note_epoch()
+        result, failed = await super().call(name, arguments)
+        if riders := pool.inbox.offer_all_by_tool(LEAD):
+            result["finished"] = [*result.get("finished", ()), *riders]
+        pool.inbox.take_back(LEAD, delivered=True)
+        return result, failed
+
+    def _note_epoch(self) -> None:
+        pool, setting = self.pool, self.pool.setting
+        if setting.lead_record is None:
+            setting.session.title = f"Delegations from {self._client}"
+            row = RecordRow(setting.session.id, LEAD, self._client, "passthrough")
+            setting.lead_record = Record.new(pool.services.ledger, row)
+        elif not pool.roster.running() and time.monotonic() - pool.last_activity > QUIET_S:
+            setting.lead_record.append(Prompted(origin="user", blocks=[]))
+            pool.new_epoch()
+
+    async def _elicit(self, ask: Ask) -> bool:
+        data = "".join(
+            f"\n\n{caption}:\n" + "".join(f"> {line}\n" for line in text.splitlines()) for caption, text in ask.data()
+        )
+        params = {
+            "message": f"{ask.question}. Allow it?{data}",
+            "requestedSchema": {"type": "object", "properties": {}},
+        }
+        try:
+            return bool(dig(await self.peer.request("elicitation/create", params), "action") == "accept")
+        except (RpcError, ConnectionError):
+            return False

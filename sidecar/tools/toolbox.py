@@ -1,0 +1,108 @@
+"""What each tool does, for one calling agent."""
+
+import time
+
+import anyio
+
+from sidecar.base.errors import ConfigError, unknown
+from sidecar.base.jsonio import Json
+from sidecar.config.loading import validated
+from sidecar.events import total_usage
+from sidecar.pool import envelope, review
+from sidecar.pool.child import Child, Order
+from sidecar.pool.pool import ChildPool
+from sidecar.pool.summary import state_of
+from sidecar.tools.catalogue import TOOLS, Nothing, OneChild, Result, Send, Wait
+
+_BACKGROUND_START_S = 2  # long enough to report a missing command or a crash at once
+_LISTED = 100
+
+
+class Toolbox:
+    def __init__(self, pool: ChildPool, caller: str, wait_s: float) -> None:
+        self.pool, self.caller, self._wait_s = pool, caller, wait_s
+
+    async def call(self, name: str, arguments: Json) -> Json:
+        """Raises a SidecarError whose message is meant for the model."""
+        if name not in TOOLS:
+            raise ConfigError(unknown("tool", name, TOOLS))
+        given = {key: value for key, value in arguments.items() if value is not None and value != ""}
+        call = _Call(self.pool, self.caller, self._wait_s)
+        result: Json = await getattr(call, name)(validated(TOOLS[name][0], given, name))
+        try:
+            await self.pool.services.ledger.flush()  # or after a crash, what was offered could come again unmarked
+        except BaseException:
+            self.pool.inbox.take_back(self.caller)
+            self.pool.notify()
+            raise
+        return result
+
+
+class _Call:
+    """One call. Its methods are named after the tools."""
+
+    def __init__(self, pool: ChildPool, caller: str, wait_s: float) -> None:
+        self.pool, self.caller, self._wait_s = pool, caller, wait_s
+        self._deadline, self._round = time.monotonic() + wait_s, pool.inbox.round_of(caller)
+
+    def _offer(self, child: Child) -> Json:
+        return self.pool.inbox.offer_by_tool(self.caller, child, self._round)
+
+    async def delegate(self, order: Order) -> Json:
+        child = await self.pool.spawn(self.caller, order)
+        await self.pool.launched(child, self._wait_s, _BACKGROUND_START_S if order.background else None)
+        return _running(child) if order.background else await self._outcome_in_time(child)
+
+    async def send(self, args: Send) -> Json:
+        return await self._outcome_in_time(await self.pool.send(self.caller, args.child_id, args.message))
+
+    async def _outcome_in_time(self, child: Child) -> Json:
+        with anyio.move_on_after(self._deadline - time.monotonic()):
+            await child.finished.wait()
+        return self._offer(child) if child.outcome else _running(child)
+
+    async def wait(self, args: Wait) -> Json:
+        pool = self.pool
+        named = [await pool.roster.find(self.caller, child_id) for child_id in args.child_ids or ()]
+        children = list(dict.fromkeys(named or [*pool.inbox.waiting(self.caller), *pool.running_under(self.caller)]))
+        with anyio.move_on_after(self._wait_s if args.timeout_s is None else min(args.timeout_s, self._wait_s)):
+            for child in children:
+                await child.finished.wait()
+        return {
+            "finished": [self._offer(child) for child in children if child.outcome],
+            "running": [child.id for child in children if child.running],
+        }
+
+    async def children(self, _: Nothing) -> Json:
+        states = [state_of(row) for row in await self.pool.roster.rows(self.caller)]
+        total = total_usage(state.usage for state in states)
+        return {"children": [state.model_dump() for state in states[-_LISTED:]], "usage": total and total.model_dump()}
+
+    async def result(self, args: Result) -> Json:
+        child = await self.pool.roster.find(self.caller, args.child_id)
+        if args.part == "diff":
+            text = await review.diff(self.pool, self.caller, child.id)
+        elif child.outcome:
+            text = child.outcome.answer
+        else:
+            return _running(child)
+        page, next_offset = envelope.page(text, args.offset)
+        return {"childId": child.id, "part": args.part, "text": page, "length": len(text), "nextOffset": next_offset}
+
+    async def stop(self, args: OneChild) -> Json:
+        child = await self.pool.roster.find(self.caller, args.child_id)
+        if child.running:
+            child.stop()
+        return await self._outcome_in_time(child)
+
+    async def apply(self, args: OneChild) -> Json:
+        files = await review.apply(self.pool, self.caller, args.child_id, patience_s=self._wait_s)
+        return {"childId": args.child_id, "applied": True, "changedFiles": envelope.file_names(files)}
+
+    async def discard(self, args: OneChild) -> Json:
+        await review.discard(self.pool, self.caller, args.child_id, patience_s=self._wait_s)
+        return {"childId": args.child_id, "discarded": True}
+
+
+def _running(child: Child) -> Json:
+    return {"childId": child.id, "status": "running"}
