@@ -1,0 +1,36 @@
+# Each target does its own set-up. Needed: Python 3.11 or later, git and make.
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && { echo $$p; break; }; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test test-agents lint
+
+demo: .venv/.runtime
+	@$(BIN)/acp-sidecar demo
+
+test: .venv/.test
+	$(BIN)/python -m pytest -q -n 3 $(ARGS)
+
+# The four real agents and acpx, on a scripted model, in a namespace with loopback only. Linux.
+test-agents: .venv/.test
+	tests/real/run $(ARGS)
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# Some systems ship venv without ensurepip; their own pip can fill the gap.
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Python 3.11 or later is needed; name it with: make PYTHON=/path/to/python"; exit 2; }
+	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install pip; }
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/.test .venv/.lint: .venv/.%: .venv/.runtime
+	$(INSTALL) -e '.[$*]'
+	@touch $@

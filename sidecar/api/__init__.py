@@ -1,0 +1,32 @@
+"""The public Python API, which `sidecar` exports."""
+
+from sidecar.agents.tool_bridge import AcpToolBridge as AcpToolBridge
+from sidecar.api.child import run_acp_child as run_acp_child
+from sidecar.api.policy import AcpPermissionPolicy as AcpPermissionPolicy
+from sidecar.api.pool import Pool as Pool
+from sidecar.base.errors import AcpUnavailable as AcpUnavailable
+from sidecar.base.errors import ConfigError as ConfigError
+from sidecar.base.errors import Refused as Refused
+from sidecar.base.errors import SidecarError as SidecarError
+from sidecar.config.engine import AcpEngineSpec as AcpEngineSpec
+from sidecar.events import AcpOutcome as AcpOutcome
+from sidecar.events import Ask as Ask
+from sidecar.events import ChildCompleted as ChildCompleted
+from sidecar.events import ChildEvent as ChildEvent
+from sidecar.events import ChildFailed as ChildFailed
+from sidecar.events import ChildGuard as ChildGuard
+from sidecar.events import ChildInterrupted as ChildInterrupted
+from sidecar.events import ChildMessage as ChildMessage
+from sidecar.events import ChildPermission as ChildPermission
+from sidecar.events import ChildReasoning as ChildReasoning
+from sidecar.events import ChildResumed as ChildResumed
+from sidecar.events import ChildSpawned as ChildSpawned
+from sidecar.events import ChildTool as ChildTool
+from sidecar.events import ChildToolDone as ChildToolDone
+from sidecar.events import Message as Message
+from sidecar.events import Step as Step
+from sidecar.events import Usage as Usage
+from sidecar.history.transcript import completed_turn_prefix as completed_turn_prefix
+from sidecar.pool.summary import ChildState as ChildState
+from sidecar.progress.circuit import ProgressCircuit as ProgressCircuit
+from sidecar.progress.circuit import Verdict as Verdict

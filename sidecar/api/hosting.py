@@ -1,0 +1,101 @@
+"""A pool with no editor above it, for programs and for the command line."""
+
+import inspect
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+from anyio.abc import ObjectReceiveStream
+
+from sidecar.agents.assignment import Asker
+from sidecar.agents.tool_bridge import AcpToolBridge, settled
+from sidecar.base import log
+from sidecar.base.tasks import task_group
+from sidecar.config.models import Config
+from sidecar.events import AcpOutcome, Ask, ChildEvent
+from sidecar.history import locks
+from sidecar.history.ledger import open_ledger
+from sidecar.history.rows import SessionKind, SessionRow
+from sidecar.history.store import deletion
+from sidecar.pool.child import Child
+from sidecar.pool.pool import ChildPool, open_pool
+from sidecar.pool.setting import Services, Setting
+from sidecar.tools.hub import issue_tools
+
+OnEvent = Callable[[ChildEvent], object]
+OnAsk = Callable[[Ask], bool | Awaitable[bool]]
+
+
+@asynccontextmanager
+async def hosted_pool(
+    config: Config,
+    kind: SessionKind,
+    cwd: Path,
+    state: Path | None,
+    *,
+    on_event: OnEvent | None = None,
+    on_ask: OnAsk | None = None,
+    tool_bridge: AcpToolBridge | None = None,
+) -> AsyncIterator[ChildPool]:
+    """A new session and its pool. With no `state` folder nothing is stored."""
+    session = SessionRow(kind, str(cwd))
+    setting = Setting(session, (cwd,), config.children.policy, ask=_asker(on_ask), tool_bridge=tool_bridge)
+    async with open_ledger(state) as ledger, _in_order(on_event) as listener:
+        with locks.owning(ledger.folder, session.id):
+            try:
+                async with open_pool(Services(config, ledger, issue_tools), setting) as pool:
+                    pool.listeners.append(listener)
+                    yield pool
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await ledger.flush()
+                    if not await ledger.read(lambda store: store.cast(session.id)):
+                        ledger.write(*deletion(session.id))
+                locks.forget(ledger.folder, session.id)  # nobody opens such a session again
+
+
+async def outcome_of(pool: ChildPool, child: Child) -> AcpOutcome:
+    """Wait for its turn's end. Raises what kept it from starting; cancelling the wait stops the child."""
+    try:
+        await pool.launched(child)
+        while child.outcome is None:
+            await child.finished.wait()
+    except anyio.get_cancelled_exc_class():
+        with anyio.CancelScope(shield=True):
+            await pool.stop([child])
+        raise
+    pool.inbox.drop(child)
+    return child.outcome
+
+
+def _asker(on_ask: OnAsk | None) -> Asker | None:
+    async def ask(question: Ask) -> bool:
+        assert on_ask
+        return await settled(on_ask(question))
+
+    return ask if on_ask else None
+
+
+@asynccontextmanager
+async def _in_order(on_event: OnEvent | None) -> AsyncIterator[Callable[[ChildEvent], None]]:
+    """A plain callback is called at once. An async one is awaited event by event, while the children go on."""
+
+    async def await_each(pending: ObjectReceiveStream[Awaitable[object]]) -> None:
+        async for call in pending:
+            try:
+                await call
+            except Exception:
+                log.survived("on_event failed")
+
+    def listener(event: ChildEvent) -> None:
+        if on_event and inspect.isawaitable(result := on_event(event)):
+            queue.send_nowait(result)
+
+    queue, pending = anyio.create_memory_object_stream[Awaitable[object]](math.inf)
+    with pending:
+        async with task_group() as tasks:
+            tasks.start_soon(await_each, pending)
+            with queue:
+                yield listener

@@ -1,0 +1,116 @@
+"""Several children, for a program."""
+
+import os
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from functools import partial
+from types import TracebackType
+from typing import Any, Self, TypedDict, Unpack
+
+from sidecar.api.child import ledger_folder
+from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool, outcome_of
+from sidecar.base import folders
+from sidecar.config.loading import layered, load_config, shipped_config, validated
+from sidecar.events import LEAD, AcpOutcome
+from sidecar.pool import review
+from sidecar.pool.child import Child, Order
+from sidecar.pool.pool import ChildPool
+from sidecar.pool.summary import ChildState, state_of
+
+
+class _Options(TypedDict, total=False):
+    engine: str
+    policy: str
+    model: str
+    diff: str
+    worktree: bool
+    timeout_s: float
+
+
+class Pool:
+    """Children that work in `cwd`, side by side. Use it with `async with`; leaving the block stops those that run.
+
+    `config` is a `runtime.json` file, or a mapping of that shape; the user's own is not read unless it is named.
+    The program stands for the user: it may pick any policy, and `apply` asks nobody.
+    """
+
+    def __init__(
+        self,
+        cwd: str | os.PathLike[str] = ".",
+        *,
+        config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        on_event: OnEvent | None = None,
+        on_ask: OnAsk | None = None,
+        ledger: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if isinstance(config, Mapping):
+            settings = layered(shipped_config(), dict(config), "config")
+        else:
+            settings = load_config(config) if config else shipped_config()
+        folder = folders.project_folder(cwd)
+        self._hosting = partial(
+            hosted_pool, settings, "api", folder, ledger_folder(ledger), on_event=on_event, on_ask=on_ask
+        )
+        self._stack = AsyncExitStack()
+        self._open: ChildPool | None = None
+
+    async def __aenter__(self) -> Self:
+        self._open = await self._stack.enter_async_context(self._hosting())
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool | None:
+        self._open = None
+        return await self._stack.__aexit__(kind, error, traceback)
+
+    @property
+    def _pool(self) -> ChildPool:
+        if self._open is None:
+            raise RuntimeError("use the pool inside `async with Pool(...) as pool:`")
+        return self._open
+
+    async def _admit(self, task: str, options: _Options) -> Child:
+        order = validated(Order, {"task": task, **options}, "Pool")
+        self._pool.new_epoch()
+        return await self._pool.spawn(LEAD, order, by_user=True)
+
+    async def delegate(self, task: str, **options: Unpack[_Options]) -> AcpOutcome:
+        """Run a child to its end. Raises Refused over a cap, and AcpUnavailable. Cancelling stops the child."""
+        return await outcome_of(self._pool, await self._admit(task, options))
+
+    async def spawn(self, task: str, **options: Unpack[_Options]) -> str:
+        """As `delegate`, but return the child's id as soon as it has started."""
+        child = await self._admit(task, options)
+        await self._pool.launched(child)
+        return child.id
+
+    async def wait(self, child_id: str) -> AcpOutcome:
+        """The outcome of a child's latest turn. Cancelling the call leaves the child running."""
+        child = await self._pool.roster.find(LEAD, child_id)
+        while child.running:
+            await child.finished.wait()
+        return await outcome_of(self._pool, child)
+
+    async def send(self, child_id: str, message: str) -> AcpOutcome:
+        """Steer a running child, or give a finished one another turn; then wait for its end."""
+        self._pool.new_epoch()
+        return await outcome_of(self._pool, await self._pool.send(LEAD, child_id, message, by_user=True))
+
+    async def stop(self, child_id: str) -> AcpOutcome:
+        await self._pool.stop([await self._pool.roster.find(LEAD, child_id)])
+        return await self.wait(child_id)
+
+    async def children(self) -> list[ChildState]:
+        return [state_of(row) for row in await self._pool.roster.rows()]
+
+    async def diff(self, child_id: str) -> str:
+        """The changes in a child's worktree, as a patch."""
+        return await review.diff(self._pool, LEAD, child_id)
+
+    async def apply(self, child_id: str) -> list[str]:
+        """Merge a child's worktree into the project, and return the files. At a conflict, raises Refused."""
+        return await review.apply(self._pool, LEAD, child_id, patience_s=None)
+
+    async def discard(self, child_id: str) -> None:
+        await review.discard(self._pool, LEAD, child_id, patience_s=None)

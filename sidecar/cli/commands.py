@@ -1,0 +1,109 @@
+"""The commands and their flags. Each imports its work when it is called, so that `--help` stays quick."""
+
+import sys
+from typing import Any
+
+import click
+
+from sidecar.version import __version__
+
+_PROFILES = click.Choice(["balanced", "strict", "off"], case_sensitive=False)
+config_option = click.option("--config", metavar="FILE", help="Your runtime.json, in place of the usual one.")
+child_policy_option = click.option("--child-policy", metavar="NAME_OR_FILE", help="The children's default policy.")
+format_option = click.option(
+    "--format", "output", type=click.Choice(["text", "json"]), default="text", help="[default: text]"
+)
+record_argument = click.argument("record_id", metavar="ID")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, "--version", message="acp-sidecar %(version)s")
+def cli() -> None:
+    """Let one coding agent hand work to another, safely.
+
+    New here? Try `acp-sidecar demo`, then `acp-sidecar doctor`. With no command, an editor gets `serve`.
+    """
+
+
+def with_command_first(args: list[str]) -> list[str]:
+    """`serve` is the default, and `--config` may come before the command."""
+    skipped = 2 if args[:1] == ["--config"] else 1 if args and args[0].startswith("--config=") else 0
+    if args[skipped : skipped + 1] and args[skipped] in cli.commands:
+        return [args[skipped], *args[:skipped], *args[skipped + 1 :]]
+    if not args:
+        return ["--help"] if sys.stdin and sys.stdin.isatty() else ["serve"]
+    return ["serve", *args] if args[0].startswith("-") and args[0] not in ("-h", "--help", "--version") else args
+
+
+@cli.command()
+@click.argument("task", nargs=-1)
+@click.option("-e", "--engine", "engines", multiple=True, metavar="ENGINE", help="Repeat it to fan out.")
+@click.option("--agent", "agents", multiple=True, metavar="'COMMAND'", help="Any ACP agent, by its command line.")
+@click.option("--policy", metavar="NAME_OR_FILE", help="What the child may do. [default: children.policy]")
+@click.option(
+    "--sandbox", type=click.Choice(["auto", "required", "off"], case_sensitive=False), help="Overrides the policy's."
+)
+@click.option("--cwd", default=".", metavar="FOLDER", help="The project. [default: here]")
+@click.option("--model", help="A model id of the engine.")
+@click.option(
+    "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="[default: limits.timeout_s]"
+)
+@click.option("--circuit", type=_PROFILES, help="How loops are stopped. [default: circuit.profile]")
+@click.option("--diff", metavar="REF", help="Attach the changes since a git ref.")
+@click.option("--worktree", is_flag=True, help="Let it edit its own copy; `apply` brings the changes back.")
+@click.option("--fork", metavar="ID", help="Start from the history of a record.")
+@click.option("--delegate", is_flag=True, help="Let it start children of its own.")
+@click.option("--fail-on-denied", is_flag=True, help="Exit with 5 if any call was refused.")
+@click.option("-f", "--file", metavar="FILE", help="Read the task from a file, or - for stdin; it follows TASK.")
+@click.option(
+    "--format", "output", type=click.Choice(["text", "json", "quiet"]), default="text", help="[default: text]"
+)
+@config_option
+def run(**flags: Any) -> int:
+    """Hand one task to an agent, and print its answer.
+
+    \b
+    Exit codes: 0 completed, 1 error, 2 usage or config, 3 time-out, 4 engine unavailable,
+    5 denied or policy violation, 6 no progress, 130 interrupted.
+    """
+    from sidecar.cli.run import Flags, run_command
+
+    return run_command(Flags(**flags))
+
+
+@cli.command()
+@click.option("--lead", metavar="ENGINE", help="The agent that you talk to. [default: lead.engine]")
+@click.option("--policy", metavar="NAME_OR_FILE", help="The lead's policy. [default: lead.policy]")
+@child_policy_option
+@click.option("--login", is_flag=True, help="Log in to the lead instead. Editors run this in a terminal.")
+@click.argument("login_args", nargs=-1, metavar="")
+@config_option
+def serve(login: bool, login_args: tuple[str, ...], **flags: str | None) -> int:
+    """Be an ACP agent for an editor, on stdio."""
+    from sidecar.cli.serve import login_command, serve_command
+
+    if login_args and not login:
+        raise click.UsageError(f"Unexpected argument {login_args[0]!r}.")
+    return login_command(flags, login_args) if login else serve_command(flags)
+
+
+@cli.command()
+@child_policy_option
+@click.option(
+    "--allow-policy", "allowed", multiple=True, metavar="NAME_OR_FILE", help="One more that the agent may pick unasked."
+)
+@config_option
+def mcp(config: str | None, child_policy: str | None, allowed: tuple[str, ...]) -> int:
+    """Offer the delegation tools to any MCP client, on stdio."""
+    from sidecar.cli.serve import mcp_command
+
+    return mcp_command(config, child_policy, allowed)
+
+
+@cli.command()
+@config_option
+def demo(config: str | None) -> int:
+    """See the whole product at work, with no account."""
+    from sidecar.cli.demo import demo_command
+
+    return demo_command(config)

@@ -1,0 +1,104 @@
+"""`run` on a terminal: a live tree of the children, and their questions."""
+
+import asyncio
+import os
+import sys
+
+import anyio
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from sidecar.base.text import one_line
+from sidecar.cli.reporters import TextReporter
+from sidecar.events import Ask
+from sidecar.pool.board import Progress
+from sidecar.pool.pool import ChildPool
+from sidecar.pool.summary import usage_words
+
+_FRAME_S = 0.1
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_ENDED = {"completed": ("✓", "green"), "error": ("✗", "red"), "interrupted": ("■", "yellow")}
+
+
+class LiveReporter(TextReporter):
+    def __init__(self, pool: ChildPool) -> None:
+        super().__init__(pool)
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._one_question = anyio.Lock()
+        self._live.start()
+        self._draw()
+        pool.setting.ask = self._ask
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._live.stop()
+        if self.turns:
+            self._console.print(self._tree())
+
+    def line(self, progress: Progress, text: str) -> None:
+        """The tree shows the rest; a refusal or a warning should outlast it."""
+        if text.startswith("!") or self._console.is_dumb_terminal:
+            self._console.print(Text(one_line(f"{progress.child.id} {text}"), style="yellow"))
+
+    def _draw(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_FRAME_S, self._draw)
+        if self._live.is_started:
+            starting = [child for child in self.pool.roster.running() if child.id not in self.turns]
+            rows = [Text(f"  {child.id} {child.engine}  starting…", style="dim") for child in starting]
+            self._live.update(Group(self._tree(), *rows), refresh=True)
+
+    def _tree(self) -> Group:
+        ids = sorted(self.turns, key=lambda child_id: [int(part) for part in child_id.split(".")])
+        return Group(*(_row(self.turns[child_id]) for child_id in ids))
+
+    async def _ask(self, ask: Ask) -> bool:
+        async with self._one_question:
+            self._live.stop()
+            try:
+                self._console.print(Text(f"\n{ask.question}", style="bold"))
+                for caption, data in ask.data():
+                    quoted = "\n".join(f"  │ {line}" for line in data.splitlines())
+                    self._console.print(Text.assemble((f"{caption}:\n", "dim"), quoted))
+                self._console.print(Text("Allow? [y/N] ", style="bold"), end="")
+                return (await _typed_line()).strip().lower() in ("y", "yes")
+            finally:
+                self._live.start()
+
+
+def _row(progress: Progress) -> Text:
+    child, outcome = progress.child, progress.outcome
+    mark, colour = _ENDED.get(progress.state, (_SPINNER[int(progress.seconds / _FRAME_S) % len(_SPINNER)], "cyan"))
+    step = progress.current() or (progress.lines[-1] if progress.lines else "")
+    doing = (outcome.stop_reason if outcome.error else "") if outcome else progress.text[-80:] or str(step)
+    usage = outcome.usage if outcome else child.agent.usage_so_far if child.agent else None
+    facts = [f"{progress.seconds:.1f} s", f"{progress.calls} call{'s' * (progress.calls != 1)}", usage_words(usage)]
+    return Text.assemble(
+        "  " * (child.id.count(".") - 2) + "└ " * (child.id.count(".") > 1),
+        (f"{mark} ", colour),
+        (f"{child.id} {child.engine}", "bold"),
+        (f"  {progress.state}", colour),
+        (f"  {' · '.join(filter(None, facts))}", "dim"),
+        f"  {one_line(doing or '', 200)}",
+        no_wrap=True,
+        overflow="ellipsis",
+    )
+
+
+async def _typed_line() -> str:
+    """From the terminal itself, since stdin may have carried the task. What was typed earlier is dropped."""
+    if sys.platform == "win32":
+        return await anyio.to_thread.run_sync(sys.stdin.readline, abandon_on_cancel=True)
+    import termios
+
+    try:
+        terminal = os.dup(0) if os.isatty(0) else os.open("/dev/tty", os.O_RDONLY)
+    except OSError:
+        return ""
+    try:
+        termios.tcflush(terminal, termios.TCIFLUSH)
+        await anyio.wait_readable(terminal)
+        return os.read(terminal, 1024).decode(errors="replace")
+    finally:
+        os.close(terminal)

@@ -1,0 +1,113 @@
+"""The three formats of `run`. Whatever a child wrote reaches a terminal as text, never as control codes."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from sidecar.base.errors import SidecarError
+from sidecar.base.jsonio import encode
+from sidecar.base.text import one_line, printable
+from sidecar.cli import complain
+from sidecar.events import AcpOutcome, ChildEvent, ChildResumed, ChildSpawned, ChildToolDone
+from sidecar.pool.board import Progress, remark_on
+from sidecar.pool.pool import ChildPool
+from sidecar.pool.summary import outcome_lines
+
+Results = Sequence[AcpOutcome | SidecarError]
+
+
+class Reporter:
+    """`quiet`: the answers on stdout, and errors on stderr."""
+
+    def __init__(self, pool: ChildPool) -> None:
+        self.pool = pool
+
+    def on_event(self, event: ChildEvent) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def conclude(self, results: Results) -> None:
+        for result in results:
+            if isinstance(result, SidecarError):
+                complain(result)
+                continue
+            self.print_answer(result, headed=len(results) > 1)
+            self.print_facts(result)
+
+    def print_answer(self, outcome: AcpOutcome, *, headed: bool) -> None:
+        if headed:
+            print(f"== {outcome.child_id} {outcome.engine}: {outcome.status} ==")
+        if outcome.answer:
+            print(printable(outcome.answer) if sys.stdout.isatty() else outcome.answer, flush=True)
+
+    def print_facts(self, outcome: AcpOutcome) -> None:
+        if outcome.error:
+            complain(outcome.error)
+
+
+class JsonReporter(Reporter):
+    def on_event(self, event: ChildEvent) -> None:
+        try:
+            sys.stdout.buffer.write(encode(event.model_dump()) + b"\n")
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:  # nobody is listening any more
+            self.pool.cancel()
+
+    def print_answer(self, outcome: AcpOutcome, *, headed: bool) -> None:
+        """It was in the last event."""
+
+
+class TextReporter(Reporter):
+    """`text` when stderr is no terminal: a plain line for each step."""
+
+    def __init__(self, pool: ChildPool) -> None:
+        super().__init__(pool)
+        self.turns: dict[str, Progress] = {}
+
+    def on_event(self, event: ChildEvent) -> None:
+        if event.child_id not in self.turns or isinstance(event, ChildResumed):
+            self.turns[event.child_id] = Progress(self.pool.roster.present[event.child_id])
+        progress = self.turns[event.child_id]
+        step = progress.take(event)
+        if isinstance(event, ChildSpawned):
+            self.line(progress, f"started under {event.policy}, {'' if event.sandboxed else 'not '}sandboxed")
+        elif isinstance(event, ChildToolDone) and step:
+            self.line(progress, str(step))
+        elif progress.outcome:
+            reason = progress.outcome.stop_reason if progress.outcome.error else None
+            self.line(progress, f"{progress.state}{f' ({reason})' if reason else ''} after {progress.seconds:.1f} s")
+        elif remark := remark_on(event):
+            self.line(progress, remark)
+
+    def line(self, progress: Progress, text: str) -> None:
+        print(one_line(f"[{progress.child.id} {progress.child.engine}] {text}"), file=sys.stderr, flush=True)
+
+    def print_facts(self, outcome: AcpOutcome) -> None:
+        lines, short = outcome_lines(outcome), outcome.record_id[:8]
+        child = self.pool.roster.present.get(outcome.child_id)
+        if child and child.record.row.worktree:
+            lines.append(
+                f"Next: acp-sidecar diff {short}, then acp-sidecar apply {short} or acp-sidecar discard {short}"
+            )
+        elif self.pool.services.ledger.folder:
+            lines.append(f"Record: acp-sidecar show {short}")
+        print(printable("\n".join(lines)), file=sys.stderr, end="\n" * bool(lines), flush=True)
+
+
+@contextmanager
+def reporter_for(output: str, pool: ChildPool) -> Iterator[Reporter]:
+    """It follows the pool's events, and on a terminal asks its questions, until the block ends."""
+    if output == "text" and sys.stderr.isatty():
+        from sidecar.cli.live import LiveReporter
+
+        reporter: Reporter = LiveReporter(pool)
+    else:
+        reporter = {"text": TextReporter, "json": JsonReporter, "quiet": Reporter}[output](pool)
+    pool.listeners.append(reporter.on_event)
+    try:
+        yield reporter
+    finally:
+        pool.listeners.remove(reporter.on_event)
+        reporter.close()

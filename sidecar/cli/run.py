@@ -1,0 +1,180 @@
+"""`acp-sidecar run`: one task, for one child or for several side by side."""
+
+import os
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from sidecar.api.hosting import hosted_pool, outcome_of
+from sidecar.base import folders
+from sidecar.base.errors import ConfigError, Refused, SidecarError
+from sidecar.base.text import one_line
+from sidecar.cli import INTERRUPTED, complain
+from sidecar.cli.flags import configured
+from sidecar.cli.reporters import reporter_for
+from sidecar.cli.signals import on_signal
+from sidecar.config.loading import layered, validated
+from sidecar.config.models import AUTO, Config
+from sidecar.config.reading import decode_text, read_text
+from sidecar.events import LEAD, AcpOutcome
+from sidecar.history.record import whole_history
+from sidecar.history.seed import Seed, seed_from
+from sidecar.pool.child import Child, Order
+from sidecar.pool.pool import ChildPool
+
+DENIED = 5
+_BY_STOP_REASON = {"timeout": 3, "idle": 3, "denied": DENIED, "policy_violation": DENIED, "no_progress": 6}
+_UNAVAILABLE = ("login", "unavailable", "sandbox")
+
+
+@dataclass(frozen=True)
+class Flags:
+    task: tuple[str, ...]
+    engines: tuple[str, ...]
+    agents: tuple[str, ...]
+    policy: str | None
+    sandbox: str | None
+    cwd: str
+    model: str | None
+    timeout: float | None
+    circuit: str | None
+    diff: str | None
+    worktree: bool
+    fork: str | None
+    delegate: bool
+    fail_on_denied: bool
+    file: str | None
+    output: str
+    config: str | None
+
+
+def exit_code(result: AcpOutcome | SidecarError, *, fail_on_denied: bool = False) -> int:
+    if isinstance(result, SidecarError):
+        return ConfigError.exit_code if isinstance(result, Refused) else result.exit_code
+    if result.status == "completed":
+        return DENIED if fail_on_denied and result.denied else 0
+    if result.status == "interrupted":
+        return INTERRUPTED
+    return 4 if result.error_class in _UNAVAILABLE else _BY_STOP_REASON.get(result.stop_reason or "", 1)
+
+
+def run_command(flags: Flags) -> int:
+    config, engines = _config(flags)
+    cwd, task = folders.project_folder(flags.cwd), _task(flags)
+    common = {
+        "task": task,
+        "model": flags.model,
+        "timeout_s": flags.timeout,
+        "diff": flags.diff,
+        "worktree": flags.worktree,
+    }
+    policy = config.children.policy if flags.policy else None
+    orders = [validated(Order, common | {"engine": engine, "policy": policy}, "run") for engine in engines]
+    results = anyio.run(_run, config, cwd, orders, flags)
+    return next(filter(None, (exit_code(result, fail_on_denied=flags.fail_on_denied) for result in results)), 0)
+
+
+async def _run(config: Config, cwd: Path, orders: list[Order], flags: Flags) -> list[AcpOutcome | SidecarError]:
+    async with hosted_pool(config, "run", cwd, folders.state_folder()) as pool:
+        pool.setting.session.title = one_line(orders[0].task, 80)
+        seed = await _seed(pool, flags.fork) if flags.fork else None
+        with reporter_for(flags.output, pool) as reporter:
+            results = await run_children(pool, orders, seed)
+        reporter.conclude(results)
+    return results
+
+
+async def run_children(
+    pool: ChildPool, orders: list[Order], seed: Seed | None = None
+) -> list[AcpOutcome | SidecarError]:
+    """Start them all, and wait for them all. One that cannot start does not hold up the others."""
+    started: list[Child | SidecarError] = []
+    results: list[AcpOutcome | SidecarError] = []
+    with on_signal(pool.cancel):
+        for order in orders:
+            try:
+                started.append(await pool.spawn(LEAD, order, by_user=True, seed=seed))
+            except SidecarError as error:
+                started.append(error)
+        if pool.latched:
+            pool.cancel()
+        for child in started:
+            try:
+                results.append(await outcome_of(pool, child) if isinstance(child, Child) else child)
+            except SidecarError as error:
+                results.append(error)
+    return results
+
+
+async def _seed(pool: ChildPool, prefix: str) -> Seed | None:
+    row = await pool.services.ledger.read(lambda store: store.find(prefix))
+    seed = seed_from(row, await pool.services.ledger.read(lambda store: whole_history(store, row)))
+    if seed is None:
+        complain(f"record {row.id} has no completed round, so the child starts fresh")
+    return seed
+
+
+def _config(flags: Flags) -> tuple[Config, list[str]]:
+    config = configured(flags.config, child_policy=flags.policy, circuit=flags.circuit)
+    engines = [name.strip() for listed in flags.engines for name in listed.split(",")]
+    for name in engines:
+        if name != AUTO:
+            config.engine(name)
+    for line in flags.agents:
+        command, *args = _words(line)
+        name = os.path.basename(command) or "agent"
+        while name in (*config.engines, AUTO):
+            name += "-agent"
+        config = layered(config, {"engines": {name: {"command": command, "args": args, "auto": False}}}, "--agent")
+        engines.append(name)
+    engines = engines or [config.children.engine]
+    # The children that the user names here take the place of a lead, so the caps count those below them.
+    caps, tops = config.children, len(engines)
+    room = {
+        "max_depth": 1 + caps.max_depth * flags.delegate,
+        "max_parallel": tops + caps.max_parallel,
+        "max_total": tops + caps.max_total,
+    }
+    policies = {name: {"sandbox": flags.sandbox} for name in config.policies if flags.sandbox}
+    return layered(config, {"children": room, "policies": policies}, "--sandbox"), engines
+
+
+def _words(line: str) -> list[str]:
+    try:
+        words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
+    except ValueError as error:
+        raise ConfigError(f"--agent: {error}; check its quotes") from None
+    if not words:
+        raise ConfigError("--agent is empty; give the command that starts an ACP agent")
+    return [word.replace("${", "$${") for word in words]
+
+
+def _task(flags: Flags) -> str:
+    typed = "" if flags.task == ("-",) else " ".join(flags.task)
+    piped = sys.stdin is not None and not sys.stdin.isatty()
+    more = ""
+    if flags.file not in (None, "-"):
+        more = read_text(Path(os.path.expanduser(str(flags.file))))
+    elif sys.stdin and (flags.file or flags.task == ("-",) or (piped and not flags.task)):
+        more = decode_text(sys.stdin.buffer.read(), "stdin")
+    elif piped and _has_input():
+        complain("stdin is not read when there is a TASK; add `-f -` to attach it")
+    task = "\n\n".join(part for part in (typed.strip(), more.strip()) if part)
+    if not task:
+        raise ConfigError("there is no task; give one as an argument, with -f FILE, or on stdin")
+    return task
+
+
+def _has_input() -> bool:
+    if sys.platform == "win32":
+        return False
+    import fcntl
+    import termios
+
+    try:
+        return any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4)))
+    except OSError:
+        return False

@@ -1,0 +1,86 @@
+"""The two servers, `serve` and `mcp`, and logging in to the lead."""
+
+import os
+import subprocess
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import anyio
+
+from sidecar.agents.launch import find_program, not_installed, own_environment, variables
+from sidecar.base import folders
+from sidecar.base.errors import ConfigError, SidecarError
+from sidecar.base.tasks import first_of
+from sidecar.cli import complain
+from sidecar.cli.flags import configured
+from sidecar.cli.signals import on_signal
+from sidecar.config.models import Config
+from sidecar.config.reading import expand
+from sidecar.editor.server import serve
+from sidecar.history.ledger import open_ledger
+from sidecar.pool.setting import Services
+from sidecar.session.links import default_lead
+from sidecar.tools.hub import issue_tools
+from sidecar.wire.stdio import protocol_stdio
+
+
+def _config(flags: dict[str, str | None]) -> Config:
+    return configured(
+        flags["config"], lead=flags["lead"], lead_policy=flags["policy"], child_policy=flags["child_policy"]
+    )
+
+
+def serve_command(flags: dict[str, str | None]) -> int:
+    async def main() -> int:
+        quit = anyio.Event()
+        services: Services | SidecarError
+        async with AsyncExitStack() as stack:
+            stack.enter_context(on_signal(quit.set))
+            source, sink = stack.enter_context(protocol_stdio())
+            try:
+                config = _config(flags)
+                services = Services(
+                    config, await stack.enter_async_context(open_ledger(folders.state_folder())), issue_tools
+                )
+            except SidecarError as error:  # an editor shows a reply, but not why a process died
+                complain(error)
+                services = error
+            await serve(services, source, sink, quit)
+        return services.exit_code if isinstance(services, SidecarError) else 0
+
+    return anyio.run(main)
+
+
+def mcp_command(file: str | None, child_policy: str | None, allowed: tuple[str, ...]) -> int:
+    from sidecar.api.hosting import hosted_pool
+    from sidecar.tools.standalone import StandaloneServer
+
+    config = configured(file, child_policy=child_policy, allowed=allowed)
+
+    async def main() -> None:
+        quit = anyio.Event()
+        with on_signal(quit.set), protocol_stdio() as (source, sink):
+            async with hosted_pool(config, "mcp", Path.cwd(), folders.state_folder()) as pool:
+                free = map(config.policy, (config.children.policy, *config.children.allowed_policies))
+                # An agent that may have a child edit the project may as well apply a worktree to it.
+                pool.setting.lead_policy = next((each for each in free if each.decide("edit") == "allow"), None)
+                await first_of(lambda: StandaloneServer(pool).serve(source, sink), quit.wait)
+
+    anyio.run(main)
+    return 0
+
+
+def login_command(flags: dict[str, str | None], args: tuple[str, ...]) -> int:
+    """With `args`, the lead's own terminal auth method; else the login command of its engine file."""
+    config = _config(flags)
+    spec = config.engine(default_lead(config))
+    words = [spec.command, *spec.args] if args else list(spec.login.command)
+    if not words:
+        raise ConfigError(f"{spec.name} has no login command; set engines.{spec.name}.login.command. {spec.login.hint}")
+    own = words[0] in (spec.command, spec.name) or os.path.basename(spec.command) == words[0]
+    runner = spec if own else spec.model_copy(update={"command": words[0]})
+    program = find_program(runner)
+    if program is None:
+        raise not_installed(runner)
+    rest = [expand(word, variables(), f"engine {spec.name}") for word in words[1:]]
+    return subprocess.call([program, *rest, *args], env=own_environment(spec, os.environ))

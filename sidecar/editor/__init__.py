@@ -1,0 +1,1 @@
+"""The ACP server that an editor talks to."""

@@ -1,0 +1,173 @@
+"""Children in the editor: each one a live tool call, or a session of its own where the editor offers `subagents`.
+
+Their display coalesces. A child is never paused for a slow editor, and its stream never appears as the lead's.
+"""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass, field
+
+from sidecar.base.jsonio import Json
+from sidecar.base.text import clip, label, printable, quoted
+from sidecar.editor import frames
+from sidecar.editor.outlet import Outlet
+from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildMessage, ChildReasoning, ChildResumed
+from sidecar.pool.board import Progress
+from sidecar.pool.pool import ChildPool
+from sidecar.pool.summary import outcome_lines
+
+TICK_S = 0.125  # with a child's first and last update, at most ten a second
+_ANSWER_SHOWN, _TEXT_WAITING, _UPDATES_WAITING = 16_000, 64_000, 200
+_STOP_REASONS = {"completed": "end_turn", "interrupted": "cancelled", "error": "error"}
+
+
+def title_of(child_id: str, engine: str, task: str) -> str:
+    return f"Child {child_id} ({engine}): {label(task, 80)}"
+
+
+def ended(call_id: str, task: str, outcome: AcpOutcome, steps: str = "") -> Json:
+    """A finished turn of a child, as a tool call."""
+    facts = "\n".join(filter(None, [steps, *outcome_lines(outcome)]))
+    text = "\n".join([outcome.status, *(quoted(part) for part in (clip(outcome.answer, _ANSWER_SHOWN), facts) if part)])
+    status: frames.ToolStatus = "completed" if outcome.status == "completed" else "failed"
+    return frames.tool_call(call_id, title_of(outcome.child_id, outcome.engine, task), "other", status, text)
+
+
+@dataclass
+class _Card:
+    """One turn of a child on display."""
+
+    call_id: str
+    progress: Progress
+    shown: str = ""
+    waiting: deque[Json] = field(default_factory=lambda: deque(maxlen=_UPDATES_WAITING))
+    text: str = ""
+    thought: bool = False
+
+
+class ChildrenView:
+    """Each child as one tool call."""
+
+    def __init__(self, pool: ChildPool, outlet: Outlet) -> None:
+        self._pool, self._outlet = pool, outlet
+        self._cards: dict[str, _Card] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def session_for(self, child_id: str) -> str:
+        """The session in which the user is asked about this child."""
+        return self._outlet.session_id
+
+    def on_event(self, event: ChildEvent) -> None:
+        if event.child_id == LEAD:
+            return
+        card = self._cards.get(event.child_id)
+        if card is None:
+            child = self._pool.roster.present[event.child_id]
+            turn = f"-{len(child.terms.spent) + 1}" if isinstance(event, ChildResumed) else ""
+            card = self._cards[child.id] = _Card(f"sidecar-child-{child.id}{turn}", Progress(child))
+            self._open(card)
+        self._take(card, event)
+        if card.progress.outcome:
+            del self._cards[event.child_id]
+            self._close(card, card.progress.outcome)
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
+
+    def _tick(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick) if self._cards else None
+        for card in self._cards.values():
+            if not self._outlet.stalled:
+                self._refresh(card)
+
+    def _open(self, card: _Card) -> None:
+        card.shown = self._text(card)
+        self._outlet.update(frames.tool_call(card.call_id, self._title(card), "other", "in_progress", card.shown))
+
+    def _take(self, card: _Card, event: ChildEvent) -> None:
+        card.progress.take(event)
+
+    def _refresh(self, card: _Card) -> None:
+        if (text := self._text(card)) != card.shown:
+            card.shown = text
+            self._outlet.update(frames.tool_update(card.call_id, "in_progress", self._title(card), text))
+
+    def _close(self, card: _Card, outcome: AcpOutcome) -> None:
+        final = ended(card.call_id, card.progress.child.task, outcome, "\n".join(map(str, card.progress.lines)))
+        self._outlet.update(final | {"sessionUpdate": "tool_call_update"})
+
+    def _title(self, card: _Card) -> str:
+        child = card.progress.child
+        return title_of(child.id, child.engine, child.task)
+
+    def _text(self, card: _Card) -> str:
+        progress, child = card.progress, card.progress.child
+        progress.current()
+        sandbox = "sandboxed" if child.agent and child.agent.job.sandbox else "not sandboxed"
+        head = f"{progress.state} · {label(child.record.row.policy)} · {sandbox} · {progress.calls} calls"
+        body = "\n".join([*map(str, progress.lines), progress.text]).strip()
+        return f"{head}\n{quoted(body)}" if body else head
+
+
+class SubagentView(ChildrenView):
+    """Each child as a native sub-agent session."""
+
+    def session_for(self, child_id: str) -> str:
+        if card := self._cards.get(child_id):
+            self._refresh(card)
+        return self._session(child_id) if card else self._outlet.session_id
+
+    def _session(self, child_id: str) -> str:
+        return self._outlet.session_id + ("" if child_id == LEAD else f":{child_id}")
+
+    def _tell_parent(self, card: _Card, **fields: object) -> None:
+        child = card.progress.child
+        self._outlet.update(frames.subagent(self._session(child.id), **fields), self._parent(card))
+
+    def _parent(self, card: _Card) -> str:
+        parent = card.progress.child.parent
+        return self._session(parent if parent in self._cards else LEAD)
+
+    def _open(self, card: _Card) -> None:
+        child, card.shown = card.progress.child, "running"
+        cwd = child.agent.job.cwd if child.agent else self._pool.setting.roots[0]
+        self._tell_parent(
+            card, title=self._title(card), capabilities={"cancel": {}}, cwd=str(cwd), state={"state": card.shown}
+        )
+        self._outlet.update(frames.task_message(self._parent(card), child.task), self._session(child.id))
+
+    def _take(self, card: _Card, event: ChildEvent) -> None:
+        step = card.progress.take(event)
+        if isinstance(event, ChildMessage | ChildReasoning):
+            if card.thought != isinstance(event, ChildReasoning):
+                self._queue_text(card)
+            card.text, card.thought = (card.text + event.text)[-_TEXT_WAITING:], isinstance(event, ChildReasoning)
+        elif step:
+            self._queue_text(card)
+            title, call_id = label(f"{step.kind} {step.subject}"), f"{card.call_id}-{step.call_id}"
+            if step.status is None:
+                card.waiting.append(frames.tool_call(call_id, title, step.kind, "in_progress"))
+            else:
+                card.waiting.append(
+                    frames.tool_update(call_id, "completed" if step.status == "completed" else "failed", title)
+                )
+
+    def _queue_text(self, card: _Card) -> None:
+        if card.text:  # with HTML and images made plain: an image would be fetched from wherever the child says
+            plain = printable(card.text).replace("\\", "\\\\").replace("<", "\\<").replace("[", "\\[")
+            card.waiting.append(frames.chunk(plain, thought=card.thought))
+        card.text = ""
+
+    def _refresh(self, card: _Card) -> None:
+        self._queue_text(card)
+        while card.waiting:
+            self._outlet.update(card.waiting.popleft(), self._session(card.progress.child.id))
+        state = "requires_action" if card.progress.state == "waiting for you" else "running"
+        if state != card.shown and not card.progress.outcome:
+            card.shown = state
+            self._tell_parent(card, state={"state": state})
+
+    def _close(self, card: _Card, outcome: AcpOutcome) -> None:
+        self._refresh(card)
+        if facts := outcome_lines(outcome):
+            self._outlet.update(frames.own_words(quoted("\n".join(facts))), self._session(outcome.child_id))
+        self._tell_parent(card, state={"state": "idle", "stopReason": _STOP_REASONS[outcome.status]})

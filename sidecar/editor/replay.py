@@ -1,0 +1,61 @@
+"""`session/load`: a session's records, as the updates that the present editor can take."""
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+
+from sidecar.base.jsonio import Json, dig
+from sidecar.base.text import clip, quoted
+from sidecar.editor import frames
+from sidecar.editor.children import ended
+from sidecar.events import LEAD
+from sidecar.history.entries import CallFinished, Delegated, Entry, Prompted, Prose, Shown
+from sidecar.history.ledger import Ledger
+from sidecar.history.record import Stored, parsed
+from sidecar.history.store import Store
+
+_PAGE, _OUTPUT_SHOWN = 500, 8000
+_NEEDED_FOR = {
+    "plan_update": "plan",
+    "plan_removed": "plan",
+    "compaction_update": "session.compaction",
+    "compaction_summary_chunk": "session.compaction",
+}
+
+
+async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> AsyncIterator[Json]:
+    for row in await ledger.read(lambda store: store.records(session_id, LEAD)):
+        seq = 0
+        while page := await ledger.read(partial(_page, row.id, seq)):
+            for seq, _, entry in page:
+                for update in _updates(entry, f"{row.id}-{seq}"):
+                    needed = _NEEDED_FOR.get(update["sessionUpdate"])
+                    if not needed or dig(capabilities, needed) is not None:
+                        yield update
+
+
+def _page(record_id: str, after: int, store: Store) -> list[Stored]:
+    return parsed(store.entries(record_id, after=after, limit=_PAGE))
+
+
+def _updates(entry: Entry, unique: str) -> Iterator[Json]:
+    match entry:
+        case Prompted(origin="user" | "command", again=False):
+            yield from (frames.user_chunk(block) | {"messageId": unique} for block in entry.blocks)
+        case Prose():
+            yield frames.chunk(entry.text, entry.message_id, thought=entry.thought)
+        case CallFinished():
+            yield frames.tool_call(
+                entry.call_id,
+                entry.title or entry.name or entry.tool_kind,
+                entry.tool_kind,
+                entry.status,
+                quoted(clip(entry.output, _OUTPUT_SHOWN)) if entry.output else "",
+                paths=filter(os.path.isabs, entry.paths),
+                diffs=[diff for diff in entry.diffs if os.path.isabs(diff["path"])],
+                raw_input=entry.input,
+            )
+        case Delegated():
+            yield ended(f"sidecar-child-{entry.outcome.child_id}-{unique}", entry.task, entry.outcome)
+        case Shown():
+            yield entry.update

@@ -1,0 +1,217 @@
+"""One open session, between the editor and its conversation."""
+
+import asyncio
+import os
+from typing import Any
+
+from sidecar.agents import handshake
+from sidecar.base.errors import ConfigError, unknown
+from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
+from sidecar.base.text import label, one_line, quoted
+from sidecar.editor import frames, options
+from sidecar.editor.children import ChildrenView, SubagentView
+from sidecar.editor.outlet import Outlet
+from sidecar.events import Ask
+from sidecar.history.entries import Prompted
+from sidecar.history.record import Record
+from sidecar.history.rows import new_id
+from sidecar.pool.pool import ChildPool
+from sidecar.session.commands import Commands, command_in
+from sidecar.session.conversation import WAS_CANCELLED, Conversation, Interrupted
+from sidecar.session.lead import Lead
+from sidecar.session.links import LeadLinks
+from sidecar.wire.peer import INVALID_PARAMS, Peer, RpcError, when_answered
+
+_WATCHED = ("available_commands_update", "config_option_update", "current_mode_update", "session_info_update")
+
+
+class EditorSession:
+    def __init__(self, peer: Peer, links: LeadLinks, pool: ChildPool, record: Record, params: Json) -> None:
+        self.pool, self.session_id = pool, pool.setting.session.id
+        self.capabilities = as_object(links.hello.get("clientCapabilities"))
+        self.outlet = Outlet(peer, self.session_id)
+        self.pace, self.hold = peer.channel.drained, self.outlet.hold
+        self._release_opening = self.hold()
+        self.lead = Lead(pool, links, self, record, params)
+        self.conversation = Conversation(pool, self.lead, self)
+        self._view = (ChildrenView if self.capabilities.get("subagents") is None else SubagentView)(pool, self.outlet)
+        self._commands_from = -1  # the count of the lead whose commands the editor has
+        self._warned: set[str] = set()
+        pool.setting.ask, pool.setting.editor = self.ask, self
+        pool.listeners.append(self._view.on_event)
+
+    # From the editor
+
+    async def prompt(self, params: Json) -> Json:
+        blocks = params.get("prompt")
+        if not isinstance(blocks, list) or len(as_objects(blocks)) != len(blocks):
+            raise RpcError(INVALID_PARAMS, "prompt must be a list of content blocks")
+        said = Prompted(origin="user", blocks=blocks)
+        try:
+            if command := command_in(said):
+                return await Commands(self.conversation).run(*command, said)
+            return await self.conversation.prompt(params)
+        except Interrupted:
+            return WAS_CANCELLED
+        except asyncio.CancelledError:  # `$/cancel_request`
+            self.conversation.cancel()
+            raise
+        finally:
+            when_answered(self.conversation.take_holds())
+
+    async def set_option(self, params: Json) -> Json:
+        option, value, session = params.get("configId"), params.get("value"), self.pool.setting.session
+        config, reply = self.pool.services.config, {}
+        if option == options.POLICY_OPTION:
+            config.policy(as_text(value))
+            self.pool.setting.child_policy = session.settings["child_policy"] = as_text(value)
+            self.conversation.touch("")
+        elif option == options.LEAD_OPTION:
+            engine = config.engine(as_text(value)).name
+            await self.conversation.in_turn(lambda: self.conversation.hand_over(engine))
+        elif option in options.stand_ins(self._state):
+            await self._choose(option, value)
+        else:
+            agent = await self.conversation.running_lead()
+            what = "mode" if option == (handshake.option_of(self._state, "mode") or {}).get("id") else as_text(option)
+            self._check_free(what, value)
+            reply = as_object(await self.forward("session/set_config_option", params))
+            agent.opened.reply["configOptions"] = reply.get("configOptions")
+            self._remember(what, value)
+        return reply | {"configOptions": self.options()}
+
+    async def set_mode(self, params: Json) -> Any:
+        self._check_free("mode", params.get("modeId"))
+        reply = await self.forward("session/set_mode", params)
+        self._remember("mode", params.get("modeId"))
+        return reply
+
+    async def _choose(self, what: str, value: Any) -> None:
+        offered = [each["value"] for option in self.options() if option.get("id") == what for each in option["options"]]
+        if value not in offered:
+            raise ConfigError(unknown(what, value, offered))
+        self._check_free(what, value)
+        agent = await self.conversation.running_lead()
+        await handshake.choose(agent.link, agent.opened, what, value)
+        self._remember(what, value)
+
+    def _check_free(self, what: str, value: Any) -> None:
+        if self.lead.agent and self.lead.is_fixed(what) and value != self.lead.agent.job.spec.strict.mode:
+            raise ConfigError(f"the lead runs under the policy {self.lead.record.row.policy}, which fixes its mode")
+
+    def _remember(self, what: str, value: Any) -> None:
+        if isinstance(value, str | bool):
+            self.lead.choices[what] = value
+            if what == "mode":
+                as_object(self._state.get("modes"))["currentModeId"] = value
+                (handshake.option_of(self._state, "mode") or {})["currentValue"] = value
+            self.conversation.touch("")
+
+    async def forward(self, method: str, params: Json) -> Any:
+        """A request that is the lead's business. What the lead sends after its answer stays after it."""
+        agent = await self.conversation.running_lead()
+        reply = await agent.request(method, params)
+        when_answered(self.outlet.hold())
+        if method == "_session/steering" and dig(reply, "outcome") in ("injected", "startedNewTurn"):
+            self.lead.record.append(Prompted(origin="user", blocks=as_objects(params.get("prompt"))))
+        elif method == "session/set_model":
+            self._remember("model", params.get("modelId"))
+        return reply
+
+    @property
+    def _state(self) -> Json:
+        return self.lead.agent.opened.reply if self.lead.agent else {}
+
+    def options(self) -> list[Json]:
+        return options.all_options(self.pool, self.lead.engine, self._state)
+
+    def state(self) -> Json:
+        """For the response that opens the session."""
+        return {key: value for key, value in self._state.items() if key != "sessionId"} | {
+            "configOptions": self.options()
+        }
+
+    def announced(self) -> None:
+        """The editor knows the session now."""
+        self.outlet.known = True
+        self._release_opening()
+        self._offer_commands()
+        self.conversation.begin()
+
+    # From the lead
+
+    def on_notification(self, message: Json) -> None:
+        params = message["params"]
+        update = params.get("update")
+        if type(update) is dict and update.get("sessionUpdate") in _WATCHED and params["sessionId"] == self.session_id:
+            self._note(update, message)
+        else:
+            self.outlet.send(message)
+
+    def _note(self, update: Json, message: Json) -> None:
+        kind = update["sessionUpdate"]
+        if kind == "available_commands_update":
+            update["availableCommands"] = options.all_commands(update.get("availableCommands"))
+            self._commands_from = self.lead.seats
+        elif kind == "config_option_update":
+            if self.lead.starting:  # the strict profile and the user's choices are being set; the end state is sent
+                return
+            self._state["configOptions"] = update.get("configOptions")
+            update["configOptions"] = self.options()
+        elif kind == "current_mode_update" and not self.lead.starting:
+            self._remember("mode", update.get("currentModeId"))
+        elif kind == "session_info_update" and as_text(update.get("title")) and not self.lead.background:
+            self.pool.setting.session.title = one_line(update["title"], 200)
+            self.conversation.touch("")
+        self.outlet.send(message)
+        if kind == "current_mode_update" and "mode" in options.stand_ins(self._state):
+            self._offer_options()
+
+    async def on_request(self, method: str, params: Any) -> Any:
+        return await self.outlet.request(method, params)
+
+    # For the conversation
+
+    async def request(self, method: str, params: Json) -> Any:
+        return await self.outlet.request(method, params | {"sessionId": self.session_id})
+
+    async def ask(self, ask: Ask) -> bool:
+        session_id, call_id, yes = self._view.session_for(ask.child_id), f"sidecar-ask-{new_id()}", False
+        text = "\n".join(f"{name}:\n{quoted(data, 'diff' if name == 'Diff' else 'text')}" for name, data in ask.data())
+        call = frames.tool_call(
+            call_id, ask.question, ask.tool_kind, "pending", text, paths=filter(os.path.isabs, ask.paths)
+        )
+        self.outlet.update(call, session_id)
+        try:
+            reply = await self.outlet.request("session/request_permission", frames.permission_request(session_id, call))
+            yes = (dig(reply, "outcome.outcome"), dig(reply, "outcome.optionId")) == ("selected", frames.ALLOW)
+        except (RpcError, ConnectionError):
+            pass  # no answer is no approval
+        finally:
+            self.outlet.update(frames.tool_update(call_id, "completed" if yes else "failed"), session_id)
+        return yes
+
+    def say(self, markdown: str) -> Json:
+        self.outlet.update(update := frames.own_words(markdown))
+        return update
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned and len(self._warned) < 100:
+            self._warned.add(text)
+            if dig(self.capabilities, "session.notices") is None:
+                self.say(f"acp-sidecar: {label(text, 600)}")
+            else:
+                self.outlet.update(frames.notice(one_line(text, 600)))
+
+    def lead_changed(self) -> None:
+        self._offer_options()
+        self._offer_commands()
+
+    def _offer_options(self) -> None:
+        self.outlet.update({"sessionUpdate": "config_option_update", "configOptions": self.options()})
+
+    def _offer_commands(self) -> None:
+        if self._commands_from != self.lead.seats:
+            self.outlet.update(
+                {"sessionUpdate": "available_commands_update", "availableCommands": options.all_commands([])}
+            )

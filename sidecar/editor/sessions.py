@@ -1,0 +1,158 @@
+"""The editor's sessions, from the ledger: new, load, resume, fork, list, close and delete."""
+
+import asyncio
+import base64
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+from anyio.abc import TaskGroup
+
+from sidecar.base import folders
+from sidecar.base.errors import ConfigError, Refused
+from sidecar.base.jsonio import Json, as_text
+from sidecar.editor import frames
+from sidecar.editor.replay import replayed
+from sidecar.editor.session import EditorSession
+from sidecar.editor.tenancy import Opening, Tenancy
+from sidecar.history import locks
+from sidecar.history.rows import SessionRow
+from sidecar.history.store import deletion
+from sidecar.pool.setting import Services
+from sidecar.session.links import LeadLinks
+from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, when_answered
+
+PAGE_SIZE = 50
+
+
+def unknown_session(session_id: object) -> RpcError:
+    return RpcError(NOT_FOUND, "Unknown or closed session", {"sessionId": session_id})
+
+
+class Sessions:
+    def __init__(self, services: Services, links: LeadLinks, peer: Peer, tasks: TaskGroup) -> None:
+        self._services, self._ledger = services, services.ledger
+        self._links, self._peer, self._tasks = links, peer, tasks
+        self._tenancies: dict[str, Tenancy] = {}
+
+    def get(self, session_id: object) -> EditorSession | None:
+        tenancy = self._tenancies.get(as_text(session_id))
+        return tenancy.session if tenancy and not tenancy.leaving else None
+
+    def open(self) -> list[EditorSession]:
+        return [tenancy.session for tenancy in self._tenancies.values() if tenancy.session]
+
+    async def new(self, params: Json) -> Json:
+        row = SessionRow("editor", str(_roots(params)[0]))
+        session = await self._open(row, params, is_new=True)
+        return {"sessionId": row.id} | session.state()
+
+    async def resume(self, params: Json) -> Json:
+        return (await self._reopen(params)).state()
+
+    async def load(self, params: Json) -> Json:
+        session = await self._reopen(params)
+        async for update in replayed(self._ledger, session.session_id, session.capabilities):
+            await session.outlet.replay(update)
+        return session.state()
+
+    async def fork(self, params: Json) -> Json:
+        if params.get("cursorId") is not None:
+            raise ConfigError("a session can be forked only at its end; leave cursorId out")
+        source = await self._stored(params)
+        row = SessionRow("editor", str(_roots(params)[0]), title=source.title, settings=source.settings)
+        session = await self._open(row, params, is_new=True, fork_of=source.id)
+        return {"sessionId": row.id} | session.state()
+
+    async def listing(self, params: Json) -> Json:
+        cwd = params.get("cwd")
+        if cwd is not None and not (isinstance(cwd, str) and os.path.isabs(cwd) and cwd.isprintable()):
+            raise ConfigError("cwd must be an absolute path")
+        before, folder = _position(params.get("cursor")), cwd and os.path.abspath(cwd)
+        rows = await self._ledger.read(lambda store: store.sessions(PAGE_SIZE + 1, "editor", folder, before))
+        page = [
+            frames.session_info(row.id, row.cwd, row.title, datetime.fromtimestamp(row.updated, UTC).isoformat())
+            for row in rows[:PAGE_SIZE]
+        ]
+        return {"sessions": page} | ({"nextCursor": _cursor(rows[PAGE_SIZE - 1])} if len(rows) > PAGE_SIZE else {})
+
+    async def close(self, params: Json) -> Json:
+        if tenancy := self._tenancies.get(as_text(params.get("sessionId"))):
+            tenancy.end()
+            await tenancy.ended.wait()
+        return {}
+
+    async def delete(self, params: Json) -> Json:
+        try:
+            session_id = (await self._stored(params)).id
+        except RpcError:
+            return {}
+        records = await self._ledger.read(lambda store: store.records(session_id))
+        if kept := [record.id for record in records if record.worktree]:
+            raise Refused(
+                f"this session has unapplied work; first run `acp-sidecar apply` or `discard` on {', '.join(kept)}"
+            )
+        await self.close(params)
+        with locks.owning(self._ledger.folder, session_id):
+            self._ledger.write(*deletion(session_id))
+            await self._ledger.flush()
+            locks.forget(self._ledger.folder, session_id)
+        return {}
+
+    def end_all(self) -> list[asyncio.Event]:
+        for tenancy in self._tenancies.values():
+            tenancy.end()
+        return [tenancy.ended for tenancy in self._tenancies.values()]
+
+    async def _stored(self, params: Json) -> SessionRow:
+        session_id = as_text(params.get("sessionId"))
+        row = await self._ledger.read(lambda store: store.session(session_id)) if session_id.isascii() else None
+        if row is None or row.kind != "editor":
+            raise unknown_session(params.get("sessionId"))
+        return row
+
+    async def _reopen(self, params: Json) -> EditorSession:
+        row = await self._stored(params)
+        while tenancy := self._tenancies.get(row.id):
+            if not tenancy.leaving:
+                return await asyncio.shield(tenancy.opened)
+            await tenancy.ended.wait()
+        row.cwd = str(_roots(params)[0])
+        return await self._open(row, params, is_new=False)
+
+    async def _open(self, row: SessionRow, params: Json, *, is_new: bool, fork_of: str | None = None) -> EditorSession:
+        own = {key: value for key, value in params.items() if key != "sessionId"}
+        tenancy = Tenancy(self._services, self._links, self._peer, Opening(row, _roots(params), own, is_new, fork_of))
+        self._tenancies[row.id] = tenancy
+        self._tasks.start_soon(tenancy.run, lambda: self._tenancies.pop(row.id))
+        try:
+            session = await asyncio.shield(tenancy.opened)
+        except BaseException:
+            tenancy.end()
+            raise
+        when_answered(session.announced)
+        return session
+
+
+def _roots(params: Json) -> tuple[Path, ...]:
+    more = params.get("additionalDirectories") or []
+    paths = [params.get("cwd"), *more] if isinstance(more, list) else [None]
+    if not all(isinstance(path, str) and os.path.isabs(path) for path in paths):
+        raise ConfigError("cwd and additionalDirectories must be absolute paths")
+    if not isinstance(params.get("mcpServers", []), list):
+        raise ConfigError("mcpServers must be a list")
+    return tuple(folders.project_folder(str(path)) for path in paths)
+
+
+def _cursor(row: SessionRow) -> str:
+    return base64.urlsafe_b64encode(f"{row.updated!r} {row.id}".encode()).decode()
+
+
+def _position(cursor: object) -> tuple[float, str] | None:
+    if cursor is None:
+        return None
+    try:
+        updated, session_id = base64.urlsafe_b64decode(as_text(cursor)).decode().split(" ")
+        return float(updated), session_id
+    except ValueError:
+        raise ConfigError("that cursor is not one that session/list gave") from None

@@ -1,0 +1,142 @@
+"""The life of one open session: its lock, its pool and its lead, held by a task of their own."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from sidecar.base import log
+from sidecar.base.errors import AcpUnavailable, ConfigError, Refused
+from sidecar.base.jsonio import Json
+from sidecar.editor.session import EditorSession
+from sidecar.events import LEAD
+from sidecar.history import locks
+from sidecar.history.entries import Delegated
+from sidecar.history.record import Record, whole_history
+from sidecar.history.rows import RecordRow, SessionRow
+from sidecar.history.store import deletion
+from sidecar.permissions.policy import PASSTHROUGH
+from sidecar.pool.engines import next_engine
+from sidecar.pool.pool import open_pool
+from sidecar.pool.setting import Services, Setting
+from sidecar.session.links import LeadLinks, default_lead
+from sidecar.wire.peer import Peer
+
+
+@dataclass(frozen=True)
+class Opening:
+    row: SessionRow
+    roots: tuple[Path, ...]
+    params: Json
+    is_new: bool
+    fork_of: str | None = None
+
+
+class Tenancy:
+    def __init__(self, services: Services, links: LeadLinks, peer: Peer, opening: Opening) -> None:
+        self._services, self._links, self._peer, self._opening = services, links, peer, opening
+        self._config, self._ledger = services.config, services.ledger
+        self._starting = anyio.CancelScope()
+        self.opened: asyncio.Future[EditorSession] = asyncio.get_running_loop().create_future()
+        self.session: EditorSession | None = None
+        self.leaving = False
+        self.ended = asyncio.Event()
+
+    def end(self) -> None:
+        self.leaving = True
+        self._starting.cancel()
+        if self.session:
+            self.session.conversation.close()
+
+    async def run(self, forget: Callable[[], object]) -> None:
+        """It never raises: one session's fault must not reach the others."""
+        row, config, failure = self._opening.row, self._config, None
+        policy = row.settings.get("child_policy", "")
+        setting = Setting(row, self._opening.roots, policy if policy in config.policies else config.children.policy)
+        try:
+            with locks.owning(self._ledger.folder, row.id):
+                async with open_pool(self._services, setting) as pool:
+                    record, native_id = await self._lead_record()
+                    await self._live(
+                        EditorSession(self._peer, self._links, pool, record, self._opening.params), native_id
+                    )
+                await self._ledger.flush()
+        except Exception as error:
+            failure = error
+            if self.opened.done():
+                log.survived("a session failed", session=row.id)
+        finally:
+            if not self.opened.done():
+                if self._opening.is_new:
+                    self._ledger.write(*deletion(row.id))
+                    locks.forget(self._ledger.folder, row.id)
+                self.opened.set_exception(failure or Refused("the session was closed while it opened"))
+                self.opened.exception()  # its opener may be gone
+            forget()
+            self.ended.set()
+
+    async def _live(self, session: EditorSession, fork_of: str | None) -> None:
+        ledger, pool = self._ledger, session.pool
+        ledger.listeners.append(session.warn)
+        try:
+            with self._starting:
+                await self._start_lead(session, fork_of)
+                await pool.restore()
+                ledger.save(pool.setting.session)
+                await ledger.flush()
+            if not self.leaving:
+                for message in ledger.trouble:
+                    session.warn(message)
+                self.session = session
+                self.opened.set_result(session)
+                self._links.release_idle(self._config)
+                await session.conversation.run()
+        finally:
+            ledger.listeners.remove(session.warn)
+            with anyio.CancelScope(shield=True):
+                async with anyio.create_task_group() as closing:
+                    closing.start_soon(session.lead.close)
+                    closing.start_soon(pool.stop_below, LEAD)
+            self._links.release_idle(self._config)
+
+    async def _start_lead(self, session: EditorSession, fork_of: str | None) -> None:
+        """A new session needs its lead. An old one opens without, so that its history can be read and handed over."""
+        row, tried = session.lead.record.row, []
+        while True:
+            try:
+                await session.lead.ready(fork_of)
+                return None
+            except (AcpUnavailable, ConfigError) as error:
+                if not self._opening.is_new:
+                    return session.warn(f"{error} Type /lead ENGINE to carry on with another agent.")
+                tried.append(row.engine)
+                follower = next_engine(self._config, tried, self._services.breakers)
+                if follower is None:
+                    raise
+                session.warn(f"{row.engine} cannot start, so {follower} is the lead.")
+                row.engine, fork_of = follower, None
+
+    async def _lead_record(self) -> tuple[Record, str | None]:
+        """The lead's record, and for a fork the engine's id of the session to copy."""
+        ledger, row, fork_of, policy = self._ledger, self._opening.row, self._opening.fork_of, self._config.lead.policy
+        fresh = self._opening.is_new and not fork_of
+        earlier = [] if fresh else await ledger.read(lambda store: store.records(fork_of or row.id, LEAD))
+        if not earlier:
+            return Record(ledger, RecordRow(row.id, LEAD, default_lead(self._config), policy)), None
+        last = earlier[-1]
+        if policy != PASSTHROUGH:  # else it keeps the one that it had: reopening never loosens a policy unasked
+            last.policy = policy
+        if not fork_of:
+            return await Record.reopen(ledger, last), None
+        history = await ledger.read(lambda store: whole_history(store, last))
+        source = {"recordId": last.id, "seq": history[-1].seq if history else 0, "model": last.model}
+        copy = Record.new(ledger, RecordRow(row.id, LEAD, last.engine, last.policy, source=source))
+        for _, at, entry in history:
+            copy.append(entry, at)
+        row.settings["ids_taken"] = [
+            each.entry.outcome.child_id for each in history if isinstance(each.entry, Delegated)
+        ]
+        record = await Record.reopen(ledger, copy.row)
+        return record, last.native_id if record.seq == copy.seq else None  # an engine cannot fork in mid-turn

@@ -1,0 +1,1 @@
+"""One conversation: who prompts the lead and when, the slash commands, and handover."""

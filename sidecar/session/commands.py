@@ -1,0 +1,215 @@
+"""The slash commands. They need no model, so they work even when the lead ignores MCP or is out of quota."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from sidecar.agents.launch import is_installed
+from sidecar.base.errors import ConfigError, SidecarError, unknown
+from sidecar.base.jsonio import Json
+from sidecar.base.text import clip, label, quoted
+from sidecar.config.loading import validated
+from sidecar.events import LEAD, AcpOutcome, total_usage
+from sidecar.history.entries import Prompted
+from sidecar.pool import review
+from sidecar.pool.child import Child, Order
+from sidecar.pool.engines import chosen_engine
+from sidecar.pool.summary import outcome_lines, state_of, usage_words
+from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
+from sidecar.wire.peer import RpcError
+
+COMMANDS: dict[str, tuple[str, str]] = {
+    "delegate": (
+        "[ENGINE[,ENGINE…]] [--policy P] [--fork] [--worktree] [--background] [--diff REF] [--timeout S] TASK",
+        "Hand a task to other agents",
+    ),
+    "children": ("", "List this session's children"),
+    "send": ("ID TEXT", "Steer a running child, or follow up with a finished one"),
+    "stop": ("[ID]", "Stop a child, or all of them"),
+    "diff": ("ID", "Show the changes in a child's worktree"),
+    "apply": ("ID", "Merge a child's worktree into the project"),
+    "discard": ("ID", "Throw a child's worktree away"),
+    "lead": ("ENGINE", "Move this conversation to another agent"),
+}
+_SWITCHES: dict[str, Json] = {
+    "--fork": {"context": "fork"},
+    "--worktree": {"worktree": True},
+    "--background": {"background": True},
+}
+_VALUED = {"--policy": "policy", "--diff": "diff", "--timeout": "timeout_s", "--model": "model"}
+_SHOWN_CHARS = 60_000
+
+
+def command_in(said: Prompted) -> tuple[str, str] | None:
+    """The name and the rest, if the message is one of our commands."""
+    found = re.match(r"\s*/(\w+)(?:\s+|$)", said.text)
+    return (found[1], said.text[found.end() :].strip()) if found and found[1] in COMMANDS else None
+
+
+def _next_word(text: str) -> tuple[str, str]:
+    word, rest, *_ = [*text.split(None, 1), "", ""]
+    return word, rest
+
+
+def parse_delegate(text: str, engines: list[str]) -> list[Order]:
+    """Engines and flags come first; the task is the rest, as typed."""
+    fields: dict[str, Any] = {}
+    names: list[str] = []
+    while True:
+        word, rest = _next_word(text)
+        flag, equals, value = re.sub("^[—–]", "--", word).partition("=")  # editors turn two hyphens into a dash
+        listed = [name for name in word.lower().split(",") if name]
+        if flag == "--":
+            text = rest
+            break
+        if flag in _SWITCHES:
+            fields |= _SWITCHES[flag]
+        elif flag in _VALUED:
+            fields[_VALUED[flag]], rest = (value, rest) if equals else _next_word(rest)
+        elif flag.startswith("--"):
+            raise ConfigError(unknown("flag", flag, [*_SWITCHES, *_VALUED]))
+        elif any(name in engines for name in (word, *listed)) and (not names or names[-1] == ","):
+            names = [*names[:-1], *([word] if word in engines else listed), *([","] if word.endswith(",") else [])]
+        else:
+            break
+        text = rest
+    chosen: list[str | None] = [name for name in names if name != ","]
+    return [validated(Order, fields | {"task": text, "engine": name}, "/delegate") for name in chosen or [None]]
+
+
+class Commands:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._pool, self._say = conversation, conversation.pool, conversation.say
+        self._cancels = conversation.cancels
+
+    async def run(self, name: str, rest: str, said: Prompted) -> Json:
+        """Returns the prompt's response. A mistake is answered in the conversation, not as a protocol error."""
+        self._conversation.lead.record.append(said.model_copy(update={"origin": "command"}))
+        handler: Callable[[str], Awaitable[Json | None]] = getattr(self, f"_{name}")
+        reply = None
+        try:
+            reply = await handler(rest)
+        except Interrupted:
+            pass
+        except (SidecarError, RpcError) as error:
+            usage = f"\nUsage: `/{name} {COMMANDS[name][0]}`" if isinstance(error, ConfigError) else ""
+            self._say(f"/{name} failed:\n{quoted(str(error))}{usage}")
+        await self._pool.services.ledger.flush()
+        return WAS_CANCELLED if self._cancelled else reply or ENDED
+
+    @property
+    def _cancelled(self) -> bool:
+        return self._conversation.cancels != self._cancels
+
+    async def _delegate(self, rest: str) -> None:
+        config = self._pool.services.config
+        orders = parse_delegate(rest, [*config.engines, "auto"])
+        for order in orders:
+            chosen_engine(config, order.engine or config.children.engine, self._pool.services.breakers)
+        self._pool.new_epoch()
+        self._conversation.touch(orders[0].task)
+        children = []
+        for order in orders:
+            try:
+                children.append(await self._pool.spawn(LEAD, order, by_user=True))
+            except SidecarError as error:
+                self._say(f"No child was started{f' on {order.engine}' if order.engine else ''}:\n{quoted(str(error))}")
+            if self._cancelled:
+                return await self._pool.stop(children)
+        for child in children:
+            try:
+                await self._pool.launched(child, None, 2 if child.terms.background else None)
+            except SidecarError as error:
+                self._say(f"No child was started on {child.engine}:\n{quoted(str(error))}")
+            else:
+                await self._report(child)
+
+    async def _report(self, child: Child) -> None:
+        if child.terms.background:
+            return self._say(f"Child {child.id} ({child.engine}) works in the background. `/stop {child.id}` stops it.")
+        await child.finished.wait()
+        if child.outcome:
+            self._say(result_text(child.outcome, has_worktree=bool(child.record.row.worktree)))
+
+    async def _send(self, rest: str) -> None:
+        child_id, text = _next_word(rest)
+        if not text:
+            raise ConfigError("name a child, and say what it is to do")
+        was_running = (await self._pool.roster.find(LEAD, child_id)).running
+        self._pool.new_epoch()
+        child = await self._pool.send(LEAD, child_id, text, by_user=True)
+        if self._cancelled and not was_running:
+            child.stop()
+        if was_running:
+            self._say(f"Sent to child {child.id}.")
+        else:
+            await self._report(child)
+
+    async def _children(self, rest: str) -> None:
+        states = [state_of(row) for row in await self._pool.roster.rows()]
+        rows = [
+            f"| {each.child_id} | {each.engine} | {each.status}{', worktree' if each.has_worktree else ''} "
+            f"| {usage_words(each.usage)} | {label(each.task, 60).replace('|', '¦')} |"
+            for each in states
+        ]
+        total = usage_words(total_usage(each.usage for each in states))
+        table = [
+            "| Child | Engine | State | Usage | Task |",
+            "|---|---|---|---|---|",
+            *rows,
+            f"\nIn all: {total}" * bool(total),
+        ]
+        self._say("\n".join(table) if rows else "This session has no children yet. Start one with `/delegate TASK`.")
+
+    async def _stop(self, rest: str) -> None:
+        named = [await self._pool.roster.find(LEAD, rest)] if rest else self._pool.roster.running()
+        running = [child for child in named if child.running]
+        await self._pool.stop(running)
+        self._say(f"Stopped {', '.join(child.id for child in running)}." if running else "Nothing was running.")
+
+    async def _diff(self, rest: str) -> None:
+        patch = await review.diff(self._pool, LEAD, _one_id(rest))
+        self._say(quoted(clip(patch, _SHOWN_CHARS), "diff") if patch else f"Child {rest} has changed nothing.")
+
+    async def _apply(self, rest: str) -> None:
+        files = await review.apply(self._pool, LEAD, _one_id(rest), patience_s=None)
+        self._conversation.notes.append(f"The user applied the changes of child {rest} to the project.")
+        self._say(f"Applied the changes of child {rest}:\n{quoted(chr(10).join(files) or '(there were none)')}")
+
+    async def _discard(self, rest: str) -> None:
+        await review.discard(self._pool, LEAD, _one_id(rest), patience_s=None)
+        self._conversation.notes.append(f"The user discarded the changes of child {rest}.")
+        self._say(f"Discarded the worktree of child {rest}.")
+
+    async def _lead(self, rest: str) -> Json | None:
+        conversation, config = self._conversation, self._pool.services.config
+        if not rest:
+            installed = ", ".join(name for name, spec in config.engines.items() if is_installed(spec))
+            self._say(f"The lead is {conversation.lead.engine}. Installed: {installed}. Change it with `/lead ENGINE`.")
+            return None
+        engine = chosen_engine(config, rest, self._pool.services.breakers, conversation.lead.engine)
+
+        async def move() -> Json | None:
+            await conversation.hand_over(engine)
+            self._say(f"{engine} is the lead now.")
+            message = conversation.lead.unanswered
+            return await conversation.converse(message.model_copy(update={"again": True}), {}) if message else None
+
+        reply: Json | None = await conversation.in_turn(move)
+        return reply
+
+
+def _one_id(rest: str) -> str:
+    if not rest:
+        raise ConfigError("name a child; `/children` lists them")
+    return rest
+
+
+def result_text(outcome: AcpOutcome, *, has_worktree: bool) -> str:
+    """A child's result for the user. What the child wrote stays text."""
+    name = outcome.child_id
+    parts = [f"**Child {name}** ({outcome.engine}): {outcome.status}"]
+    parts += [quoted(text) for text in (clip(outcome.answer, _SHOWN_CHARS), "\n".join(outcome_lines(outcome))) if text]
+    if has_worktree:
+        parts.append(f"Next: `/diff {name}`, then `/apply {name}` or `/discard {name}`.")
+    return "\n".join(parts)

@@ -1,0 +1,282 @@
+"""The scheduler: it issues every prompt that the lead gets, the user's first, and never two at once."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+
+from sidecar.agents import handshake
+from sidecar.agents.agent import Agent
+from sidecar.agents.runner import Prompt, note
+from sidecar.agents.turn import CANCELLED
+from sidecar.base import log
+from sidecar.base.errors import AcpUnavailable, SidecarError
+from sidecar.base.jsonio import Json
+from sidecar.base.text import label, one_line
+from sidecar.events import LEAD, AcpOutcome
+from sidecar.history.entries import Prompted, Shown, TurnEnded, block_text
+from sidecar.pool.breakers import ENGINE_FAULTS
+from sidecar.pool.engines import next_engine
+from sidecar.pool.pool import ChildPool
+from sidecar.session.front import Front
+from sidecar.session.lead import Lead
+from sidecar.wire.peer import LOGIN_NEEDED, RpcError
+
+ENDED: Json = {"stopReason": "end_turn"}
+WAS_CANCELLED: Json = {"stopReason": "cancelled"}
+_NEEDED_FOR = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
+
+
+class Interrupted(SidecarError):
+    def __init__(self) -> None:
+        super().__init__("cancelled by the user")
+
+
+@dataclass
+class _Job:
+    work: Callable[[], Awaitable[Any]]
+    result: asyncio.Future[Any] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
+
+
+class Conversation:
+    def __init__(self, pool: ChildPool, lead: Lead, front: Front) -> None:
+        self.pool, self.lead, self.front = pool, lead, front
+        self.notes: list[str] = []
+        """What the user has done by commands, for the lead's next prompt."""
+        self.cancels = 0
+        self._jobs: deque[_Job] = deque()
+        self._resting = True  # no wake: after a cancel or a failure, and until the editor knows the session
+        self._closing = self._interrupted = self._checked_tools = False
+        self._setting_up: anyio.CancelScope | None = None
+        self._holds: list[Callable[[], None]] = []
+
+    async def run(self) -> None:
+        """Until `close`."""
+        while self._jobs or not self._closing:
+            if self._jobs:
+                await self._do(self._jobs.popleft())
+            elif not self._resting and self.pool.inbox.wakes(LEAD):
+                await self._wake()
+            else:
+                await self.pool.changed()
+
+    def begin(self) -> None:
+        self._resting = self._interrupted
+        self.pool.notify()
+
+    def close(self) -> None:
+        self._closing = True
+        self.cancel()
+
+    def cancel(self, params: Json | None = None) -> None:
+        """It latches: nothing starts by itself until the user's next prompt."""
+        self.cancels += 1
+        self._resting = self._interrupted = True
+        while self._jobs:
+            if not (waiting := self._jobs.popleft().result).done():
+                waiting.set_exception(Interrupted())
+        if self._setting_up:
+            self._setting_up.cancel()
+        if self.lead.agent:
+            self.lead.agent.stop(CANCELLED, params)
+        self.pool.cancel()
+        self.pool.notify()
+
+    async def in_turn(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        """Have the scheduler do `work` when the lead is free. Raises Interrupted at a cancel."""
+        if self._closing:
+            raise Interrupted
+        self._jobs.append(job := _Job(work))
+        self.pool.notify()
+        return await job.result
+
+    async def _do(self, job: _Job) -> None:
+        if job.result.done():
+            return
+        self._interrupted = False
+        try:
+            value = await job.work()
+        except Exception as error:
+            if not job.result.done():
+                job.result.set_exception(error)
+        else:
+            if not job.result.done():
+                job.result.set_result(value)
+        await anyio.lowlevel.checkpoint()  # whoever waited takes its holds now
+        self.take_holds()()
+
+    def take_holds(self) -> Callable[[], None]:
+        """The lead's updates that came after its answer wait for ours. Call the result once that is sent."""
+        holds, self._holds = self._holds, []
+
+        def release() -> None:
+            for each in holds:
+                each()
+
+        return release
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        if self._interrupted:
+            raise Interrupted
+        with anyio.CancelScope() as self._setting_up:
+            yield
+        if self._interrupted:
+            raise Interrupted
+
+    def say(self, markdown: str) -> None:
+        self.lead.record.append(Shown(update=self.front.say(markdown)))
+
+    def touch(self, title: str) -> None:
+        """Note that the session is in use, and name it if it has no name yet."""
+        session = self.pool.setting.session
+        session.title, session.updated = session.title or one_line(title, 80) or None, time.time()
+        self.pool.services.ledger.save(session)
+
+    async def hand_over(self, engine: str) -> None:
+        """For work that the scheduler is doing."""
+        if engine != self.lead.engine:
+            with self.interruptible():
+                await self.lead.hand_over(engine)
+
+    async def prompt(self, params: Json) -> Json:
+        """A message from the user to the lead. Returns the response for the editor."""
+        said = Prompted(origin="user", blocks=params["prompt"])
+        extra = {key: value for key, value in params.items() if key not in ("prompt", "sessionId")}
+        reply: Json = await self.in_turn(lambda: self.converse(said, extra))
+        return reply
+
+    async def running_lead(self) -> Agent:
+        async def revive() -> Agent:
+            with self.interruptible():
+                return await self.lead.ready()
+
+        agent = self.lead.agent
+        return agent if agent and agent.alive else await self.in_turn(revive)
+
+    async def _wake(self) -> None:
+        self._interrupted = False
+        try:
+            await self.converse(None, {})
+        except Interrupted:
+            pass
+        except (SidecarError, RpcError) as error:
+            self.front.warn(f"A child's result waits for your next message: {one_line(str(error), 400)}")
+        except Exception:
+            log.survived("the lead could not be woken")
+        self.take_holds()()
+
+    async def converse(self, said: Prompted | None, extra: Json) -> Json:
+        """One turn as the editor sees it, across fallback engines. With nothing `said`, it only delivers results."""
+        if said:
+            self.pool.new_epoch()
+        self._resting = True
+        self.touch(said.text if said else "")
+        try:
+            return await self._with_failover(said, extra)
+        finally:
+            self.pool.inbox.settle(LEAD, delivered=False)
+            if self._interrupted:
+                await self.pool.stop(self.pool.running_under(LEAD, foreground_only=True))
+            await self.pool.services.ledger.flush()  # a turn is durable before it is answered
+
+    async def _with_failover(self, said: Prompted | None, extra: Json) -> Json:
+        config, breakers = self.pool.services.config, self.pool.services.breakers
+        tried, engine = [], self.lead.engine
+        while True:
+            tried.append(engine)
+            try:
+                with self.interruptible():
+                    agent = await (self.lead.ready() if engine == self.lead.engine else self.lead.hand_over(engine))
+                    prompt = await self._opening(agent, said)
+            except (AcpUnavailable, RpcError) as error:
+                breakers.note(engine, "unavailable")
+                if follower := next_engine(config, tried, breakers):
+                    self.say(f"{engine} cannot start, so {follower} carries on.")
+                    engine = follower
+                    continue
+                if said and not said.again:  # nothing that the user wrote is lost, and `/lead` can take it up
+                    self.lead.record.append(said)
+                    self.lead.record.append(TurnEnded(status="error", stop_reason="engine_error", error=str(error)))
+                self._offer_handover()
+                raise
+            outcome = await agent.turn(prompt, self._follow_up, extra)
+            self.pool.inbox.settle(LEAD, delivered=False)
+            if outcome.stop_reason not in ("engine_error", "crashed"):
+                self.lead.caught_up()
+            if not agent.alive:
+                await self.lead.close()
+            if self._interrupted:
+                return agent.latest_turn.reply | WAS_CANCELLED
+            breakers.note(engine, outcome.error_class)
+            follower = next_engine(config, tried, breakers) if outcome.error_class in ENGINE_FAULTS else None
+            if follower is None:
+                return self._answer(agent, outcome)
+            self.say(f"{label(outcome.error or '', 300)} {follower} carries on.")
+            engine, said = follower, said and said.model_copy(update={"again": True})
+
+    async def _opening(self, agent: Agent, said: Prompted | None) -> Prompt:
+        context = self.lead.context_for(said)
+        if said and said.text.startswith("/") and not context:  # the lead's own command works only as the whole prompt
+            self.pool.inbox.open_round(LEAD)
+            return [said]
+        notes, self.notes = [note("\n".join(self.notes))] if self.notes else [], []
+        results = await self.pool.deliveries(LEAD)
+        return [*context, *notes, *results, *([_fitted(agent, said)] if said else [])]
+
+    async def _follow_up(self) -> Prompt:
+        """The turn stays open for foreground children, and results come between its rounds."""
+        pool = self.pool
+        pool.inbox.settle(LEAD, delivered=True)
+        self.lead.caught_up()
+        while not self._jobs and not pool.inbox.wakes(LEAD) and self._awaits_children():
+            await pool.changed()
+        if pool.inbox.wakes(LEAD) and not self._jobs:
+            return await pool.deliveries(LEAD)
+        self._holds.append(self.front.hold())
+        return ()
+
+    def _awaits_children(self) -> bool:
+        return any(not child.terms.by_user for child in self.pool.running_under(LEAD, foreground_only=True))
+
+    def _answer(self, agent: Agent, outcome: AcpOutcome) -> Json:
+        """As the lead gave it, unless it was we who ended the turn."""
+        turn, self._resting = agent.latest_turn, outcome.status != "completed"
+        for remark in outcome.notes:
+            self.front.warn(remark)
+        tools, hint = agent.job.tools, agent.job.spec.tools.hint
+        if tools and hint and not (self._checked_tools or tools.connected() or outcome.error):
+            self.front.warn(f"The lead cannot delegate by itself here, though /delegate works. {hint}")
+        self._checked_tools = True
+        needs_login = turn.rpc_error and turn.rpc_error.code == LOGIN_NEEDED
+        if outcome.error_class in ENGINE_FAULTS - {"engine"} and not needs_login:
+            self._offer_handover()
+        if outcome.stop_reason in ("no_progress", "denied", "policy_violation") and outcome.error:
+            self.say(label(outcome.error, 600))
+            return turn.reply | ENDED
+        if turn.rpc_error:
+            raise RpcError(LOGIN_NEEDED, outcome.error or "", turn.rpc_error.data) if needs_login else turn.rpc_error
+        if outcome.error_class in ("crash", "limit"):
+            raise SidecarError(f"{outcome.error} Your next message starts it again.")
+        return ENDED | turn.reply
+
+    def _offer_handover(self) -> None:
+        self.say(f"{self.lead.engine} could not answer. To carry on with another agent, type `/lead ENGINE`.")
+
+
+def _fitted(agent: Agent, said: Prompted) -> Prompted:
+    """After a handover, the editor may still send what only the first lead could take."""
+    blocks = [
+        {"type": "text", "text": block_text(block)}
+        if (needed := _NEEDED_FOR.get(str(block.get("type"))))
+        and agent.record.row.source
+        and not handshake.offers(agent.link, f"promptCapabilities.{needed}")
+        else block
+        for block in said.blocks
+    ]
+    return said.model_copy(update={"blocks": blocks})

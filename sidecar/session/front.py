@@ -1,0 +1,27 @@
+"""What a conversation needs of the editor."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from sidecar.agents.assignment import Editor, SessionRelay
+from sidecar.base.jsonio import Json
+from sidecar.events import Ask
+
+
+class Front(Editor, SessionRelay, Protocol):
+    async def ask(self, ask: Ask) -> bool: ...
+
+    async def pace(self) -> None:
+        """Wait while the editor is behind with its reading."""
+
+    def say(self, markdown: str) -> Json:
+        """Put the sidecar's own words into the conversation. Returns the update, for the record."""
+
+    def warn(self, text: str) -> None:
+        """Tell the user something that is no part of the conversation."""
+
+    def hold(self) -> Callable[[], None]:
+        """Keep the lead's further updates back, until the result is called."""
+
+    def lead_changed(self) -> None:
+        """Its options and commands are new."""

@@ -1,0 +1,191 @@
+"""A session's lead through time: started, revived after a crash or a restart, and handed over to another engine."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field, replace
+
+import anyio
+from anyio.abc import TaskGroup
+
+from sidecar.agents import handshake
+from sidecar.agents.agent import Agent
+from sidecar.agents.assignment import Assignment, Host
+from sidecar.agents.calls import SERVER_NAME
+from sidecar.agents.confinement import sandbox_under
+from sidecar.agents.runner import note
+from sidecar.base import log
+from sidecar.base.errors import AcpUnavailable
+from sidecar.base.jsonio import Json, as_objects
+from sidecar.base.tasks import task_group
+from sidecar.events import LEAD
+from sidecar.history.entries import Prompted
+from sidecar.history.record import Record
+from sidecar.history.rows import RecordRow
+from sidecar.history.seed import seed_from
+from sidecar.history.store import deletion
+from sidecar.history.transcript import unanswered_message
+from sidecar.permissions.policy import PASSTHROUGH
+from sidecar.pool.pool import ChildPool
+from sidecar.session.front import Front
+from sidecar.session.links import LeadLinks
+from sidecar.wire.peer import RpcError
+
+
+@dataclass
+class _Seat:
+    """One running agent, held by a task of its own so that it can be replaced from any other."""
+
+    taken: asyncio.Future[Agent] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    dismissed: asyncio.Event = field(default_factory=asyncio.Event)
+    left: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def vacate(self) -> None:
+        if not self.taken.done():
+            self.scope.cancel()
+        self.dismissed.set()
+        await self.left.wait()
+
+
+class Lead:
+    def __init__(self, pool: ChildPool, links: LeadLinks, front: Front, record: Record, params: Json) -> None:
+        """`params` are those of the editor's `session/new`, or of the like."""
+        self._pool, self._links, self._front, self._params = pool, links, front, params
+        self.record = pool.setting.lead_record = record
+        self.agent: Agent | None = None
+        self.background: list[Prompted] = []
+        """The history that the agent does not hold yet. It goes with each prompt until one gets through."""
+        self.unanswered: Prompted | None = None
+        """With it: the user's message that the last engine failed on."""
+        self.starting = False
+        self.seats = 0
+        """How many agents have been started for it."""
+        self._seat: _Seat | None = None
+
+    @property
+    def engine(self) -> str:
+        return self.record.row.engine
+
+    @property
+    def choices(self) -> Json:
+        """The mode and options that the user has picked, which a revived agent gets again."""
+        choices: Json = self._pool.setting.session.settings.setdefault("choices", {})
+        return choices
+
+    async def ready(self, fork_of: str | None = None) -> Agent:
+        """The running agent, started if there is none. `fork_of` is the engine's id of a session to fork."""
+        if self.agent and self.agent.alive:
+            return self.agent
+        await self.close()
+        self._seat = await self._take_seat(self.record, fork_of)
+        agent = self.agent = self._seat.taken.result()
+        for what, value in list(self.choices.items()):
+            with suppress(RpcError, AcpUnavailable), anyio.move_on_after(agent.job.config.limits.handshake_s):
+                if not self.is_fixed(what):
+                    await handshake.choose(agent.link, agent.opened, what, value)
+        if not agent.opened.reloaded and await self._gather_background():
+            self._front.warn(f"{self.engine} could not reload this conversation, so it gets our record as background.")
+        return agent
+
+    def is_fixed(self, what: str) -> bool:
+        """Under a policy, the mode is the strict profile's: any other would end the asking."""
+        job = self.agent and self.agent.job
+        return bool(what == "mode" and job and job.policy and job.spec.strict.mode)
+
+    async def hand_over(self, engine: str) -> Agent:
+        """If the new engine does not start, nothing changes."""
+        old, ledger = self.record, self.record.ledger
+        source = {"recordId": old.row.id, "seq": old.seq, "model": old.row.model}
+        record = Record(ledger, RecordRow(old.row.session_id, LEAD, engine, old.row.policy, source=source))
+        try:
+            seat = await self._take_seat(record, None)
+        except BaseException:
+            ledger.write(*deletion(old.row.session_id, record.row.id))
+            raise
+        with anyio.CancelScope(shield=True):
+            await self.close()
+            self.choices.clear()
+            await self._gather_background()
+            self._seat, self.agent = seat, seat.taken.result()
+            self.record = self._pool.setting.lead_record = record
+        ledger.save(self._pool.setting.session)
+        self._links.release_idle(self._pool.services.config)
+        self._front.lead_changed()
+        return seat.taken.result()
+
+    async def _gather_background(self) -> bool:
+        history = await self.record.history() if self.record.seq or self.record.row.source else []
+        seed = seed_from(self.record.row, history)
+        self.background = [Prompted.of("seed", seed.text)] if seed else []
+        self.unanswered = unanswered_message([stored.entry for stored in history])
+        return seed is not None
+
+    def context_for(self, said: Prompted | None) -> list[Prompted]:
+        """What goes before a message, for an agent that has not been part of the conversation."""
+        if self.unanswered and not (said and said.again):
+            return [
+                *self.background,
+                note(f"The user's last message was not answered. It was:\n{self.unanswered.text}"),
+            ]
+        return self.background
+
+    def caught_up(self) -> None:
+        self.background, self.unanswered = [], None
+
+    async def close(self) -> None:
+        seat, self._seat = self._seat, None
+        if seat:
+            await seat.vacate()
+
+    async def _take_seat(self, record: Record, fork_of: str | None) -> _Seat:
+        seat = _Seat()
+        self.starting, self.seats = True, self.seats + 1
+        self._pool.tasks.start_soon(self._hold, seat, record, fork_of)
+        try:
+            await asyncio.shield(seat.taken)
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await seat.vacate()
+            raise
+        finally:
+            self.starting = False
+        return seat
+
+    async def _hold(self, seat: _Seat, record: Record, fork_of: str | None) -> None:
+        try:
+            with seat.scope:
+                async with task_group() as tasks, AsyncExitStack() as stack:
+                    agent = await self._agent(record, tasks, stack)
+                    await agent.start(
+                        earlier=fork_of or record.row.native_id, fork=bool(fork_of), hello=self._links.hello
+                    )
+                    seat.taken.set_result(agent)
+                    await seat.dismissed.wait()
+        except Exception as error:
+            if seat.taken.done():
+                log.survived("the lead could not be closed")
+            else:
+                seat.taken.set_exception(error)
+        finally:
+            seat.taken.cancel()
+            seat.left.set()
+
+    async def _agent(self, record: Record, tasks: TaskGroup, stack: AsyncExitStack) -> Agent:
+        pool, front, config = self._pool, self._front, self._pool.services.config
+        spec = config.engine(record.row.engine)
+        policy = None if record.row.policy == PASSTHROUGH else config.policy(record.row.policy)
+        sandbox, remark = await sandbox_under(policy)
+        if remark:
+            front.warn(remark)
+        fence = pool.services.fence(spec, pool.setting.roots)
+        job = Assignment(LEAD, spec, config, fence, policy, sandbox, session_params=self._params)
+        # When a sidecar further up has sent its tools, the lead uses those, and that one's caps hold.
+        outer = any(server.get("name") == SERVER_NAME for server in as_objects(self._params.get("mcpServers")))
+        if config.children.max_depth and not outer:
+            job = replace(job, tools=await stack.enter_async_context(pool.services.issue_tools(pool, LEAD, spec)))
+        link = await self._links.greeted(config, spec.name) if policy is None else None
+        agent = Agent(job, Host(pool.emit, front.ask, front, relay=front), record, tasks, link)
+        stack.push_async_callback(agent.close)
+        agent.link.pace = front.pace
+        pool.setting.lead_policy, pool.setting.lead_sandboxed = policy, bool(sandbox)
+        return agent

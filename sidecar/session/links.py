@@ -1,0 +1,77 @@
+"""The processes that leads run in. Under passthrough, all sessions of one engine share one, as if launched directly."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from sidecar.agents import handshake
+from sidecar.agents.assignment import Assignment, Relay
+from sidecar.agents.link import Link
+from sidecar.base.errors import AcpUnavailable
+from sidecar.base.jsonio import Json
+from sidecar.config.models import Config
+from sidecar.events import LEAD
+from sidecar.permissions.fence import Fence
+from sidecar.permissions.policy import PASSTHROUGH
+from sidecar.pool.breakers import Breakers
+from sidecar.pool.engines import chosen_engine
+
+
+class LeadLinks:
+    def __init__(self, tasks: TaskGroup, stray: Callable[[Link], Relay], pace: Callable[[], Awaitable[None]]) -> None:
+        self.hello: Json = {}
+        """The editor's `initialize`."""
+        self._tasks, self._stray, self._pace = tasks, stray, pace
+        self._links: dict[str, Link] = {}
+        self._greeting = anyio.Lock(fast_acquire=True)
+
+    def __iter__(self) -> Iterator[Link]:
+        return iter(list(self._links.values()))
+
+    def launch(self, config: Config, engine: str) -> Link:
+        """The engine's link, started now unless it runs already."""
+        link = self._links.get(engine)
+        if not (link and link.alive and link.shared):
+            job = Assignment(LEAD, config.engine(engine), config, Fence((_own_folder(),)), policy=None)
+            link = self._links[engine] = Link(job, with_tools=True)
+            link.shared, link.stray, link.pace = True, self._stray(link), self._pace
+            self._tasks.start_soon(link.run)
+        return link
+
+    async def greeted(self, config: Config, engine: str) -> Link:
+        """Raises AcpUnavailable, or the engine's own RpcError."""
+        link = self.launch(config, engine)
+        if link.greeting is None:
+            async with self._greeting:
+                await link.ready.wait()
+                try:
+                    async with handshake.explained(link):
+                        await handshake.greet(link, self.hello)
+                except BaseException:
+                    link.stop()
+                    raise
+        return link
+
+    def release_idle(self, config: Config) -> None:
+        """Let go the processes that no session uses, but for the one that the next session would."""
+        keep = None
+        with suppress(AcpUnavailable):
+            keep = default_lead(config) if config.lead.policy == PASSTHROUGH else None
+        for engine, link in self._links.items():
+            if engine != keep and not link.users and link.greeting:
+                link.stop()
+
+
+def default_lead(config: Config) -> str:
+    """The user's usual agent, whatever has failed lately."""
+    return chosen_engine(config, config.lead.engine, Breakers())
+
+
+def _own_folder() -> Path:
+    try:
+        return Path.cwd()
+    except OSError:  # the editor started us in a folder that is gone
+        return Path.home()
