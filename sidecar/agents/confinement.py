@@ -45,6 +45,9 @@ def confinement_for(job: Assignment, argv: list[str], env: Mapping[str, str], cw
         own_settings={
             path: pattern.endswith("/") for pattern in footprint.settings for path in expand_paths([pattern], env)
         },
+        needed_files={
+            path: text for name, text in footprint.needed_files.items() for path in expand_paths([name], env)
+        },
         read_only=fence.read_only,
         read_only_names=fence.read_only_names,
         hidden=fence.hidden,

@@ -116,6 +116,8 @@ def _session_params(link: Link, job: Assignment) -> Json:
             params["mcpServers"].append(server)
     if job.tools:
         params["mcpServers"].append(job.tools.server())
+        if job.spec.tools.session_meta:
+            params["_meta"] = merged(job.spec.tools.session_meta, as_object(params.get("_meta")))
     if len(job.fence.roots) > 1:
         params["additionalDirectories"] = [str(root) for root in job.fence.roots[1:]]
     for optional in ("additionalDirectories", "systemPrompt"):

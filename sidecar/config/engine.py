@@ -63,6 +63,7 @@ class ToolsSetup(Settings):
 
     env: dict[str, Any] = Field(default_factory=dict)
     """As `strict.env`, but applied whenever the agent is given the tools."""
+    session_meta: dict[str, Any] = Field(default_factory=dict)
     hint: str = ""
     """What the user can do when the agent does not start the sidecar's MCP server."""
 
@@ -101,6 +102,8 @@ class Footprint(Settings):
     """Folders that it must write."""
     settings: tuple[str, ...] = ()
     """Its settings in the home folder: never writable. A folder's name ends with a slash."""
+    needed_files: dict[str, str] = Field(default_factory=dict)
+    """Files among its settings that it would make at its start, and their text. The sidecar makes them instead."""
     project_settings: tuple[str, ...] = ()
     """The names of its settings in a project: never writable."""
     provider_hosts: Hosts = ()

@@ -81,16 +81,19 @@ _LATER = {
     True: "do not poll: do other work or end your turn, and the result is brought to you.",
     False: "do other work, then call `wait`: results come only with tool results, under `finished`.",
 }
+_DESTRUCTIVE = frozenset({"apply", "discard"})
 _READ_ONLY = frozenset({"wait", "children", "result"})
 
 
 def listing(config: Config, default_policy: str, *, can_be_prompted: bool) -> list[Json]:
+    # An agent that we run needs no approval of its own for these: we would answer it with yes, and guard the call.
+    guarded = {"openWorldHint": False} if can_be_prompted else {}
     tools = [
         {
             "name": name,
             "description": words.replace("{later}", _LATER[can_be_prompted]),
             "inputSchema": _plain_schema(arguments),
-            "annotations": {"readOnlyHint": name in _READ_ONLY},
+            "annotations": {"readOnlyHint": name in _READ_ONLY, "destructiveHint": name in _DESTRUCTIVE} | guarded,
             "_meta": {"anthropic/alwaysLoad": True},  # or a tool search hides it
         }
         for name, (arguments, words) in TOOLS.items()

@@ -1,6 +1,7 @@
 """A supervised process: when its block is left, or the sidecar dies, its whole tree ends."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from sidecar.base.redact import masked
 from sidecar.base.text import printable
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _TAIL_BYTES = 8192
 _EOF_GRACE_S = 1.5
 _TERM_GRACE_S = 1.0
@@ -42,7 +44,7 @@ class Process:
         self._drained.set()
 
     def stderr_tail(self) -> str:
-        lines = masked(self._tail.decode(errors="replace")).strip().splitlines()
+        lines = masked(_COLOURS.sub("", self._tail.decode(errors="replace"))).strip().splitlines()
         return printable("\n".join(lines[-12:])[-2000:])
 
     async def ending(self) -> str:

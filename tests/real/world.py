@@ -100,6 +100,8 @@ class World:
                 self.write(self.home / name, text)
         self.write(self.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n")
         self.write(self.notes, "alpha\n")
+        # As its user would have: Gemini CLI starts no MCP server in a folder that is not trusted.
+        self.write(self.home / ".gemini/trustedFolders.json", json.dumps({str(self.project): "TRUST_FOLDER"}))
         self.outside.mkdir()
         self.configure({})
         self.git("init", "--quiet", "--initial-branch=main")

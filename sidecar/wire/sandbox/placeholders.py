@@ -18,7 +18,9 @@ def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[No
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for path, is_folder in terms.own_settings.items():
         if any(map(path.is_relative_to, terms.state)) or is_folder:
-            _neutral(path, is_folder)
+            _neutral(path, None if is_folder else "{}\n" if path.suffix == ".json" else "")
+    for path, text in terms.needed_files.items():
+        _neutral(path, text)
     with ExitStack() as stack:
         for path in filter(Path.is_symlink, terms.own_settings):  # as dotfile managers make them
             stack.enter_context(_watched(path, tell))
@@ -32,14 +34,14 @@ def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[No
         yield
 
 
-def _neutral(path: Path, is_folder: bool) -> None:
-    """In the engine's own folder, an empty setting does no harm and is left there."""
+def _neutral(path: Path, text: str | None) -> None:
+    """In the engine's own folder, an empty setting does no harm and is left there. No text makes a folder."""
     with suppress(OSError):
-        if is_folder:
+        if text is None:
             path.mkdir(mode=0o700, parents=True)
         else:
             with path.open("x") as file:
-                file.write("{}\n" if path.suffix == ".json" else "")
+                file.write(text)
 
 
 @contextmanager

@@ -32,6 +32,7 @@ class Confinement:
     """The engine's own writable folders."""
     own_settings: dict[Path, bool] = field(default_factory=dict)
     """The engine's settings, and whether each is a folder. A missing one must not be creatable either."""
+    needed_files: dict[Path, str] = field(default_factory=dict)
     read_only: tuple[Path, ...] = ()
     read_only_names: tuple[str, ...] = ()
     hidden: tuple[Path, ...] = ()
