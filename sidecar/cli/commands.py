@@ -14,6 +14,7 @@ format_option = click.option(
     "--format", "output", type=click.Choice(["text", "json"]), default="text", help="[default: text]"
 )
 record_argument = click.argument("record_id", metavar="ID")
+unused_config = click.option("--config", expose_value=False, hidden=True)  # every command takes it
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -107,3 +108,72 @@ def demo(config: str | None) -> int:
     from sidecar.cli.demo import demo_command
 
     return demo_command(config)
+
+
+@cli.command()
+@click.option("--cwd", metavar="FOLDER", help="Only those of this folder.")
+@click.option("-n", "--limit", type=click.IntRange(0), default=30, help="How many; 0 is all. [default: 30]")
+@format_option
+@unused_config
+def sessions(cwd: str | None, limit: int, output: str) -> int:
+    """List the stored sessions, newest first."""
+    from sidecar.cli.records import sessions_command
+
+    return sessions_command(cwd, limit, output)
+
+
+@cli.command()
+@record_argument
+@click.option("--full", is_flag=True, help="Whole texts, arguments and outputs.")
+@click.option("--html", metavar="FILE", help="Write a timeline, as one page that needs nothing else.")
+@format_option
+@unused_config
+def show(record_id: str, output: str, html: str | None, full: bool) -> int:
+    """Show what a lead and its children did.
+
+    ID is a record's or a session's id, or the start of one.
+    """
+    from sidecar.cli.show import show_command
+
+    return show_command(record_id, output, html, full)
+
+
+@cli.command()
+@record_argument
+@unused_config
+def diff(record_id: str) -> int:
+    """Print the changes in a child's worktree."""
+    from sidecar.cli.worktrees import diff_command
+
+    return diff_command(record_id)
+
+
+@cli.command()
+@record_argument
+@config_option
+def apply(record_id: str, config: str | None) -> int:
+    """Merge a child's worktree into the project, all or nothing."""
+    from sidecar.cli.worktrees import apply_command
+
+    return apply_command(record_id, config)
+
+
+@cli.command()
+@record_argument
+@unused_config
+def discard(record_id: str) -> int:
+    """Throw a child's worktree away."""
+    from sidecar.cli.worktrees import discard_command
+
+    return discard_command(record_id)
+
+
+@cli.command()
+@click.option("--older-than", "days", type=click.FloatRange(0, 1e5), default=30, metavar="DAYS", help="[default: 30]")
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@unused_config
+def prune(days: float, dry_run: bool) -> int:
+    """Remove old sessions, but none that is open or has unapplied work."""
+    from sidecar.cli.records import prune_command
+
+    return prune_command(days, dry_run)

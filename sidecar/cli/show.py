@@ -1,0 +1,65 @@
+"""`show`: a session as a tree of its agents."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sidecar.base.jsonio import encode
+from sidecar.base.text import one_line, printable
+from sidecar.cli.records import opened_store
+from sidecar.cli.story import Part, Story, story_of
+from sidecar.pool.child import parent_of
+from sidecar.pool.summary import usage_words
+
+
+def show_command(prefix: str, output: str, html: str | None, full: bool) -> int:
+    with opened_store() as store:
+        story = story_of(store, prefix)
+    if html:
+        from sidecar.cli.timeline import page
+
+        Path(os.path.expanduser(html)).write_text(page(story), encoding="utf-8")
+        print(f"Wrote {html}")
+    elif output == "json":
+        for part in story.parts:
+            row = part.row
+            facts = {"recordId": row.id, "sessionId": row.session_id, "childId": row.child_id, "engine": row.engine}
+            state = {"policy": row.policy, "status": part.status, "source": row.source, "outcome": row.outcome}
+            print(encode(facts | state).decode())
+    else:
+        print("\n".join(_lines(story, full)))
+    return 0
+
+
+def _lines(story: Story, full: bool) -> Iterator[str]:
+    session = story.session
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(session.created))
+    yield one_line(f"Session {session.id[:8]} · {session.kind} · {when} · {session.cwd}")
+    left = list(story.parts)
+
+    def take(wanted: str) -> list[Part]:
+        taken = [part for part in left if part.row.child_id == wanted]
+        left[:] = [part for part in left if part.row.child_id != wanted]
+        return taken
+
+    def branch(child_id: str, indent: str) -> Iterator[str]:
+        """A child stands where its first outcome reached its parent, or else at its parent's end."""
+        for part in take(child_id):
+            yield f"{indent}● {one_line(part.heading)}"
+            for moment in part.moments:
+                if moment.child_id and any(each.row.child_id == moment.child_id for each in left):
+                    yield from branch(moment.child_id, f"{indent}│ ")
+                    continue
+                yield f"{indent}│ {moment.kind:<8} {one_line(moment.summary, 100)}"
+                more = "\n".join(
+                    filter(None, [moment.summary * (one_line(moment.summary, 100) != moment.summary), moment.detail])
+                )
+                yield from (f"{indent}│ {'':<8}   {line}" for line in printable(more).splitlines() if full)
+        for other in [part.row.child_id for part in left if parent_of(part.row.child_id) == child_id]:
+            yield from branch(other, f"{indent}│ ")
+
+    while left:
+        yield from branch(left[0].row.child_id, "")
+    if total := usage_words(story.usage):
+        yield f"In all: {total}"

@@ -1,0 +1,145 @@
+"""A stored session as `show` presents it: its agents, and for each the moments worth a line."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from sidecar.base.jsonio import encode
+from sidecar.events import LEAD, AcpOutcome, ChildPermission, Usage, total_usage
+from sidecar.history import locks
+from sidecar.history.entries import (
+    CallFinished,
+    CallStarted,
+    Decided,
+    Delegated,
+    Entry,
+    Prompted,
+    Prose,
+    TurnEnded,
+    opens_epoch,
+)
+from sidecar.history.record import Stored, parsed
+from sidecar.history.rows import RecordRow, SessionRow
+from sidecar.history.store import Store
+from sidecar.permissions.commands import command_line
+from sidecar.pool.summary import outcome_lines, usage_words
+
+Tone = Literal["prompt", "prose", "good", "bad", "warning", "plain"]
+
+
+@dataclass(frozen=True)
+class Moment:
+    began: float
+    ended: float
+    kind: str
+    tone: Tone
+    summary: str
+    detail: str = ""
+    child_id: str | None = None
+    """The child whose outcome this is."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One record."""
+
+    row: RecordRow
+    status: str
+    usage: Usage | None
+    moments: list[Moment]
+
+    @property
+    def heading(self) -> str:
+        model = f" ({self.row.model})" if self.row.model else ""
+        source = f"from {self.row.source['recordId'][:8]} at {self.row.source['seq']}" if self.row.source else ""
+        facts = [self.row.policy, self.status, usage_words(self.usage), f"record {self.row.id[:8]}", source]
+        return f"{self.row.child_id} {self.row.engine}{model} · " + " · ".join(filter(None, facts))
+
+
+@dataclass(frozen=True)
+class Story:
+    session: SessionRow
+    parts: list[Part]
+    """Parents before their children."""
+
+    @property
+    def usage(self) -> Usage | None:
+        return total_usage(part.usage for part in self.parts)
+
+
+def story_of(store: Store, prefix: str) -> Story:
+    """For a child's record, that child and its descendants; for a lead's record or a session, everything."""
+    named = store.find(prefix)
+    session = store.session(named.session_id) or SessionRow("run", "", id=named.session_id)
+    top = LEAD if named.session_id.startswith(prefix) else named.child_id
+    rows = [row for row in store.records(session.id) if f"{row.child_id}.".startswith(f"{top}.")]
+    rows.sort(key=lambda row: [int(number) for number in row.child_id.split(".")])
+    live = locks.is_owned(store.folder, session.id)
+    return Story(session, [_part(row, parsed(store.entries(row.id)), live) for row in rows])
+
+
+def _part(row: RecordRow, entries: list[Stored], live: bool) -> Part:
+    ends = [each.entry for each in entries if isinstance(each.entry, TurnEnded)]
+    marks = [each.entry for each in entries if isinstance(each.entry, TurnEnded) or opens_epoch(each.entry)]
+    if row.child_id != LEAD and row.outcome:
+        status = str(row.outcome["status"])
+    elif row.child_id != LEAD or (marks and not isinstance(marks[-1], TurnEnded)):
+        status = "running" if live else "interrupted"
+    else:
+        status = ends[-1].status if ends else "idle"
+    return Part(row, status, total_usage(end.usage for end in ends), list(_moments(entries)))
+
+
+def _moments(entries: list[Stored]) -> Iterator[Moment]:
+    began: dict[str, float] = {}
+    for _, at, entry in entries:
+        if isinstance(entry, CallStarted):
+            began[entry.call_id] = at
+        elif isinstance(entry, CallFinished):
+            yield _call(entry, began.pop(entry.call_id, at), at)
+        elif moment := _instant(entry, at):
+            yield moment
+
+
+def _call(call: CallFinished, began: float, ended: float) -> Moment:
+    subject = call.own_tool or command_line(call.input) or " ".join(call.paths) or call.title
+    parts = {"Input": encode(call.input).decode() if call.input else "", "Output": call.output}
+    detail = "\n\n".join(f"{name}:\n{text}" for name, text in parts.items() if text)
+    good = call.status == "completed"
+    return Moment(
+        began, ended, call.tool_kind, "good" if good else "bad", subject if good else f"failed: {subject}", detail
+    )
+
+
+def _instant(entry: Entry, at: float) -> Moment | None:
+    match entry:
+        case Prompted() if entry.text:
+            return Moment(
+                at, at, entry.origin, "prompt" if entry.origin in ("user", "command") else "plain", entry.text
+            )
+        case Prose() if entry.text.strip():
+            return Moment(
+                at, at, "thinks" if entry.thought else "says", "plain" if entry.thought else "prose", entry.text
+            )
+        case Decided(event=ChildPermission() as event):
+            tone: Tone = "plain" if event.decision == "allow" else "bad"
+            return Moment(at, at, event.decision, tone, f"{event.tool_kind}, by {event.matched_by}")
+        case Decided(event=guard) if not isinstance(guard, ChildPermission):
+            return Moment(
+                at, at, "guard", "warning", f"{guard.action}: {guard.rule} ({guard.from_phase} → {guard.to_phase})"
+            )
+        case Delegated(outcome=outcome):
+            summary = f"{outcome.child_id} ({outcome.engine}) {outcome.status}: {entry.task}"
+            return Moment(at, at, "child", _tone(outcome.status), summary, _outcome_text(outcome), outcome.child_id)
+        case TurnEnded():
+            words = [entry.status, entry.stop_reason, usage_words(entry.usage), entry.error]
+            return Moment(at, at, "end", _tone(entry.status), " · ".join(filter(None, words)))
+    return None
+
+
+def _tone(status: str) -> Tone:
+    return "good" if status == "completed" else "bad" if status == "error" else "warning"
+
+
+def _outcome_text(outcome: AcpOutcome) -> str:
+    return "\n".join(filter(None, [outcome.answer, *outcome_lines(outcome)]))
