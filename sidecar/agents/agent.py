@@ -138,6 +138,7 @@ class Agent:
                 with anyio.move_on_after(0.5 if self._runner.abandoned else 2), suppress(RpcError, SidecarError):
                     await self.request("session/close", {})
             self.link.detach(self)
+            await self._bridge.release_all()  # a lead may have started another meanwhile
             self.publish(self._fold.end_round())
             self.record.on_entry = None
             self.link.users -= 1

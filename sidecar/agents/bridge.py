@@ -1,5 +1,6 @@
 """The tool bridge: `fs/*` and `terminal/*`, each checked on its own, then served by the editor, the host or us."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable
@@ -12,7 +13,6 @@ from anyio.abc import TaskGroup
 
 from sidecar.agents import files
 from sidecar.agents.assignment import Assignment, Editor, Host
-from sidecar.agents.calls import Call
 from sidecar.agents.fold import Fold
 from sidecar.agents.gate import Gate
 from sidecar.agents.launch import Launch
@@ -23,7 +23,7 @@ from sidecar.base.text import one_line, whole
 from sidecar.config.engine import BridgePart
 from sidecar.events import WRITING_KINDS, ToolKind
 from sidecar.history.rows import new_id
-from sidecar.permissions.commands import script_of
+from sidecar.permissions.commands import command_line, script_of
 from sidecar.permissions.judge import Action
 from sidecar.permissions.policy import can_allow
 from sidecar.wire import sdk
@@ -99,11 +99,13 @@ class Bridge:
         """Check one use of the bridge, and return `path` with its links resolved."""
         if self._host.tool_bridge and not getattr(self._host.tool_bridge, part):
             raise RpcError(REFUSED, f"Refused: the host offers no {part} bridge")
+        if part != "read" and not (self._job.is_lead or self._gate.turn.running):
+            raise RpcError(REFUSED, "Refused: no turn is running")  # no outcome would account for it
         fence, write = self._job.fence, part == "write"
         command = as_text(as_object(raw_input).get("command"))
         inside = not fence.objection(path, write=write)
-        calls = [call for call in self._fold.open_calls.values() if inside and self._covers(call, part, path, command)]
-        approved = next((call for call in calls if call.approved), None)
+        calls = list(self._fold.open_calls.values()) if inside else []
+        approved = next((call for call in calls if self._covers(call.id, call.approved, part, path, command)), None)
         if approved and not self._gate.turn.stop and not as_object(raw_input).get("env"):
             self._used.add((approved.id, part))
         else:
@@ -111,22 +113,22 @@ class Bridge:
             if ruling is None or ruling.decision != "allow":
                 raise RpcError(REFUSED, one_line(f"Refused: {ruling.reason if ruling else 'the turn was stopped'}"))
             for call in calls:
-                if part != "read" or WRITING_KINDS.isdisjoint(call.kinds):
-                    call.approved = True  # it did not ask, but what it does was allowed
+                if self._covers(call.id, call.action(), part, path, command):  # it did not ask, but was allowed this
+                    call.bridged |= WRITING_KINDS if write else {_KINDS[part]}
         real = fence.resolve(path)
         if objection := fence.objection_to_resolved(real, write=write):
             raise RpcError(REFUSED, one_line(f"Refused: {path} {objection}"))
         return real
 
-    def _covers(self, call: Call, part: BridgePart, path: str, command: str) -> bool:
-        """Whether this use is what `call` said that it would do. A call that gave no particulars covers one use."""
-        action = call.action()
+    def _covers(self, call_id: str, action: Action | None, part: BridgePart, path: str, command: str) -> bool:
+        """Whether this use is what a call said that it would do. A call that gave no particulars covers one use."""
         fitting = {_KINDS[part]} | (WRITING_KINDS if part != "terminal" else set())
-        if fitting.isdisjoint(action.kinds):
+        if action is None or fitting.isdisjoint(action.kinds):
             return False
-        first = (call.id, part) not in self._used
+        first = (call_id, part) not in self._used
         if part == "terminal":
-            return first and (call.command is None or _same_command(call.command, command))
+            said = command_line(action.raw_input)
+            return first and (said is None or _same_command(said, command))
         fence = self._job.fence
         named = [fence.resolve(each) for each in action.paths if not fence.objection(each, write=False)]
         return fence.resolve(path) in named if action.paths else first
@@ -166,11 +168,8 @@ class Bridge:
         if not (command and all(isinstance(arg, str) for arg in args)):
             raise RpcError(INVALID_PARAMS, "A terminal needs a command, and args that are strings")
         # Some agents send a whole command line as the command.
-        argv = (
-            shell(command)
-            if not args and re.search(r"\s", command) and not Path(command).is_absolute()
-            else [command, *args]
-        )
+        is_program = os.path.isabs(command) and os.path.isfile(command)
+        argv = shell(command) if not args and re.search(r"\s", command) and not is_program else [command, *args]
         folder = _path(params, "cwd") if params.get("cwd") is not None else str(self._job.cwd)
         cwd = await self._permit(
             "terminal", folder, {"command": script_of(argv), "env": env} if env else {"command": script_of(argv)}

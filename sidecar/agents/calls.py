@@ -36,7 +36,10 @@ class Call:
     kinds: dict[str, None] = field(default_factory=dict)
     paths: dict[str, None] = field(default_factory=dict)
     streamed: str | None = None
-    approved: bool = False
+    approved: Action | None = None
+    """The call as it stood when it was approved. What later updates add is not approved with it."""
+    bridged: set[str] = field(default_factory=set)
+    """The kinds of work that it was allowed to do through the tool bridge."""
     refusal: str | None = None
 
     def merge(self, update: Json) -> None:

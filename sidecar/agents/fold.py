@@ -110,7 +110,7 @@ class Fold:
 
     def refuse(self, call: Call, reason: str) -> list[Folded]:
         """A refused call ends at once, since not every engine says that it has."""
-        call.refusal, call.approved = reason, False
+        call.refusal, call.approved, call.bridged = reason, None, set()
         return self._end(call, "failed", reported=False) if self.open_calls.get(call.id) is call else []
 
     def end_round(self) -> list[Folded]:

@@ -20,7 +20,7 @@ from sidecar.events import WRITING_KINDS, ChildPermission
 from sidecar.history.entries import Decided
 from sidecar.history.rows import new_id
 from sidecar.permissions.hosts import join_host
-from sidecar.permissions.judge import Action, Ruling, judge
+from sidecar.permissions.judge import Action, Ruling, judge, known_kind
 from sidecar.wire.peer import INVALID_PARAMS, RpcError
 
 _MAX_HOSTS = 1000
@@ -66,8 +66,11 @@ class Gate:
         assert self._job.policy
         return judge(action, self._job.policy, self._job.fence, sandboxed=bool(self._job.sandbox))
 
-    async def decide(self, action: Action, call: Call | None = None) -> Ruling | None:
-        """Allow or reject, asking the user if the policy says so. None when the turn was stopped meanwhile."""
+    async def decide(self, action: Action, call: Call | None = None, *, once: bool = True) -> Ruling | None:
+        """Allow or reject, asking the user if the policy says so. None when the turn was stopped meanwhile.
+
+        `once` is whether the agent offers a way to allow this call alone.
+        """
         turn = self.turn
         if turn.stop:
             return None
@@ -75,6 +78,8 @@ class Gate:
             ruling = Ruling("reject", call.kind, "circuit", "this tool keeps failing and is blocked; use another")
         else:
             ruling = self._judge(action)
+        if ruling.decision != "reject" and not once:
+            ruling = replace(ruling, decision="reject", reason="it can only be allowed for good, which ends the asking")
         if ruling.decision == "ask":
             answered = await self._ask(ruling, action, call)
             if answered is None or turn.stop:
@@ -120,7 +125,7 @@ class Gate:
         if turn.stop:
             return self._cancelled(turn)
         if allow and call.own_tool and self._job.tools:
-            call.approved = True
+            call.approved = call.action()
             return frames.permission_answer(allow)
         if self._job.policy is None and self._host.relay and not self._is_blocked(call.name):
             with self._waiting_for_user():
@@ -129,17 +134,15 @@ class Gate:
                 if not turn.stop:
                     return reply
             return self._cancelled(turn)
-        ruling = await self.decide(call.action(), call)
+        action = call.action()
+        ruling = await self.decide(action, call, once=bool(allow))
         if ruling is None:
             return self._cancelled(turn)
         if ruling.decision == "allow":
-            if allow:
-                call.approved, turn.refusal = True, None
-                return frames.permission_answer(allow)
-            turn.denied[ruling.kind] += 1
-            ruling = replace(ruling, reason="it can only be allowed for good, which would end the asking")
-        if not (self._job.is_lead and ruling.matched_by == "user"):  # then the user speaks next, not we
-            turn.refusal = ruling.reason
+            call.approved = action
+            return frames.permission_answer(allow)
+        user_speaks_next = self._job.is_lead and ruling.matched_by == "user"
+        turn.refusal = None if user_speaks_next else ruling.reason
         self._publish(self._fold.refuse(call, ruling.reason))
         return frames.permission_answer(_option(options, "reject_once"))
 
@@ -155,9 +158,7 @@ class Gate:
             turn.refusals_in_a_row = 0
         if wrote:
             turn.changed_files.update(dict.fromkeys(call.paths or action.paths))
-        if self._job.policy is None or call.approved or (call.own_tool and self._job.tools):
-            return None
-        if not call.refusal and self._judge(action).decision == "allow":
+        if self._job.policy is None or (call.own_tool and self._job.tools) or self._was_allowed(call, action):
             return None
         turn.unasked[call.kind] += 1
         if not wrote:
@@ -165,6 +166,20 @@ class Gate:
         where = one_line(", ".join(action.paths), 300) or "files"
         error = f"{self._job.engine} changed {where} without approval, so it was stopped. Check the project's state."
         return Ending("policy_violation", error, "policy_violation")
+
+    def _was_allowed(self, call: Call, action: Action) -> bool:
+        """By the policy, or by an approval that the call has not outgrown since."""
+        if not call.refusal and self._judge(action).decision == "allow":
+            return True
+        if call.approved is None and not call.bridged:
+            return False
+        granted = call.bridged.union(call.approved.kinds if call.approved else ())
+        if added := tuple(kind for kind in action.kinds if kind not in granted and known_kind(kind) != "other"):
+            decision = self._judge(Action(added, raw_input=action.raw_input)).decision
+            if decision == "reject" or (decision == "ask" and granted):  # a yes to a call with no kind covers any
+                return False
+        writes = not WRITING_KINDS.isdisjoint(action.kinds)
+        return not (writes and any(self._job.fence.objection(path, write=True) for path in action.paths))
 
     async def may_reach(self, host: str, port: int) -> bool:
         """Decide a connection to an unlisted host as a fetch, once for each host."""
