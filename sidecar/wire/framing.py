@@ -1,11 +1,14 @@
 """Bytes to messages: one JSON-RPC message a line. No I/O."""
 
 import re
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from sidecar.base.jsonio import Json, TooDeep, decode
 
 _FRAME_START = re.compile(rb'\{\s*"(?:jsonrpc|id|method)"')
+_GLUE_TRIES = 4
 
 
 class Lines:
@@ -42,8 +45,18 @@ def parse(line: bytes) -> Json | None:
         raise
     except ValueError:
         # A print that lacks its newline is glued to the next message, which may be an awaited response.
-        start = _FRAME_START.search(line)
-        return parse(line[start.start() :]) if start and start.start() else None
+        return _glued(line)
+    return _message(message)
+
+
+def _glued(line: bytes) -> Json | None:
+    for start in islice(_FRAME_START.finditer(line, 1), _GLUE_TRIES):
+        with suppress(ValueError):
+            return _message(decode(line[start.start() :]))
+    return None
+
+
+def _message(message: Any) -> Json | None:
     if type(message) is not dict:
         return None
     if "method" in message:
