@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
-from anyio.abc import ObjectReceiveStream
 
 from sidecar.agents.assignment import Asker
 from sidecar.agents.tool_bridge import AcpToolBridge, settled
@@ -82,7 +81,7 @@ def _asker(on_ask: OnAsk | None) -> Asker | None:
 async def _in_order(on_event: OnEvent | None) -> AsyncIterator[Callable[[ChildEvent], None]]:
     """A plain callback is called at once. An async one is awaited event by event, while the children go on."""
 
-    async def await_each(pending: ObjectReceiveStream[Awaitable[object]]) -> None:
+    async def await_each() -> None:
         async for call in pending:
             try:
                 await call
@@ -95,7 +94,12 @@ async def _in_order(on_event: OnEvent | None) -> AsyncIterator[Callable[[ChildEv
 
     queue, pending = anyio.create_memory_object_stream[Awaitable[object]](math.inf)
     with pending:
-        async with task_group() as tasks:
-            tasks.start_soon(await_each, pending)
-            with queue:
-                yield listener
+        try:
+            async with task_group() as tasks:
+                tasks.start_soon(await_each)
+                with queue:
+                    yield listener
+        finally:  # cancelled: Python would warn of each call that is left
+            for _ in range(pending.statistics().current_buffer_used):
+                if inspect.iscoroutine(call := pending.receive_nowait()):
+                    call.close()
