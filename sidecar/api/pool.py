@@ -11,7 +11,7 @@ from sidecar.api.child import ledger_folder
 from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool, outcome_of
 from sidecar.base import folders
 from sidecar.config.loading import layered, load_config, shipped_config, validated
-from sidecar.events import LEAD, AcpOutcome
+from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
 from sidecar.pool import review
 from sidecar.pool.child import Child, Order
 from sidecar.pool.pool import ChildPool
@@ -25,6 +25,12 @@ class _Options(TypedDict, total=False):
     diff: str
     worktree: bool
     timeout_s: float
+
+
+def _drop_result(pool: ChildPool, event: ChildEvent) -> None:
+    """A program asks for the results that it wants, and the ledger has them: none need wait in memory."""
+    if isinstance(event, FinalEvent) and (child := pool.roster.present[event.child_id]).parent == LEAD:
+        pool.inbox.drop(child)
 
 
 class Pool:
@@ -56,6 +62,7 @@ class Pool:
 
     async def __aenter__(self) -> Self:
         self._open = await self._stack.enter_async_context(self._hosting())
+        self._open.listeners.append(partial(_drop_result, self._open))
         return self
 
     async def __aexit__(

@@ -11,14 +11,17 @@ from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, printable, quoted
 from sidecar.editor import frames
 from sidecar.editor.outlet import Outlet
-from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildMessage, ChildReasoning, ChildResumed
-from sidecar.pool.board import Progress
+from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildMessage, ChildReasoning, FinalEvent
+from sidecar.pool.board import Progress, StepLine
+from sidecar.pool.child import parent_of
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines
 
 TICK_S = 0.125  # with a child's first and last update, at most ten a second
 _ANSWER_SHOWN, _TEXT_WAITING, _UPDATES_WAITING = 16_000, 64_000, 200
 _STOP_REASONS = {"completed": "end_turn", "interrupted": "cancelled", "error": "error"}
+
+_STEP_STATUS: dict[str | None, frames.ToolStatus] = {None: "in_progress", "completed": "completed", "failed": "failed"}
 
 
 def title_of(child_id: str, engine: str, task: str) -> str:
@@ -40,7 +43,9 @@ class _Card:
     call_id: str
     progress: Progress
     shown: str = ""
-    waiting: deque[Json] = field(default_factory=lambda: deque(maxlen=_UPDATES_WAITING))
+    waiting: deque[Json | StepLine] = field(default_factory=lambda: deque(maxlen=_UPDATES_WAITING))
+    open_steps: list[StepLine] = field(default_factory=list)
+    """Those that the editor has been shown as in progress."""
     text: str = ""
     thought: bool = False
 
@@ -63,7 +68,8 @@ class ChildrenView:
         card = self._cards.get(event.child_id)
         if card is None:
             child = self._pool.roster.present[event.child_id]
-            turn = f"-{len(child.terms.spent) + 1}" if isinstance(event, ChildResumed) else ""
+            number = len(child.terms.spent) + (not isinstance(event, FinalEvent))  # one that cannot start only ends
+            turn = f"-{number}" if number > 1 else ""
             card = self._cards[child.id] = _Card(f"sidecar-child-{child.id}{turn}", Progress(child))
             self._open(card)
         self._take(card, event)
@@ -124,7 +130,7 @@ class SubagentView(ChildrenView):
         self._outlet.update(frames.subagent(self._session(child.id), **fields), self._parent(card))
 
     def _parent(self, card: _Card) -> str:
-        parent = card.progress.child.parent
+        parent = parent_of(card.progress.child.id)
         return self._session(parent if parent in self._cards else LEAD)
 
     def _open(self, card: _Card) -> None:
@@ -141,15 +147,21 @@ class SubagentView(ChildrenView):
             if card.thought != isinstance(event, ChildReasoning):
                 self._queue_text(card)
             card.text, card.thought = (card.text + event.text)[-_TEXT_WAITING:], isinstance(event, ChildReasoning)
-        elif step:
+        elif step and step.status is None:
             self._queue_text(card)
-            title, call_id = label(f"{step.kind} {step.subject}"), f"{card.call_id}-{step.call_id}"
-            if step.status is None:
-                card.waiting.append(frames.tool_call(call_id, title, step.kind, "in_progress"))
-            else:
-                card.waiting.append(
-                    frames.tool_update(call_id, "completed" if step.status == "completed" else "failed", title)
-                )
+            card.waiting.append(step)
+
+    def _step_update(self, card: _Card, step: StepLine, *, is_new: bool) -> Json:
+        """A step is shown as it stands now, so no update names a call that was dropped from the queue."""
+        title, call_id = label(f"{step.kind} {step.subject}"), f"{card.call_id}-{step.call_id}"
+        status = _STEP_STATUS[step.status]
+        if step.status is None:
+            card.open_steps.append(step)
+        return (
+            frames.tool_call(call_id, title, step.kind, status)
+            if is_new
+            else frames.tool_update(call_id, status, title)
+        )
 
     def _queue_text(self, card: _Card) -> None:
         if card.text:  # with HTML and images made plain: an image would be fetched from wherever the child says
@@ -159,8 +171,15 @@ class SubagentView(ChildrenView):
 
     def _refresh(self, card: _Card) -> None:
         self._queue_text(card)
-        while card.waiting:
-            self._outlet.update(card.waiting.popleft(), self._session(card.progress.child.id))
+        card.progress.current()
+        ended = [self._step_update(card, step, is_new=False) for step in card.open_steps if step.status]
+        card.open_steps = [step for step in card.open_steps if not step.status]
+        new = [
+            self._step_update(card, each, is_new=True) if isinstance(each, StepLine) else each for each in card.waiting
+        ]
+        card.waiting.clear()
+        for update in (*ended, *new):
+            self._outlet.update(update, self._session(card.progress.child.id))
         state = "requires_action" if card.progress.state == "waiting for you" else "running"
         if state != card.shown and not card.progress.outcome:
             card.shown = state

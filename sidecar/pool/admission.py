@@ -13,7 +13,7 @@ from sidecar.config.models import ChildSettings, Config
 from sidecar.events import Ask
 from sidecar.history.entries import Delegated, Entry
 from sidecar.permissions.policy import Policy, can_write, within
-from sidecar.pool.child import Order, Terms
+from sidecar.pool.child import Child, Order, Terms
 from sidecar.progress.tree import repeated_delegation
 
 WORKTREE_POLICY = "edit"
@@ -60,7 +60,7 @@ async def grant(config: Config, order: Order, default: str, parent: tuple[str, P
         if order.policy or order.worktree:
             raise Refused(f"the policy {name} grants more than your own ({parent[0]}); choose a narrower one")
         (name, policy), inherited = parent, True
-    allowed = by_user or inherited or name == default or name in config.children.allowed_policies
+    allowed = inherited or name == default or name in config.children.allowed_policies
     by_sandbox = not allowed and order.worktree and name == WORKTREE_POLICY and bool((await sandbox_under(policy))[0])
     terms = Terms(
         policy=policy,
@@ -68,10 +68,11 @@ async def grant(config: Config, order: Order, default: str, parent: tuple[str, P
         timeout_s=order.timeout_s,
         background=order.background,
         by_user=by_user,
-        needs_sandbox=by_sandbox,
+        needs_sandbox=by_sandbox and not by_user,
+        cleared_for="all" if allowed or by_sandbox else "user" if by_user else "nobody",
         in_worktree=order.worktree,
     )
-    return Grant(name, terms, needs_yes=not (allowed or by_sandbox))
+    return Grant(name, terms, needs_yes=terms.cleared_for == "nobody")
 
 
 def question(caller: str, caller_engine: str, engine: str, granted: Grant, order: Order) -> Ask:
@@ -83,4 +84,16 @@ def question(caller: str, caller_engine: str, engine: str, granted: Grant, order
         tool_kind="edit" if can_write(granted.terms.policy, sandboxed=True) else "other",
         question=f"{asker} wants to start {engine} in {where} under policy {granted.policy_name}",
         detail=printable(clip(order.task, 4000)),
+    )
+
+
+def question_to_send(caller: str, caller_engine: str, child: Child, message: str) -> Ask:
+    """A message is a task too, so it is no way around the user's yes."""
+    asker, policy = who(caller, caller_engine), child.record.row.policy
+    return Ask(
+        child_id=caller,
+        engine=caller_engine,
+        tool_kind="edit" if can_write(child.terms.policy, sandboxed=True) else "other",
+        question=f"{asker} wants to instruct your child {child.id} ({child.engine}), which has policy {policy}",
+        detail=printable(clip(message, 4000)),
     )

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 from sidecar.agents.agent import Agent
 from sidecar.agents.turn import CANCELLED
 from sidecar.base.errors import SidecarError
+from sidecar.base.redact import masked
 from sidecar.base.settings import Settings, one_of
 from sidecar.base.text import whole
 from sidecar.events import LEAD, AcpOutcome, Usage, Value, total_usage
@@ -42,12 +43,26 @@ class Order(Settings):
     timeout_s: PositiveFloat | None = None
     """Stop the child after this many seconds."""
 
+    @property
+    def forks(self) -> bool:
+        return self.context == "fork" or bool(self.fork_turns and "context" not in self.model_fields_set)
+
     @field_validator("task")
     @classmethod
     def _says_something(cls, task: str) -> str:
         if not task.strip():
             raise ValueError("is empty; say what the child is to do")
         return whole(task)
+
+
+class Unread(Value):
+    """The result of an earlier turn that had not been delivered when the next turn began."""
+
+    task: str
+    outcome: AcpOutcome
+    reader: str
+    wakes: bool
+    seen: bool
 
 
 class Terms(Value):
@@ -61,8 +76,13 @@ class Terms(Value):
     """Started by a command, not by its parent, so its result wakes nobody."""
     needs_sandbox: bool = False
     """Granted without the user's yes because the sandbox holds it."""
+    cleared_for: Literal["nobody", "user", "all"] = "all"
+    """Who may set it to work. `nobody` until the user says yes; `user` for a policy that only they may pick."""
     in_worktree: bool = False
+    reports_to: str | None = None
+    """The agent that asked for its latest turn, if that was a follow-up."""
     spent: list[Usage | None] = Field(default_factory=list)
+    unread: list[Unread] = Field(default_factory=list)
 
 
 def parent_of(child_id: str) -> str:
@@ -91,6 +111,8 @@ class Child:
     messages: list[str] = field(default_factory=list)
     """Sent while it runs, and waiting for its next round."""
     stopping: bool = False
+    winding_down: bool = False
+    """Its turn has had its last round."""
     settling: bool = False
     """Its worktree is being applied or discarded."""
     setting_up: anyio.CancelScope | None = None
@@ -102,7 +124,8 @@ class Child:
 
     @property
     def parent(self) -> str:
-        return parent_of(self.id) or LEAD
+        """Whom its result goes to. A follow-up may come from further up the tree."""
+        return self.terms.reports_to or parent_of(self.id) or LEAD
 
     @property
     def engine(self) -> str:
@@ -120,18 +143,21 @@ class Child:
     @property
     def takes_messages(self) -> bool:
         """Whether its present turn can still have another round."""
-        over = self.agent is not None and self.started.is_set() and not self.agent.latest_turn.running
-        return not (self.stopping or over)
+        return not (self.stopping or self.winding_down)
 
-    def reopen(self, message: str, *, by_user: bool) -> None:
+    def amend(self, **terms: object) -> None:
+        self.terms = self.terms.model_copy(update=terms)
+
+    def reopen(self, caller: str, message: str, *, by_user: bool) -> None:
         """Make it ready for another turn, in the foreground."""
         self.task, self.outcome, self.start_error, self.stopping = message, None, None, False
-        self.terms = self.terms.model_copy(update={"background": False, "by_user": by_user})
+        self.winding_down = False
+        self.amend(background=False, by_user=by_user, reports_to=caller)
         self.started, self.finished, self.began = asyncio.Event(), asyncio.Event(), time.monotonic()
 
     def close(self, outcome: AcpOutcome) -> None:
         self.outcome, self.agent, self.setting_up, self.messages, self.known = outcome, None, None, [], True
-        self.terms = self.terms.model_copy(update={"spent": [*self.terms.spent, outcome.usage]})
+        self.amend(spent=[*self.terms.spent, outcome.usage])
         self.save()
         for event in (self.approved, self.started, self.finished):
             event.set()
@@ -146,4 +172,5 @@ class Child:
     def save(self) -> None:
         row = self.record.row
         row.terms, row.outcome = self.terms.model_dump(), self.outcome.model_dump() if self.outcome else None
+        row.terms["unread"] = masked(row.terms["unread"])
         self.record.save()

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from sidecar.base.jsonio import Json
 from sidecar.events import AcpOutcome
 from sidecar.history.entries import Prompted
-from sidecar.history.rows import Delivery
 from sidecar.pool import envelope
-from sidecar.pool.child import Child
+from sidecar.pool.child import Child, Unread
 
 
 @dataclass(eq=False)
@@ -19,9 +18,14 @@ class _Letter:
     child: Child
     task: str
     outcome: AcpOutcome
+    reader: str
     wakes: bool
     seen: bool = False
     on_offer: bool = False
+
+    @property
+    def is_latest(self) -> bool:
+        return self.outcome is self.child.outcome
 
 
 class Inbox:
@@ -41,8 +45,24 @@ class Inbox:
     def post(self, child: Child, *, seen: bool = False) -> None:
         assert child.outcome
         quiet = child.terms.by_user or child.outcome.status == "interrupted"  # whoever stopped it knows
-        self._letters.append(_Letter(child, child.task, child.outcome, wakes=not quiet, seen=seen))
-        _store(child, "offered" if seen else "waiting")
+        self._letters.append(_Letter(child, child.task, child.outcome, child.parent, wakes=not quiet, seen=seen))
+        self.store(child)
+
+    def restore(self, child: Child) -> None:
+        """Take up what `store` has written."""
+        self._letters += [_Letter(child, **vars(each)) for each in child.terms.unread]
+        if child.outcome and (delivery := child.record.row.delivery) in ("waiting", "offered"):
+            self.post(child, seen=delivery == "offered")
+
+    def store(self, child: Child) -> None:
+        """Save a child with the state of its letters. Its record has room for one outcome; the rest are `unread`."""
+        letters, row = [each for each in self._letters if each.child is child], child.record.row
+        if latest := next((each for each in letters if each.is_latest), None):
+            row.delivery = "offered" if latest.seen else "waiting"
+        else:
+            row.delivery = "delivered" if child.outcome else "none"
+        child.amend(unread=[Unread.model_validate(vars(each)) for each in letters if not each.is_latest])
+        child.save()
 
     def children(self) -> set[Child]:
         return {letter.child for letter in self._letters}
@@ -54,24 +74,37 @@ class Inbox:
         return any(letter.wakes for letter in self._waiting(parent))
 
     def _waiting(self, parent: str) -> list[_Letter]:
-        return [letter for letter in self._letters if letter.child.parent == parent and not letter.on_offer]
+        return [letter for letter in self._letters if letter.reader == parent and not letter.on_offer]
+
+    def _latest(self, child: Child) -> _Letter | None:
+        return next((each for each in self._letters if each.child is child and each.is_latest), None)
 
     def offer_by_tool(self, caller: str, child: Child, in_round: object) -> Json:
-        """The latest outcome of a finished child, for a call made `in_round`.
-
-        It settles nothing when the caller is not the parent, or the call has outlived its round and may go unread.
-        """
+        """The latest outcome of a finished child, for a call made `in_round`. Only its parent's call settles it."""
         assert child.outcome
-        letter = next((each for each in self._letters if each.outcome is child.outcome), None)
-        if caller != child.parent:
-            return envelope.for_model(child.outcome, redelivered=False)
-        seen = self._offer(letter) if letter else True
-        if letter and (in_round is None or in_round is not self.round_of(caller)):
-            letter.on_offer = False
-        return envelope.for_model(child.outcome, redelivered=seen)
+        if caller == child.parent and (letter := self._latest(child)):
+            return self._by_tool(letter, in_round)
+        return envelope.for_model(child.outcome, redelivered=caller == child.parent)
+
+    def offer_earlier_by_tool(self, caller: str, children: list[Child], in_round: object) -> list[Json]:
+        """The results that these children had waiting when a follow-up began."""
+        earlier = [each for each in self._waiting(caller) if each.child in children and not each.is_latest]
+        return [self._by_tool(each, in_round) for each in earlier]
 
     def offer_all_by_tool(self, parent: str) -> list[Json]:
-        return [envelope.for_model(each.outcome, redelivered=self._offer(each)) for each in self._waiting(parent)]
+        return [self._by_tool(each, self.round_of(parent)) for each in self._waiting(parent)]
+
+    def _by_tool(self, letter: _Letter, in_round: object) -> Json:
+        was_on_offer, seen = letter.on_offer, self._offer(letter)
+        if in_round is None or in_round is not self.round_of(letter.reader):
+            letter.on_offer = was_on_offer  # a call that has outlived its round may go unread
+        return envelope.for_model(letter.outcome, redelivered=seen)
+
+    def note_seen(self, caller: str, child: Child) -> None:
+        """The caller has read the answer without its outcome, which is still to come."""
+        if (letter := self._latest(child)) and letter.reader == caller:
+            letter.seen = True
+            self.store(child)
 
     def offer_as_prompt(self, parent: str) -> list[Prompted]:
         self.open_round(parent)
@@ -83,8 +116,7 @@ class Inbox:
     def _offer(self, letter: _Letter) -> bool:
         """Returns whether it may have been seen before."""
         seen, letter.seen, letter.on_offer = letter.seen, True, True
-        if letter.outcome is letter.child.outcome:
-            _store(letter.child, "offered")
+        self.store(letter.child)
         return seen
 
     def settle(self, parent: str, *, delivered: bool) -> None:
@@ -94,19 +126,14 @@ class Inbox:
 
     def take_back(self, parent: str, *, delivered: bool = False) -> None:
         """End the offers to `parent`."""
-        for letter in [each for each in self._letters if each.child.parent == parent and each.on_offer]:
+        for letter in [each for each in self._letters if each.reader == parent and each.on_offer]:
             letter.on_offer = False
             if delivered:
                 self._letters.remove(letter)
-                if letter.outcome is letter.child.outcome:
-                    _store(letter.child, "delivered")
+                self.store(letter.child)
 
     def drop(self, child: Child) -> None:
         """A program has taken the result, and needs no reminder."""
-        self._letters = [letter for letter in self._letters if letter.child is not child]
-        _store(child, "delivered")
-
-
-def _store(child: Child, delivery: Delivery) -> None:
-    child.record.row.delivery = delivery
-    child.record.save()
+        if any(letter.child is child for letter in self._letters):
+            self._letters = [letter for letter in self._letters if letter.child is not child]
+            self.store(child)

@@ -20,6 +20,7 @@ from sidecar.agents.runner import Prompt, note
 from sidecar.agents.turn import CANCELLED, Ending
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError
+from sidecar.base.redact import masked
 from sidecar.base.tasks import task_group
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Usage, total_usage
 from sidecar.history.entries import Prompted
@@ -58,6 +59,7 @@ class Lifetime:
         self._config = pool.services.config
         self._context: list[Prompted] = []
         self._failed: list[AcpOutcome] = []
+        self._was_prompted = False
 
     async def run(self) -> None:
         """Never raises, unless cancelled: one child's fault must not reach the others."""
@@ -74,6 +76,7 @@ class Lifetime:
                 error = SidecarError(f"acp-sidecar could not run this child: {error}")
             child.start_error, ending = error, _ending_for(error)
         finally:
+            child.winding_down = True
             with anyio.CancelScope(shield=True):
                 await self._pool.stop_below(child.id)
                 await self._finish(outcome or self._bare_outcome(ending))
@@ -95,6 +98,8 @@ class Lifetime:
         with self._stoppable():
             if birth.question:
                 await self._pool.require_yes(birth.question, self._ask_s, f"the policy {child.record.row.policy}")
+                child.amend(cleared_for="all")
+                child.save()
             child.approved.set()
             cwd = birth.parent_roots[0]
             if birth.seed:
@@ -131,6 +136,8 @@ class Lifetime:
             follower = next_engine(self._config, tried, breakers) if outcome.error_class in ENGINE_FAULTS else None
             if follower is None:
                 return outcome
+            child.winding_down = False
+            self._pool.notify()
             with self._stoppable():
                 await self._pool.unlatched()
             self._failed.append(outcome)
@@ -138,7 +145,8 @@ class Lifetime:
 
     def _move_to(self, engine: str, failure: AcpOutcome) -> None:
         child, old = self._child, self._child.record
-        child.start_error, child.terms = None, child.terms.model_copy(update={"model": None})
+        child.start_error = None
+        child.amend(model=None)
         if not old.seq:
             old.row.engine = engine
             return
@@ -153,14 +161,16 @@ class Lifetime:
     async def _attempt(self) -> AcpOutcome:
         """The turn on the child's present engine. Raises AcpUnavailable."""
         async with task_group() as tasks, AsyncExitStack() as stack:
-            stack.callback(self._pool.inbox.settle, self._child.id, delivered=False)
+            stack.callback(self._pool.end_round, self._child.id, delivered=False)
             agent = await self._started_agent(tasks, stack)
             with self._stoppable():
                 prompt = await self._prompt(agent)
             self._announce(agent)
             if self._child.stopping:  # by a listener to that event
                 raise _Stopped
-            return await agent.turn(prompt, self._follow_up)
+            outcome = await agent.turn(prompt, self._follow_up)
+            self._child.winding_down = True
+            return outcome
 
     async def _started_agent(self, tasks: TaskGroup, stack: AsyncExitStack) -> Agent:
         pool, child, setting = self._pool, self._child, self._pool.setting
@@ -200,9 +210,10 @@ class Lifetime:
             return [*self._context, *await self._pool.deliveries(child.id), task]
         seed = seed_from(child.record.row, history)
         parts = [Prompted.of("hint", seed.text)] if seed else self._context
-        if self._failed and unanswered_message([stored.entry for stored in history]):
+        if self._failed and self._was_prompted and (last := unanswered_message([each.entry for each in history])):
             parts.append(note("Another agent began this task and could not finish. Its changes to files still stand."))
-            task = task.model_copy(update={"again": True})
+            later = last.blocks if last.text != masked(task.text) else []  # a message sent since, and not answered
+            task = task.model_copy(update={"again": True, "blocks": [*task.blocks, *later]})
         elif not self._failed:
             agent.remark(f"{child.engine} could not reload its session, so it was given the history as background.")
         return [*parts, *await self._pool.deliveries(child.id), task]
@@ -223,17 +234,18 @@ class Lifetime:
             )
         else:
             self._pool.emit(ChildResumed(child_id=child.id))
-        child.known = True
+        child.known = self._was_prompted = True
         child.started.set()
 
     async def _follow_up(self) -> Prompt:
         """A child's turn goes on while it has messages to read, or children of its own to hear from."""
         pool, child = self._pool, self._child
-        pool.inbox.settle(child.id, delivered=True)
+        pool.end_round(child.id, delivered=True)
         while not (child.messages or pool.inbox.waiting(child.id)) and pool.running_under(child.id):
             await pool.changed()
         results = await pool.deliveries(child.id)
         messages, child.messages = child.messages, []
+        child.winding_down = not (results or messages)
         return [*results, *(Prompted.of("user", text) for text in messages)]
 
     def _bare_outcome(self, ending: Ending) -> AcpOutcome:
@@ -251,8 +263,10 @@ class Lifetime:
         files = {name for each in attempts for name in each.changed_files}
         notes = [f"Carried on from {each.engine}: {each.error}" for each in self._failed] + outcome.notes
         if row.worktree:
-            with suppress(SidecarError):
+            with suppress(SidecarError, OSError):
                 files = set(await changes.worktree_of(row).changed_files())
+        if outcome.denied and self._pool.setting.ask is None and self._pool.setting.when_denied:
+            notes.append(self._pool.setting.when_denied)
         if child.messages:
             notes.append(f"It ended before it had read {len(child.messages)} message(s) sent to it.")
         spent: list[Usage | None] = [each.usage for each in attempts if each.usage or each is outcome]

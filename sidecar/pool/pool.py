@@ -32,7 +32,8 @@ from sidecar.pool.worktrees import Worktree
 class ChildPool:
     def __init__(self, services: Services, setting: Setting, tasks: TaskGroup) -> None:
         self.services, self.setting = services, setting
-        self.roster, self.inbox = Roster(services.ledger, setting.session.id), Inbox()
+        self.inbox = Inbox()
+        self.roster = Roster(services.ledger, setting.session.id, self.inbox.children)
         self.listeners: list[Callable[[ChildEvent], None]] = []
         self.latched = False
         """The user has cancelled, and has not spoken since."""
@@ -66,14 +67,14 @@ class ChildPool:
     async def spawn(self, caller: str, order: Order, *, by_user: bool = False, seed: Seed | None = None) -> Child:
         """Admit a child and set it going. `launched` says whether it came to life."""
         config, parent = self.services.config, self.roster.present.get(caller)
-        record = parent.record if parent else self.setting.lead_record
+        record = self._record_of(caller)
         caller_engine = record.row.engine if record else None
         engine = chosen_engine(config, order.engine or config.children.engine, self.services.breakers, caller_engine)
         own = (parent.record.row.policy, parent.terms.policy) if parent else None
         granted = await admission.grant(config, order, self.setting.child_policy, own, by_user)
         if record and not by_user:
             admission.check_repeats(config, order.task, await record.epoch("child"))
-        if record and (order.context == "fork" or order.fork_turns):
+        if record and order.forks:
             seed = seed_from(record.row, await record.history(), order.fork_turns)
         question = (
             admission.question(caller, caller_engine or "", engine, granted, order) if granted.needs_yes else None
@@ -87,6 +88,10 @@ class ChildPool:
         self._begin(child, birth)
         return child
 
+    def _record_of(self, agent_id: str) -> Record | None:
+        child = self.roster.present.get(agent_id)
+        return child.record if child else self.setting.lead_record if agent_id == LEAD else None
+
     def _check_room(self, caller: str, depth: int, by_user: bool) -> None:
         parent = self.roster.present.get(caller)
         if (parent and (parent.stopping or not parent.running)) or (self.latched and caller == LEAD and not by_user):
@@ -96,8 +101,8 @@ class ChildPool:
 
     def _begin(self, child: Child, birth: Birth | None) -> None:
         self._total += 1
-        child.record.row.task, child.record.row.delivery = child.task, "none"
-        child.save()
+        child.record.row.task = child.task
+        self.inbox.store(child)
         self.services.ledger.save(self.setting.session)
         self.tasks.start_soon(Lifetime(self, child, birth).run)
 
@@ -115,26 +120,37 @@ class ChildPool:
             raise vanished
         await self.services.ledger.flush()  # an id that has been given out is never given out again
 
-    async def send(self, caller: str, child_id: str, message: str, *, by_user: bool = False) -> Child:
-        """Steer a running child, or give a finished one another turn."""
+    async def send(
+        self, caller: str, child_id: str, message: str, *, by_user: bool = False, patience_s: float | None = None
+    ) -> Child:
+        """Steer a running child, or give a finished one another turn. `patience_s` bounds a question to the user."""
         if not message.strip():
             raise Refused("the message is empty; say what the child is to do next")
         child, message = await self.roster.find(caller, child_id), whole(message)
+        if child.terms.cleared_for == "user" and not by_user:
+            record = self._record_of(caller)
+            ask = admission.question_to_send(caller, record.row.engine if record else "", child, message)
+            await self.require_yes(ask, patience_s, f"the policy {child.record.row.policy}")
+            child.amend(cleared_for="all")
+        if child.running and caller == child.parent and not by_user:
+            child.amend(by_user=False)  # the parent now waits for its result too
         if child.running and child.agent and await child.agent.steer(Prompted.of("user", message)):
             return child
         while child.running and not child.takes_messages:
-            await child.finished.wait()  # it is too late for this turn
+            await self.changed()  # it is too late for this turn, unless another engine carries it on
         if child.running:
             child.messages.append(message)
             self.notify()
             return child
+        if child.terms.cleared_for == "nobody":
+            raise Refused(f"the user never approved child {child.id}, so it cannot go on; start a new one")
         await self.roots_of(child.id)  # refuses when its worktree is gone
         if child.running or self.roster.present.setdefault(child.id, child) is not child:
-            return await self.send(caller, child_id, message, by_user=by_user)
+            return await self.send(caller, child_id, message, by_user=by_user, patience_s=patience_s)
         if child.settling:
             raise Refused(f"the worktree of child {child.id} is being applied or discarded")
         self._check_room(caller, child.id.count("."), by_user)
-        child.reopen(message, by_user=by_user)
+        child.reopen(caller, message, by_user=by_user)
         self._begin(child, None)
         return child
 
@@ -172,18 +188,17 @@ class ChildPool:
         """In one step, so that one commit holds the outcome, its letter and its place in the parent's record."""
         child.close(outcome)
         self.inbox.post(child)
-        parent = self.roster.present.get(child.parent)
-        if record := parent.record if parent else self.setting.lead_record if child.parent == LEAD else None:
+        if record := self._record_of(child.parent):
             record.append(Delegated(task=child.task, outcome=outcome))
         self.emit(FINAL_EVENTS[outcome.status](child_id=child.id, outcome=outcome))
         self.last_activity = time.monotonic()
-        self.roster.trim(self.inbox.children() | {child})
+        self.roster.trim(keep=child)
         self.notify()
 
     def forget(self, child: Child) -> None:
         """An engine that cannot start creates no child."""
         del self.roster.present[child.id]
-        self._total -= 1
+        self._total = max(self._total - 1, 0)  # the user may have spoken since it was counted
         self.services.ledger.write(*deletion(self.setting.session.id, child.record.row.id))
         for event in (child.approved, child.started, child.finished):
             event.set()
@@ -195,6 +210,10 @@ class ChildPool:
         if parts:
             await self.services.ledger.flush()  # or a crash could have them come twice, unmarked
         return parts
+
+    def end_round(self, parent: str, *, delivered: bool) -> None:
+        self.inbox.settle(parent, delivered=delivered)
+        self.roster.trim()
 
     def running_under(self, parent: str, *, foreground_only: bool = False) -> list[Child]:
         below = [child for child in self.roster.running() if child.parent == parent]
@@ -238,11 +257,9 @@ class ChildPool:
         for child_id in (*self.setting.session.settings.get("ids_taken", ()), *(row.child_id for row in rows)):
             self.roster.reserve(child_id)
         for row in rows:
-            if row.outcome is None or row.delivery in ("waiting", "offered"):
-                child = await self.roster.recall(row)
-                if child.outcome:
-                    self.inbox.post(child, seen=row.delivery == "offered")
-                else:
+            if row.outcome is None or row.delivery in ("waiting", "offered") or row.terms.get("unread"):
+                self.inbox.restore(child := await self.roster.recall(row))
+                if child.outcome is None:
                     self.finish(child, await cut_short(child))
 
 

@@ -71,7 +71,7 @@ async def _permitted(pool: ChildPool, caller: str, child_id: str, kind: ToolKind
         )
         await pool.require_yes(ask, patience_s, f"{verb} (which they can also do themselves)")
     _check_idle(pool, child)
-    if child.outcome is not outcome:
+    if child.outcome is not outcome or pool.roster.present.setdefault(child.id, child) is not child:
         raise Refused(f"child {child.id} has done more work meanwhile; look at its diff again")
     return child
 

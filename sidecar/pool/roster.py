@@ -1,6 +1,7 @@
 """Who a session's children are: the recent ones in memory, all of them in the ledger."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from sidecar.base.errors import Refused
 from sidecar.base.text import one_line
@@ -15,8 +16,8 @@ KEPT_FINISHED = 50
 
 
 class Roster:
-    def __init__(self, ledger: Ledger, session_id: str) -> None:
-        self._ledger, self._session_id = ledger, session_id
+    def __init__(self, ledger: Ledger, session_id: str, undelivered: Callable[[], set[Child]]) -> None:
+        self._ledger, self._session_id, self._undelivered = ledger, session_id, undelivered
         self.present: dict[str, Child] = {}
         self._born = Counter[str]()
 
@@ -32,9 +33,11 @@ class Roster:
     def running(self) -> list[Child]:
         return [child for child in self.present.values() if child.running]
 
-    def trim(self, keep: set[Child]) -> None:
-        done = [child for child in self.present.values() if not child.running and child not in keep]
-        for child in done[: max(len(done) - KEPT_FINISHED, 0)]:
+    def trim(self, keep: Child | None = None) -> None:
+        """Let the oldest finished children go, but none that is still needed."""
+        done, needed = [child for child in self.present.values() if not child.running], {keep, *self._undelivered()}
+        spare = [child for child in done if child not in needed and not child.settling]
+        for child in spare[: max(len(done) - KEPT_FINISHED, 0)]:
             del self.present[child.id]
 
     async def rows(self, below: str = LEAD) -> list[RecordRow]:
@@ -61,7 +64,9 @@ class Roster:
         child.outcome = AcpOutcome.model_validate(row.outcome) if row.outcome else None
         for event in (child.approved, child.started, child.finished):
             event.set()
-        return self.present.setdefault(row.child_id, child)
+        child = self.present.setdefault(row.child_id, child)
+        self.trim(keep=child)
+        return child
 
 
 async def cut_short(child: Child) -> AcpOutcome:

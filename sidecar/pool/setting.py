@@ -55,3 +55,5 @@ class Setting:
     lead_sandboxed: bool = False
     nobody_to_ask: str = "add it to children.allowed_policies"
     """The fix to name when a yes is needed and `ask` is None."""
+    when_denied: str = ""
+    """A note for the outcome of a child that was refused something while `ask` is None."""

@@ -123,6 +123,7 @@ class Worktree:
                 raise Refused(f"nothing was applied: {shown(path)} {objection}. Take the rest from the diff by hand")
         if not paths:
             return []
+        await _check_no_repositories(top, self.base, theirs)
         async with _alone_in(self.repository):
             with scratch_index() as index:
                 ours = await snapshot(top, index, await git_line(top, "rev-parse", "--absolute-git-dir"))
@@ -166,6 +167,17 @@ async def _merge_file(top: Path, index: Path, name: bytes, sides: list[list[byte
     mode = sides[2][0] if sides[1][0] == sides[0][0] else sides[1][0]
     await git(top, "update-index", "-z", "--index-info", index=index, stdin=b"%s %s 0\t%s\0" % (mode, blob, name))
     return True
+
+
+async def _check_no_repositories(top: Path, base: str, theirs: str) -> None:
+    """Git keeps no file of a nested repository, so applying one would make an empty folder and lose the work."""
+    rows = (await tree_diff(top, base, theirs, "--raw", "-z")).split(b"\0")
+    for facts, name in zip(rows[:-1:2], rows[1::2], strict=True):
+        if facts.split()[1] == b"160000":
+            raise Refused(
+                f"nothing was applied: {shown(os.fsdecode(name))} is a git repository of its own. "
+                "Take it from the worktree by hand"
+            )
 
 
 async def _check_writable(top: Path, ours: str, merged: str) -> None:

@@ -48,7 +48,7 @@ class Conversation:
         self.pool, self.lead, self.front = pool, lead, front
         self.notes: list[str] = []
         """What the user has done by commands, for the lead's next prompt."""
-        self.cancels = 0
+        self.cancels = self._notes_sent = 0
         self._jobs: deque[_Job] = deque()
         self._resting = True  # no wake: after a cancel or a failure, and until the editor knows the session
         self._closing = self._interrupted = self._checked_tools = False
@@ -180,9 +180,10 @@ class Conversation:
         try:
             return await self._with_failover(said, extra)
         finally:
-            self.pool.inbox.settle(LEAD, delivered=False)
-            if self._interrupted:
-                await self.pool.stop(self.pool.running_under(LEAD, foreground_only=True))
+            self.pool.end_round(LEAD, delivered=False)
+            if self._interrupted:  # a command that the user has typed since the cancel is not part of this turn
+                children = self.pool.running_under(LEAD, foreground_only=True)
+                await self.pool.stop(child for child in children if child.stopping or not child.terms.by_user)
             await self.pool.services.ledger.flush()  # a turn is durable before it is answered
 
     async def _with_failover(self, said: Prompted | None, extra: Json) -> Json:
@@ -195,7 +196,7 @@ class Conversation:
                     agent = await (self.lead.ready() if engine == self.lead.engine else self.lead.hand_over(engine))
                     prompt = await self._opening(agent, said)
             except (AcpUnavailable, RpcError) as error:
-                breakers.note(engine, "unavailable")
+                breakers.note(engine, error.error_class if isinstance(error, AcpUnavailable) else "unavailable")
                 if follower := next_engine(config, tried, breakers):
                     self.say(f"{engine} cannot start, so {follower} carries on.")
                     engine = follower
@@ -206,7 +207,7 @@ class Conversation:
                 self._offer_handover()
                 raise
             outcome = await agent.turn(prompt, self._follow_up, extra)
-            self.pool.inbox.settle(LEAD, delivered=False)
+            self.pool.end_round(LEAD, delivered=False)
             if outcome.stop_reason not in ("engine_error", "crashed"):
                 self.lead.caught_up()
             if not agent.alive:
@@ -224,15 +225,17 @@ class Conversation:
         context = self.lead.context_for(said)
         if said and said.text.startswith("/") and not context:  # the lead's own command works only as the whole prompt
             self.pool.inbox.open_round(LEAD)
+            self._notes_sent = 0
             return [said]
-        notes, self.notes = [note("\n".join(self.notes))] if self.notes else [], []
+        notes, self._notes_sent = [note("\n".join(self.notes))] if self.notes else [], len(self.notes)
         results = await self.pool.deliveries(LEAD)
         return [*context, *notes, *results, *([_fitted(agent, said)] if said else [])]
 
     async def _follow_up(self) -> Prompt:
         """The turn stays open for foreground children, and results come between its rounds."""
         pool = self.pool
-        pool.inbox.settle(LEAD, delivered=True)
+        pool.end_round(LEAD, delivered=True)
+        self.notes, self._notes_sent = self.notes[self._notes_sent :], 0
         self.lead.caught_up()
         while not self._jobs and not pool.inbox.wakes(LEAD) and self._awaits_children():
             await pool.changed()

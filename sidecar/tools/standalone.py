@@ -22,9 +22,13 @@ class StandaloneServer(McpServer):
     can_be_prompted = False
 
     def __init__(self, pool: ChildPool) -> None:
-        super().__init__(Toolbox(pool, LEAD, WAIT_S))
+        super().__init__(Toolbox(pool, LEAD, WAIT_S, resumable=False))
         pool.setting.nobody_to_ask = (
             "start `acp-sidecar mcp` with --allow-policy and that policy's name (edit, for apply)"
+        )
+        pool.setting.when_denied = (
+            "This client cannot show questions, so whatever needed the user's yes was refused. To allow more, "
+            "start `acp-sidecar mcp` with --child-policy or --allow-policy and a wider policy."
         )
         pool.inbox.open_round(LEAD)  # its rounds cannot be seen, so a result is delivered once a call has returned it
         self._client = "mcp"
@@ -40,16 +44,15 @@ class StandaloneServer(McpServer):
 
     async def call(self, name: str, arguments: Json) -> tuple[Json, bool]:
         pool = self.pool
-        if name == "delegate":
-            if arguments.get("context") == "fork" or arguments.get("fork_turns"):
-                return {
-                    "error": "this server cannot see your conversation, so it cannot fork it; put it in `task`"
-                }, True
+        if name == "delegate" and str(arguments.get("context")).strip().lower() == "fork":
+            return {"error": "this server cannot see your conversation, so it cannot fork it; put it in `task`"}, True
+        if name in ("delegate", "send"):
             self._note_epoch()
         result, failed = await super().call(name, arguments)
         if riders := pool.inbox.offer_all_by_tool(LEAD):
             result["finished"] = [*result.get("finished", ()), *riders]
-        pool.inbox.take_back(LEAD, delivered=True)
+        pool.inbox.take_back(LEAD, delivered=True)  # nothing was awaited since the offers, so all are this call's
+        pool.roster.trim()
         return result, failed
 
     def _note_epoch(self) -> None:

@@ -6,6 +6,7 @@ import anyio
 
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json
+from sidecar.base.text import defused
 from sidecar.config.loading import validated
 from sidecar.events import total_usage
 from sidecar.pool import envelope, review
@@ -19,8 +20,9 @@ _LISTED = 100
 
 
 class Toolbox:
-    def __init__(self, pool: ChildPool, caller: str, wait_s: float) -> None:
-        self.pool, self.caller, self._wait_s = pool, caller, wait_s
+    def __init__(self, pool: ChildPool, caller: str, wait_s: float, *, resumable: bool = True) -> None:
+        """`resumable`: the session can be opened again after a crash."""
+        self.pool, self.caller, self._wait_s, self._resumable = pool, caller, wait_s, resumable
 
     async def call(self, name: str, arguments: Json) -> Json:
         """Raises a SidecarError whose message is meant for the model."""
@@ -30,7 +32,8 @@ class Toolbox:
         call = _Call(self.pool, self.caller, self._wait_s)
         result: Json = await getattr(call, name)(validated(TOOLS[name][0], given, name))
         try:
-            await self.pool.services.ledger.flush()  # or after a crash, what was offered could come again unmarked
+            if self._resumable:
+                await self.pool.services.ledger.flush()  # or after a crash, what was offered could come again unmarked
         except BaseException:
             self.pool.inbox.take_back(self.caller)
             self.pool.notify()
@@ -54,7 +57,8 @@ class _Call:
         return _running(child) if order.background else await self._outcome_in_time(child)
 
     async def send(self, args: Send) -> Json:
-        return await self._outcome_in_time(await self.pool.send(self.caller, args.child_id, args.message))
+        child = await self.pool.send(self.caller, args.child_id, args.message, patience_s=self._wait_s)
+        return await self._outcome_in_time(child)
 
     async def _outcome_in_time(self, child: Child) -> Json:
         with anyio.move_on_after(self._deadline - time.monotonic()):
@@ -68,15 +72,20 @@ class _Call:
         with anyio.move_on_after(self._wait_s if args.timeout_s is None else min(args.timeout_s, self._wait_s)):
             for child in children:
                 await child.finished.wait()
+        earlier = pool.inbox.offer_earlier_by_tool(self.caller, children, self._round)
         return {
-            "finished": [self._offer(child) for child in children if child.outcome],
+            "finished": [*earlier, *(self._offer(child) for child in children if child.outcome)],
             "running": [child.id for child in children if child.running],
         }
 
     async def children(self, _: Nothing) -> Json:
         states = [state_of(row) for row in await self.pool.roster.rows(self.caller)]
         total = total_usage(state.usage for state in states)
-        return {"children": [state.model_dump() for state in states[-_LISTED:]], "usage": total and total.model_dump()}
+        listed = [  # a child writes its own stop reason, and the tasks of its children
+            state.model_dump() | {"task": defused(state.task), "stopReason": defused(state.stop_reason or "") or None}
+            for state in states[-_LISTED:]
+        ]
+        return {"children": listed, "usage": total and total.model_dump()}
 
     async def result(self, args: Result) -> Json:
         child = await self.pool.roster.find(self.caller, args.child_id)
@@ -84,6 +93,7 @@ class _Call:
             text = await review.diff(self.pool, self.caller, child.id)
         elif child.outcome:
             text = child.outcome.answer
+            self.pool.inbox.note_seen(self.caller, child)
         else:
             return _running(child)
         page, next_offset = envelope.page(text, args.offset)
