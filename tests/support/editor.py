@@ -90,8 +90,16 @@ class Editor:
     def text(self, session=None):
         return "".join(update["content"].get("text", "") for update in self.updates("agent_message_chunk", session))
 
+    async def _unstalled(self, reader):
+        """Left to itself, the stream would go on reading into its buffer, and the sidecar would feel no stall."""
+        if not self.reading.is_set():
+            reader._transport.pause_reading()
+            await self.reading.wait()
+            reader._transport.resume_reading()
+        return True
+
     async def _listen(self, reader):
-        while await self.reading.wait() and (line := await reader.readline()).endswith(b"\n"):
+        while await self._unstalled(reader) and (line := await reader.readline()).endswith(b"\n"):
             frame = json.loads(line)
             self.frames.append(("agent", frame))
             if "method" in frame and "id" in frame:
