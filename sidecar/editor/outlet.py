@@ -36,6 +36,13 @@ class Outlet:
         params = {"sessionId": session_id or self.session_id, "update": update}
         self.send({"jsonrpc": "2.0", "method": "session/update", "params": params})
 
+    def interject(self, update: Json) -> None:
+        """The sidecar's own words belong to the open turn, so they go before its response and what waits for that."""
+        if self.known:
+            self._peer.notify("session/update", {"sessionId": self.session_id, "update": update})
+        else:
+            self.update(update)
+
     async def replay(self, update: Json) -> None:
         """Ahead of what is held, since a replay comes before its response."""
         self._peer.notify("session/update", {"sessionId": self.session_id, "update": update})

@@ -24,11 +24,15 @@ _NEEDED_FOR = {
 
 
 async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> AsyncIterator[Json]:
+    call_ids: set[str] = set()
     for row in await ledger.read(lambda store: store.records(session_id, LEAD)):
         seq = 0
         while page := await ledger.read(partial(_page, row.id, seq)):
             for seq, _, entry in page:
                 for update in _updates(entry, f"{row.id}-{seq}"):
+                    if isinstance(entry, CallFinished):  # each engine, and each start of one, has ids of its own
+                        update["toolCallId"] += f"-{row.id}-{seq}" if entry.call_id in call_ids else ""
+                        call_ids.add(entry.call_id)
                     needed = _NEEDED_FOR.get(update["sessionUpdate"])
                     if not needed or dig(capabilities, needed) is not None:
                         yield update

@@ -1,5 +1,6 @@
 """`acp-sidecar serve`: the ACP agent that an editor launches. What is not the sidecar's business goes to the lead."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -42,6 +43,7 @@ async def serve(services: Services | SidecarError, source: Source, sink: Sink, q
         try:
             await server.run(quit)
         finally:
+            server.end_sessions()  # those that the editor opened while the others were ending
             for link in server.links:
                 link.stop()
 
@@ -56,7 +58,10 @@ class _Stray:
         self._server.pass_on(message)
 
     async def on_request(self, method: str, params: Any) -> Any:
-        if (origin := self._link.origin_of(as_object(params).get("requestId"))) is not None:
+        link, session_id = self._link, as_object(params).get("sessionId")
+        if session_id is not None and len(link.sessions) - len(link.subagents) >= link.users:  # none is being opened
+            raise unknown_session(session_id)
+        if (origin := link.origin_of(as_object(params).get("requestId"))) is not None:
             params = params | {"requestId": origin}
         return await self._server.peer.request(method, params)
 
@@ -68,9 +73,9 @@ class _Server:
         self._services, self._tasks = services, tasks
         config = services.config if isinstance(services, Services) else shipped_config()
         self._channel = Channel(source, sink, self, config.limits.max_line_bytes)
-        self.links = LeadLinks(tasks, lambda link: _Stray(self, link), self._channel.drained)
+        self.links = LeadLinks(tasks, lambda link: _Stray(self, link), self._pace)
         self._sessions: Sessions | None = None
-        self._greeted = anyio.Event()
+        self._greeted, self._leaving = anyio.Event(), anyio.Event()
         self._before_greeting: list[Json] = []
 
     async def run(self, quit: anyio.Event) -> None:
@@ -79,14 +84,23 @@ class _Server:
                 self.links.launch(self._services.config, default_lead(self._services.config))
         async with connected(self._channel) as self.peer:
             await first_of(self._channel.ended.wait, quit.wait)
+            self._leaving.set()
             for session in self._sessions.open() if self._sessions else ():
                 session.conversation.cancel()
             with anyio.move_on_after(0 if quit.is_set() else _LAST_ANSWERS_S):
                 await self._channel.settled()
-            for ended in self._sessions.end_all() if self._sessions else ():
+            for ended in self.end_sessions():
                 await ended.wait()
             with anyio.move_on_after(0.2):
                 await self._channel.settled()
+
+    def end_sessions(self) -> list[asyncio.Event]:
+        return self._sessions.end_all() if self._sessions else []
+
+    async def _pace(self) -> None:
+        """An editor that has hung up may never read again, and must not keep the leads from ending."""
+        if self._channel.backlog > BACKLOG_BYTES:
+            await first_of(self._channel.drained, self._leaving.wait)
 
     def pass_on(self, message: Json) -> None:
         if self._greeted.is_set():

@@ -5,8 +5,10 @@ import os
 from typing import Any
 
 from sidecar.agents import handshake
+from sidecar.agents.agent import Agent
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
+from sidecar.base.redact import masked
 from sidecar.base.text import label, one_line, quoted
 from sidecar.editor import frames, options
 from sidecar.editor.children import ChildrenView, SubagentView
@@ -18,7 +20,7 @@ from sidecar.history.rows import new_id
 from sidecar.pool.pool import ChildPool
 from sidecar.session.commands import Commands, command_in
 from sidecar.session.conversation import WAS_CANCELLED, Conversation, Interrupted
-from sidecar.session.lead import Lead
+from sidecar.session.lead import Lead, is_fixed
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import INVALID_PARAMS, Peer, RpcError, when_answered
 
@@ -30,13 +32,15 @@ class EditorSession:
         self.pool, self.session_id = pool, pool.setting.session.id
         self.capabilities = as_object(links.hello.get("clientCapabilities"))
         self.outlet = Outlet(peer, self.session_id)
-        self.pace, self.hold = peer.channel.drained, self.outlet.hold
+        self.pace, self.hold = links.pace, self.outlet.hold
         self._release_opening = self.hold()
         self.lead = Lead(pool, links, self, record, params)
         self.conversation = Conversation(pool, self.lead, self)
         self._view = (ChildrenView if self.capabilities.get("subagents") is None else SubagentView)(pool, self.outlet)
         self._commands_from = -1  # the count of the lead whose commands the editor has
-        self._warned: set[str] = set()
+        self._commands: list[Json] = []
+        self._warned: set[str] = set()  # since the user last spoke
+        self._prompts: list[Prompted] = []  # unanswered, oldest first
         pool.setting.ask, pool.setting.editor = self.ask, self
         pool.listeners.append(self._view.on_event)
 
@@ -47,16 +51,21 @@ class EditorSession:
         if not isinstance(blocks, list) or len(as_objects(blocks)) != len(blocks):
             raise RpcError(INVALID_PARAMS, "prompt must be a list of content blocks")
         said = Prompted(origin="user", blocks=blocks)
+        command = command_in(said)
+        self._warned.clear()
+        self._prompts.append(said)
         try:
-            if command := command_in(said):
+            if command:
                 return await Commands(self.conversation).run(*command, said)
             return await self.conversation.prompt(params)
         except Interrupted:
             return WAS_CANCELLED
-        except asyncio.CancelledError:  # `$/cancel_request`
-            self.conversation.cancel()
+        except asyncio.CancelledError:  # `$/cancel_request`; a prompt that is still queued takes no other with it
+            if command or self._prompts[0] is said:
+                self.conversation.cancel()
             raise
         finally:
+            self._prompts = [other for other in self._prompts if other is not said]
             when_answered(self.conversation.take_holds())
 
     async def set_option(self, params: Json) -> Json:
@@ -74,14 +83,14 @@ class EditorSession:
         else:
             agent = await self.conversation.running_lead()
             what = "mode" if option == (handshake.option_of(self._state, "mode") or {}).get("id") else as_text(option)
-            self._check_free(what, value)
+            _check_free(agent, what, value)
             reply = as_object(await self.forward("session/set_config_option", params))
-            agent.opened.reply["configOptions"] = reply.get("configOptions")
+            self._take_options(reply.get("configOptions"))
             self._remember(what, value)
         return reply | {"configOptions": self.options()}
 
     async def set_mode(self, params: Json) -> Any:
-        self._check_free("mode", params.get("modeId"))
+        _check_free(await self.conversation.running_lead(), "mode", params.get("modeId"))
         reply = await self.forward("session/set_mode", params)
         self._remember("mode", params.get("modeId"))
         return reply
@@ -90,14 +99,18 @@ class EditorSession:
         offered = [each["value"] for option in self.options() if option.get("id") == what for each in option["options"]]
         if value not in offered:
             raise ConfigError(unknown(what, value, offered))
-        self._check_free(what, value)
         agent = await self.conversation.running_lead()
+        _check_free(agent, what, value)
         await handshake.choose(agent.link, agent.opened, what, value)
         self._remember(what, value)
 
-    def _check_free(self, what: str, value: Any) -> None:
-        if self.lead.agent and self.lead.is_fixed(what) and value != self.lead.agent.job.spec.strict.mode:
-            raise ConfigError(f"the lead runs under the policy {self.lead.record.row.policy}, which fixes its mode")
+    def _take_options(self, offered: object) -> None:
+        """A choice that has been changed since, by the lead or by another choice, is not to come back."""
+        if isinstance(offered, list):
+            self._state["configOptions"] = offered
+            for what, chosen in list(self.lead.choices.items()):
+                if (value := (handshake.option_of(self._state, what) or {}).get("currentValue", chosen)) != chosen:
+                    self._remember(what, value)
 
     def _remember(self, what: str, value: Any) -> None:
         if isinstance(value, str | bool):
@@ -138,6 +151,10 @@ class EditorSession:
         self._offer_commands()
         self.conversation.begin()
 
+    def shown_again(self) -> None:
+        """The editor has loaded a session that was open already, and has begun its view of it anew."""
+        self._offer_commands(again=True)
+
     # From the lead
 
     def on_notification(self, message: Json) -> None:
@@ -151,17 +168,17 @@ class EditorSession:
     def _note(self, update: Json, message: Json) -> None:
         kind = update["sessionUpdate"]
         if kind == "available_commands_update":
-            update["availableCommands"] = options.all_commands(update.get("availableCommands"))
+            self._commands = update["availableCommands"] = options.all_commands(update.get("availableCommands"))
             self._commands_from = self.lead.seats
+        elif self.lead.starting and kind != "session_info_update":
+            return  # the strict profile and the user's choices are being set; the end state is sent
         elif kind == "config_option_update":
-            if self.lead.starting:  # the strict profile and the user's choices are being set; the end state is sent
-                return
-            self._state["configOptions"] = update.get("configOptions")
+            self._take_options(update.get("configOptions"))
             update["configOptions"] = self.options()
-        elif kind == "current_mode_update" and not self.lead.starting:
+        elif kind == "current_mode_update":
             self._remember("mode", update.get("currentModeId"))
         elif kind == "session_info_update" and as_text(update.get("title")) and not self.lead.background:
-            self.pool.setting.session.title = one_line(update["title"], 200)
+            self.pool.setting.session.title = one_line(masked(update["title"]), 200)
             self.conversation.touch("")
         self.outlet.send(message)
         if kind == "current_mode_update" and "mode" in options.stand_ins(self._state):
@@ -192,7 +209,7 @@ class EditorSession:
         return yes
 
     def say(self, markdown: str) -> Json:
-        self.outlet.update(update := frames.own_words(markdown))
+        self.outlet.interject(update := frames.own_words(markdown))
         return update
 
     def warn(self, text: str) -> None:
@@ -201,7 +218,7 @@ class EditorSession:
             if dig(self.capabilities, "session.notices") is None:
                 self.say(f"acp-sidecar: {label(text, 600)}")
             else:
-                self.outlet.update(frames.notice(one_line(text, 600)))
+                self.outlet.interject(frames.notice(one_line(text, 600)))
 
     def lead_changed(self) -> None:
         self._offer_options()
@@ -210,8 +227,13 @@ class EditorSession:
     def _offer_options(self) -> None:
         self.outlet.update({"sessionUpdate": "config_option_update", "configOptions": self.options()})
 
-    def _offer_commands(self) -> None:
+    def _offer_commands(self, *, again: bool = False) -> None:
         if self._commands_from != self.lead.seats:
-            self.outlet.update(
-                {"sessionUpdate": "available_commands_update", "availableCommands": options.all_commands([])}
-            )
+            self._commands, again = options.all_commands([]), True
+        if again:
+            self.outlet.update({"sessionUpdate": "available_commands_update", "availableCommands": self._commands})
+
+
+def _check_free(agent: Agent, what: str, value: Any) -> None:
+    if is_fixed(agent, what) and value != agent.job.spec.strict.mode:
+        raise ConfigError(f"the lead runs under the policy {agent.record.row.policy}, which fixes its mode")

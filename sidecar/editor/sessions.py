@@ -105,19 +105,23 @@ class Sessions:
         return [tenancy.ended for tenancy in self._tenancies.values()]
 
     async def _stored(self, params: Json) -> SessionRow:
-        session_id = as_text(params.get("sessionId"))
+        if not isinstance(session_id := params.get("sessionId"), str):
+            raise ConfigError("sessionId is missing")
         row = await self._ledger.read(lambda store: store.session(session_id)) if session_id.isascii() else None
         if row is None or row.kind != "editor":
-            raise unknown_session(params.get("sessionId"))
+            raise unknown_session(session_id)
         return row
 
     async def _reopen(self, params: Json) -> EditorSession:
-        row = await self._stored(params)
+        row, cwd = await self._stored(params), str(_roots(params)[0])
         while tenancy := self._tenancies.get(row.id):
             if not tenancy.leaving:
-                return await asyncio.shield(tenancy.opened)
+                session = await asyncio.shield(tenancy.opened)
+                when_answered(session.shown_again)
+                return session
             await tenancy.ended.wait()
-        row.cwd = str(_roots(params)[0])
+            row = await self._stored(params)  # it may have been changed or deleted meanwhile
+        row.cwd = cwd
         return await self._open(row, params, is_new=False)
 
     async def _open(self, row: SessionRow, params: Json, *, is_new: bool, fork_of: str | None = None) -> EditorSession:

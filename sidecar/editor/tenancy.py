@@ -22,7 +22,7 @@ from sidecar.pool.engines import next_engine
 from sidecar.pool.pool import open_pool
 from sidecar.pool.setting import Services, Setting
 from sidecar.session.links import LeadLinks, default_lead
-from sidecar.wire.peer import Peer
+from sidecar.wire.peer import LOGIN_NEEDED, Peer, RpcError
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,7 @@ class Tenancy:
                 self.opened.set_result(session)
                 self._links.release_idle(self._config)
                 await session.conversation.run()
+                ledger.save(pool.setting.session)  # in case the ledger has been replaced meanwhile
         finally:
             ledger.listeners.remove(session.warn)
             with anyio.CancelScope(shield=True):
@@ -108,7 +109,9 @@ class Tenancy:
             try:
                 await session.lead.ready(fork_of)
                 return None
-            except (AcpUnavailable, ConfigError) as error:
+            except (AcpUnavailable, ConfigError, RpcError) as error:
+                if isinstance(error, RpcError) and (self._opening.is_new or error.code == LOGIN_NEEDED):
+                    raise  # the editor acts on its code
                 if not self._opening.is_new:
                     return session.warn(f"{error} Type /lead ENGINE to carry on with another agent.")
                 tried.append(row.engine)

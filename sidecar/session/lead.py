@@ -1,7 +1,7 @@
 """A session's lead through time: started, revived after a crash or a restart, and handed over to another engine."""
 
 import asyncio
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 
 import anyio
@@ -47,6 +47,11 @@ class _Seat:
         await self.left.wait()
 
 
+def is_fixed(agent: Agent, what: str) -> bool:
+    """Under a policy, the mode is the strict profile's: any other would end the asking."""
+    return bool(what == "mode" and agent.job.policy and agent.job.spec.strict.mode)
+
+
 class Lead:
     def __init__(self, pool: ChildPool, links: LeadLinks, front: Front, record: Record, params: Json) -> None:
         """`params` are those of the editor's `session/new`, or of the like."""
@@ -78,19 +83,27 @@ class Lead:
             return self.agent
         await self.close()
         self._seat = await self._take_seat(self.record, fork_of)
-        agent = self.agent = self._seat.taken.result()
-        for what, value in list(self.choices.items()):
-            with suppress(RpcError, AcpUnavailable), anyio.move_on_after(agent.job.config.limits.handshake_s):
-                if not self.is_fixed(what):
-                    await handshake.choose(agent.link, agent.opened, what, value)
-        if not agent.opened.reloaded and await self._gather_background():
-            self._front.warn(f"{self.engine} could not reload this conversation, so it gets our record as background.")
+        agent = self._seat.taken.result()
+        with anyio.CancelScope(shield=True):  # it is running now, so no later call would make up for this
+            if not agent.opened.reloaded and await self._gather_background(self.record):
+                self._front.warn(
+                    f"{self.engine} could not reload this conversation, so it gets our record as background."
+                )
+        if self.seats > 1:
+            self._front.lead_changed()
         return agent
 
-    def is_fixed(self, what: str) -> bool:
-        """Under a policy, the mode is the strict profile's: any other would end the asking."""
-        job = self.agent and self.agent.job
-        return bool(what == "mode" and job and job.policy and job.spec.strict.mode)
+    async def _restore_choices(self, agent: Agent) -> None:
+        for what, value in list(self.choices.items()):
+            try:
+                with anyio.fail_after(agent.job.config.limits.handshake_s):
+                    if not is_fixed(agent, what):
+                        await handshake.choose(agent.link, agent.opened, what, value)
+            except (RpcError, AcpUnavailable, TimeoutError):
+                del self.choices[what]
+                self._front.warn(
+                    f"{self.engine} did not take your earlier {what} ({value}); check it before you go on."
+                )
 
     async def hand_over(self, engine: str) -> Agent:
         """If the new engine does not start, nothing changes."""
@@ -101,21 +114,23 @@ class Lead:
             seat = await self._take_seat(record, None)
         except BaseException:
             ledger.write(*deletion(old.row.session_id, record.row.id))
+            self._links.release_idle(self._pool.services.config)
             raise
-        with anyio.CancelScope(shield=True):
-            await self.close()
-            self.choices.clear()
-            await self._gather_background()
-            self._seat, self.agent = seat, seat.taken.result()
-            self.record = self._pool.setting.lead_record = record
+        leaving, self._seat = self._seat, seat
+        self.record = self._pool.setting.lead_record = record
+        self.choices.clear()
         ledger.save(self._pool.setting.session)
+        with anyio.CancelScope(shield=True):
+            if leaving:
+                await leaving.vacate()
+            await self._gather_background(old)
         self._links.release_idle(self._pool.services.config)
         self._front.lead_changed()
         return seat.taken.result()
 
-    async def _gather_background(self) -> bool:
-        history = await self.record.history() if self.record.seq or self.record.row.source else []
-        seed = seed_from(self.record.row, history)
+    async def _gather_background(self, record: Record) -> bool:
+        history = await record.history() if record.seq or record.row.source else []
+        seed = seed_from(record.row, history)
         self.background = [Prompted.of("seed", seed.text)] if seed else []
         self.unanswered = unanswered_message([stored.entry for stored in history])
         return seed is not None
@@ -138,7 +153,7 @@ class Lead:
             await seat.vacate()
 
     async def _take_seat(self, record: Record, fork_of: str | None) -> _Seat:
-        seat = _Seat()
+        seat, before = _Seat(), self.agent
         self.starting, self.seats = True, self.seats + 1
         self._pool.tasks.start_soon(self._hold, seat, record, fork_of)
         try:
@@ -146,9 +161,8 @@ class Lead:
         except BaseException:
             with anyio.CancelScope(shield=True):
                 await seat.vacate()
+            self.agent, self.starting = before, False
             raise
-        finally:
-            self.starting = False
         return seat
 
     async def _hold(self, seat: _Seat, record: Record, fork_of: str | None) -> None:
@@ -159,6 +173,10 @@ class Lead:
                     await agent.start(
                         earlier=fork_of or record.row.native_id, fork=bool(fork_of), hello=self._links.hello
                     )
+                    if record is self.record:
+                        await self._restore_choices(agent)
+                    # Here and not in whoever waits, since updates may come right behind the agent's last answer.
+                    self.agent, self.starting = agent, False
                     seat.taken.set_result(agent)
                     await seat.dismissed.wait()
         except Exception as error:

@@ -1,5 +1,6 @@
 """The processes that leads run in. Under passthrough, all sessions of one engine share one, as if launched directly."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -24,20 +25,24 @@ class LeadLinks:
     def __init__(self, tasks: TaskGroup, stray: Callable[[Link], Relay], pace: Callable[[], Awaitable[None]]) -> None:
         self.hello: Json = {}
         """The editor's `initialize`."""
-        self._tasks, self._stray, self._pace = tasks, stray, pace
+        self.pace = pace
+        """Waits while the editor is behind with its reading."""
+        self._tasks, self._stray = tasks, stray
         self._links: dict[str, Link] = {}
-        self._greeting = anyio.Lock(fast_acquire=True)
+        self._retired: list[Link] = []  # no longer shared, but some sessions are still on them
+        self._greeting: defaultdict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
 
     def __iter__(self) -> Iterator[Link]:
-        return iter(list(self._links.values()))
+        return iter([*self._links.values(), *self._retired])
 
     def launch(self, config: Config, engine: str) -> Link:
         """The engine's link, started now unless it runs already."""
         link = self._links.get(engine)
         if not (link and link.alive and link.shared):
+            self._retired = [each for each in (*self._retired, link) if each and each.alive]
             job = Assignment(LEAD, config.engine(engine), config, Fence((_own_folder(),)), policy=None)
             link = self._links[engine] = Link(job, with_tools=True)
-            link.shared, link.stray, link.pace = True, self._stray(link), self._pace
+            link.shared, link.stray, link.pace = True, self._stray(link), self.pace
             self._tasks.start_soon(link.run)
         return link
 
@@ -45,7 +50,7 @@ class LeadLinks:
         """Raises AcpUnavailable, or the engine's own RpcError."""
         link = self.launch(config, engine)
         if link.greeting is None:
-            async with self._greeting:
+            async with self._greeting[engine]:
                 await link.ready.wait()
                 try:
                     async with handshake.explained(link):
