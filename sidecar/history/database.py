@@ -57,6 +57,11 @@ def _version(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
+def check_version(connection: sqlite3.Connection, folder: Path | None) -> None:
+    """A newer sidecar may migrate the ledger while this one has it open."""
+    _refuse_newer(_version(connection), folder and folder / FILE_NAME)
+
+
 def _refuse_newer(version: int, path: Path | None) -> None:
     if version > len(MIGRATIONS):
         raise LedgerError(

@@ -31,12 +31,14 @@ class Ledger:
         self.listeners: list[Callable[[str], None]] = []
         """Told of trouble with the ledger, in words for the user."""
         self.trouble: list[str] = []
+        """What a session that opens now should be told."""
         self.drafts: set[Callable[[], None]] = set()
         """Called before the next commit, to write text that is still streaming."""
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._queued: list[Write] = []
         self._unwritten: list[Write] = []  # the thread's own: what a full disk turned down
+        self._unsynced, self._complaint = False, ""  # the thread's too
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -82,15 +84,22 @@ class Ledger:
         return self._loop.run_in_executor(self._thread, self._commit, batch, durable)
 
     def _commit(self, batch: list[Write], durable: bool) -> None:
-        failing, batch = bool(self._unwritten), self._unwritten + batch
+        batch = self._unwritten + batch
         try:
             if batch:
                 self._store.write(batch, durable=durable)
-            self._unwritten = []
+            elif durable and self._unsynced:
+                self._store.sync()
         except LedgerError as error:
             self._unwritten = _bounded(batch)
-            if not failing:
-                self._tell(f"History is not being saved: {error}. Work goes on; free some space to have it saved.")
+            if not self._complaint:
+                self._complaint = f"History is not being saved: {error}. Work goes on; if the disk is full, free some."
+                self._tell(self._complaint)
+        else:
+            self._unwritten, self._unsynced = [], not durable and (self._unsynced or bool(batch))
+            if self._complaint:
+                self._loop.call_soon_threadsafe(self.trouble.remove, self._complaint)
+                self._complaint = ""
 
     def _tell(self, message: str) -> None:
         def announce() -> None:

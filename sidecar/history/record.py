@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from sidecar.base import log
 from sidecar.base.jsonio import decode, encode
 from sidecar.base.redact import masked
 from sidecar.history.entries import (
@@ -30,8 +31,15 @@ class Stored(NamedTuple):
 
 
 def parsed(rows: Iterable[tuple[int, float, str]]) -> list[Stored]:
-    bodies = ((seq, at, decode(body.encode())) for seq, at, body in rows)
-    return [Stored(seq, at, ENTRY_TYPES[body["type"]].model_validate(body)) for seq, at, body in bodies]
+    """SQLite does not notice damage inside a value. One such entry must not cost the user the whole session."""
+    found = []
+    for seq, at, text in rows:
+        try:
+            body = decode(text.encode())
+            found.append(Stored(seq, at, ENTRY_TYPES[body["type"]].model_validate(body)))
+        except (ValueError, KeyError, TypeError):
+            log.warning("skipped an entry of the ledger that cannot be read", seq=seq)
+    return found
 
 
 def whole_history(store: Store, row: RecordRow) -> list[Stored]:
@@ -76,6 +84,8 @@ class Record:
         self.ledger.save(self.row)
 
     def append(self, entry: Entry, at: float | None = None) -> None:
+        if isinstance(entry, TurnEnded):  # entries are found only through the row, which a replaced ledger lacks
+            self.save()
         self.seq += 1
         stored = self._put(self.seq, entry, at)
         self.touch()  # the entry took the draft's place

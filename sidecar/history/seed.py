@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sidecar.base.jsonio import Json, encode
 from sidecar.base.text import clip, defused, framed
 from sidecar.events import Message
-from sidecar.history.entries import Entry
+from sidecar.history.entries import Entry, Prose
 from sidecar.history.rows import RecordRow
 from sidecar.history.transcript import completed_turn_prefix, messages_of
 
@@ -30,7 +30,10 @@ def seed_from(
     row: RecordRow, history: Iterable[tuple[int, float, Entry]], max_turns: int | None = None, budget: int = BUDGET
 ) -> Seed | None:
     """None when no round has been completed, and the fork starts fresh."""
-    prefix = completed_turn_prefix(messages_of(history), max_turns)
+    entries = list(history)
+    while entries and isinstance(entries[-1][2], Prose):  # with no end of turn after it, it is still in flight
+        entries.pop()
+    prefix = completed_turn_prefix(messages_of(entries), max_turns)
     if not prefix:
         return None
     seq = prefix[-1].seq

@@ -29,6 +29,17 @@ class Store:
         self._db = database.connect(self.folder)
         self._identity = database.identity(self.folder) if self.folder else None
 
+    def _follow(self) -> None:
+        """Another sidecar may have set the file aside, or the user removed it: writing on would be lost work."""
+        if self.folder and database.identity(self.folder) != self._identity:
+            self._db.close()
+            try:
+                self._open()
+            except BaseException as error:
+                if not database.is_damage(error):
+                    self._identity = -1  # no file's, so that the next use tries again
+                raise
+
     def _replace_damaged(self, error: sqlite3.Error) -> None:
         if not (self.folder and database.is_damage(error)):
             raise error
@@ -38,6 +49,7 @@ class Store:
     def _attempt(self, work: Callable[[], _T]) -> _T:
         try:
             try:
+                self._follow()
                 return work()
             except sqlite3.DatabaseError as error:  # damage deep in the file shows only when it is reached
                 if database.is_damage(error):
@@ -57,10 +69,15 @@ class Store:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
+                database.check_version(self._db, self.folder)
                 for statement, values in batch:
                     self._db.execute(statement, values)
 
         self._attempt(commit)
+
+    def sync(self) -> None:
+        """Make the earlier commits durable: the log is synced before it is copied."""
+        self._rows("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _rows(self, query: str, *values: Any) -> list[Any]:
         return self._attempt(lambda: self._db.execute(query, values).fetchall())

@@ -24,14 +24,17 @@ class _Round:
 
     text: list[str] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)
+    waiting: dict[str, str] = field(default_factory=dict)
+    """For the agent's id of each open call, its id in `calls`. They differ when the agent uses an id again."""
     results: list[Message] = field(default_factory=list)
     afterwards: list[Message] = field(default_factory=list)
     """What arrived while its calls were open."""
     seq: int = 0
 
-    @property
-    def waiting(self) -> bool:
-        return len(self.results) < len(self.calls)
+    def begin(self, call_id: str, seq: int) -> None:
+        if call_id not in self.waiting:
+            self.waiting[call_id] = f"{call_id}-{seq}" if call_id in self.calls else call_id
+            self.calls.append(self.waiting[call_id])
 
     def messages(self) -> list[Message]:
         said = Message("assistant", "".join(self.text).strip(), tuple(self.calls), seq=self.seq)
@@ -50,15 +53,15 @@ def messages_of(entries: Iterable[tuple[int, float, Entry]]) -> list[Message]:
             current = _Round()
         if others:
             (current.afterwards if current.waiting else done).extend(others)
-        elif isinstance(entry, CallFinished) and entry.call_id in current.calls:
-            step = call_step(entry)
-            current.results.append(Message("tool", step.output or "", tool_call_id=entry.call_id, step=step, seq=seq))
+        elif isinstance(entry, CallFinished) and entry.call_id in current.waiting:
+            step, call_id = call_step(entry), current.waiting.pop(entry.call_id)
+            current.results.append(Message("tool", step.output or "", tool_call_id=call_id, step=step, seq=seq))
         elif said:
             current.seq = seq
             if isinstance(entry, Prose):
                 current.text.append(entry.text if entry.continues else f"\n\n{entry.text}")
-            elif isinstance(entry, CallStarted) and entry.call_id not in current.calls:
-                current.calls.append(entry.call_id)
+            elif isinstance(entry, CallStarted):
+                current.begin(entry.call_id, seq)
     return done + current.messages()
 
 
