@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import anyio
@@ -24,7 +25,7 @@ class GitFailed(Refused):
     pass
 
 
-async def git(cwd: Path, *args: str, index: Path | None = None, stdin: bytes = b"\n") -> bytes:
+async def git(cwd: Path, *args: str, index: Path | None = None, stdin: bytes | None = None) -> bytes:
     """Its output. It runs to its end even under cancellation, so that it leaves no lock or half-written tree."""
     if shutil.which("git") is None:
         raise Refused("git is not installed, and worktrees and diffs need it")
@@ -33,7 +34,13 @@ async def git(cwd: Path, *args: str, index: Path | None = None, stdin: bytes = b
     try:
         with anyio.CancelScope(shield=True):
             done = await anyio.run_process(
-                ["git", *_QUIET, *args], cwd=cwd, env=env, input=stdin, check=False, start_new_session=True
+                ["git", *_QUIET, *args],
+                cwd=cwd,
+                env=env,
+                input=stdin,
+                stdin=None if stdin else subprocess.DEVNULL,  # ours may carry a protocol
+                check=False,
+                start_new_session=True,
             )
     except (OSError, ValueError) as error:
         raise GitFailed(f"git could not run in {cwd}: {error}") from None
