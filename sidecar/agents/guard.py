@@ -8,22 +8,23 @@ from sidecar.base import log
 from sidecar.events import ChildGuard
 from sidecar.history.entries import Entry, opens_epoch, step_of
 from sidecar.permissions.judge import known_kind
-from sidecar.progress.circuit import Change, ProgressCircuit
+from sidecar.progress.change import Change
+from sidecar.progress.circuit import Circuit
 from sidecar.progress.settings import CircuitSettings
 
 MAX_PENDING_HINTS = 3
 
 
-def advance(circuit: ProgressCircuit, entry: Entry) -> tuple[Change, ...]:
+def advance(circuit: Circuit, entry: Entry) -> list[Change]:
     """The one way in which an entry reaches a circuit, live or from the ledger."""
     if opens_epoch(entry):
-        return circuit.reset().changes
+        return circuit.reset()
     step = step_of(entry)
-    return circuit.observe(step).changes if step else ()
+    return circuit.observe(step) if step else []
 
 
-def rebuilt(settings: CircuitSettings, entries: Iterable[Entry]) -> ProgressCircuit:
-    circuit = ProgressCircuit(settings)
+def rebuilt(settings: CircuitSettings, entries: Iterable[Entry]) -> Circuit:
+    circuit = Circuit(settings)
     for entry in entries:
         advance(circuit, entry)
     return circuit
@@ -38,7 +39,7 @@ class Guard:
         stop: Callable[[Ending], None],
     ) -> None:
         self._job, self._announce, self._on_hint, self._stop = job, announce, on_hint, stop
-        self.circuit = ProgressCircuit(job.config.circuit)
+        self.circuit = Circuit(job.config.circuit)
         self.hints: list[str] = []
         """Warnings that the agent has not been given yet."""
 

@@ -28,5 +28,5 @@ from sidecar.events import Step as Step
 from sidecar.events import Usage as Usage
 from sidecar.history.transcript import completed_turn_prefix as completed_turn_prefix
 from sidecar.pool.summary import ChildState as ChildState
+from sidecar.progress.change import Verdict as Verdict
 from sidecar.progress.circuit import ProgressCircuit as ProgressCircuit
-from sidecar.progress.circuit import Verdict as Verdict

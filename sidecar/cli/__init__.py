@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 from sidecar.base.errors import SidecarError
@@ -21,7 +22,6 @@ def main() -> NoReturn:
             reconfigure(errors="backslashreplace")
     try:
         code = cli.main(with_command_first(sys.argv[1:]), "acp-sidecar", standalone_mode=False)
-        sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         code = error.exit_code
@@ -35,7 +35,9 @@ def main() -> NoReturn:
     except OSError as error:
         complain(error)
         code = 1
-    sys.stderr.flush()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):  # closed, or gone
+            stream.flush()
     os._exit(code or 0)  # all is closed by now; taking the SDK's models apart would only cost time
 
 

@@ -177,3 +177,15 @@ def prune(days: float, dry_run: bool) -> int:
     from sidecar.cli.records import prune_command
 
     return prune_command(days, dry_run)
+
+
+@cli.command()
+@click.argument("file")
+@click.option("--circuit", type=_PROFILES, help="[default: circuit.profile]")
+@format_option
+@config_option
+def replay(file: str, circuit: str | None, output: str, config: str | None) -> int:
+    """Run the progress circuit over recorded runs, one a line."""
+    from sidecar.cli.replay import replay_command
+
+    return replay_command(file, circuit, output, config)

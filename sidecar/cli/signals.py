@@ -27,12 +27,15 @@ def on_signal(wind_down: Callable[[], None]) -> Iterator[None]:
         for number in numbers
         if number != getattr(signal, "SIGHUP", 0) or signal.getsignal(number) != signal.SIG_IGN
     ]
-    if os.name == "posix":  # the loop's own handlers wake it even when the signal goes to another thread
-        for number in numbers:
+    earlier = {number: signal.getsignal(number) for number in numbers}
+    for number in numbers:
+        if os.name == "posix":  # this wakes the loop even when the signal goes to another thread
             loop.add_signal_handler(number, lambda: None)
-    earlier = {number: signal.signal(number, handle) for number in numbers}
+        signal.signal(number, handle)
     try:
         yield
     finally:
         for number, handler in earlier.items():
+            if os.name == "posix":
+                loop.remove_signal_handler(number)
             signal.signal(number, handler)

@@ -1,14 +1,148 @@
-"""What the rules read of a step."""
+"""What the rules read of a step. Each reading is made once, on demand, from a bounded part of its text."""
 
+import json
 import re
+from collections import OrderedDict
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
 
+from sidecar.events import WRITING_KINDS, Step
+
+READ_CHARS = 8192
+_HASHED_CHARS = 1 << 17
+_REMEMBERED = 2048
 _WORD = re.compile(r"\w+")
+_COMMENTARY = frozenset({"description", "justification", "explanation"})
+_VOLATILE = re.compile(
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?"  # times
+    r"|\b\d+(?:\.\d+)? ?(?:ms|s|secs?|seconds?)\b"  # durations
+    r"|0x[0-9a-fA-F]{6,}|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"  # addresses and ids
+    r"|\btmp[._]?\w{6,12}\b|\bpytest-\d+"  # temporary names
+    r"|sh: line \d+:|\b(?:pid|PID)\W{1,2}\d+"  # a long-lived shell's line count, process ids
+)
+_NUMBERS_AND_IDS = re.compile(r"\w*\d[\w-]*")
+_WAITS = re.compile(r"(?:^|[;&|]|\bdo\b)\s*(?:sleep|wait)\b")
+_CHECKS = re.compile(r"test|spec|lint|check|build|compile|\b(?:make|mypy|ruff|tsc|tox|vet|clippy|git)\b")
+_POLLING = re.compile(r"poll|wait|sleep|(?:bash|task|shell|terminal|process)_?output|write_stdin", re.IGNORECASE)
+_WRITES = re.compile(
+    r"(?<![\d&=<>-])>>? ?(?!/dev/|&)[\w./~\"'$]|\b(?:sed|perl) -\w*i\b|\b(?:tee|patch|apply_patch)\b"
+    r"|\.write(?:_text|lines)?\("
+)
 
 
 def words_of(text: str) -> frozenset[str]:
-    return frozenset(_WORD.findall(text[:8192].lower()))
+    return frozenset(_WORD.findall(text[:READ_CHARS].lower()))
 
 
 def overlap(one: frozenset[str], other: frozenset[str]) -> float:
     """Jaccard's index."""
     return len(one & other) / len(one | other) if one or other else 0.0
+
+
+def _ends(text: str, limit: int = READ_CHARS) -> str:
+    return text if len(text) <= limit else text[: limit // 2] + text[-limit // 2 :]
+
+
+def _fingerprint(text: str, masking: re.Pattern[str] | None = None) -> int:
+    """With white space folded. Masking reaches the ends of a long text; its middle counts as it is."""
+    ends, middle = _ends(text), text[READ_CHARS // 2 : min(len(text) - READ_CHARS // 2, _HASHED_CHARS)]
+    return hash((" ".join((masking.sub("#", ends) if masking else ends).split()), middle * (len(text) > READ_CHARS)))
+
+
+def _plain(value: Any, depth: int = 0) -> str:
+    """Arguments as text, with their keys sorted."""
+    if isinstance(value, str):
+        return value[:_HASHED_CHARS]
+    if isinstance(value, dict) and depth < 8:
+        return " ".join(f"{key}= {_plain(value[key], depth + 1)}" for key in sorted(value, key=str)[:200])
+    if isinstance(value, list | tuple) and depth < 8:
+        return "[" + " , ".join(_plain(item, depth + 1) for item in value[:200]) + "]"
+    return json.dumps(value) if isinstance(value, int | float | None) else "…"
+
+
+class Counts:
+    """How often each thing has been seen, for the most recent things."""
+
+    def __init__(self) -> None:
+        self._counts: OrderedDict[Hashable, int] = OrderedDict()
+
+    def add(self, key: Hashable) -> int:
+        count = self._counts[key] = self._counts.pop(key, 0) + 1
+        if len(self._counts) > _REMEMBERED:
+            self._counts.popitem(last=False)
+        return count
+
+    def clear(self) -> None:
+        self._counts.clear()
+
+
+class Reading:
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.tool = step.name or step.kind
+        self.failed = step.status == "failed"
+        self.reported = step.output is not None
+        self.output = _ends(step.output or "")
+
+    @cached_property
+    def arguments(self) -> str:
+        """Without the agent's comment on a command, which it rewords each time."""
+        given = self.step.input
+        if isinstance(given, dict) and "command" in given:
+            given = {key: value for key, value in given.items() if key not in _COMMENTARY}
+        return _plain(given)
+
+    @cached_property
+    def command(self) -> str | None:
+        given = self.step.input
+        if self.step.kind != "execute" or not isinstance(given, dict):
+            return None
+        found = next((given[key] for key in ("command", "cmd", "title") if key in given), None)
+        return (
+            None if found is None else _ends(" ".join(map(str, found[-1:])) if isinstance(found, list) else str(found))
+        )
+
+    @cached_property
+    def call(self) -> int:
+        return hash((self.tool, _fingerprint(self.arguments)))
+
+    @cached_property
+    def result(self) -> int:
+        """With its numbers kept."""
+        return hash((self.failed, self.reported, _fingerprint(self.step.output or "")))
+
+    @cached_property
+    def steady_result(self) -> int:
+        """With times, addresses and temporary names masked."""
+        return hash((self.failed, _fingerprint(self.step.output or "", _VOLATILE)))
+
+    @cached_property
+    def error(self) -> int:
+        """With all ids and numbers masked."""
+        return _fingerprint(self.output, _NUMBERS_AND_IDS)
+
+    @cached_property
+    def output_words(self) -> frozenset[str]:
+        return words_of(self.step.output or "")
+
+    @cached_property
+    def argument_words(self) -> frozenset[str]:
+        return words_of(self.arguments)
+
+    @cached_property
+    def writes(self) -> bool:
+        return self.step.kind in WRITING_KINDS or bool(self.command and _WRITES.search(self.command))
+
+    @cached_property
+    def is_passing_check(self) -> bool:
+        """A command that succeeds silently, or a test, build or lint that succeeds."""
+        return bool(self.command and not self.failed and (not self.output.strip() or _CHECKS.search(self.command)))
+
+    @cached_property
+    def waits(self) -> bool:
+        """A sleep, an empty command, or a look at something that runs in the background."""
+        if self.command is not None:
+            return not self.command.strip() or bool(_WAITS.search(self.command) or _POLLING.search(self.tool))
+        action = self.step.input.get("action") if isinstance(self.step.input, dict) else None
+        return bool(_POLLING.search(f"{self.tool} {action}"[:200])) and self.tool != "sidecar.wait"

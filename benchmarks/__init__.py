@@ -1,0 +1,1 @@
+"""Benchmarks: the circuit's scores, and speed beside the peers."""

@@ -1,0 +1,32 @@
+"""What the circuit says."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sidecar.events import GuardAction, Phase
+
+
+@dataclass(frozen=True)
+class Change:
+    """A change of phase, of one rule or of one tool. Its words hold no tool content."""
+
+    action: GuardAction
+    rule: str
+    before: Phase
+    after: Phase
+    count: int = 0
+    kind: str | None = None
+    reason: str = ""
+
+    @property
+    def hint(self) -> str:
+        return f"You seem to be stuck: {self.reason}. Try a different approach, or stop and report what you have found."
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a step calls for. `action` is None when work may simply go on."""
+
+    action: Literal["warn", "block", "stop"] | None = None
+    rule: str | None = None
+    reason: str | None = None
