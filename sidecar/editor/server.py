@@ -33,6 +33,7 @@ from sidecar.wire.peer import (
 )
 
 _LAST_ANSWERS_S = 3
+_LAST_GREETING_S = 15  # `echo REQUEST | acp-sidecar` has to wait for a lead to start
 _NOT_OFFERED = ("session/archive", "session/unarchive", "session/status", "session/set_title")
 
 
@@ -87,8 +88,8 @@ class _Server:
             self._leaving.set()
             for session in self._sessions.open() if self._sessions else ():
                 session.conversation.cancel()
-            with anyio.move_on_after(0 if quit.is_set() else _LAST_ANSWERS_S):
-                await self._channel.settled()
+            with anyio.move_on_after(_LAST_ANSWERS_S if self._greeted.is_set() else _LAST_GREETING_S):
+                await first_of(self._channel.settled, quit.wait)
             for ended in self.end_sessions():
                 await ended.wait()
             with anyio.move_on_after(0.2):

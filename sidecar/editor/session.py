@@ -32,7 +32,7 @@ class EditorSession:
         self.pool, self.session_id = pool, pool.setting.session.id
         self.capabilities = as_object(links.hello.get("clientCapabilities"))
         self.outlet = Outlet(peer, self.session_id)
-        self.pace, self.hold = links.pace, self.outlet.hold
+        self._links, self.hold = links, self.outlet.hold
         self._release_opening = self.hold()
         self.lead = Lead(pool, links, self, record, params)
         self.conversation = Conversation(pool, self.lead, self)
@@ -188,6 +188,9 @@ class EditorSession:
         return await self.outlet.request(method, params)
 
     # For the conversation
+
+    async def pace(self) -> None:
+        await self._links.pace()
 
     async def request(self, method: str, params: Json) -> Any:
         return await self.outlet.request(method, params | {"sessionId": self.session_id})

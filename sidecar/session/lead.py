@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -15,7 +16,7 @@ from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.runner import note
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable
-from sidecar.base.jsonio import Json, as_objects
+from sidecar.base.jsonio import Json, as_objects, dig
 from sidecar.base.tasks import task_group
 from sidecar.events import LEAD
 from sidecar.history.entries import Prompted
@@ -45,6 +46,20 @@ class _Seat:
             self.scope.cancel()
         self.dismissed.set()
         await self.left.wait()
+
+
+@dataclass
+class _Hushed:
+    """Stands in for an agent while we set its mode again, which some engines announce in the conversation."""
+
+    agent: Agent
+
+    def on_notification(self, message: Json) -> None:
+        if dig(message, "params.update.sessionUpdate") != "agent_message_chunk":
+            self.agent.on_notification(message)
+
+    async def on_request(self, method: str, params: Any) -> Any:
+        return await self.agent.on_request(method, params)
 
 
 def is_fixed(agent: Agent, what: str) -> bool:
@@ -95,6 +110,7 @@ class Lead:
 
     async def _restore_choices(self, agent: Agent) -> None:
         for what, value in list(self.choices.items()):
+            agent.link.attach(agent.session_id, _Hushed(agent))
             try:
                 with anyio.fail_after(agent.job.config.limits.handshake_s):
                     if not is_fixed(agent, what):
@@ -104,6 +120,8 @@ class Lead:
                 self._front.warn(
                     f"{self.engine} did not take your earlier {what} ({value}); check it before you go on."
                 )
+            finally:
+                agent.link.attach(agent.session_id, agent)
 
     async def hand_over(self, engine: str) -> Agent:
         """If the new engine does not start, nothing changes."""

@@ -87,7 +87,8 @@ async def test_the_users_choices_come_back_with_the_session(world):
     default = {"sessionUpdate": "current_mode_update", "currentModeId": "default"}
     announce = f"agent.update(type(session)(session.params['sessionId'], {{}}), **{default})"
     state = {"modes": MODES, "configOptions": [select("effort", "low", "high")]}
-    lead = world.mock("lead", reloads=True, session=state, on={"session/resume": [{"python": announce}]})
+    on = {"session/resume": [{"python": announce}], "session/set_mode": [{"say": "[MODE_UPDATE]"}]}
+    lead = world.mock("lead", reloads=True, session=state, on=on)
     async with world.editor() as first:
         await first.prompt("Hello.")
         for option, value in {"mode": "plan", "effort": "high", "child_policy": "edit"}.items():
@@ -97,6 +98,7 @@ async def test_the_users_choices_come_back_with_the_session(world):
 
     assert current(editor.opened) == {"mode": "plan", "effort": "high", "child_policy": "edit", "lead": "lead"}
     assert editor.opened["modes"]["currentModeId"] == "plan" and default not in editor.updates()
+    assert editor.text() == ""
     assert [each["modeId"] for each in lead.received("session/set_mode")] == ["plan", "plan"]
 
 
