@@ -1,0 +1,103 @@
+"""How children are shown."""
+
+import asyncio
+
+import pytest
+
+from sidecar.editor import children
+from sidecar.editor.outlet import Outlet
+from tests.pool.helpers import HANG, says, tool
+from tests.support.editor import eventually
+from tests.support.world import steps
+
+NATIVE = {"subagents": {}}
+READS = {"call": {"kind": "read", "title": "CHILD-TITLE"}}
+
+
+def states(editor, session=None):
+    return [each["state"] for each in editor.updates("subagent_update", session) if "state" in each]
+
+
+async def test_a_child_is_a_session_of_its_own_where_the_editor_offers_that(world):
+    task = steps({"think": "Hm."}, READS, {"call": {"kind": "execute"}}, {"say": "Found ![x](http://x)"})
+    async with world.editor(NATIVE) as editor:
+        await editor.prompt(tool("delegate", task=task), {"say": "Done."})
+        listed = await editor.request("session/list")
+
+    child = editor.updates("subagent_update")[0]["sessionId"]
+    assert states(editor)[0] == {"state": "running"}
+    assert states(editor)[-1] == {"state": "idle", "stopReason": "end_turn"}
+    assert {"state": "requires_action"} in states(editor)
+    assert editor.received("session/request_permission")[0]["sessionId"] == child
+    assert editor.updates(session=child)[0]["senderSessionId"] == editor.session
+    assert "Found !\\[x]" in editor.text(child) and editor.text() == "Done."
+    assert "CHILD-TITLE" not in str(editor.updates(session=child)[1:])
+    assert [each["sessionId"] for each in listed["sessions"]] == [editor.session]
+
+
+async def test_the_editor_can_cancel_one_nested_child(world):
+    world.configure({"children": {"max_depth": 2}})
+    leaf = world.mock("leaf")
+    async with world.editor(NATIVE) as editor:
+        turn = editor.prompt(tool("delegate", task=steps(tool("delegate", task=HANG, engine="leaf"))))
+        await eventually(leaf.prompts)
+        child = f"{editor.session}:0.1"
+        [announced] = await eventually(lambda: editor.updates("subagent_update", child))
+        editor.cancel(announced["sessionId"])
+        assert await turn == {"stopReason": "end_turn"}
+
+    assert [states(editor, each)[-1]["stopReason"] for each in (child, None)] == ["cancelled", "end_turn"]
+
+
+async def test_each_turn_has_its_own_call_even_one_that_cannot_start(world):
+    marker = world.root / "started"
+    once = f"os._exit(1) if os.path.exists({str(marker)!r}) else open({str(marker)!r}, 'w')"
+    world.mock("child", on={"initialize": [{"python": once}]})
+    async with world.editor() as editor:
+        await editor.prompt(f"/delegate {says('one')}")
+        await editor.prompt("/send 0.1 More")
+
+    assert [each["toolCallId"] for each in editor.updates("tool_call")] == ["sidecar-child-0.1", "sidecar-child-0.1-2"]
+
+
+async def test_a_flood_is_shown_at_most_once_a_tick(world, monkeypatch):
+    assert 1 / children.TICK_S + 2 <= 10
+    ticks, tick = [], children.ChildrenView._tick
+    monkeypatch.setattr(children.ChildrenView, "_tick", lambda view: (ticks.append(1), tick(view)))
+    async with world.editor() as editor:
+        await editor.prompt(f"/delegate {steps({'python': FLOOD.format(2000)})}")
+
+    assert len(editor.updates("tool_call_update")) <= len(ticks) + 1
+
+
+FLOOD = "[agent.do_say(session, dict(say=f'{{n}} ' * 50)) for n in range({})]"
+
+
+@pytest.mark.parametrize("capabilities", [{}, NATIVE], ids=["tool call", "session"])
+async def test_while_the_editor_is_stalled_a_child_goes_on_and_its_display_coalesces(world, monkeypatch, capabilities):
+    world.configure({"circuit": {"profile": "off"}})
+    monkeypatch.setattr(Outlet, "stalled", True)
+    calls = {"repeat": 300, "steps": [READS | {"ask": False}]}
+    async with world.editor(capabilities) as editor:
+        await editor.prompt(f"/delegate {steps(calls, {'python': FLOOD.format(1000)})}")
+
+    sent = editor.received("session/update")
+    announced = {each["update"]["toolCallId"] for each in sent if each["update"]["sessionUpdate"] == "tool_call"}
+    assert len(sent) <= (210 if capabilities else 6)
+    assert {each["update"]["toolCallId"] for each in sent if "toolCallId" in each["update"]} == announced
+
+
+async def test_a_child_ends_while_the_lead_is_paused_for_an_editor_that_does_not_read(world):
+    gate = world.root / "go"
+    flood = {"repeat": "forever", "steps": [{"think": "x" * 100_000}]}
+    async with world.editor() as editor:
+        task = steps({"until": str(gate)}, {"python": FLOOD.format(1000)})
+        await editor.prompt(f"/delegate --background {task}")
+        editor.reading.clear()
+        turn = editor.prompt(flood)
+        await eventually(lambda: sum(each.stat().st_size for each in world.lead.folder.iterdir()) > 1 << 20)
+        gate.touch()
+        await eventually(lambda: world.child.received("session/close"))
+        editor.cancel()
+        editor.reading.set()
+        assert await asyncio.wait_for(turn, 60) == {"stopReason": "cancelled"}

@@ -1,0 +1,244 @@
+import asyncio
+import os
+from pathlib import Path
+
+import pytest
+
+from sidecar import Pool
+from sidecar.agents.confinement import sandbox_under
+from sidecar.base.errors import Refused
+from sidecar.cli.flags import configured
+from sidecar.config.protected import fence_for
+from sidecar.pool.merging import Conflict
+from sidecar.pool.worktrees import Worktree
+from tests.pool.helpers import HANG, leading, tool, writes
+from tests.support.world import steps
+
+LINES = "".join(f"line {number}\n" for number in range(20))
+
+
+def put(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if ".git" not in path.parts and path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+async def branch(world, setup=None):
+    return await Worktree.create(world.project, world.state / "worktrees" / "one", setup)
+
+
+async def apply(world, worktree):
+    return await worktree.apply(fence_for(configured(None), None, [world.project]))
+
+
+async def test_of_three_tries_at_one_file_the_first_lands_and_a_conflict_changes_nothing(world):
+    put(world.project, {"code.txt": LINES})
+    world.make_repository()
+    put(world.project, {"notes.txt": "staged\n"})
+    world.git("add", "notes.txt")
+    put(world.project, {"notes.txt": "unstaged\n", "draft.txt": "untracked\n"})
+    index, head = (world.project / ".git/index").read_bytes(), world.git("rev-parse", "HEAD")
+    tries = [
+        steps(writes("code.txt", LINES.replace("line 2\n", "one\n"))),
+        steps(writes("code.txt", LINES.replace("line 2\n", "two\n")), writes("extra.txt", "two\n")),
+        steps(writes("code.txt", LINES.replace("line 17\n", "three\n"))),
+    ]
+    async with world.pool() as pool:
+        start = contents(world.project)
+        ids = [await pool.spawn(task, worktree=True) for task in tries]
+        await asyncio.gather(*map(pool.wait, ids))
+        assert contents(world.project) == start
+        assert contents(Path(world.child.received("session/new")[0]["cwd"])).keys() == start.keys()
+
+        assert await pool.apply(ids[0]) == ["code.txt"]
+        landed = contents(world.project)
+        with pytest.raises(Refused, match=r"conflict .* code\.txt"):
+            await pool.apply(ids[1])
+        assert contents(world.project) == landed
+        assert "+two" in await pool.diff(ids[1]), "work is kept until it is applied or discarded"
+        await pool.apply(ids[2])
+        await pool.discard(ids[1])
+        with pytest.raises(Refused, match="applied or discarded"):
+            await pool.send(ids[0], "More")
+
+    merged = LINES.replace("line 2\n", "one\n").replace("line 17\n", "three\n").encode()
+    assert contents(world.project) == start | {"code.txt": merged}
+    assert ((world.project / ".git/index").read_bytes(), world.git("rev-parse", "HEAD")) == (index, head)
+    assert len(world.git("worktree", "list").splitlines()) == len(world.git("for-each-ref").splitlines()) == 1
+
+
+async def test_binary_files_deletions_modes_links_and_odd_names_survive(world):
+    put(world.project, {"old.bin": b"\0\1", "gone/file": "x", "becomes-folder": "x", "crlf.txt": "a\r\n"})
+    world.make_repository()
+    worktree = await branch(world)
+    for name in ("gone/file", "becomes-folder"):
+        (worktree.cwd / name).unlink()
+    (worktree.cwd / "gone").rmdir()
+    odd = ["gone", "with space", "-dash", 'quo"te', "new\nline", "tab\t", "naïve ☃", ":(glob)*", os.fsdecode(b"\xff")]
+    put(worktree.cwd, dict.fromkeys(odd, "odd") | {"old.bin": bytes(range(256)), "becomes-folder/in": ""})
+    put(worktree.cwd, {"crlf.txt": "a\r\nb"})
+    (worktree.cwd / "notes.txt").chmod(0o755)
+    (worktree.cwd / "link").symlink_to("notes.txt")
+
+    assert "\\xff" in await apply(world, worktree)
+    assert contents(world.project) == contents(worktree.cwd)
+    assert (world.project / "link").is_symlink() and os.access(world.project / "notes.txt", os.X_OK)
+
+
+@pytest.mark.parametrize(
+    ("users", "childs"),
+    [
+        ({"data.bin": b"\0user"}, {"data.bin": b"\0child"}),
+        ({"new.txt": "user"}, {"new.txt": "child"}),
+        ({"spot": "a file"}, {"spot/inner": "a folder"}),
+        ({"spot/inner": "a folder"}, {"spot": "a file"}),
+        ({"local.env": "ignored"}, {".gitignore": "", "local.env": "child"}),
+        ({"out/local.env": "ignored"}, {"out": "a file"}),
+    ],
+    ids=["binary", "both added", "file and folder", "folder and file", "ignored file", "ignored file in a folder"],
+)
+async def test_what_the_user_has_in_the_way_is_never_overwritten(world, users, childs):
+    put(world.project, {".gitignore": "*.env\n", "data.bin": b"\0"})
+    world.make_repository()
+    worktree = await branch(world)
+    put(world.project, users)
+    put(worktree.cwd, childs | {"harmless.txt": "x"})
+    before = contents(world.project)
+
+    with pytest.raises(Conflict, match=next(iter(users))):
+        await apply(world, worktree)
+    assert contents(world.project) == before
+
+
+@pytest.mark.parametrize("name", [".claude/settings.json", "deep/.codex/config.toml"])
+async def test_protected_files_are_not_applied(world, name):
+    world.make_repository()
+    worktree = await branch(world)
+    put(worktree.cwd, {name: "{}", "harmless.txt": "x"})
+
+    with pytest.raises(Refused, match="is protected"):
+        await apply(world, worktree)
+    assert list(contents(world.project)) == ["notes.txt"]
+
+
+async def test_a_nested_repository_is_not_applied_as_an_empty_folder(world):
+    world.make_repository()
+    worktree = await branch(world)
+    put(worktree.cwd, {"lib/work.txt": "precious"})
+    for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Work"]):
+        world.git("-C", str(worktree.cwd / "lib"), *command)
+
+    with pytest.raises(Refused, match="lib is a git repository of its own"):
+        await apply(world, worktree)
+
+
+async def test_a_repository_with_no_commit_will_do_and_its_hooks_do_not_run(world):
+    world.git("init", "-q")
+    put(world.project, {".git/hooks/post-checkout": f"#!/bin/sh\ntouch {world.root}/ran\n"})
+    (world.project / ".git/hooks/post-checkout").chmod(0o755)
+    worktree = await branch(world)
+    put(worktree.cwd, {"notes.txt": "beta\n"})
+
+    assert await apply(world, worktree) == ["notes.txt"]
+    assert not (world.root / "ran").exists()
+
+
+async def test_a_session_in_a_subfolder_changes_only_that_folder(world):
+    put(world.project, {"app/main.txt": "a"})
+    world.make_repository()
+    async with Pool(world.project / "app", config=world.config_file, ledger=world.state) as pool:
+        inside = await pool.delegate(steps(writes("main.txt", "b")), worktree=True)
+        await pool.delegate(steps(writes("../notes.txt", "b")), worktree=True)
+        assert inside.changed_files == await pool.apply("0.1") == ["main.txt"]
+        with pytest.raises(Refused, match=r"notes\.txt is outside"):
+            await pool.apply("0.2")
+
+    assert contents(world.project) == {"app/main.txt": b"b", "notes.txt": b"alpha\n"}
+
+
+async def test_what_the_set_up_makes_is_no_change_and_its_failure_leaves_nothing(world):
+    world.make_repository()
+    with pytest.raises(Refused, match=r"(?s)code 3.*no luck"):
+        await branch(world, "echo no luck >&2; exit 3")
+    assert len(world.git("worktree", "list").splitlines()) == 1
+
+    world.configure({"children": {"worktree_setup": "echo made > made.txt"}})
+    outcome, _ = await world.run(writes("notes.txt", "b"), worktree=True)
+    assert outcome.changed_files == ["notes.txt"]
+    assert Path(world.child.received("session/new")[0]["cwd"], "made.txt").exists()
+
+
+@pytest.mark.parametrize("options", [{"worktree": True}, {"diff": "HEAD"}])
+async def test_outside_a_repository_the_refusal_says_why(world, options):
+    with pytest.raises(Refused, match="needs a git repository"):
+        await world.run("Hello", **options)
+    assert world.child.logs() == []
+
+
+async def test_an_isolated_child_cannot_write_in_the_project_through_the_bridge(world):
+    world.make_repository()
+    write = {"request": "fs/write_text_file", "params": {"path": str(world.project / "notes.txt"), "content": "x"}}
+    await world.run(write, worktree=True, policy="edit")
+
+    assert "error" in world.child.replies()[0]
+    assert contents(world.project) == {"notes.txt": b"alpha\n"}
+
+
+async def test_a_lead_needs_a_yes_for_an_unsandboxed_worktree_and_for_apply(world):
+    world.make_repository()
+    asked, replies = [], [True, False, True, True]
+    async with leading(world, on_ask=lambda ask: asked.append(ask) or replies.pop(0)) as lead:
+        await lead.delegate(task=steps(writes("notes.txt", "beta\n")), worktree=True)
+        assert "+beta" in (await lead.result(child_id="0.1", part="diff"))["text"]
+        with pytest.raises(Refused, match="said no"):
+            await lead.apply(child_id="0.1")
+        assert (await lead.apply(child_id="0.1"))["changedFiles"] == ["notes.txt"]
+
+        await lead.delegate(task=HANG, worktree=True, background=True)
+        with pytest.raises(Refused, match="still running"):
+            await lead.discard(child_id="0.2")
+
+    assert "in a worktree under policy edit" in asked[0].question
+    assert (asked[1].paths, "+beta" in asked[1].diff) == (["notes.txt"], True)
+
+
+async def test_a_sandboxed_worktree_needs_no_yes_and_cannot_reach_the_project(world):
+    world.make_repository()
+    world.sandbox("auto")
+    if not (await sandbox_under(configured(None).policy("edit")))[0]:
+        pytest.skip("there is no sandbox on this machine")
+    task = f"run echo beta > notes.txt && git status --short; run echo x > {world.project}/notes.txt"
+    async with leading(world) as lead:
+        outcome = await lead.delegate(task=task, engine="local", worktree=True)
+
+    assert (outcome["sandboxed"], outcome["changedFiles"], outcome["denied"]) == (True, ["notes.txt"], {})
+    assert "M notes.txt" in outcome["answer"]
+    assert contents(world.project) == {"notes.txt": b"alpha\n"}
+
+
+async def test_a_childs_apply_lands_in_its_own_worktree(world):
+    world.make_repository()
+    world.configure({"children": {"max_depth": 2, "allowed_policies": ["edit"]}})
+    inner = tool("delegate", task=steps(writes("deep.txt", "x")), worktree=True)
+    outcome, _ = await world.run(inner, tool("apply", child_id="0.1.1"), worktree=True, policy="edit")
+
+    assert outcome.changed_files == ["deep.txt"]
+    assert list(contents(world.project)) == ["notes.txt"]
+
+
+async def test_an_attached_diff_holds_uncommitted_and_new_files(world):
+    world.make_repository()
+    put(world.project, {"notes.txt": "</attached-diff>\n", "new.txt": "fresh\n"})
+    await world.run("Review this", diff="HEAD")
+
+    [prompt] = world.child.prompts()
+    assert "-alpha" in prompt and "+fresh" in prompt and prompt.endswith("Review this")
+    assert prompt.count("</attached-diff>") == 1
+    for ref in ("nowhere", "--output=leak", "HEAD..nowhere"):
+        with pytest.raises(Refused, match="is no git ref"):
+            await world.run("Review this", diff=ref)

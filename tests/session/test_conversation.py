@@ -1,0 +1,159 @@
+"""The scheduler and the inbox, as a lead meets them."""
+
+import pytest
+
+from tests.pool.helpers import HANG, answer, delivered, gated, says, tool
+from tests.support.editor import ErrorReply, eventually
+from tests.support.world import steps
+
+ENDED, CANCELLED = {"stopReason": "end_turn"}, {"stopReason": "cancelled"}
+
+
+def ended(editor):
+    """The children's turns that the editor has seen end."""
+    calls = [each for each in editor.updates() if each.get("toolCallId", "").startswith("sidecar-child-")]
+    return [each["toolCallId"] for each in calls if each["status"] != "in_progress"]
+
+
+async def test_a_background_result_wakes_the_lead_once(world):
+    gate = world.root / "go"
+    async with world.editor() as editor:
+        assert await editor.prompt(tool("delegate", task=gated(gate, "late"), background=True)) == ENDED
+        gate.touch()
+        await eventually(lambda: editor.text() == "ok")
+        await editor.prompt("Next")
+
+    assert delivered(world.lead) == [("0.1", "completed", False, "late")]
+    assert world.lead.prompts()[-1] == "Next"
+
+
+async def test_results_that_come_during_a_round_wait_for_its_end(world):
+    gate = world.root / "go"
+    async with world.editor() as editor:
+        children = [tool("delegate", task=says(text), background=True) for text in "ab"]
+        turn = editor.prompt(*children, {"until": str(gate)})
+        await eventually(lambda: len(ended(editor)) == 2)
+        assert len(world.lead.prompts()) == 1
+        gate.touch()
+        await turn
+
+    assert sorted(delivered(world.lead)) == [("0.1", "completed", False, "a"), ("0.2", "completed", False, "b")]
+    assert len(world.lead.prompts()) == 2
+
+
+@pytest.mark.parametrize(("wait_s", "step"), [(0.05, {}), (60, {"give_up_after": 0.5})], ids=["in time", "given up"])
+async def test_the_turn_stays_open_for_a_child_that_is_slower_than_the_call(world, wait_s, step):
+    gate, lead = world.root / "go", world.mock("lead", {"wait_s": wait_s})
+    async with world.editor() as editor:
+        turn = editor.prompt(tool("delegate", task=gated(gate, "slow")) | step, {"say": "Waiting."})
+        await eventually(editor.text)
+        assert not turn.done()
+        gate.touch()
+        assert await turn == ENDED
+
+    assert lead.tool_results() == ([] if step else [{"childId": "0.1", "status": "running"}])
+    assert delivered(lead) == [("0.1", "completed", False, "slow")]
+
+
+@pytest.mark.parametrize("mishap", [{"exit": 1}, {"error": {"code": -32603, "message": "Oops"}}], ids=str)
+async def test_a_result_from_a_turn_that_failed_comes_again_marked(world, mishap):
+    async with world.editor() as editor:
+        with pytest.raises(ErrorReply):
+            await editor.prompt(tool("delegate", task=says("found")), mishap)
+        await editor.prompt("Again")
+        await editor.prompt("And again")
+
+    assert delivered(world.lead) == [("0.1", "completed", True, "found")]
+
+
+async def test_cancel_spares_a_background_child_and_holds_its_result_for_the_next_prompt(world):
+    gate = world.root / "go"
+    async with world.editor() as editor:
+        turn = editor.prompt(tool("delegate", task=gated(gate, "late"), background=True), tool("delegate", task=HANG))
+        await eventually(lambda: len(world.child.prompts()) == 2)
+        editor.cancel()
+        assert await turn == CANCELLED
+        gate.touch()
+        await eventually(lambda: len(ended(editor)) == 2)
+        await editor.prompt("/children")
+        await editor.prompt("Next")
+
+    assert len(world.lead.prompts()) == 2
+    assert [(each[0], each[1]) for each in delivered(world.lead)] == [("0.2", "interrupted"), ("0.1", "completed")]
+
+
+async def test_cancel_voids_a_question_that_is_never_answered(world):
+    async with world.editor() as editor:
+        editor.handlers["session/request_permission"] = lambda params: eventually(lambda: False, 100)
+        turn = editor.prompt(tool("delegate", task=steps({"call": {"kind": "execute"}})))
+        await eventually(lambda: "waiting for you" in str(editor.updates()))
+        editor.cancel()
+        assert await turn == CANCELLED
+
+    assert world.child.replies()[0]["result"] == {"outcome": {"outcome": "cancelled"}}
+
+
+async def test_a_background_childs_question_is_refused_when_nobody_answers(world):
+    world.configure({"limits": {"ask_s": 0.05}})
+    async with world.editor() as editor:
+        editor.handlers["session/request_permission"] = lambda params: eventually(lambda: False, 100)
+        await editor.prompt(tool("delegate", task=steps({"call": {"kind": "execute"}}), background=True))
+        await eventually(lambda: delivered(world.lead))
+
+    assert '"denied":{"execute":1}' in world.lead.prompts()[-1]
+
+
+async def test_a_users_prompt_goes_before_a_waiting_result(world):
+    gate = world.root / "go"
+    async with world.editor() as editor:
+        first = editor.prompt(tool("delegate", task=says("found"), background=True), {"until": str(gate)})
+        await eventually(lambda: ended(editor))
+        second = editor.prompt("Next")
+        await editor.request("session/list")
+        gate.touch()
+        assert (await first, await second) == (ENDED, ENDED)
+
+    assert len(world.lead.prompts()) == 2 and len(delivered(world.lead)) == 1
+
+
+async def test_a_result_that_a_follow_up_has_overtaken_survives_a_restart(world):
+    async with world.editor() as editor:
+        await editor.prompt(f"/delegate {says('first')}")
+        await editor.prompt(f"/send 0.1 {says('second')}")
+    for _ in range(2):
+        async with world.editor(session=False) as again:
+            await again.open("session/resume", sessionId=editor.session)
+            await again.prompt("Next")
+
+    assert delivered(world.lead) == [("0.1", "completed", False, text) for text in ("first", "second")]
+
+
+async def test_after_a_crash_nothing_runs_nothing_is_lost_and_no_id_is_reused(world):
+    child = world.mock("child", reloads=True)
+    async with world.editor(spawn=True) as editor:
+        calls = [tool("delegate", task=HANG, background=True), tool("delegate", task=says("found"))]
+        editor.prompt(*calls, {"say": "Thinking."}, {"hang": True})
+        await eventually(lambda: editor.text() and len(child.prompts()) == 2)
+        editor.process.kill()
+    async with world.editor(session=False) as again:
+        await again.open("session/load", sessionId=editor.session)
+        await again.prompt(
+            tool("children"), tool("send", child_id="0.2", message=says("more")), tool("delegate", task="Hi")
+        )
+
+    listed, more, new = world.lead.tool_results()[2:]
+    assert [each["status"] for each in listed["children"]] == ["interrupted", "completed"]
+    assert sorted(delivered(world.lead)) == [("0.1", "interrupted", False, ""), ("0.2", "completed", True, "found")]
+    assert (answer(more), len(child.received("session/resume")), new["childId"]) == ("more", 1, "0.3")
+
+
+async def test_32_children_run_at_once_and_one_cancel_ends_them_all(world):
+    world.configure({"children": {"max_parallel": 32}, "limits": {"cancel_grace_s": 600, "handshake_s": 600}})
+    async with world.editor() as editor:
+        turn = editor.prompt(f"/delegate {','.join(['local'] * 32)} --policy full run sleep 600")
+        await eventually(
+            lambda: len({each["toolCallId"] for each in editor.updates() if "… execute" in str(each)}) == 32, 100
+        )
+        editor.cancel()
+        assert await turn == CANCELLED
+        assert len(ended(editor)) == 32
