@@ -11,7 +11,7 @@ from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, printable, quoted
 from sidecar.editor import frames
 from sidecar.editor.outlet import Outlet
-from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildMessage, ChildReasoning, FinalEvent
+from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildMessage, ChildReasoning, ChildSpawned, FinalEvent
 from sidecar.pool.board import Progress, StepLine
 from sidecar.pool.child import parent_of
 from sidecar.pool.pool import ChildPool
@@ -72,6 +72,8 @@ class ChildrenView:
             turn = f"-{number}" if number > 1 else ""
             card = self._cards[child.id] = _Card(f"sidecar-child-{child.id}{turn}", Progress(child))
             self._open(card)
+        elif isinstance(event, ChildSpawned):
+            self._retitle(card)
         self._take(card, event)
         if card.progress.outcome:
             del self._cards[event.child_id]
@@ -88,6 +90,10 @@ class ChildrenView:
     def _open(self, card: _Card) -> None:
         card.shown = self._text(card)
         self._outlet.update(frames.tool_call(card.call_id, self._title(card), "other", "in_progress", card.shown))
+
+    def _retitle(self, card: _Card) -> None:
+        """Another engine has taken the child over."""
+        card.shown = ""
 
     def _take(self, card: _Card, event: ChildEvent) -> None:
         card.progress.take(event)
@@ -140,6 +146,9 @@ class SubagentView(ChildrenView):
             card, title=self._title(card), capabilities={"cancel": {}}, cwd=str(cwd), state={"state": card.shown}
         )
         self._outlet.update(frames.task_message(self._parent(card), child.task), self._session(child.id))
+
+    def _retitle(self, card: _Card) -> None:
+        self._tell_parent(card, title=self._title(card))
 
     def _take(self, card: _Card, event: ChildEvent) -> None:
         step = card.progress.take(event)

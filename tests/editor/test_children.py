@@ -6,7 +6,7 @@ import pytest
 
 from sidecar.editor import children
 from sidecar.editor.outlet import Outlet
-from tests.pool.helpers import HANG, says, tool
+from tests.pool.helpers import HANG, QUOTA, says, tool
 from tests.support.editor import eventually
 from tests.support.world import steps
 
@@ -47,6 +47,15 @@ async def test_the_editor_can_cancel_one_nested_child(world):
         assert await turn == {"stopReason": "end_turn"}
 
     assert [states(editor, each)[-1]["stopReason"] for each in (child, None)] == ["cancelled", "end_turn"]
+
+
+async def test_a_session_is_named_after_the_engine_that_takes_over(world):
+    world.mock("child", {"fallback": ["lead"]}, always=[QUOTA])
+    async with world.editor(NATIVE) as editor:
+        await editor.prompt("/delegate Hello")
+
+    titles = [each["title"] for each in editor.updates("subagent_update") if "title" in each]
+    assert titles == ["Child 0.1 (child): Hello", "Child 0.1 (lead): Hello"]
 
 
 async def test_each_turn_has_its_own_call_even_one_that_cannot_start(world):
