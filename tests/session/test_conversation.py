@@ -41,17 +41,40 @@ async def test_results_that_come_during_a_round_wait_for_its_end(world):
     assert len(world.lead.prompts()) == 2
 
 
-@pytest.mark.parametrize(("wait_s", "step"), [(0.05, {}), (60, {"give_up_after": 0.5})], ids=["in time", "given up"])
-async def test_the_turn_stays_open_for_a_child_that_is_slower_than_the_call(world, wait_s, step):
-    gate, lead = world.root / "go", world.mock("lead", {"wait_s": wait_s})
+async def test_the_turn_stays_open_for_a_child_that_is_slower_than_the_call(world):
+    gate, lead = world.root / "go", world.mock("lead", {"wait_s": 0.05})
     async with world.editor() as editor:
-        turn = editor.prompt(tool("delegate", task=gated(gate, "slow")) | step, {"say": "Waiting."})
+        turn = editor.prompt(tool("delegate", task=gated(gate, "slow")), {"say": "Waiting."})
         await eventually(editor.text)
         assert not turn.done()
         gate.touch()
         assert await turn == ENDED
 
-    assert lead.tool_results() == ([] if step else [{"childId": "0.1", "status": "running"}])
+    assert lead.tool_results() == [{"childId": "0.1", "status": "running"}]
+    assert delivered(lead) == [("0.1", "completed", False, "slow")]
+
+
+async def test_a_call_that_the_leads_client_gives_up_uses_up_no_result(world):
+    lead, patience, gate, done = world.mock("lead", {"wait_s": 600}), *(world.root / name for name in "abc")
+    call = {
+        "id": "x",
+        "method": "tools/call",
+        "params": {"name": "delegate", "arguments": {"task": gated(gate, "slow")}},
+    }
+    give_up = {"method": "notifications/cancelled", "params": {"requestId": "x"}}
+    call, give_up = ({"python": f"session.mcp.write({frame!r})"} for frame in (call, give_up))
+    async with world.editor() as editor:
+        turn = editor.prompt(
+            tool("children"), call, {"until": str(patience)}, give_up, tool("children"), {"until": str(done)}
+        )
+        await eventually(world.child.prompts)
+        patience.touch()
+        await eventually(lambda: len(lead.tool_results()) == 2)
+        gate.touch()
+        await eventually(lambda: ended(editor))  # within the same round
+        done.touch()
+        assert await turn == ENDED
+
     assert delivered(lead) == [("0.1", "completed", False, "slow")]
 
 

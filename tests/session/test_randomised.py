@@ -20,7 +20,7 @@ from tests.support.editor import eventually
 from tests.support.world import steps
 
 SEEDS, KILL = int(os.environ.get("SEEDS", 3)), bool(os.environ.get("KILL"))
-MAX_PARALLEL, MAX_TOTAL = 3, 3
+MAX_PARALLEL, MAX_TOTAL = 3, 2
 MISHAPS = [{"exit": 1}, {"error": {"code": -32603, "message": "Oops"}}, {"end": {"stopReason": "max_tokens"}}]
 
 
@@ -28,6 +28,7 @@ class Play:
     def __init__(self, world, seed):
         self.world, self.random = world, random.Random(seed)
         self.numbers, self.gates, self.turns = itertools.count(), [], []
+        self.with_commands = seed % 2
 
     def task(self):
         number = next(self.numbers)
@@ -58,7 +59,7 @@ class Play:
         del self.gates[:count]
 
     async def act(self, editor):
-        for action in self.random.choices(["prompt", "finish", "cancel", "send"], [5, 5, 2, 1], k=9):
+        for action in self.random.choices(["prompt", "finish", "cancel", "send"], [5, 5, 2, self.with_commands], k=9):
             if action == "prompt":
                 mishap = [self.random.choice(MISHAPS)] if self.random.random() < 0.2 else []
                 self.turns.append(editor.prompt(*(self.call() for _ in range(self.random.randint(1, 5))), *mishap))
@@ -143,6 +144,6 @@ async def test_no_result_is_lost_or_repeated_unmarked_and_no_cap_is_passed(world
     assert {call["childId"] for call in calls if "childId" in call} <= {key[0] for key in results}, "lost"
     assert Counter(key for _, marked, key in shown if not marked) <= results, "repeated unmarked"
     assert max(map(most_at_once, world.editors)) <= MAX_PARALLEL
-    if not any("/send" in str(editor.frames) for editor in world.editors):  # a command is a user's message too
+    if not play.with_commands:  # which are messages of the user too, and start the count again
         started = [[c for c in each["calls"] if c["tool"] == "delegate" and not c["isError"]] for each in every]
         assert max(map(len, started)) <= MAX_TOTAL
