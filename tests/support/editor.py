@@ -98,8 +98,14 @@ class Editor:
             reader._transport.resume_reading()
         return True
 
+    async def _line(self, reader):
+        try:
+            return await reader.readline()
+        except ConnectionError:  # the sidecar has gone with input unread; open requests must fail, not hang
+            return b""
+
     async def _listen(self, reader):
-        while await self._unstalled(reader) and (line := await reader.readline()).endswith(b"\n"):
+        while await self._unstalled(reader) and (line := await self._line(reader)).endswith(b"\n"):
             frame = json.loads(line)
             self.frames.append(("agent", frame))
             if "method" in frame and "id" in frame:
