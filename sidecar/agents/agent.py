@@ -53,7 +53,8 @@ class Agent:
         self._gate = Gate(job, host, self._fold, self.publish, self._guard.blocks)
         self._runner = Runner(self, self._fold, self._gate)
         self._bridge = Bridge(job, host, self._gate, self._fold, tasks, self._runner.past_limit)
-        self.link = link or Link(job, Egress(self._gate.may_reach, self.remark), with_tools=bool(job.tools))
+        egress = Egress(self._gate.may_reach, self.remark, lambda: self._fold.calls_begun > 0)
+        self.link = link or Link(job, egress, with_tools=bool(job.tools))
         self.link.users += 1
         if link is None:
             tasks.start_soon(self.link.run)

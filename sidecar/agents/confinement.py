@@ -38,6 +38,7 @@ def confinement_for(job: Assignment, argv: list[str], env: Mapping[str, str], cw
     sees = can_allow(job.policy, "read", "search", "execute", sandboxed=True) or can_write(job.policy, sandboxed=True)
     programs = [sys.executable, sys.prefix, sys.base_prefix, folders.PACKAGE, *argv]
     search_paths = [part for name in ("PATH", "PYTHONPATH") for part in env.get(name, "").split(os.pathsep)]
+    logins = expand_paths(job.spec.login.files, env)
     return Confinement(
         roots=fence.roots,
         access="write" if can_write(job.policy, sandboxed=True) else "read" if sees else "none",
@@ -45,6 +46,7 @@ def confinement_for(job: Assignment, argv: list[str], env: Mapping[str, str], cw
         own_settings={
             path: pattern.endswith("/") for pattern in footprint.settings for path in expand_paths([pattern], env)
         },
+        never_made=tuple(expand_paths(footprint.never_made, env)),
         needed_files={
             path: text for name, text in footprint.needed_files.items() for path in expand_paths([name], env)
         },
@@ -53,11 +55,12 @@ def confinement_for(job: Assignment, argv: list[str], env: Mapping[str, str], cw
         hidden=fence.hidden,
         programs=_existing(programs),
         surroundings=_existing([cwd, *search_paths, *env.values()]),
-        granted=(*(job.tools.reachable if job.tools else ()), *(job.visible if sees else ())),
+        granted=(*logins, *(job.tools.reachable if job.tools else ()), *(job.visible if sees else ())),
         hosts=HostList(
             configured=(*job.policy.hosts, *job.spec.hosts, *base_url_hosts(footprint, env)),
             provider=footprint.provider_hosts,
             needless=footprint.needless_hosts,
+            at_start=footprint.start_hosts,
         ),
     )
 

@@ -33,6 +33,8 @@ class Launch:
     scratch: Path | None = None
     wrap: Callable[[list[str], Path], list[str]] = lambda argv, cwd: argv
     """Puts a command, to be run in a folder, into this agent's sandbox."""
+    sweep: Callable[[], None] = lambda: None
+    """Moves aside the protected files that the agent has managed to create."""
 
 
 def variables(**more: str) -> dict[str, str]:
@@ -110,7 +112,7 @@ async def prepared(job: Assignment, egress: Egress | None, *, with_tools: bool) 
         if job.sandbox and egress and scratch:
             limits = confinement_for(job, argv, env, cwd)
             jail = await stack.enter_async_context(job.sandbox.confine(limits, egress, scratch))
-            yield Launch(argv, env | jail.env, cwd, meta, scratch, jail.wrap)
+            yield Launch(argv, env | jail.env, cwd, meta, scratch, jail.wrap, jail.sweep)
         else:
             yield Launch(argv, env, cwd, meta, scratch)
 

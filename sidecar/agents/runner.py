@@ -77,6 +77,7 @@ class Runner:
                 self.abandoned = True
             turn.running = False
             self._end_round()
+            self._agent.link.launch.sweep()
             outcome = self._outcome(turn, turn.ending(own))
         return outcome
 

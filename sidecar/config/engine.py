@@ -102,6 +102,8 @@ class Footprint(Settings):
     """Folders that it must write."""
     settings: tuple[str, ...] = ()
     """Its settings in the home folder: never writable. A folder's name ends with a slash."""
+    never_made: tuple[str, ...] = ()
+    """Files among its settings where an empty one would mask another. While missing they are watched, not covered."""
     needed_files: dict[str, str] = Field(default_factory=dict)
     """Files among its settings that it would make at its start, and their text. The sidecar makes them instead."""
     project_settings: tuple[str, ...] = ()
@@ -109,6 +111,8 @@ class Footprint(Settings):
     provider_hosts: Hosts = ()
     needless_hosts: Hosts = ()
     """Hosts that it tries by itself and works without. Refused without asking the user."""
+    start_hosts: Hosts = ()
+    """As `needless_hosts`, but only until its first tool call, since a task may have a use for them."""
     base_url_variables: tuple[str, ...] = ()
     base_url_files: tuple[str, ...] = ()
 

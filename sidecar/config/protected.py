@@ -1,10 +1,13 @@
 """The protected set, which binds the sandbox, the tool bridge and `apply` alike."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from sidecar.base import folders
+from sidecar.base.errors import ConfigError
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.config.reading import expand
@@ -17,6 +20,9 @@ CREDENTIALS = (
     "~/.azure",
     "~/.config/gcloud",
     "~/.config/gh",
+    "${XDG_CONFIG_HOME:-~/.config}/gh",
+    "${XDG_CONFIG_HOME:-~/.config}/git/credentials",
+    "~/.pgpass",
     "~/.oci",
     "~/.kube",
     "~/.docker",
@@ -38,17 +44,40 @@ def expand_paths(patterns: Iterable[str], variables: Mapping[str, str]) -> list[
     return [path for path in paths if path.is_absolute()]
 
 
+def _paths_of(engine: AcpEngineSpec, patterns: Iterable[str]) -> list[Path]:
+    """As the sidecar's variables place them, and as the engine's own do, such as a second account's folder."""
+    own, paths = dict(os.environ), []
+    for name, value in engine.env.items():
+        with suppress(ConfigError):  # an engine that is not used needs none of its variables
+            own[name] = expand(value or "", os.environ, name)
+    for pattern in patterns:
+        for variables in (os.environ, own):
+            with suppress(ConfigError):
+                paths += expand_paths([pattern], variables)
+    return paths
+
+
+def _own_code(roots: tuple[Path, ...]) -> list[Path]:
+    """The sidecar runs this outside the sandbox for each new child, and it may be in a project's virtual environment.
+
+    A checkout of the sidecar is a project like any other.
+    """
+    installed = [folders.PACKAGE] if "site-packages" in folders.PACKAGE.parts else []
+    places = [Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable).parent, *installed]
+    return [place for place in places if place.resolve() not in map(Path.resolve, roots)]
+
+
 def fence_for(config: Config, engine: AcpEngineSpec | None, roots: Iterable[Path], state: Path | None = None) -> Fence:
     """The fence of an agent that runs on `engine`, in `roots`."""
-    engines = [*config.engines.values(), *([engine] if engine else [])]
-    own = engine.login.files + engine.footprint.state if engine else ()
-    needed = set(expand_paths(own, os.environ))
-    logins = expand_paths([*CREDENTIALS, *(file for each in engines for file in each.login.files)], os.environ)
-    settings = expand_paths((file for each in engines for file in each.footprint.settings), os.environ)
+    engines, roots = [*config.engines.values(), *([engine] if engine else [])], tuple(roots)
+    needed = _paths_of(engine, engine.login.files + engine.footprint.state) if engine else []
+    logins = expand_paths(CREDENTIALS, os.environ)
+    logins += [path for each in engines for path in _paths_of(each, each.login.files)]
+    settings = [path for each in engines for path in _paths_of(each, each.footprint.settings)]
     ours = [folders.state_folder(), *([state] if state else []), folders.scratch_root()]
     return Fence(
-        roots=tuple(roots),
-        read_only=tuple(dict.fromkeys([folders.config_folder(), *config.files, *settings])),
+        roots=roots,
+        read_only=tuple(dict.fromkeys([folders.config_folder(), *config.files, *_own_code(roots), *settings])),
         hidden=tuple(dict.fromkeys([*ours, *(path for path in logins if path not in needed)])),
         read_only_names=tuple(
             dict.fromkeys([".git/", *(name for each in engines for name in each.footprint.project_settings)])

@@ -42,6 +42,8 @@ def matches(prefixes: Iterable[tuple[str, ...]], raw_input: Any) -> bool:
     line = command_line(raw_input)
     if not line or _SHELL_SYNTAX.search(line) or raw_input.get("env"):  # PATH or LD_PRELOAD would change what runs
         return False
+    if "cmd" in raw_input and raw_input.get("command", raw_input["cmd"]) != raw_input["cmd"]:  # which one runs?
+        return False
     try:
         argv = tuple(shlex.split(line))
     except ValueError:

@@ -18,12 +18,18 @@ class Fence:
 
     def resolve(self, path: str) -> Path:
         """Raises ValueError for a text that is no path."""
-        return Path(os.path.realpath(self.roots[0] / os.path.expanduser(path)))
+        real = _real(self.roots[0] / os.path.expanduser(path))
+        if _real(real) != real:  # at a loop of links `realpath` gives up, and leaves the links behind it unresolved
+            raise ValueError("a loop of links")
+        return real
 
     def objection(self, path: str, *, write: bool) -> str | None:
         """Why `path` is off limits, or None when it is not."""
         try:
-            return self.objection_to_resolved(self.resolve(path), write=write)
+            # The OS follows a link before it takes `..`, but many editors and agents take `..` first.
+            readings = dict.fromkeys([path, os.path.normpath(self.roots[0] / os.path.expanduser(path))])
+            objections = (self.objection_to_resolved(self.resolve(each), write=write) for each in readings)
+            return next(filter(None, objections), None)
         except (OSError, ValueError, RecursionError):
             return "is not a usable path"
 

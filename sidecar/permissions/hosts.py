@@ -5,6 +5,8 @@ import re
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
+_HOLDING_IPV4 = (ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("::/96"))  # NAT64, and an old notation
+
 
 def split_host(text: str) -> tuple[str, int | None]:
     """The host and port of a pattern or a URL. Raises ValueError."""
@@ -43,5 +45,16 @@ def _same_loopback(one: str, other: str) -> bool:
 def is_public(address: str) -> bool:
     parsed = ipaddress.ip_address(address.partition("%")[0])
     if isinstance(parsed, ipaddress.IPv6Address):
-        parsed = parsed.ipv4_mapped or parsed.sixtofour or parsed
+        if any(parsed in network for network in _HOLDING_IPV4):
+            parsed = ipaddress.IPv4Address(parsed.packed[-4:])
+        else:
+            parsed = parsed.ipv4_mapped or parsed.sixtofour or parsed
     return parsed.is_global and not parsed.is_multicast
+
+
+def is_plainly_private(host: str) -> bool:
+    """Known without a look-up, which would itself carry a name out of the sandbox."""
+    try:
+        return not is_public(host)
+    except ValueError:
+        return host == "localhost"

@@ -79,7 +79,8 @@ def within(inner: Policy, outer: Policy) -> bool:
         for kind in (*TOOL_KINDS, None)
         for sandboxed in (False, True)
     )
-    commands = outer.decide("execute") == "allow" or all(
+    any_command = outer.decide("execute") == outer.decide("execute", sandboxed=True) == "allow"
+    commands = any_command or all(
         any(prefix[: len(known)] == known for known in outer.commands) for prefix in inner.commands
     )
     confined = inner.sandbox != "off" or outer.sandbox == "off"

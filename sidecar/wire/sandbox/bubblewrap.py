@@ -1,6 +1,6 @@
 """The sandbox on Linux. The agent has no network of its own: a relay inside carries its connections to our proxy."""
 
-import shutil
+import subprocess
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,7 +13,7 @@ from sidecar.base.text import one_line
 from sidecar.wire.sandbox.mounts import plan, real
 from sidecar.wire.sandbox.placeholders import placeholders
 from sidecar.wire.sandbox.proxy import Proxy
-from sidecar.wire.sandbox.terms import Confinement, Egress, Jail
+from sidecar.wire.sandbox.terms import Confinement, Egress, Jail, find_backend
 from sidecar.wire.sockets import accepting
 
 _RELAY = str(Path(__file__).with_name("relay.py"))
@@ -39,31 +39,26 @@ class Bubblewrap:
         env |= {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1", "TMPDIR": "/tmp"}
 
         def wrap(argv: list[str], cwd: Path) -> list[str]:
-            mounts = plan(terms, scratch)
-            links = [
-                word
-                for root in terms.roots
-                if real(root) != root and mounts.covering(root)[1] == "fresh"
-                for word in ("--symlink", str(real(root)), str(root))
-            ]
-            return [self.program, *_APART, *mounts.arguments(), *links, "--chdir", str(real(cwd)), "--", *relay, *argv]
+            return [self.program, *_APART, *mounts.arguments(), "--chdir", str(real(cwd)), "--", *relay, *argv]
 
-        with placeholders(terms, egress.refused):
+        with placeholders(terms, egress.refused) as sweep:
+            # Once, before the agent runs: a later plan would follow the links that it has made since.
+            mounts = await anyio.to_thread.run_sync(plan, terms, scratch)
             handlers = {sockets[port]: proxy.serve} | {
                 sockets[n]: proxy.forwarder(host, n) for n, host in forwards.items()
             }
             async with accepting({await anyio.create_unix_listener(path): serve for path, serve in handlers.items()}):
-                yield Jail(wrap, env)
+                yield Jail(wrap, env, sweep)
 
 
 async def probe() -> Bubblewrap | str:
-    program = shutil.which("bwrap")
+    program = find_backend("bwrap")
     if program is None:
         return "bubblewrap is not installed. Install it, for example with `sudo apt install bubblewrap`."
     trial = [program, *_APART, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--", "/bin/sh", "-c", ":"]
     try:
         with anyio.fail_after(10):
-            result = await anyio.run_process(trial, input=b"\n", check=False)
+            result = await anyio.run_process(trial, stdin=subprocess.DEVNULL, check=False)
         problem = one_line(result.stderr.decode(errors="replace"), 200) or "it failed" if result.returncode else ""
     except OSError as error:
         problem = str(error) or "it hangs"

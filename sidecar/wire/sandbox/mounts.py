@@ -23,6 +23,7 @@ class Mounts:
 
     def __init__(self) -> None:
         self.modes: dict[Path, Mode] = {Path("/"): "read"}
+        self.links: dict[Path, Path] = {}
 
     def covering(self, path: Path) -> tuple[Path, Mode]:
         top = next(each for each in (path, *path.parents) if each in self.modes)
@@ -33,24 +34,35 @@ class Mounts:
             if path.exists() and (only_over is None or self.covering(path)[1] in only_over):
                 self.modes[path] = mode
 
+    def keep_links(self, paths: Iterable[Path]) -> None:
+        """Make again the links that a fresh folder lacks. NixOS and `fnm` put programs on the PATH that way."""
+        for path in sorted(paths):
+            lost = ".." not in path.parts and self.covering(path)[1] == "fresh"
+            if lost and real(path) != path and self.links.keys().isdisjoint(path.parents):
+                self.links[path] = real(path)
+
     def pin_parents(self) -> None:
         """A mount point cannot be renamed, but the folder above it can, which would take the protection along."""
-        for path in [path for path, mode in self.modes.items() if mode in ("read", "hide")]:
+        for path in list(self.modes):
             self.set(path.parents, "write", only_over=("write",))
 
     def arguments(self) -> list[str]:
         args, sealed = [], []
         for path, mode in sorted(self.modes.items(), key=lambda item: len(item[0].parts)):
             name = str(path)
+            if real(path) != path or not path.exists():  # it was changed from outside since the plan was made
+                continue
             if mode in ("read", "write"):
                 args += ["--ro-bind" if mode == "read" else "--bind", name, name]
             elif path.is_dir():
                 args += ["--tmpfs", name]
                 sealed += ["--remount-ro", name] if mode == "hide" else []
-            elif path.exists():
+            else:
                 args += ["--ro-bind", os.devnull, name]
             if name == "/":
                 args += ["--dev", "/dev", "--proc", "/proc"]
+        for link, target in self.links.items():
+            args += ["--symlink", str(target), str(link)]
         return args + sealed
 
 
@@ -70,27 +82,21 @@ def plan(terms: Confinement, scratch: Path) -> Mounts:
     named = (
         [found for root in roots for found in _named(root, terms.read_only_names)] if terms.access == "write" else []
     )
-    ours = [path for path in terms.programs if path.is_dir() and real(path) not in roots and _is_installed_code(path)]
-    mounts.set([*terms.read_only, *terms.own_settings, *named, *ours], "read", only_over=("write",))
+    mounts.set([*terms.read_only, *terms.own_settings, *named], "read", only_over=("write",))
     mounts.set(_sockets(), "hide", only_over=("read", "write"))
     mounts.set(terms.granted, "read", only_over=("hide", "fresh"))
     mounts.set([scratch], "read")
     mounts.pin_parents()
+    mounts.keep_links([*terms.roots, *terms.programs, *terms.surroundings])
     return mounts
-
-
-def _is_installed_code(path: Path) -> bool:
-    """The sidecar runs this outside the sandbox, for each new child. A checkout of it is a project like any other."""
-    return "site-packages" in path.parts
 
 
 def _installation(path: Path) -> Iterator[Path]:
     """A program under /tmp needs its neighbours, so the whole of its top folder there stays in sight."""
     for each in (path, real(path)):
-        if len(each.parts) > 2 and each.parts[1] == "tmp" and not _is_socket(each):
+        in_run = each.parts[1:3] in (("run", "media"), ("run", "wrappers"))  # removable disks; programs on NixOS
+        if in_run or (len(each.parts) > 2 and each.parts[1] == "tmp" and not _is_socket(each)):
             yield Path(*each.parts[:3])
-        elif each.parts[1:3] in (("run", "current-system"), ("run", "wrappers")):  # NixOS keeps its programs here
-            yield each
 
 
 def _named(root: Path, names: tuple[str, ...]) -> Iterator[Path]:
@@ -125,4 +131,4 @@ def _sockets() -> list[Path]:
     except OSError:
         return []
     paths = {Path(row[7]) for row in rows if len(row) == 8 and row[7].startswith("/")}
-    return [path for path in paths if _is_socket(path) and path.parts[1] not in ("dev", "tmp", "run")]
+    return [path for path in paths if _is_socket(path) and path.parts[1] != "dev"]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from sidecar.base import log
 from sidecar.wire.sandbox.terms import Confinement
 
 _MARK = 1
@@ -13,25 +14,33 @@ _MARK = 1
 
 
 @contextmanager
-def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[None]:
+def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[Callable[[], None]]:
+    """Yields the sweep for what cannot be covered."""
     for folder in terms.state:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for path, is_folder in terms.own_settings.items():
-        if any(map(path.is_relative_to, terms.state)) or is_folder:
+        if (is_folder or any(map(path.is_relative_to, terms.state))) and path not in terms.never_made:
             _neutral(path, None if is_folder else "{}\n" if path.suffix == ".json" else "")
     for path, text in terms.needed_files.items():
         _neutral(path, text)
+    watched = [*filter(Path.is_symlink, terms.own_settings), *terms.never_made]  # dotfile managers make such links
     with ExitStack() as stack:
-        for path in filter(Path.is_symlink, terms.own_settings):  # as dotfile managers make them
-            stack.enter_context(_watched(path, tell))
         for root in terms.roots if terms.access == "write" else ():
             for name in terms.read_only_names:
-                coverable = name.endswith("/") and not (root / name).is_symlink()
-                stack.enter_context(_empty_folder(root / name) if coverable else _watched(root / name, tell))
-            for path in (*terms.read_only, *terms.hidden):  # for a project that holds the home folder
-                if path.is_relative_to(root):
-                    stack.enter_context(_watched(path, tell))
-        yield
+                if name.endswith("/") and not (root / name).is_symlink():
+                    stack.enter_context(_empty_folder(root / name))
+                else:
+                    watched.append(root / name)
+            # For a project that holds the home folder.
+            watched += [path for path in (*terms.read_only, *terms.hidden) if path.is_relative_to(root)]
+        links = {path: _link(path) for path in watched if path.is_symlink() or not os.path.exists(path)}
+
+        def sweep() -> None:
+            for path, link in links.items():
+                _put_back(path, link, tell)
+
+        stack.callback(sweep)
+        yield sweep
 
 
 def _neutral(path: Path, text: str | None) -> None:
@@ -74,19 +83,24 @@ def _empty_folder(path: Path) -> Iterator[None]:
         os.close(folder)
 
 
-@contextmanager
-def _watched(path: Path, tell: Callable[[str], None]) -> Iterator[None]:
-    """An empty file would litter `git status`, and a link cannot be covered. So what appears here is moved away."""
-    link = os.readlink(path) if path.is_symlink() else None
-    covered = link is None and path.exists()
+def _link(path: Path) -> str | None:
     try:
-        yield
-    finally:
-        if not covered and os.path.lexists(path) and not (link and path.is_symlink() and os.readlink(path) == link):
-            aside = path.with_name(f"{path.name}.refused-{os.urandom(2).hex()}")
-            with suppress(OSError):
-                path.rename(aside)
-                tell(f"{path} is protected, but appeared while the agent ran. It was renamed to {aside.name}.")
-        if link and not os.path.lexists(path):
-            with suppress(OSError):
-                path.symlink_to(link)
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
+def _put_back(path: Path, link: str | None, tell: Callable[[str], None]) -> None:
+    """An empty file would litter `git status`, and a link cannot be covered. So what appears here is moved away."""
+    if os.path.lexists(path) and not (link and _link(path) == link):
+        aside = path.with_name(f"{path.name}.refused-{os.urandom(2).hex()}")
+        try:
+            path.rename(aside)
+            words = f"It was renamed to {aside.name}."
+        except OSError as error:
+            words = f"It could not be moved ({error.strerror}); remove it before you start an agent there."
+        log.warning("a protected file appeared", path=str(path))  # at the very end there is no outcome left to tell
+        tell(f"{path} is protected, but appeared while the agent ran. {words}")
+    if link and not os.path.lexists(path):
+        with suppress(OSError):
+            path.symlink_to(link)

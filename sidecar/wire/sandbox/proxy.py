@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from sidecar.permissions.hosts import host_matches, is_loopback, is_public, join_host, split_host
+from sidecar.permissions.hosts import host_matches, is_loopback, is_plainly_private, is_public, join_host, split_host
 from sidecar.wire.sandbox.terms import Egress, HostList
 from sidecar.wire.sockets import BROKEN, Handler
 
@@ -44,7 +44,8 @@ class Proxy:
         try:
             method, target, _ = first.decode("ascii").split(" ")
             host, port = split_host(target)
-            if port is None or "*" in host or not (method == "CONNECT" or target.startswith("http://")):
+            proxied = method == "CONNECT" or (method.isalpha() and target.startswith("http://"))
+            if port is None or "*" in host or not proxied:
                 raise ValueError
             server, upstream = await self._connect(host, port, "https" if method == "CONNECT" else "http")
         except ValueError:
@@ -71,16 +72,21 @@ class Proxy:
 
         by_user = listed(tuple(pattern for pattern in self._hosts.configured if "*" not in pattern))
         fix = f'To allow it, add "{join_host(host, port)}" to the hosts of the policy or the engine.'
+        private = f"acp-sidecar refused {host}, which leads to a private address. {fix}"
+        if not by_user and is_plainly_private(host):  # the user is not asked a question whose yes would be void
+            raise self._deny(private)
         if not listed(self._hosts.configured + self._hosts.provider):
-            if listed(self._hosts.needless):
+            if listed(self._hosts.needless) or (listed(self._hosts.at_start) and not self._egress.at_work()):
                 raise _Denied(f"acp-sidecar refused {host}. {fix}")
             if not await self._egress.decide(host, port):
                 raise self._deny(f"acp-sidecar refused a connection to {host}. {fix}")
         upstream = _upstream(scheme, host, port)
+        if upstream and upstream.scheme not in ("http", "https"):
+            raise self._deny(f"acp-sidecar cannot use a {upstream.scheme} proxy. Set HTTPS_PROXY to an HTTP proxy.")
         with anyio.fail_after(_CONNECT_S):
             addresses = await _resolve(host, port, may_fail=bool(upstream))
             if not by_user and not all(map(is_public, addresses)):
-                raise self._deny(f"acp-sidecar refused {host}, which leads to a private address. {fix}")
+                raise self._deny(private)
             if upstream and upstream.hostname:
                 tls = upstream.scheme == "https"
                 where = upstream.hostname, upstream.port or (443 if tls else 80)

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from sidecar.base.jsonio import Json
 from sidecar.permissions.hosts import is_loopback, split_host
-from sidecar.wire.sandbox.terms import Confinement, Egress, Jail
+from sidecar.wire.sandbox.terms import Confinement, Egress, Jail, find_backend
 
 
 @dataclass
@@ -32,6 +31,8 @@ def settings(terms: Confinement, scratch: Path) -> Json:
     named = [root / name for root in terms.roots for name in terms.read_only_names]
     hidden = [path for path in terms.hidden if not any(path in root.parents for root in terms.roots)]
     seen = () if terms.access == "none" else terms.roots
+    programs = [path for path in terms.programs if any(root in path.parents for root in terms.roots)]
+    unwritable = () if terms.access == "write" else terms.roots  # a project may lie in the temporary folder
     return {
         "network": {
             "allowedDomains": sorted(host for host in hosts if "*" not in host.removeprefix("*.") and ":" not in host),
@@ -41,11 +42,11 @@ def settings(terms: Confinement, scratch: Path) -> Json:
         },
         "filesystem": {
             "denyRead": _names((*terms.hidden, *(root for root in terms.roots if root not in seen))),
-            "allowRead": _names((*terms.granted, *seen, scratch)),
+            "allowRead": _names((*terms.granted, *seen, *programs, scratch)),
             "allowWrite": _names(
                 (*terms.state, Path(tempfile.gettempdir()), *(seen if terms.access == "write" else ()))
             ),
-            "denyWrite": _names((*terms.read_only, *terms.own_settings, *named, *hidden)),
+            "denyWrite": _names((*terms.read_only, *terms.own_settings, *named, *hidden, *unwritable)),
         },
     }
 
@@ -55,5 +56,5 @@ def _names(paths: tuple[Path, ...]) -> list[str]:
 
 
 def probe() -> Srt | str:
-    program = shutil.which("srt")
+    program = find_backend("srt")
     return Srt(program) if program else "`srt` is not installed. Run `npm install -g @anthropic-ai/sandbox-runtime`."

@@ -1,5 +1,7 @@
 """What a sandbox is asked for, whichever backend makes it."""
 
+import os
+import shutil
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -13,6 +15,9 @@ class HostList:
     """Patterns that the user wrote. Only one of these, with no wildcard, may lead to a private address."""
     provider: tuple[str, ...] = ()
     needless: tuple[str, ...] = ()
+    """Refused in silence."""
+    at_start: tuple[str, ...] = ()
+    """Needless until the agent's first tool call; from then on, hosts like any other."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class Egress:
     """Asked about a host that is on no list."""
     refused: Callable[[str], None]
     """Told of each refusal, in words that name the host and the fix."""
+    at_work: Callable[[], bool] = lambda: True
+    """Whether the agent has begun a tool call yet."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,8 @@ class Confinement:
     """The engine's own writable folders."""
     own_settings: dict[Path, bool] = field(default_factory=dict)
     """The engine's settings, and whether each is a folder. A missing one must not be creatable either."""
+    never_made: tuple[Path, ...] = ()
+    """Those of its settings that no empty file may stand in for."""
     needed_files: dict[Path, str] = field(default_factory=dict)
     read_only: tuple[Path, ...] = ()
     read_only_names: tuple[str, ...] = ()
@@ -50,9 +59,16 @@ class Jail:
     wrap: Callable[[list[str], Path], list[str]]
     """From a command and its working folder to the command line that runs it inside."""
     env: dict[str, str]
+    sweep: Callable[[], None] = lambda: None
+    """Moves aside the protected files that could not be covered and have appeared. It also runs at the end."""
 
 
 class Backend(Protocol):
     name: str
 
     def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AbstractAsyncContextManager[Jail]: ...
+
+
+def find_backend(program: str) -> str | None:
+    """Never by a relative part of the PATH: a project must not bring its own sandbox."""
+    return shutil.which(program, path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
