@@ -6,7 +6,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _OUR_TAGS = ("untrusted_tool_result", "delegation-result", "conversation-history", "attached-diff", "sidecar-note")
 _GAP = r"[\s\x00-\x1f\xad\u200b-\u200f\u2060\ufeff]*+"
 _SPELLINGS = "|".join(_GAP.join("[_-]?" if char in "_-" else char for char in tag) for tag in _OUR_TAGS)
-_TAG_OPENER = re.compile(f"[<＜](?={_GAP}/?{_GAP}(?:{_SPELLINGS}))", re.IGNORECASE)
+_TAG_OPENER = f"(?i)[<＜](?={_GAP}/?{_GAP}(?:{_SPELLINGS}))"  # slow to compile, so left until it is needed
 
 
 def whole(text: str) -> str:
@@ -52,4 +52,4 @@ def framed(tag: str, body: str, **attributes: object) -> str:
 
 def defused(text: str) -> str:
     """Break every tag of ours in `text`, in any case or spacing, so that it cannot leave its frame."""
-    return _TAG_OPENER.sub("&lt;", text)
+    return re.sub(_TAG_OPENER, "&lt;", text) if "<" in text or "＜" in text else text

@@ -18,6 +18,7 @@ import anyio
 from sidecar.base import log
 from sidecar.base.jsonio import Json, TooDeep, encode
 from sidecar.wire.framing import Lines, parse
+from sidecar.wire.stdio import Descriptor
 
 BACKLOG_BYTES = 1 << 20
 CANCEL_REQUEST = "$/cancel_request"
@@ -70,7 +71,7 @@ class Channel:
         self._lines = Lines(max_line_bytes)
         self._batch: Iterator[bytes | None] = iter(())
         self._handed_over = self._at_end = self._broken = False
-        self._outgoing: list[bytes] = []
+        self._outgoing = bytearray()
         self._posted, self._written = asyncio.Event(), asyncio.Event()
 
     async def receive(self) -> Json | None:
@@ -140,7 +141,7 @@ class Channel:
 
     def post(self, frame: bytes) -> None:
         if not self._broken:
-            self._outgoing.append(frame)
+            self._outgoing += frame + b"\n"
             self.backlog += len(frame) + 1
             self._posted.set()
 
@@ -150,7 +151,7 @@ class Channel:
             while True:
                 await self._posted.wait()
                 self._posted.clear()
-                data = b"\n".join([*self._outgoing, b""])
+                data = bytes(self._outgoing)
                 self._outgoing.clear()
                 await self._sink.send(data)
                 self.backlog -= len(data)
@@ -163,6 +164,11 @@ class Channel:
             self._written.set()
 
     async def drained(self, to: int = BACKLOG_BYTES) -> None:
+        """A relay calls this after each batch. Writing here saves the update a turn of the event loop."""
+        if isinstance(self._sink, Descriptor) and 0 < self.backlog == len(self._outgoing):  # no write is under way
+            written = self._sink.send_at_once(self._outgoing)
+            del self._outgoing[:written]
+            self.backlog -= written
         while self.backlog > to:
             self._written.clear()
             await self._written.wait()

@@ -25,6 +25,13 @@ class Descriptor:
             raise anyio.EndOfStream
         return data
 
+    def send_at_once(self, data: bytearray) -> int:
+        """As much as fits without waiting. A fault is left for `send` to meet."""
+        try:
+            return os.write(self._fd, data) if self.pollable else 0
+        except OSError:
+            return 0
+
     async def send(self, item: bytes) -> None:
         rest = memoryview(item)
         while rest:
