@@ -35,5 +35,5 @@ def masked(value: Any) -> Any:
             value = value.replace(secret, MASK)
         return value
     if isinstance(value, dict):
-        return dict(zip(value, map(masked, value.values()), strict=True))
+        return dict(zip(map(masked, value), map(masked, value.values()), strict=True))
     return list(map(masked, value)) if isinstance(value, list | tuple) else value

@@ -11,6 +11,7 @@ import anyio
 from sidecar.api.hosting import hosted_pool, outcome_of
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused, SidecarError
+from sidecar.base.redact import masked
 from sidecar.base.text import one_line
 from sidecar.cli import INTERRUPTED, complain
 from sidecar.cli.flags import configured
@@ -79,7 +80,7 @@ def run_command(flags: Flags) -> int:
 
 async def _run(config: Config, cwd: Path, orders: list[Order], flags: Flags) -> list[AcpOutcome | SidecarError]:
     async with hosted_pool(config, "run", cwd, folders.state_folder()) as pool:
-        pool.setting.session.title = one_line(orders[0].task, 80)
+        pool.setting.session.title = one_line(masked(orders[0].task), 80)
         seed = await _seed(pool, flags.fork) if flags.fork else None
         with reporter_for(flags.output, pool) as reporter:
             results = await run_children(pool, orders, seed)

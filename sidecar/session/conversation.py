@@ -17,6 +17,7 @@ from sidecar.agents.turn import CANCELLED
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, SidecarError
 from sidecar.base.jsonio import Json
+from sidecar.base.redact import masked
 from sidecar.base.text import label, one_line
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.entries import Prompted, Shown, TurnEnded, block_text
@@ -135,7 +136,7 @@ class Conversation:
     def touch(self, title: str) -> None:
         """Note that the session is in use, and name it if it has no name yet."""
         session = self.pool.setting.session
-        session.title, session.updated = session.title or one_line(title, 80) or None, time.time()
+        session.title, session.updated = session.title or one_line(masked(title), 80) or None, time.time()
         self.pool.services.ledger.save(session)
 
     async def hand_over(self, engine: str) -> None:
