@@ -150,6 +150,8 @@ class ChildPool:
         if child.settling:
             raise Refused(f"the worktree of child {child.id} is being applied or discarded")
         self._check_room(caller, child.id.count("."), by_user)
+        if not child.record.seq:  # it was stopped before it had been given its task
+            message = f"{child.task}\n\n{message}"
         child.reopen(caller, message, by_user=by_user)
         self._begin(child, None)
         return child
