@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-agents lint
+.PHONY: demo test test-agents lint bench
 
 demo: .venv/.runtime
 	@$(BIN)/acp-sidecar demo
@@ -15,6 +15,12 @@ test: .venv/.test
 # The four real agents and acpx, on a scripted model, in a namespace with loopback only. Linux.
 test-agents: .venv/.test
 	tests/real/run $(ARGS)
+
+# Speed, beside the peers. It installs them with the real agents, and runs in the same kind of namespace.
+bench: .venv/.test
+	agents=$$(tests/real/install "$$ACP_SIDECAR_AGENTS") && PATH="$$agents/bin:$$PATH" \
+		npm install --prefix "$$agents/peers" --silent --save-exact --no-audit --no-fund @thinkwell/conductor@0.5.7
+	tests/real/isolated -m benchmarks.speed $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

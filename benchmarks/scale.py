@@ -1,0 +1,130 @@
+"""How costs grow with history, uptime and children."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks.rig import SERVE, Rig, Row, medians, seconds
+from sidecar.agents.guard import rebuilt
+from sidecar.history.entries import Prompted
+from sidecar.history.ledger import open_ledger
+from sidecar.history.record import Record
+from sidecar.history.rows import SessionRow
+from sidecar.progress.settings import CircuitSettings
+
+SIZES = (1000, 10_000)
+LINEAR, FLAT = 12, 2  # with room for noise
+
+
+def growth(measure: str, took: dict[str, float], limit: float) -> Row:
+    small, large = (took[str(size)] for size in SIZES)
+    return Row(measure, f"{large * 1e3:.1f} ms", f"at 1,000: {small * 1e3:.1f} ms", large / small, limit)
+
+
+def reopen_s(rig: Rig, method: str, session: str) -> float:
+    with rig.editor(SERVE) as editor:
+        return seconds(lambda: editor.open(method, sessionId=session))
+
+
+async def restore_s(state: Path, session: str, *, empty: bool) -> float:
+    async with open_ledger(state) as ledger:
+        row = (await ledger.read(lambda store: store.records(session)))[-1]
+        record = await Record.reopen(ledger, row)
+        if empty:
+            record.append(Prompted.of("user", "Go on."))
+            await ledger.flush()
+        began, times = time.perf_counter(), 50 if empty else 1
+        for _ in range(times):
+            rebuilt(CircuitSettings(), await record.epoch())
+        return (time.perf_counter() - began) / times
+
+
+def history_rows(rig: Rig) -> Iterator[Row]:
+    sessions = {}
+    with rig.editor(SERVE, session=False) as editor:
+        for size in SIZES:
+            editor.open()
+            editor.turn(f"steps {size}")
+            sessions[str(size)] = editor.session
+    for method in ("session/load", "session/fork"):
+        took = medians({size: partial(reopen_s, rig, method, session) for size, session in sessions.items()}, runs=3)
+        yield growth(f"`{method}`, 10,000 steps", took, LINEAR)
+
+    def restore(session: str, empty: bool) -> float:
+        return asyncio.run(restore_s(rig.state, session, empty=empty))
+
+    for empty, name, limit in ((False, "Circuit restore", LINEAR), (True, "The same, empty epoch", FLAT)):
+        took = medians({size: partial(restore, session, empty) for size, session in sessions.items()})
+        yield growth(f"{name}, 10,000 steps", took, limit)
+
+
+def list_rows() -> Iterator[Row]:
+    async def fill(rig: Rig, count: int) -> None:
+        async with open_ledger(rig.state) as ledger:
+            for number in range(count):
+                ledger.save(SessionRow("editor", str(rig.project), title=f"Session {number}"))
+
+    def listing_s(rig: Rig, whole: bool) -> float:
+        with rig.editor(SERVE, session=False) as editor:
+            editor.call("session/list")
+            began, times = time.perf_counter(), 1 if whole else 50
+            for _ in range(times):
+                page = editor.call("session/list", cwd=editor.cwd)
+                while whole and "nextCursor" in page:
+                    page = editor.call("session/list", cwd=editor.cwd, cursor=page["nextCursor"])
+            return (time.perf_counter() - began) / times
+
+    rigs = {str(size): Rig() for size in SIZES}
+    for size, rig in rigs.items():
+        asyncio.run(fill(rig, int(size)))
+    for whole, name, limit in ((True, "all pages", LINEAR), (False, "first page", FLAT)):
+        took = medians({size: partial(listing_s, rig, whole) for size, rig in rigs.items()}, runs=3)
+        yield growth(f"`session/list`, 10,000 sessions, {name}", took, limit)
+
+
+def uptime_row(rig: Rig) -> Row:
+    with rig.editor(SERVE) as editor:
+        memory = []
+        for turns in (100, 900):
+            for _ in range(turns):
+                editor.turn("steps 5")
+            memory.append(editor.memory_mb())
+    return Row(
+        "Memory after 1,000 turns", f"{memory[1]:.0f} MB", f"after 100: {memory[0]:.0f} MB", memory[1] / memory[0], 1.1
+    )
+
+
+def children_cpu_us(rig: Rig, children: int) -> float:
+    """Starting and ending the children is measured alone, and taken off."""
+    events, engines, spent = 3000, ",".join(["trivial"] * children), []
+    with rig.editor(SERVE) as editor:
+        for count in (1, 1, events):
+            before = editor.cpu_s()
+            editor.turn(f"/delegate {engines} stream {count}")
+            spent.append(editor.cpu_s() - before)
+    return (spent[2] - spent[1]) / (events * children) * 1e6
+
+
+def cancel_s(rig: Rig) -> float:
+    with rig.editor(SERVE) as editor:
+        editor.prompt(f"/delegate {','.join(['trivial'] * 40)} stream 1000000")
+        editor.read_until(b"Chunk", b"sidecar-child-0.40")
+        editor.send("session/cancel", is_request=False, sessionId=editor.session)
+        began = time.perf_counter()
+        if editor.result() != {"stopReason": "cancelled"}:
+            raise RuntimeError("the cancel was not answered as one")
+        return time.perf_counter() - began
+
+
+def rows(rig: Rig) -> Iterator[Row]:
+    yield from history_rows(rig)
+    yield from list_rows()
+    yield uptime_row(rig)
+    cpu = medians({str(count): partial(children_cpu_us, rig, count) for count in (4, 40)}, runs=3)
+    yield Row(
+        "CPU per event, 40 children", f"{cpu['40']:.0f} µs", f"4 children: {cpu['4']:.0f} µs", cpu["40"] / cpu["4"], 1.5
+    )
+    took = medians({"cancel": partial(cancel_s, rig)}, runs=3)["cancel"]
+    yield Row("Cancel answered, 40 children ended", f"{took:.2f} s", "the grace: 5 s", took, 5, " s")
