@@ -1,15 +1,22 @@
 """The commands and their flags. Each imports its work when it is called, so that `--help` stays quick."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import click
 
+from sidecar.cli import completion as complete
 from sidecar.version import __version__
 
+_PATH = click.Path(readable=False)  # for completion alone: the commands word their own errors
+_FOLDER = click.Path(readable=False, file_okay=False)
 _PROFILES = click.Choice(["balanced", "strict", "off"], case_sensitive=False)
-config_option = click.option("--config", metavar="FILE", help="Your runtime.json, in place of the usual one.")
-child_policy_option = click.option("--child-policy", metavar="NAME_OR_FILE", help="The children's default policy.")
+engine_option = partial(click.option, metavar="ENGINE", shell_complete=complete.engine_names)
+policy_option = partial(click.option, metavar="NAME_OR_FILE", shell_complete=complete.policy_names)
+file_option = partial(click.option, metavar="FILE", type=_PATH)
+config_option = file_option("--config", help="Your runtime.json, in place of the usual one.")
+child_policy_option = policy_option("--child-policy", help="The children's default policy.")
 format_option = click.option(
     "--format", "output", type=click.Choice(["text", "json"]), default="text", help="[default: text]"
 )
@@ -38,13 +45,13 @@ def with_command_first(args: list[str]) -> list[str]:
 
 @cli.command()
 @click.argument("task", nargs=-1)
-@click.option("-e", "--engine", "engines", multiple=True, metavar="ENGINE", help="Repeat it to fan out.")
+@engine_option("-e", "--engine", "engines", multiple=True, help="Repeat it to fan out.")
 @click.option("--agent", "agents", multiple=True, metavar="'COMMAND'", help="Any ACP agent, by its command line.")
-@click.option("--policy", metavar="NAME_OR_FILE", help="What the child may do. [default: children.policy]")
+@policy_option("--policy", help="What the child may do. [default: children.policy]")
 @click.option(
     "--sandbox", type=click.Choice(["auto", "required", "off"], case_sensitive=False), help="Overrides the policy's."
 )
-@click.option("--cwd", default=".", metavar="FOLDER", help="The project. [default: here]")
+@click.option("--cwd", default=".", metavar="FOLDER", type=_FOLDER, help="The project. [default: here]")
 @click.option("--model", help="A model id of the engine.")
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="[default: limits.timeout_s]"
@@ -55,7 +62,7 @@ def with_command_first(args: list[str]) -> list[str]:
 @click.option("--fork", metavar="ID", help="Start from the history of a record.")
 @click.option("--delegate", is_flag=True, help="Let it start children of its own.")
 @click.option("--fail-on-denied", is_flag=True, help="Exit with 5 if any call was refused.")
-@click.option("-f", "--file", metavar="FILE", help="Read the task from a file, or - for stdin; it follows TASK.")
+@file_option("-f", "--file", help="Read the task from a file, or - for stdin; it follows TASK.")
 @click.option(
     "--format", "output", type=click.Choice(["text", "json", "quiet"]), default="text", help="[default: text]"
 )
@@ -73,8 +80,8 @@ def run(**flags: Any) -> int:
 
 
 @cli.command()
-@click.option("--lead", metavar="ENGINE", help="The agent that you talk to. [default: lead.engine]")
-@click.option("--policy", metavar="NAME_OR_FILE", help="The lead's policy. [default: lead.policy]")
+@engine_option("--lead", help="The agent that you talk to. [default: lead.engine]")
+@policy_option("--policy", help="The lead's policy. [default: lead.policy]")
 @child_policy_option
 @click.option("--login", is_flag=True, help="Log in to the lead instead. Editors run this in a terminal.")
 @click.argument("login_args", nargs=-1, metavar="")
@@ -90,9 +97,7 @@ def serve(login: bool, login_args: tuple[str, ...], **flags: str | None) -> int:
 
 @cli.command()
 @child_policy_option
-@click.option(
-    "--allow-policy", "allowed", multiple=True, metavar="NAME_OR_FILE", help="One more that the agent may pick unasked."
-)
+@policy_option("--allow-policy", "allowed", multiple=True, help="One more that the agent may pick unasked.")
 @config_option
 def mcp(config: str | None, child_policy: str | None, allowed: tuple[str, ...]) -> int:
     """Offer the delegation tools to any MCP client, on stdio."""
@@ -111,7 +116,60 @@ def demo(config: str | None) -> int:
 
 
 @cli.command()
-@click.option("--cwd", metavar="FOLDER", help="Only those of this folder.")
+@click.argument("names", nargs=-1, metavar="[ENGINE]...", shell_complete=complete.engine_names)
+@format_option
+@config_option
+def doctor(names: tuple[str, ...], output: str, config: str | None) -> int:
+    """Check the agents, the sandbox, the config and the ledger.
+
+    Each engine is started as a child would be, but gets no prompt, so nothing is spent.
+
+    \b
+    Exit codes: 0 ready, 1 the ledger has a fault, 2 the config has one,
+    4 no agent works, or one that is installed or named does not.
+    """
+    from sidecar.cli.doctor import doctor_command
+
+    return doctor_command(names, output, config)
+
+
+@cli.command()
+@click.argument("editor", shell_complete=complete.editor_names)
+@engine_option("--lead", help="The agent that you talk to. [default: lead.engine]")
+@config_option
+def setup(editor: str, lead: str | None, config: str | None) -> int:
+    """Print the entry that adds the sidecar to an editor.
+
+    EDITOR is zed, jetbrains, neovim or emacs; or claude or codex, which get the tools over MCP. No file is changed.
+    """
+    from sidecar.cli.setup import setup_command
+
+    return setup_command(editor, lead, config)
+
+
+@cli.command()
+@format_option
+@config_option
+def engines(output: str, config: str | None) -> int:
+    """List the engines, and which are installed."""
+    from sidecar.cli.engines import engines_command
+
+    return engines_command(output, config)
+
+
+@cli.command()
+@click.argument("name", required=False, metavar="[NAME_OR_FILE]", shell_complete=complete.policy_names)
+@format_option
+@config_option
+def policies(name: str | None, output: str, config: str | None) -> int:
+    """Show what each policy allows, asks and rejects."""
+    from sidecar.cli.policies import policies_command
+
+    return policies_command(name, output, config)
+
+
+@cli.command()
+@click.option("--cwd", metavar="FOLDER", type=_FOLDER, help="Only those of this folder.")
 @click.option("-n", "--limit", type=click.IntRange(0), default=30, help="How many; 0 is all. [default: 30]")
 @format_option
 @unused_config
@@ -125,7 +183,7 @@ def sessions(cwd: str | None, limit: int, output: str) -> int:
 @cli.command()
 @record_argument
 @click.option("--full", is_flag=True, help="Whole texts, arguments and outputs.")
-@click.option("--html", metavar="FILE", help="Write a timeline, as one page that needs nothing else.")
+@file_option("--html", help="Write a timeline, as one page that needs nothing else.")
 @format_option
 @unused_config
 def show(record_id: str, output: str, html: str | None, full: bool) -> int:
@@ -173,14 +231,17 @@ def discard(record_id: str) -> int:
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @unused_config
 def prune(days: float, dry_run: bool) -> int:
-    """Remove old sessions, but none that is open or has unapplied work."""
+    """Remove old sessions.
+
+    One that is open, or that has unapplied work, is kept.
+    """
     from sidecar.cli.records import prune_command
 
     return prune_command(days, dry_run)
 
 
 @cli.command()
-@click.argument("file")
+@click.argument("file", type=_PATH)
 @click.option("--circuit", type=_PROFILES, help="[default: circuit.profile]")
 @format_option
 @config_option
@@ -189,3 +250,26 @@ def replay(file: str, circuit: str | None, output: str, config: str | None) -> i
     from sidecar.cli.replay import replay_command
 
     return replay_command(file, circuit, output, config)
+
+
+@cli.command()
+@unused_config
+def schema() -> int:
+    """Print the JSON Schema of runtime.json."""
+    from sidecar.cli.schema import schema_command
+
+    return schema_command()
+
+
+@cli.command()
+@click.argument("shell", shell_complete=complete.shell_names)
+@unused_config
+def completion(shell: str) -> int:
+    """Print the completion script for bash, zsh or fish.
+
+    \b
+    bash:  eval "$(acp-sidecar completion bash)"
+    zsh:   eval "$(acp-sidecar completion zsh)"
+    fish:  acp-sidecar completion fish | source
+    """
+    return complete.completion_command(cli, shell)

@@ -1,26 +1,32 @@
 """`acp-sidecar demo`: the real pool, policy, sandbox and circuit, on the embedded engine in a scratch project."""
 
+import os
+import re
+import shutil
 import tempfile
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
+import click
 
 from sidecar.api.hosting import hosted_pool
 from sidecar.base.text import printable
 from sidecar.cli import complain
 from sidecar.cli.reporters import reporter_for
 from sidecar.cli.run import exit_code, run_children
+from sidecar.cli.whereabouts import as_typed
 from sidecar.config.loading import layered, load_config, shipped_config
 from sidecar.events import AcpOutcome
 from sidecar.pool.child import Order
-from sidecar.pool.summary import outcome_lines
 
 _FILES = {
     "cart.py": "def total(prices):\n    return sum(prices[1:])  # TODO: the first price is lost\n",
     "notes.md": "Customers say that their totals are too low.\n",
 }
+# The frames that tell a model where quoted history begins and ends are noise to a person.
+_FRAME = re.compile(r"&lt;conversation-history.*?(?=^\[user\]$)|&lt;/conversation-history>", re.DOTALL | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -34,9 +40,14 @@ class _Scene:
 _SCENES = (
     _Scene("Two children work in parallel", "read-only", ("read notes.md", "search TODO")),
     _Scene("The policy refuses an edit", "read-only", ("write cart.py oops; read cart.py",)),
-    _Scene("A fork sees what its parent has found", "read-only", ("read notes.md; delegate --fork recall",)),
+    _Scene("A fork recalls what its parent has found", "read-only", ("read notes.md; delegate --fork recall",)),
     _Scene("A background result arrives by itself", "read-only", ("delegate --background search total; say Waiting.",)),
-    _Scene("The circuit stops a loop", "full", ("repeat forever run 'echo 1 test failed && exit 1'",), exit_code=6),
+    _Scene(
+        "The circuit warns a child that loops, then stops it",
+        "full",
+        ("repeat forever run 'echo 1 test failed && exit 1'",),
+        exit_code=6,
+    ),
 )
 
 
@@ -46,33 +57,46 @@ def demo_command(file: str | None) -> int:
     with tempfile.TemporaryDirectory(prefix="acp-sidecar-demo-") as folder:
         for name, text in _FILES.items():
             Path(folder, name).write_text(text)
-        print("The engine `local` has no model: it carries out plain steps. Everything around it is the real thing.")
+        print("Five scenes in a scratch project. The agent is `local`, which has no model and carries")
+        print("out plain steps. All around it is real: processes, policy, sandbox, forks and circuit.")
         code = anyio.run(_play, Path(folder).resolve())
     if not code:
-        print("\nNext, see which of your own agents are ready:\n\n    acp-sidecar doctor\n")
+        print(f"\nNext, see which of your own agents are ready:\n\n    {as_typed('doctor')}\n")
     return code
 
 
 async def _play(project: Path) -> int:
     config = layered(shipped_config(), {"children": {"max_depth": 2}}, "the demo")
+    notes: dict[str, None] = {}
     async with hosted_pool(config, "run", project, None) as pool:
         for number, scene in enumerate(_SCENES, 1):
-            print(f"\n{number}. {scene.title}", *(f"   task: {task}" for task in scene.tasks), sep="\n", flush=True)
+            _introduce(number, scene)
             orders = [Order(task=task, engine="local", policy=scene.policy) for task in scene.tasks]
             with reporter_for("text", pool):
                 results = await run_children(pool, orders)
             for result in results:
-                if not isinstance(result, AcpOutcome):
-                    complain(result)
+                if isinstance(result, AcpOutcome):
+                    _show(result, project)
+                    notes |= dict.fromkeys(result.notes)
                 else:
-                    _show(result)
+                    complain(result)
                 if exit_code(result) != scene.exit_code:
                     return exit_code(result) or 1
+    for note in notes:  # such as a missing sandbox, which every scene would repeat
+        print(f"\n{printable(note)}")
     return 0
 
 
-def _show(outcome: AcpOutcome) -> None:
-    lines = [*filter(None, outcome.answer.splitlines()), *outcome_lines(outcome)]
-    print(f"   result of {outcome.child_id}:")
-    for line in lines:
-        print(textwrap.fill(printable(line), 100, initial_indent="     ", subsequent_indent="     "), flush=True)
+def _introduce(number: int, scene: _Scene) -> None:
+    title = f"{number}. {scene.title}"
+    click.echo("\n" + (title if os.environ.get("NO_COLOR") else click.style(title, bold=True)))
+    for task in scene.tasks:
+        click.echo(f"Task, under {scene.policy}: {task}")
+
+
+def _show(outcome: AcpOutcome, project: Path) -> None:
+    answer = _FRAME.sub("\n", outcome.answer).replace(f"{project}{os.sep}", "")
+    width = min(shutil.get_terminal_size().columns, 110)
+    for number, line in enumerate(filter(str.strip, [*answer.splitlines(), outcome.error or ""])):
+        margin = f"{'' if number else outcome.child_id:>5} │ "
+        print(textwrap.fill(printable(line), width, initial_indent=margin, subsequent_indent="      │ "), flush=True)

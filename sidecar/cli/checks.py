@@ -1,0 +1,199 @@
+"""What `doctor` checks. Each check gives a finding, and each fault its fix."""
+
+import os
+import shlex
+import shutil
+import sqlite3
+import sys
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Literal
+
+import anyio
+from pydantic import Field
+
+from sidecar.agents.launch import find_program, own_environment
+from sidecar.base import folders
+from sidecar.base.errors import AcpUnavailable, ConfigError, LedgerError
+from sidecar.base.jsonio import Json, as_text, dig
+from sidecar.base.redact import masked
+from sidecar.base.text import one_line
+from sidecar.cli.trial import Trial, try_engine
+from sidecar.cli.whereabouts import DESKTOP_PATH, as_typed, node_problem, off_path, program_of
+from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.models import Config
+from sidecar.events import Value
+from sidecar.history import database
+from sidecar.history.store import Store
+from sidecar.wire.sandbox import probe
+
+Status = Literal["ok", "warning", "fault", "absent"]
+Login = Literal["yes", "no", "unknown"]
+_CAPABILITIES = {
+    "load": "agentCapabilities.loadSession",
+    "resume": "agentCapabilities.sessionCapabilities.resume",
+    "fork": "agentCapabilities.sessionCapabilities.fork",
+    "steering": "_meta.steering.supported",
+    "images": "agentCapabilities.promptCapabilities.image",
+    "MCP over HTTP": "agentCapabilities.mcpCapabilities.http",
+}
+
+
+class Finding(Value):
+    check: Literal["config", "ledger", "sandbox", "path", "engine"]
+    status: Status
+    summary: str
+    fix: str | None = None
+
+
+class EngineFinding(Finding):
+    check: Literal["engine"] = "engine"
+    engine: str
+    command: str | None = None
+    version: str | None = None
+    login: Login = "unknown"
+    login_detail: str | None = None
+    model: str | None = None
+    start_s: float | None = None
+    sandboxed: bool = False
+    capabilities: list[str] = Field(default_factory=list)
+    unenforced: list[str] = Field(default_factory=list)
+
+    @property
+    def works(self) -> bool:
+        return self.status in ("ok", "warning")
+
+
+def check_config(config: Config) -> Finding:
+    usual = folders.config_folder() / "runtime.json"
+    summary = ", ".join(map(str, config.files)) or f"the shipped defaults; yours would be {usual}"
+    return Finding(check="config", status="ok", summary=summary)
+
+
+def check_ledger() -> Finding:
+    """It makes no ledger. A damaged one is set aside, as by any other command."""
+    folder, told = folders.state_folder(), list[str]()
+    file, elsewhere = folder / database.FILE_NAME, "or point ACP_SIDECAR_STATE at another folder."
+
+    def finding(status: Status, summary: str, fix: str | None = None) -> Finding:
+        return Finding(check="ledger", status=status, summary=summary, fix=fix)
+
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        return finding("fault", f"{nearest} is not a folder that you can write", f"Make it one, {elsewhere}")
+    if not os.path.lexists(file):
+        return finding("ok", f"none yet; it will be {file}")
+    try:
+        with closing(Store(folder, told.append)) as store:
+            verdict, count = store.check(), len(store.sessions(-1))
+    except (LedgerError, OSError, sqlite3.Error) as error:
+        return finding("fault", f"{file}: {error}", f"Check its permissions and free space, {elsewhere}")
+    if told:
+        return finding("warning", told[0])
+    if verdict != "ok":
+        move = shlex.join(["mv", str(folder), f"{folder}.damaged"])
+        return finding("fault", f"{file} is damaged: {one_line(verdict, 200)}", f"Run `{move}`, {elsewhere}")
+    if sys.platform != "win32" and folder.stat().st_mode & 0o077 and file.stat().st_mode & 0o077:
+        return finding("warning", f"other users can read {file}", f"chmod 700 {shlex.quote(str(folder))}")
+    return finding("ok", f"{file}, {count} session{'s' * (count != 1)}, {file.stat().st_size / 1e6:.1f} MB")
+
+
+async def check_sandbox(config: Config) -> Finding:
+    found, name = await probe(), config.children.policy
+    mode = config.policy(name).sandbox
+    if isinstance(found, str):
+        effect = "no child can start" if mode == "required" else "only their own requests hold children to the policy"
+        status: Status = "fault" if mode == "required" else "warning"
+        return Finding(check="sandbox", status=status, summary=f"none, so {effect}", fix=found)
+    unused = f", but the policy {name} turns it off" * (mode == "off")
+    return Finding(check="sandbox", status="ok", summary=found.name + unused)
+
+
+def check_path(specs: Iterable[AcpEngineSpec]) -> Finding | None:
+    """Whether an editor that gets less of a PATH than this shell would still find the agents."""
+    sought = [spec for spec in specs if not os.path.dirname(spec.command) and not spec.command.startswith("$")]
+    homes = {os.path.dirname(program) for spec in sought if "PATH" not in spec.env and (program := program_of(spec))}
+    if sys.platform == "win32" or not (missed := sorted(homes - set(DESKTOP_PATH))):
+        return None
+    summary = f"an editor started from the desktop may not search {', '.join(missed)}"
+    fix = f"`{as_typed('setup', 'EDITOR')}` prints an entry that sets PATH."
+    return Finding(check="path", status="warning", summary=summary, fix=fix)
+
+
+async def check_engine(config: Config, spec: AcpEngineSpec) -> EngineFinding:
+    try:
+        program = find_program(spec)
+        if program is None:
+            return _missing(spec)
+        old_node = await anyio.to_thread.run_sync(node_problem, spec, program)
+        env = own_environment(spec, os.environ)
+    except ConfigError as error:
+        return EngineFinding(engine=spec.name, status="fault", summary="cannot start", fix=str(error))
+    trial = await try_engine(config, spec)
+    login, detail = _login(spec, trial, env)
+    status, summary, fix = _verdict(spec, trial, login, old_node)
+    return EngineFinding(
+        engine=spec.name,
+        status=status,
+        summary=summary,
+        fix=fix,
+        command=program,
+        version=_said(trial.greeting, "agentInfo.version"),
+        login=login,
+        login_detail=detail,
+        model=trial.model,
+        start_s=trial.seconds and round(trial.seconds, 2),
+        sandboxed=trial.sandboxed,
+        capabilities=[name for name, path in _CAPABILITIES.items() if dig(trial.greeting, path) not in (None, False)],
+        unenforced=list(spec.strict.unenforced),
+    )
+
+
+def _missing(spec: AcpEngineSpec) -> EngineFinding:
+    summary, fix = "not installed", spec.install or f"Install it, or set engines.{spec.name}.command to its full path."
+    if os.path.isfile(spec.command) and os.path.dirname(spec.command):
+        summary, fix = f"{spec.command} is not executable", f"chmod +x {shlex.quote(spec.command)}"
+    elif found := off_path(spec):
+        summary = f"installed as {found}, which is not on PATH"
+        fix = f'export PATH={shlex.quote(os.path.dirname(found))}:"$PATH"; for an editor, {as_typed("setup", "EDITOR")}'
+    elif spec.cli and shutil.which(spec.cli):
+        summary = f"`{spec.cli}` is installed, but not its ACP adapter `{spec.command}`"
+    elif not spec.install:
+        summary = f"`{spec.command}` was not found"
+    return EngineFinding(engine=spec.name, status="absent", summary=summary, fix=fix)
+
+
+def _said(frame: Json | None, path: str) -> str | None:
+    return one_line(masked(as_text(dig(frame, path))), 80) or None
+
+
+def _wants_login(trial: Trial) -> bool:
+    return isinstance(trial.error, AcpUnavailable) and trial.error.error_class == "login"
+
+
+def _login(spec: AcpEngineSpec, trial: Trial, env: dict[str, str]) -> tuple[Login, str | None]:
+    """Only what the agent has said counts: a session opens without a login in some, and a key may be wrong."""
+    kind = _said(trial.auth_status, "kind")
+    if _wants_login(trial):
+        keys = [key for keys in spec.login.key_methods.values() for key in keys if env.get(key)]
+        way = spec.login.method or next(iter(keys), None)
+        return ("unknown", f"the first run logs in with {way}") if way else ("no", None)
+    if kind:
+        return ("no", None) if kind == "none" else ("yes", _said(trial.auth_status, "label"))
+    key = next((key for key in spec.login.keys if env.get(key)), None)
+    has_login = spec.login.hint or dig(trial.greeting, "authMethods")
+    return "unknown", f"{key} is set" if key else "only a prompt would tell" if has_login else None
+
+
+def _verdict(spec: AcpEngineSpec, trial: Trial, login: Login, old_node: str | None) -> tuple[Status, str, str | None]:
+    new_node = f"{old_node} Install a newer one, for example with `nvm install {spec.min_node}`, then the agent again."
+    if login == "no":
+        return "fault", "not logged in", spec.login.hint or str(trial.error or "Log in with its own command.")
+    if trial.error and not _wants_login(trial):
+        cause = "\n".join(line for line in str(trial.error).splitlines() if "acp-sidecar doctor" not in line)
+        if not isinstance(trial.error, AcpUnavailable) or trial.error.error_class != "unavailable":
+            return "fault", "cannot start", cause  # these name their own fix
+        check = f"Check engines.{spec.name}: its command must start an ACP agent on stdio."
+        return "fault", cause, new_node if old_node else check + f" To update it: {spec.install}" * bool(spec.install)
+    summary = "starts" if trial.error else f"ready in {trial.seconds:.1f} s"
+    return ("warning", summary, new_node) if old_node else ("ok", summary, None)

@@ -1,0 +1,108 @@
+"""`acp-sidecar doctor`: run the checks, print their findings, and say what to do next."""
+
+import os
+from collections.abc import Iterator
+
+import anyio
+import click
+
+from sidecar.base.errors import AcpUnavailable, ConfigError
+from sidecar.base.jsonio import encode
+from sidecar.base.tasks import task_group
+from sidecar.base.text import printable
+from sidecar.cli import INTERRUPTED, checks
+from sidecar.cli.checks import EngineFinding, Finding
+from sidecar.cli.signals import on_signal
+from sidecar.cli.whereabouts import as_typed
+from sidecar.config.loading import load_config
+from sidecar.config.models import Config
+
+_MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "fault": ("✗", "red"), "absent": ("-", "bright_black")}
+
+
+def doctor_command(names: tuple[str, ...], output: str, file: str | None) -> int:
+    try:
+        config = load_config(file)
+    except ConfigError as error:  # no engine is tried, since the defaults may not be what the user means to start
+        fix = "Correct the file; its engines are tried after that."
+        _print([Finding(check="config", status="fault", summary=str(error), fix=fix), checks.check_ledger()], output)
+        return error.exit_code
+    names = tuple(dict.fromkeys(config.engine(name).name for name in names))
+    findings = anyio.run(_examine, config, names)
+    if findings is None:
+        return INTERRUPTED
+    _print(findings, output)
+    engines = [each for each in findings if isinstance(each, EngineFinding)]
+    working = [each.engine for each in engines if each.works and _counts(config, names, each.engine)]
+    if output == "text":
+        print(f"\n{_next_step(working, names)}")
+    if not working or any(each.status == "fault" for each in engines):
+        return AcpUnavailable.exit_code
+    return int(any(each.status == "fault" for each in findings))
+
+
+def _counts(config: Config, names: tuple[str, ...], name: str) -> bool:
+    """The embedded engine always works, which proves nothing unless it was asked for."""
+    return config.engines[name].auto or name in _needed(config, names)
+
+
+def _needed(config: Config, names: tuple[str, ...]) -> tuple[str, ...]:
+    return names or (config.lead.engine, config.children.engine)
+
+
+async def _examine(config: Config, names: tuple[str, ...]) -> list[Finding] | None:
+    """None when it is interrupted."""
+    specs = [config.engines[name] for name in names or config.engines]
+    found: dict[str, EngineFinding] = {}
+
+    async def check(name: str) -> None:
+        finding = await checks.check_engine(config, config.engines[name])
+        missed = finding.status == "absent" and name in _needed(config, names)
+        found[name] = finding.model_copy(update={"status": "fault"}) if missed else finding
+
+    general = [checks.check_config(config), checks.check_ledger(), await checks.check_sandbox(config)]
+    with anyio.CancelScope() as scope, on_signal(scope.cancel):
+        async with task_group() as tasks:
+            for spec in specs:
+                tasks.start_soon(check, spec.name)
+    if scope.cancel_called:
+        return None
+    return [*general, *filter(None, [checks.check_path(specs)]), *(found[spec.name] for spec in specs)]
+
+
+def _print(findings: list[Finding], output: str) -> None:
+    if output == "json":
+        print(*(encode(each.model_dump()).decode() for each in findings), sep="\n")
+        return
+    names = [printable(each.engine if isinstance(each, EngineFinding) else each.check) for each in findings]
+    width = max(map(len, names))
+    for name, finding in zip(names, findings, strict=True):
+        mark, colour = _MARKS[finding.status]
+        text = printable("\n".join(_lines(finding))).replace("\n", "\n" + " " * (width + 4))
+        click.echo(f"{mark if os.environ.get('NO_COLOR') else click.style(mark, colour)} {name:<{width}}  {text}")
+
+
+def _lines(finding: Finding) -> Iterator[str]:
+    if isinstance(finding, EngineFinding) and finding.command:
+        started = finding.start_s is not None
+        yield finding.summary + (", sandboxed" if finding.sandboxed else ", not sandboxed") * started
+        login = finding.login + f" ({finding.login_detail})" * bool(finding.login_detail)
+        facts = {
+            "Command": finding.command + f", version {finding.version}" * bool(finding.version),
+            "Login": login if finding.works and login != "unknown" else None,
+            "Model": finding.model,
+            "Offers": ", ".join(finding.capabilities),
+        }
+        yield from (f"{name}: {fact}" for name, fact in facts.items() if fact)
+        yield from (f"Not enforced: {gap}" for gap in finding.unenforced if finding.works)
+    else:
+        yield finding.summary
+    if finding.fix:
+        yield f"Fix: {finding.fix}"
+
+
+def _next_step(working: list[str], names: tuple[str, ...]) -> str:
+    if not working:
+        return f"No agent is ready. Apply a fix above, then run again:\n\n    {as_typed('doctor', *names)}"
+    task = as_typed("run", "-e", working[0], "say hello")
+    return f"Ready: {', '.join(working)}. Next:\n\n    {task}\n    {as_typed('setup', 'zed')}    # or another editor"

@@ -1,0 +1,82 @@
+"""`acp-sidecar policies`: what each policy decides, and what the engines do without asking."""
+
+import json
+import shlex
+
+from sidecar.base.jsonio import Json
+from sidecar.base.text import printable
+from sidecar.cli.tables import table
+from sidecar.config.loading import load_config, with_policy_file
+from sidecar.config.models import Config
+from sidecar.events import TOOL_KINDS
+from sidecar.permissions.policy import PASSTHROUGH, Policy, can_write
+
+_KINDS = {**{kind: kind for kind in TOOL_KINDS}, "unknown": None}
+_PASSTHROUGH = "For the lead only: no strict profile, fence or sandbox. Its requests reach the editor unchanged."
+
+
+def policies_command(wanted: str | None, output: str, file: str | None) -> int:
+    config = load_config(file)
+    if wanted == PASSTHROUGH:
+        print(json.dumps({"policy": wanted, "description": _PASSTHROUGH}) if output == "json" else _PASSTHROUGH)
+        return 0
+    chosen = config.policies
+    if wanted:
+        config, name = with_policy_file(config, wanted)
+        chosen = {name: config.policy(name)}
+    if output == "json":
+        print(*(json.dumps(_facts(config, *each)) for each in chosen.items()), sep="\n")
+        return 0
+    parts = _detail(*next(iter(chosen.items()))) if wanted else _overview(config)
+    if gaps := [[name, gap] for name, spec in config.engines.items() for gap in spec.strict.unenforced]:
+        parts.append(table(["ENGINE", "WHAT IT DOES WHATEVER THE POLICY SAYS"], gaps))
+    print(printable("\n\n".join(parts)))
+    return 0
+
+
+def _decisions(policy: Policy, *, sandboxed: bool) -> dict[str, str]:
+    held = sandboxed and policy.sandbox != "off"
+    return {label: policy.decide(kind, sandboxed=held) for label, kind in _KINDS.items()}
+
+
+def _facts(config: Config, name: str, policy: Policy) -> Json:
+    return {
+        "policy": name,
+        "description": policy.description,
+        "sandboxed": _decisions(policy, sandboxed=True),
+        "unsandboxed": _decisions(policy, sandboxed=False),
+        "sandbox": policy.sandbox,
+        "commands": policy.commands,
+        "hosts": policy.hosts,
+        "unenforced": {name: spec.strict.unenforced for name, spec in config.engines.items() if spec.strict.unenforced},
+    }
+
+
+def _column(policy: Policy) -> list[str]:
+    inside, outside = _decisions(policy, sandboxed=True), _decisions(policy, sandboxed=False)
+    return ["/".join(dict.fromkeys([inside[kind], outside[kind]])) for kind in _KINDS]
+
+
+def _overview(config: Config) -> list[str]:
+    columns = [_column(policy) for policy in config.policies.values()]
+    described = [[name, policy.description] for name, policy in config.policies.items()]
+    return [
+        table(["KIND", *config.policies], list(zip(_KINDS, *columns, strict=True))),
+        f"a/b: in the sandbox/without it. Children get {config.children.policy} unless another is named.",
+        table(["POLICY", "DESCRIPTION"], [*described, [PASSTHROUGH, _PASSTHROUGH]]),
+    ]
+
+
+def _detail(name: str, policy: Policy) -> list[str]:
+    inside, outside = _decisions(policy, sandboxed=True), _decisions(policy, sandboxed=False)
+    writable = "; in it the project is " + ("writable" if can_write(policy, sandboxed=True) else "not writable")
+    facts = {
+        "Sandbox": policy.sandbox + writable * (policy.sandbox != "off"),
+        "Commands allowed all the same": ", ".join(f"`{shlex.join(prefix)}`" for prefix in policy.commands),
+        "Hosts besides the engine's": ", ".join(policy.hosts),
+    }
+    return [
+        f"{name}: {policy.description}" if policy.description else name,
+        table(["KIND", "SANDBOXED", "NOT SANDBOXED"], [[kind, inside[kind], outside[kind]] for kind in _KINDS]),
+        "\n".join(f"{caption}: {fact}" for caption, fact in facts.items() if fact),
+    ]

@@ -1,0 +1,91 @@
+"""A trial start of an engine, as a child would start, that ends before the first prompt."""
+
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from sidecar.agents import frames, handshake
+from sidecar.agents.assignment import Assignment, Host
+from sidecar.agents.bridge import offered_parts
+from sidecar.agents.confinement import sandbox_under
+from sidecar.agents.link import Link
+from sidecar.base.errors import SidecarError
+from sidecar.base.jsonio import Json, as_object, dig
+from sidecar.base.tasks import task_group
+from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.models import Config
+from sidecar.config.protected import fence_for
+from sidecar.wire import sdk
+from sidecar.wire.peer import no_such_method
+from sidecar.wire.sandbox import Egress
+
+_STATUS_WAIT_S = 6
+
+
+@dataclass
+class Trial:
+    greeting: Json | None = None
+    auth_status: Json | None = None
+    """What the agent said of its login by the `authStatus` extension, if it has that."""
+    model: str | None = None
+    seconds: float | None = None
+    """Until its session was ready."""
+    sandboxed: bool = False
+    error: SidecarError | None = None
+
+
+class _Listener:
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self.told = trial, anyio.Event()
+
+    def on_notification(self, message: Json) -> None:
+        if message["method"] == "_auth/status_update":
+            self._trial.auth_status = as_object(dig(message, "params.authStatus"))
+            self.told.set()
+
+    async def on_request(self, method: str, params: Any) -> Any:
+        raise no_such_method(method)
+
+
+async def try_engine(config: Config, spec: AcpEngineSpec) -> Trial:
+    """It never calls `authenticate`, which may store a key or open a browser."""
+    trial, policy = Trial(), config.policy(config.children.policy)
+    spec = spec.model_copy(update={"login": spec.login.model_copy(update={"method": None, "key_methods": {}})})
+    await sdk.load()  # before the clock starts
+    with tempfile.TemporaryDirectory(prefix="acp-sidecar-doctor-", ignore_cleanup_errors=True) as folder:
+        try:
+            sandbox, _ = await sandbox_under(policy)
+            trial.sandboxed = bool(sandbox)
+            fence = fence_for(config, spec, [Path(folder).resolve()])
+            await _shake_hands(Assignment("0.1", spec, config, fence, policy, sandbox), trial)
+        except SidecarError as error:
+            trial.error = error
+    return trial
+
+
+async def _shake_hands(job: Assignment, trial: Trial) -> None:
+    async def refuse(host: str, port: int) -> bool:
+        return False
+
+    link = Link(job, Egress(refuse, lambda words: None), with_tools=False)
+    link.stray = listener = _Listener(trial)
+    began = time.monotonic()
+    async with task_group() as tasks:
+        tasks.start_soon(link.run)
+        try:
+            async with handshake.explained(link):
+                hello = frames.initialize(offered_parts(job, Host(lambda event: None)))
+                trial.greeting = await handshake.greet(link, hello)
+                opened = await handshake.open_session(link, job, lambda id: link.attach(id, listener), None, fork=False)
+            trial.seconds, trial.model = time.monotonic() - began, handshake.model_of(opened.reply)
+            if handshake.offers(link, "_meta.authStatus"):
+                with anyio.move_on_after(_STATUS_WAIT_S):
+                    await listener.told.wait()
+        finally:
+            link.stop()
+            with anyio.CancelScope(shield=True):
+                await link.closed.wait()
