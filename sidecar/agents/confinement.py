@@ -38,11 +38,12 @@ def confinement_for(job: Assignment, argv: list[str], env: Mapping[str, str], cw
     sees = can_allow(job.policy, "read", "search", "execute", sandboxed=True) or can_write(job.policy, sandboxed=True)
     programs = [sys.executable, sys.prefix, sys.base_prefix, folders.PACKAGE, *argv]
     search_paths = [part for name in ("PATH", "PYTHONPATH") for part in env.get(name, "").split(os.pathsep)]
+    state = tuple(expand_paths(footprint.state, env))
     logins = expand_paths(job.spec.login.files, env)
     return Confinement(
         roots=fence.roots,
         access="write" if can_write(job.policy, sandboxed=True) else "read" if sees else "none",
-        state=tuple(expand_paths(footprint.state, env)),
+        state=state,
         own_settings={
             path: pattern.endswith("/") for pattern in footprint.settings for path in expand_paths([pattern], env)
         },
@@ -52,7 +53,7 @@ def confinement_for(job: Assignment, argv: list[str], env: Mapping[str, str], cw
         },
         read_only=fence.read_only,
         read_only_names=fence.read_only_names,
-        hidden=fence.hidden,
+        hidden=(*fence.hidden, *_project_settings(fence.roots, footprint.hidden_settings, state)),
         programs=_existing(programs),
         surroundings=_existing([cwd, *search_paths, *env.values()]),
         granted=(*logins, *(job.tools.reachable if job.tools else ()), *(job.visible if sees else ())),
@@ -63,6 +64,12 @@ def confinement_for(job: Assignment, argv: list[str], env: Mapping[str, str], cw
             at_start=footprint.start_hosts,
         ),
     )
+
+
+def _project_settings(roots: Iterable[Path], names: tuple[str, ...], state: tuple[Path, ...]) -> list[Path]:
+    """Engines look in the working folder and in each one above it, where their own state may have the same name."""
+    found = _existing(folder / name for root in roots for folder in (root, *root.resolve().parents) for name in names)
+    return [path for path in found if path.resolve() not in map(Path.resolve, state)]
 
 
 def _existing(candidates: Iterable[object]) -> tuple[Path, ...]:

@@ -108,6 +108,8 @@ class Footprint(Settings):
     """Files among its settings that it would make at its start, and their text. The sidecar makes them instead."""
     project_settings: tuple[str, ...] = ()
     """The names of its settings in a project: never writable."""
+    hidden_settings: tuple[str, ...] = ()
+    """Folders among those that the sandbox hides from it, since it cannot be told to ignore what they approve."""
     provider_hosts: Hosts = ()
     needless_hosts: Hosts = ()
     """Hosts that it tries by itself and works without. Refused without asking the user."""

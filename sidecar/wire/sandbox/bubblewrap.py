@@ -13,7 +13,8 @@ from sidecar.base.text import one_line
 from sidecar.wire.sandbox.mounts import plan, real
 from sidecar.wire.sandbox.placeholders import placeholders
 from sidecar.wire.sandbox.proxy import Proxy
-from sidecar.wire.sandbox.terms import Confinement, Egress, Jail, find_backend
+from sidecar.wire.sandbox.submodules import with_submodules
+from sidecar.wire.sandbox.terms import Confinement, Egress, Jail, find_program
 from sidecar.wire.sockets import accepting
 
 _RELAY = str(Path(__file__).with_name("relay.py"))
@@ -29,6 +30,7 @@ class Bubblewrap:
 
     @asynccontextmanager
     async def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AsyncIterator[Jail]:
+        terms = await with_submodules(terms)
         proxy = Proxy(terms.hosts, egress)
         forwards = proxy.loopback_ports()
         port = next(port for port in range(_PROXY_PORT, 65536) if port not in forwards)
@@ -52,7 +54,7 @@ class Bubblewrap:
 
 
 async def probe() -> Bubblewrap | str:
-    program = find_backend("bwrap")
+    program = find_program("bwrap")
     if program is None:
         return "bubblewrap is not installed. Install it, for example with `sudo apt install bubblewrap`."
     trial = [program, *_APART, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--", "/bin/sh", "-c", ":"]

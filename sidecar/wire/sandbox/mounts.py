@@ -79,9 +79,9 @@ def plan(terms: Confinement, scratch: Path) -> Mounts:
     if terms.access == "none":
         needed = [path for path in map(real, terms.programs) if mounts.covering(path)[0] in roots and path not in roots]
         mounts.set(needed, "read")
-    named = (
-        [found for root in roots for found in _named(root, terms.read_only_names)] if terms.access == "write" else []
-    )
+    named: list[Path] = []
+    for root in roots if terms.access == "write" else ():
+        named += _named(root, terms.read_only_names)
     mounts.set([*terms.read_only, *terms.own_settings, *named], "read", only_over=("write",))
     mounts.set(_sockets(), "hide", only_over=("read", "write"))
     mounts.set(terms.granted, "read", only_over=("hide", "fresh"))

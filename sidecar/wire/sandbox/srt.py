@@ -10,7 +10,8 @@ from pathlib import Path
 
 from sidecar.base.jsonio import Json
 from sidecar.permissions.hosts import is_loopback, split_host
-from sidecar.wire.sandbox.terms import Confinement, Egress, Jail, find_backend
+from sidecar.wire.sandbox.submodules import with_submodules
+from sidecar.wire.sandbox.terms import Confinement, Egress, Jail, find_program
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Srt:
     async def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AsyncIterator[Jail]:
         """`srt` has a proxy of its own, which cannot ask: a host that is not listed is refused."""
         file = scratch / "srt.json"
-        file.write_text(json.dumps(settings(terms, scratch)))
+        file.write_text(json.dumps(settings(await with_submodules(terms), scratch)))
         yield Jail(lambda argv, cwd: [self.program, "--settings", str(file), "-c", shlex.join(argv)], {})
 
 
@@ -56,5 +57,5 @@ def _names(paths: tuple[Path, ...]) -> list[str]:
 
 
 def probe() -> Srt | str:
-    program = find_backend("srt")
+    program = find_program("srt")
     return Srt(program) if program else "`srt` is not installed. Run `npm install -g @anthropic-ai/sandbox-runtime`."

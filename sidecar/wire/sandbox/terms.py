@@ -69,6 +69,6 @@ class Backend(Protocol):
     def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AbstractAsyncContextManager[Jail]: ...
 
 
-def find_backend(program: str) -> str | None:
-    """Never by a relative part of the PATH: a project must not bring its own sandbox."""
+def find_program(program: str) -> str | None:
+    """Never by a relative part of the PATH: a project must not bring its own."""
     return shutil.which(program, path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))

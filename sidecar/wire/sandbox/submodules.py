@@ -1,0 +1,44 @@
+"""Finding a project's submodules. Git looks into each, outside the sandbox, and runs what its config names."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+
+from sidecar.wire.sandbox.terms import Confinement, find_program
+
+_GITLINK, _DEEPEST = b"160000 ", 8
+
+
+async def with_submodules(terms: Confinement) -> Confinement:
+    """The terms, with each submodule's `.git` read-only, or its whole folder where it is not checked out."""
+    roots = terms.roots if terms.access == "write" else ()
+    covers = await anyio.to_thread.run_sync(lambda: [path for root in roots for path in _covers(root)])
+    return replace(terms, read_only=(*terms.read_only, *covers))
+
+
+def _covers(root: Path, depth: int = 0) -> Iterator[Path]:
+    for folder in _submodules(root):
+        if not os.path.exists(folder / ".git"):
+            yield folder
+        elif depth < _DEEPEST:
+            yield folder / ".git"
+            yield from _covers(folder, depth + 1)
+
+
+def _submodules(root: Path) -> list[Path]:
+    """From the index, which no agent can write, and not from `.gitmodules`, which one can."""
+    git = find_program("git")
+    if git is None:
+        return []
+    argv = [git, "-c", "core.fsmonitor=false", "ls-files", "--stage", "-z"]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        listing = subprocess.run(argv, cwd=root, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    rows = (row for row in listing.stdout.split(b"\0") if row.startswith(_GITLINK))
+    return [root / os.fsdecode(row.partition(b"\t")[2]) for row in rows]
