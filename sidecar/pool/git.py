@@ -3,10 +3,13 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import anyio
 
+from sidecar.base import folders
 from sidecar.base.errors import Refused
 from sidecar.base.text import clip, defused, framed, one_line
 
@@ -58,6 +61,15 @@ async def top_of(cwd: Path, purpose: str) -> Path:
         return Path(await git_line(cwd, "rev-parse", "--show-toplevel"))
     except GitFailed as error:
         raise Refused(f"{purpose} needs a git repository, and {cwd} is not in one ({error}). Run `git init`") from None
+
+
+@contextmanager
+def scratch_index() -> Iterator[Path]:
+    folder = folders.new_scratch()
+    try:
+        yield folder / "index"
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 async def snapshot(top: Path, index: Path, git_dir: str) -> str:

@@ -32,8 +32,8 @@ from sidecar.pool import changes
 from sidecar.pool.breakers import ENGINE_FAULTS
 from sidecar.pool.child import Child, Order
 from sidecar.pool.engines import next_engine
-from sidecar.pool.git import attached_diff
-from sidecar.pool.worktrees import Worktree, scratch_index
+from sidecar.pool.git import attached_diff, scratch_index
+from sidecar.pool.worktrees import Worktree
 
 if TYPE_CHECKING:
     from sidecar.pool.pool import ChildPool

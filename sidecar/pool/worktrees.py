@@ -3,8 +3,8 @@
 import hashlib
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,30 +16,9 @@ from sidecar.base.errors import Refused
 from sidecar.base.redact import masked
 from sidecar.base.text import printable
 from sidecar.permissions.fence import Fence
-from sidecar.pool.git import GitFailed, git, git_line, snapshot, top_of, tree_diff
+from sidecar.pool.git import GitFailed, git, git_line, scratch_index, snapshot, top_of, tree_diff
+from sidecar.pool.merging import Conflict, merged_tree, shown
 from sidecar.wire.process import supervised
-
-
-class Conflict(Refused):
-    def __init__(self, paths: list[str]) -> None:
-        super().__init__(
-            f"nothing was applied: the changes conflict with the project's in {', '.join(map(shown, paths))}. "
-            "Take them from the diff by hand, or discard them"
-        )
-        self.paths = [shown(path) for path in paths]
-
-
-def shown(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
-
-
-@contextmanager
-def scratch_index() -> Iterator[Path]:
-    folder = folders.new_scratch()
-    try:
-        yield folder / "index"
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @asynccontextmanager
@@ -123,61 +102,19 @@ class Worktree:
                 raise Refused(f"nothing was applied: {shown(path)} {objection}. Take the rest from the diff by hand")
         if not paths:
             return []
-        await _check_no_repositories(top, self.base, theirs)
         async with _alone_in(self.repository):
             with scratch_index() as index:
                 ours = await snapshot(top, index, await git_line(top, "rev-parse", "--absolute-git-dir"))
-                merged = await self._merge(top, ours, theirs)
+                merged = await merged_tree(top, self.base, ours, theirs)
                 await _check_writable(top, ours, merged)
                 await git(top, "read-tree", "-m", "-u", ours, merged, index=index)
         return [shown(path.removeprefix(self.prefix)) for path in paths]
-
-    async def _merge(self, top: Path, ours: str, theirs: str) -> str:
-        """A three-way merge, in an index of its own."""
-        with scratch_index() as index:
-            await git(top, "read-tree", "-i", "-m", "--aggressive", self.base, ours, theirs, index=index)
-            stages: dict[bytes, list[list[bytes]]] = {}
-            for row in (await git(top, "ls-files", "--unmerged", "-z", index=index)).split(b"\0")[:-1]:
-                facts, _, name = row.partition(b"\t")
-                stages.setdefault(name, []).append(facts.split())
-            conflicts = [name for name, sides in stages.items() if not await _merge_file(top, index, name, sides)]
-            if conflicts:
-                raise Conflict([os.fsdecode(name) for name in conflicts])
-            return await git_line(top, "write-tree", index=index)
 
     async def discard(self) -> None:
         with suppress(GitFailed):
             await git(Path(self.project), "worktree", "remove", "--force", "--force", self.path)
         for folder in (self.path, self.git_dir):  # what git would not remove, or could not without its project
             shutil.rmtree(folder, ignore_errors=True)
-
-
-async def _merge_file(top: Path, index: Path, name: bytes, sides: list[list[bytes]]) -> bool:
-    """Merge the lines of a file that both sides changed. `sides` holds mode, blob and stage of base, ours, theirs."""
-    if len(sides) != 3 or not all(mode.startswith(b"100") for mode, _, _ in sides):
-        return False
-    base, ours, theirs = files = [index.with_name(side) for side in ("base", "ours", "theirs")]
-    for file, (_, blob, _) in zip(files, sides, strict=True):
-        file.write_bytes(await git(top, "cat-file", "blob", blob.decode()))
-    try:
-        await git(top, "merge-file", "--quiet", str(ours), str(base), str(theirs))
-    except GitFailed:
-        return False
-    blob = (await git(top, "hash-object", "-w", "--no-filters", str(ours))).strip()
-    mode = sides[2][0] if sides[1][0] == sides[0][0] else sides[1][0]
-    await git(top, "update-index", "-z", "--index-info", index=index, stdin=b"%s %s 0\t%s\0" % (mode, blob, name))
-    return True
-
-
-async def _check_no_repositories(top: Path, base: str, theirs: str) -> None:
-    """Git keeps no file of a nested repository, so applying one would make an empty folder and lose the work."""
-    rows = (await tree_diff(top, base, theirs, "--raw", "-z")).split(b"\0")
-    for facts, name in zip(rows[:-1:2], rows[1::2], strict=True):
-        if facts.split()[1] == b"160000":
-            raise Refused(
-                f"nothing was applied: {shown(os.fsdecode(name))} is a git repository of its own. "
-                "Take it from the worktree by hand"
-            )
 
 
 async def _check_writable(top: Path, ours: str, merged: str) -> None:

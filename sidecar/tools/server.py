@@ -8,7 +8,7 @@ from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, as_object, as_text, encode
 from sidecar.base.text import defused
 from sidecar.pool import envelope
-from sidecar.pool.worktrees import Conflict
+from sidecar.pool.merging import Conflict
 from sidecar.tools import catalogue
 from sidecar.tools.toolbox import Toolbox
 from sidecar.version import __version__

@@ -44,7 +44,8 @@ class StandaloneServer(McpServer):
 
     async def call(self, name: str, arguments: Json) -> tuple[Json, bool]:
         pool = self.pool
-        if name == "delegate" and str(arguments.get("context")).strip().lower() == "fork":
+        context = arguments.get("context") or ("fork" if arguments.get("fork_turns") else "fresh")
+        if name == "delegate" and str(context).strip().lower() == "fork":
             return {"error": "this server cannot see your conversation, so it cannot fork it; put it in `task`"}, True
         if name in ("delegate", "send"):
             self._note_epoch()
