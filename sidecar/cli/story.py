@@ -1,5 +1,6 @@
 """A stored session as `show` presents it: its agents, and for each the moments worth a line."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -75,10 +76,10 @@ def story_of(store: Store, prefix: str) -> Story:
     rows = [row for row in store.records(session.id) if f"{row.child_id}.".startswith(f"{top}.")]
     rows.sort(key=lambda row: [int(number) for number in row.child_id.split(".")])
     live = locks.is_owned(store.folder, session.id)
-    return Story(session, [_part(row, parsed(store.entries(row.id)), live) for row in rows])
+    return Story(session, [_part(row, parsed(store.entries(row.id)), session.cwd, live) for row in rows])
 
 
-def _part(row: RecordRow, entries: list[Stored], live: bool) -> Part:
+def _part(row: RecordRow, entries: list[Stored], cwd: str, live: bool) -> Part:
     ends = [each.entry for each in entries if isinstance(each.entry, TurnEnded)]
     marks = [each.entry for each in entries if isinstance(each.entry, TurnEnded) or opens_epoch(each.entry)]
     if row.child_id != LEAD and row.outcome:
@@ -87,28 +88,29 @@ def _part(row: RecordRow, entries: list[Stored], live: bool) -> Part:
         status = "running" if live else "interrupted"
     else:
         status = ends[-1].status if ends else "idle"
-    return Part(row, status, total_usage(end.usage for end in ends), list(_moments(entries)))
+    moments = sorted(_moments(entries, cwd), key=lambda moment: moment.began)
+    return Part(row, status, total_usage(end.usage for end in ends), moments)
 
 
-def _moments(entries: list[Stored]) -> Iterator[Moment]:
+def _moments(entries: list[Stored], cwd: str) -> Iterator[Moment]:
     began: dict[str, float] = {}
     for _, at, entry in entries:
         if isinstance(entry, CallStarted):
             began[entry.call_id] = at
         elif isinstance(entry, CallFinished):
-            yield _call(entry, began.pop(entry.call_id, at), at)
+            yield _call(entry, began.pop(entry.call_id, at), at, cwd)
         elif moment := _instant(entry, at):
             yield moment
 
 
-def _call(call: CallFinished, began: float, ended: float) -> Moment:
-    subject = call.own_tool or command_line(call.input) or " ".join(call.paths) or call.title
+def _call(call: CallFinished, began: float, ended: float, cwd: str) -> Moment:
+    paths = " ".join(path.removeprefix(cwd + os.sep) for path in call.paths)
+    subject = call.own_tool or command_line(call.input) or paths or call.title
+    kind = "sidecar" if call.own_tool else call.tool_kind
     parts = {"Input": encode(call.input).decode() if call.input else "", "Output": call.output}
     detail = "\n\n".join(f"{name}:\n{text}" for name, text in parts.items() if text)
     good = call.status == "completed"
-    return Moment(
-        began, ended, call.tool_kind, "good" if good else "bad", subject if good else f"failed: {subject}", detail
-    )
+    return Moment(began, ended, kind, "good" if good else "bad", subject if good else f"failed: {subject}", detail)
 
 
 def _instant(entry: Entry, at: float) -> Moment | None:

@@ -58,7 +58,7 @@ def _clock(seconds: float) -> str:
 def _lane(part: Part, place: Callable[[float], float]) -> str:
     row, marks = part.row, []
     if part.moments:
-        first, last = place(min(each.began for each in part.moments)), place(part.moments[-1].ended)
+        first, last = place(min(each.began for each in part.moments)), place(max(each.ended for each in part.moments))
         marks.append(f'<i style="left:{first}%;width:{last - first:.2f}%"></i>')
     for number, moment in enumerate(part.moments):
         left, words = place(moment.began), _text(f"{moment.kind}: {one_line(moment.summary, 200)}")
