@@ -247,10 +247,12 @@ async def test_a_submodule_that_was_missing_is_moved_aside_if_it_appears(jailed)
     assert not (jailed.project / "lib").exists() and "lib is protected" in outcome.notes[0]
 
 
-async def test_git_works_in_a_subfolder_of_a_repository(jailed):
+async def test_git_works_in_a_subfolder_of_a_repository_which_cannot_be_left_as_one_of_its_own(jailed):
     folder = plant(jailed.project / "part/file").parent
     jailed.make_repository()
     jailed.project = folder
     outcome, _ = await jailed.run(shell("echo x > file", "git diff --name-only"), policy="edit")
 
     assert outcome.answer == "part/file" and os.listdir(folder) == ["file"]
+    outcome, _ = await jailed.run(shell("git init -q --bare /tmp/bare", "mv /tmp/bare/* ."), policy="edit")
+    assert jailed.git("rev-parse", "--show-prefix") == "part/\n" and "HEAD is protected" in outcome.notes[0]

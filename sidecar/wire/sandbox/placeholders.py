@@ -31,6 +31,7 @@ def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[Ca
                     stack.enter_context(_empty_folder(root / name))
                 else:
                     watched.append(root / name)
+            watched.append(root / "HEAD")  # with it, git can take the folder for a repository and obey its `config`
             # For a project that holds the home folder.
             watched += [path for path in (*terms.read_only, *terms.hidden) if path.is_relative_to(root)]
         links = {path: _link(path) for path in watched if path.is_symlink() or not os.path.exists(path)}
