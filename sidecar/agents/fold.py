@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sidecar.agents.calls import Call, marked
 from sidecar.agents.prose import ANSWER_CHARS, ProseStream
+from sidecar.agents.receipts import Receipts
 from sidecar.base.jsonio import Json, as_object, as_text
 from sidecar.base.text import whole
 from sidecar.config.engine import Dialect
@@ -33,6 +34,7 @@ class Fold:
         self.prose = ProseStream(16_000 if is_lead else ANSWER_CHARS)
         self.open_calls: dict[str, Call] = {}
         self.last_ended: Call | None = None
+        self.receipts = Receipts()
         self.calls_begun = 0
         self.cost_usd: float | None = None
         self.engine_failed = False
@@ -125,5 +127,6 @@ class Fold:
         if len(self._ended) > _REMEMBERED_CALLS:
             del self._ended[next(iter(self._ended))]
         entry = call.finished(status, reported=reported)
+        self.receipts.note(entry)
         done = ChildToolDone(child_id=self._child_id, tool_call_id=call.id, status=entry.status)
         return [*self.prose.close(), done, entry] if self._events else [*self.prose.close(), entry]

@@ -12,6 +12,7 @@ from sidecar.agents.clock import Clock
 from sidecar.agents.fold import MAX_OPEN_CALLS, Fold, Folded
 from sidecar.agents.gate import Gate
 from sidecar.agents.link import Link
+from sidecar.agents.receipts import Receipts
 from sidecar.agents.turn import CANCELLED, MAX_REFUSALS, Ending, Turn, ending_of, past_time, tokens_of
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, as_object
@@ -113,6 +114,7 @@ class Runner:
             record.append(prompt[0])
         if turn.stop:
             return turn.stop
+        self._fold.receipts = turn.receipts = Receipts()
         self._fold.engine_failed, turn.refusal, turn.prompting = False, None, True
         turn.clock.heard()
         ending = await self._prompt(turn, params | {"prompt": [block for part in prompt for block in part.blocks]})

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sidecar.agents.clock import Clock
+from sidecar.agents.receipts import Receipts
 from sidecar.base.jsonio import Json, as_object
 from sidecar.events import Status, Usage, total_usage
 from sidecar.wire.peer import RpcError
@@ -48,6 +49,8 @@ class Turn:
     prompting: bool = False
     cut_short: bool = False
     """Because of the stop, a request of the agent was answered `cancelled`."""
+    receipts: Receipts = field(default_factory=Receipts)
+    """Of its latest round."""
     reply: Json = field(default_factory=dict)
     rpc_error: RpcError | None = None
     serving: int = 0

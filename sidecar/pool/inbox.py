@@ -4,6 +4,7 @@ A result is `waiting` until it is offered, by a tool call or in a prompt. It is 
 was offered ends normally. If that round ends in any other way, or the sidecar dies, it is offered again, marked.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sidecar.base.jsonio import Json
@@ -22,6 +23,7 @@ class _Letter:
     wakes: bool
     seen: bool = False
     on_offer: bool = False
+    in_prompt: bool = False
 
     @property
     def is_latest(self) -> bool:
@@ -109,15 +111,24 @@ class Inbox:
     def offer_as_prompt(self, parent: str) -> list[Prompted]:
         self.open_round(parent)
         return [
-            Prompted.of("delivery", envelope.as_prompt(each.task, each.outcome, redelivered=self._offer(each)))
+            Prompted.of(
+                "delivery", envelope.as_prompt(each.task, each.outcome, redelivered=self._offer(each, in_prompt=True))
+            )
             for each in self._waiting(parent)
         ]
 
-    def _offer(self, letter: _Letter) -> bool:
+    def _offer(self, letter: _Letter, *, in_prompt: bool = False) -> bool:
         """Returns whether it may have been seen before."""
+        letter.in_prompt = in_prompt or (letter.on_offer and letter.in_prompt)
         seen, letter.seen, letter.on_offer = letter.seen, True, True
         self.store(letter.child)
         return seen
+
+    def doubt(self, parent: str, in_doubt: Callable[[str], bool]) -> None:
+        """Take back what was offered by a tool call that `parent` may have given up on."""
+        for letter in self._letters:
+            if letter.reader == parent and not letter.in_prompt and in_doubt(letter.outcome.record_id):
+                letter.on_offer = False
 
     def settle(self, parent: str, *, delivered: bool) -> None:
         """The round in which results were offered to `parent` has ended."""

@@ -240,7 +240,7 @@ class Lifetime:
     async def _follow_up(self) -> Prompt:
         """A child's turn goes on while it has messages to read, or children of its own to hear from."""
         pool, child = self._pool, self._child
-        pool.end_round(child.id, delivered=True)
+        pool.end_round(child.id, delivered=True, agent=child.agent)
         while not (child.messages or pool.inbox.waiting(child.id)) and pool.running_under(child.id):
             await pool.changed()
         results = await pool.deliveries(child.id)

@@ -9,6 +9,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
+from sidecar.agents.agent import Agent
 from sidecar.base import log
 from sidecar.base.errors import Refused
 from sidecar.base.tasks import task_group
@@ -213,7 +214,9 @@ class ChildPool:
             await self.services.ledger.flush()  # or a crash could have them come twice, unmarked
         return parts
 
-    def end_round(self, parent: str, *, delivered: bool) -> None:
+    def end_round(self, parent: str, *, delivered: bool, agent: Agent | None = None) -> None:
+        if agent:
+            self.inbox.doubt(parent, agent.latest_turn.receipts.in_doubt)
         self.inbox.settle(parent, delivered=delivered)
         self.roster.trim()
 

@@ -235,7 +235,7 @@ class Conversation:
     async def _follow_up(self) -> Prompt:
         """The turn stays open for foreground children, and results come between its rounds."""
         pool = self.pool
-        pool.end_round(LEAD, delivered=True)
+        pool.end_round(LEAD, delivered=True, agent=self.lead.agent)
         self.notes, self._notes_sent = self.notes[self._notes_sent :], 0
         self.lead.caught_up()
         while not self._jobs and not pool.inbox.wakes(LEAD) and self._awaits_children():

@@ -180,3 +180,14 @@ async def test_32_children_run_at_once_and_one_cancel_ends_them_all(world):
         editor.cancel()
         assert await turn == CANCELLED
         assert len(ended(editor)) == 32
+
+
+async def test_a_result_comes_again_when_the_lead_reports_that_it_dropped_the_call(world):
+    mark = {"mcp": {"server": "sidecar", "tool": "delegate"}}
+    unseen = "agent.start_mcp(session).request('tools/call', {'name': 'delegate', 'arguments': {'task': 'Look.'}})"
+    dropped = {"call": {"kind": "other", "_meta": mark}, "then": [{"python": unseen}], "status": "failed"}
+    async with world.editor() as editor:
+        await editor.prompt(dropped | {"output": "Request timed out"})
+
+    [_, delivery] = world.lead.prompts()
+    assert delivery.startswith('<delegation-result child_id="0.1" status="completed" redelivered="true">')
