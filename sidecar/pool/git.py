@@ -15,6 +15,7 @@ from sidecar.base.text import clip, defused, framed, one_line
 
 _QUIET = ["-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false"]
 _QUIET += ["-c", "core.splitIndex=false", "-c", "core.safecrlf=false", "-c", "gc.auto=0"]
+_QUIET += ["-c", "safe.bareRepository=explicit"]  # or git would obey the config of one that a child has planted
 _IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
