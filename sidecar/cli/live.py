@@ -3,13 +3,14 @@
 import asyncio
 import os
 import sys
+from collections.abc import Callable
 
 import anyio
 from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from sidecar.base.text import one_line
+from sidecar.base.text import one_line, printable
 from sidecar.cli.reporters import TextReporter
 from sidecar.events import Ask
 from sidecar.pool.board import Progress
@@ -25,13 +26,20 @@ class LiveReporter(TextReporter):
     def __init__(self, pool: ChildPool) -> None:
         super().__init__(pool)
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
         self._one_question = anyio.Lock()
-        self._live.start()
+        self._held: list[Text] = []
+        self._closed = False
+        self._open_view()
         self._draw()
         pool.setting.ask = self._ask
 
+    def _open_view(self) -> None:
+        """A new one each time: one that is started again erases as many lines as it last drew."""
+        self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._live.start()
+
     def close(self) -> None:
+        self._closed = True
         self._timer.cancel()
         self._live.stop()
         if self.turns:
@@ -40,7 +48,15 @@ class LiveReporter(TextReporter):
     def line(self, progress: Progress, text: str) -> None:
         """The tree shows the rest; a refusal or a warning should outlast it."""
         if text.startswith("!") or self._console.is_dumb_terminal:
-            self._console.print(Text(one_line(f"{progress.child.id} {text}"), style="yellow"))
+            mark, words = ("!", text[2:]) if text.startswith("!") else (" ", text)
+            self._held.append(Text(one_line(f"{mark} {progress.child.id} {words}"), style="yellow"))
+            if self._live.is_started:  # else a question is waiting for its answer on the last line
+                self._print_held()
+
+    def _print_held(self) -> None:
+        for text in self._held:
+            self._console.print(text)
+        self._held.clear()
 
     def _draw(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(_FRAME_S, self._draw)
@@ -56,15 +72,20 @@ class LiveReporter(TextReporter):
     async def _ask(self, ask: Ask) -> bool:
         async with self._one_question:
             self._live.stop()
+            typed = ""
             try:
                 self._console.print(Text(f"\n{ask.question}", style="bold"))
                 for caption, data in ask.data():
-                    quoted = "\n".join(f"  │ {line}" for line in data.splitlines())
+                    quoted = "\n".join(f"  │ {line}" for line in printable(data).splitlines())
                     self._console.print(Text.assemble((f"{caption}:\n", "dim"), quoted))
-                self._console.print(Text("Allow? [y/N] ", style="bold"), end="")
-                return (await _typed_line()).strip().lower() in ("y", "yes")
+                typed = await _typed_line(lambda: self._console.print(Text("Allow? [y/N] ", style="bold"), end=""))
+                return typed.strip().lower() in ("y", "yes")
             finally:
-                self._live.start()
+                if not typed.endswith("\n"):  # withdrawn, or the end of input
+                    self._console.print()
+                self._print_held()
+                if not self._closed:
+                    self._open_view()
 
 
 def _row(progress: Progress) -> Text:
@@ -86,9 +107,10 @@ def _row(progress: Progress) -> Text:
     )
 
 
-async def _typed_line() -> str:
-    """From the terminal itself, since stdin may have carried the task. What was typed earlier is dropped."""
+async def _typed_line(prompt: Callable[[], None]) -> str:
+    """From the terminal itself, since stdin may have carried the task. What was typed before `prompt` is dropped."""
     if sys.platform == "win32":
+        prompt()
         return await anyio.to_thread.run_sync(sys.stdin.readline, abandon_on_cancel=True)
     import termios
 
@@ -98,6 +120,7 @@ async def _typed_line() -> str:
         return ""
     try:
         termios.tcflush(terminal, termios.TCIFLUSH)
+        prompt()
         await anyio.wait_readable(terminal)
         return os.read(terminal, 1024).decode(errors="replace")
     finally:
