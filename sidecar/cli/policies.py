@@ -11,7 +11,7 @@ from sidecar.config.models import Config
 from sidecar.events import TOOL_KINDS
 from sidecar.permissions.policy import PASSTHROUGH, Policy, can_write
 
-_KINDS = {**{kind: kind for kind in TOOL_KINDS}, "unknown": None}
+_KINDS = (*TOOL_KINDS, "unknown")
 _PASSTHROUGH = "For the lead only: no strict profile, fence or sandbox. Its requests reach the editor unchanged."
 
 
@@ -36,7 +36,7 @@ def policies_command(wanted: str | None, output: str, file: str | None) -> int:
 
 def _decisions(policy: Policy, *, sandboxed: bool) -> dict[str, str]:
     held = sandboxed and policy.sandbox != "off"
-    return {label: policy.decide(kind, sandboxed=held) for label, kind in _KINDS.items()}
+    return {kind: policy.decide(kind, sandboxed=held) for kind in _KINDS}
 
 
 def _facts(config: Config, name: str, policy: Policy) -> Json:

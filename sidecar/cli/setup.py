@@ -115,7 +115,8 @@ def setup_command(editor: str, lead: str | None, file: str | None) -> int:
     if lead and target.command == "mcp":
         raise ConfigError(f"--lead is for editors; with this entry {editor} itself is the lead")
     config = configured(file, lead=lead)
-    command, *args = [*own_command(), target.command, *(["--lead", lead] if lead else [])]
+    command, *args = own_command()
+    args += [target.command, "--lead", lead] if lead else [target.command]
     named = ["--config", str(config.files[0])] if file or os.environ.get("ACP_SIDECAR_CONFIG") else []
     env = {"PATH": _search_path(config)}
     if os.environ.get("ACP_SIDECAR_STATE"):

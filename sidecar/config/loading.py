@@ -17,6 +17,9 @@ from sidecar.permissions.policy import PASSTHROUGH, Policy, extended
 _Model = TypeVar("_Model", bound=BaseModel)
 _PLAIN_WORDS = {
     "missing": "is missing; add it",
+    "string_type": "should be text, in double quotes",
+    "float_parsing": "should be a plain number such as 2.5, with no unit",
+    "int_parsing": "should be a whole number such as 4, with no unit",
     "tuple_type": "should be a list, in square brackets",
     "dict_type": "should be an object, in braces",
     "model_type": "should be an object, in braces",

@@ -25,6 +25,7 @@ _HINTS = {
     "\\": "write a backslash as \\\\, or use /",
     **dict.fromkeys("“”‘’'", 'use straight double quotes (")'),
     "#": "start a comment with //",
+    "`": "remove the ``` lines that were copied with it",
 }
 
 

@@ -1,0 +1,134 @@
+"""`doctor`, on mock engines and on scripts that stand for broken installations."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from sidecar.base.errors import ConfigError
+from sidecar.history import database
+from sidecar.wire import sandbox
+
+
+@pytest.fixture
+def doctor(command):
+    def run(*names):
+        result = command("doctor", *names, "--format", "json")
+        lines = map(json.loads, result.stdout.splitlines())
+        return result.exit_code, {line.get("engine", line["check"]): line for line in lines}
+
+    return run
+
+
+def telling(status):
+    """The options of a mock that says, only after its session is open, whether it is logged in."""
+    frame = {"method": "_auth/status_update", "params": {"authStatus": status}}
+    later = {"python": f"import threading; threading.Timer(0.1, agent.send, [{frame}]).start()"}
+    return {"greeting": {"agentCapabilities": {"_meta": {"authStatus": {}}}}, "on": {"session/new": [later]}}
+
+
+def test_an_engine_starts_as_a_child_would_but_elsewhere_and_is_never_prompted(world, doctor):
+    strict = {"mode": "careful", "unenforced": ["reads anywhere"]}
+    greeting = {"agentInfo": {"name": "mock", "version": "1.2.3"}}
+    child = world.mock("child", {"strict": strict}, greeting=greeting, reloads=True)
+
+    code, found = doctor()
+
+    assert code == 0, "the engines that are not installed are no failure"
+    assert [frame["method"] for frame in child.frames("client")] == ["initialize", "session/new", "session/set_mode"]
+    assert child.received("session/new")[0]["cwd"] != str(world.project)
+    facts = [found["child"][key] for key in ("status", "version", "login", "capabilities", "unenforced")]
+    assert facts == ["ok", "1.2.3", "unknown", ["resume", "fork"], ["reads anywhere"]]
+    assert (found["codex"]["status"], found["codex"]["fix"].split()[:2]) == ("absent", ["npm", "install"])
+    assert not world.state.exists()
+
+
+def test_the_login_is_what_the_agent_says_and_none_is_made(world, doctor, monkeypatch):
+    monkeypatch.setenv("MOCK_KEY", "dummy-key-value")
+    world.mock("in", **telling({"kind": "account", "label": "Pro plan"}))
+    world.mock("out", {"login": {"hint": "Run `mock login`."}}, **telling({"kind": "none"}))
+    world.mock("refusing", needs_login=True)
+    keyed = world.mock("keyed", {"login": {"key_methods": {"key": ["MOCK_KEY"]}}}, needs_login=True)
+
+    code, found = doctor("in", "out", "refusing", "keyed")
+
+    assert code == 4
+    assert [found[name]["login"] for name in ("in", "out", "refusing", "keyed")] == ["yes", "no", "no", "unknown"]
+    assert (found["in"]["loginDetail"], found["out"]["fix"]) == ("Pro plan", "Run `mock login`.")
+    assert found["keyed"]["status"] == "ok"
+    assert keyed.received("authenticate") == []
+
+
+def test_each_broken_installation_gets_its_own_fix(world, doctor, program):
+    program(world.bin / "claude")
+    program(world.bin / "node", "echo v18.20.0")
+    program(world.bin / "codex-acp", "echo 'node: SyntaxError' >&2; exit 1")
+    program(world.home / ".nvm/versions/node/v9.1.0/bin/gemini")
+    newest = program(world.home / ".nvm/versions/node/v22.1.0/bin/gemini")
+    world.configure({"engines": {"keyless": {"command": "sh", "env": {"KEY": "${NOT_SET}"}}}})
+
+    code, found = doctor("claude", "codex", "gemini", "keyless")
+
+    assert code == 4
+    assert "ACP adapter" in found["claude"]["summary"] and "claude-agent-acp" in found["claude"]["fix"]
+    assert "SyntaxError" in found["codex"]["summary"]
+    assert "v18.20.0" in found["codex"]["fix"] and "nvm install 22" in found["codex"]["fix"]
+    assert f"export PATH={newest.parent}:" in found["gemini"]["fix"]
+    assert "NOT_SET" in found["keyless"]["fix"]
+    assert str(world.bin) in found["path"]["summary"] and "setup" in found["path"]["fix"]
+
+
+def test_an_engine_that_hangs_or_shouts_is_reported_as_plain_text(world, command):
+    world.configure({"limits": {"handshake_s": 0.2}})
+    world.mock("child", on={"initialize": [{"stderr": "\x1b[2J"}, {"hang": True}]})
+
+    result = command("doctor", "child")
+
+    assert result.exit_code == 4
+    assert "limits.handshake_s" in result.stdout and "\x1b" not in result.stdout
+
+
+def test_the_embedded_engine_alone_is_not_ready(world, command):
+    world.config_file.write_text("{}")
+
+    result = command("doctor")
+
+    assert result.exit_code == 4
+    assert "✓ local" in result.stdout and "No agent is ready" in result.stdout
+
+
+@pytest.mark.parametrize(("mode", "status", "expected"), [("auto", "warning", 0), ("required", "fault", 4)])
+def test_a_missing_sandbox_is_a_fault_only_where_it_is_required(world, doctor, monkeypatch, mode, status, expected):
+    monkeypatch.setattr(sandbox, "_found", ["Install it."])
+    world.sandbox(mode)
+
+    code, found = doctor("child")
+
+    assert (code, found["sandbox"]["status"], found["sandbox"]["fix"]) == (expected, status, "Install it.")
+
+
+def test_a_faulty_config_is_a_finding_and_no_engine_is_tried(world, doctor):
+    world.configure({"limitz": {}})
+
+    code, found = doctor()
+
+    assert (code, list(found)) == (2, ["config", "ledger"])
+    assert "did you mean 'limits'" in found["config"]["summary"]
+
+
+def test_a_ledger_that_cannot_be_used_is_a_fault(world, doctor):
+    database.connect(world.state).close()
+    assert doctor("child")[1]["ledger"]["status"] == "ok"
+    with closing(sqlite3.connect(world.state / database.FILE_NAME)) as ledger:
+        ledger.execute("PRAGMA user_version = 999")
+
+    code, found = doctor("child")
+
+    assert (code, found["ledger"]["status"]) == (1, "fault")
+    assert "newer acp-sidecar" in found["ledger"]["summary"]
+
+
+def test_a_mistyped_engine_gets_the_nearest(doctor):
+    with pytest.raises(ConfigError, match="did you mean 'codex'"):
+        doctor("codx")
