@@ -95,7 +95,8 @@ class Agent:
 
         `earlier` is the engine's id of a session to reload or fork. `hello` is the editor's `initialize`.
         """
-        self._guard.circuit = rebuilt(self.job.config.circuit, await self.record.epoch())
+        if epoch := await self.record.epoch():  # a long one would hold up every other session
+            self._guard.circuit = await anyio.to_thread.run_sync(rebuilt, self.job.config.circuit, epoch)
         await self.link.ready.wait()
         await sdk.load()
         self._replayed = 0 if earlier else None

@@ -12,7 +12,7 @@ INTERRUPTED = 130
 
 
 def main() -> NoReturn:
-    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     import click
 
     from sidecar.cli.commands import cli, with_command_first
@@ -39,6 +39,12 @@ def main() -> NoReturn:
         with suppress(OSError, ValueError, AttributeError):  # closed, or gone
             stream.flush()
     os._exit(code or 0)  # all is closed by now; taking the SDK's models apart would only cost time
+
+
+def started_up() -> None:
+    """For the commands that run for long: collect garbage as usual from now on, but never look at the imports again."""
+    gc.freeze()
+    gc.set_threshold(700)
 
 
 def complain(error: object) -> None:

@@ -13,7 +13,7 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused, SidecarError
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
-from sidecar.cli import INTERRUPTED, complain
+from sidecar.cli import INTERRUPTED, complain, started_up
 from sidecar.cli.flags import configured
 from sidecar.cli.reporters import reporter_for
 from sidecar.cli.signals import on_signal
@@ -74,6 +74,7 @@ def run_command(flags: Flags) -> int:
     }
     policy = config.children.policy if flags.policy else None
     orders = [validated(Order, common | {"engine": engine, "policy": policy}, "run") for engine in engines]
+    started_up()
     results = anyio.run(_run, config, cwd, orders, flags)
     return next(filter(None, (exit_code(result, fail_on_denied=flags.fail_on_denied) for result in results)), 0)
 

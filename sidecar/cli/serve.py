@@ -11,7 +11,7 @@ from sidecar.agents.launch import find_program, not_installed, own_environment, 
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, SidecarError
 from sidecar.base.tasks import first_of
-from sidecar.cli import complain
+from sidecar.cli import complain, started_up
 from sidecar.cli.flags import configured
 from sidecar.cli.signals import on_signal
 from sidecar.config.models import Config
@@ -48,6 +48,7 @@ def serve_command(flags: dict[str, str | None]) -> int:
             await serve(services, source, sink, quit)
         return services.exit_code if isinstance(services, SidecarError) else 0
 
+    started_up()
     return anyio.run(main)
 
 
@@ -66,6 +67,7 @@ def mcp_command(file: str | None, child_policy: str | None, allowed: tuple[str, 
                 pool.setting.lead_policy = next((each for each in free if each.decide("edit") == "allow"), None)
                 await first_of(lambda: StandaloneServer(pool).serve(source, sink), quit.wait)
 
+    started_up()
     anyio.run(main)
     return 0
 

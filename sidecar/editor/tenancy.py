@@ -136,8 +136,10 @@ class Tenancy:
         history = await ledger.read(lambda store: whole_history(store, last))
         source = {"recordId": last.id, "seq": history[-1].seq if history else 0, "model": last.model}
         copy = Record.new(ledger, RecordRow(row.id, LEAD, last.engine, last.policy, source=source))
-        for _, at, entry in history:
+        for number, (_, at, entry) in enumerate(history, 1):
             copy.append(entry, at)
+            if number % 500 == 0:
+                await anyio.lowlevel.checkpoint()  # other sessions go on meanwhile
         row.settings["ids_taken"] = [
             each.entry.outcome.child_id for each in history if isinstance(each.entry, Delegated)
         ]

@@ -68,12 +68,12 @@ class Record:
         record = cls(ledger, row, await ledger.read(lambda store: store.last_seq(row.id)))
         open_calls: dict[str, CallStarted] = {}
         in_turn = False
-        for entry in await record.epoch():
+        for _, _, entry in await ledger.read(lambda store: parsed(store.unended(row.id))):
             if isinstance(entry, CallStarted):
                 open_calls[entry.call_id] = entry
             elif isinstance(entry, CallFinished):
                 open_calls.pop(entry.call_id, None)
-            in_turn = (in_turn or opens_epoch(entry) or bool(open_calls)) and not isinstance(entry, TurnEnded)
+            in_turn = in_turn or opens_epoch(entry) or bool(open_calls)
         for call in open_calls.values():
             record.append(CallFinished(call_id=call.call_id, tool_kind=call.tool_kind, status="failed"))
         if in_turn:

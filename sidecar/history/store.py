@@ -143,6 +143,13 @@ class Store:
         query = "SELECT max(seq) FROM entries INDEXED BY epochs WHERE record_id = ? AND opens_epoch = 1"
         return self.entries(record_id, after=(self._rows(query, record_id)[0][0] or 1) - 1, only=only)
 
+    def unended(self, record_id: str) -> list[tuple[int, float, str]]:
+        """The entries after the end of the latest turn that has one."""
+        query = (
+            """SELECT seq FROM entries WHERE record_id = ? AND body LIKE '{"type":"end"%' ORDER BY seq DESC LIMIT 1"""
+        )
+        return self.entries(record_id, after=next((row[0] for row in self._rows(query, record_id)), 0))
+
     def check(self) -> str:
         return str(self._rows("PRAGMA quick_check(1)")[0][0])
 

@@ -43,6 +43,8 @@ def _import() -> None:
         _loaded = True
     finally:
         if pause:
+            if gc.get_freeze_count():  # the program keeps its start-up's objects out of collections, and so these
+                gc.freeze()
             gc.enable()
 
 
