@@ -12,8 +12,8 @@ from sidecar.base.text import clip, printable
 from sidecar.config.models import ChildSettings, Config
 from sidecar.events import Ask
 from sidecar.history.entries import Delegated, Entry
-from sidecar.permissions.policy import Policy, can_write, within
-from sidecar.pool.child import Child, Order, Terms
+from sidecar.permissions.policy import can_write, within
+from sidecar.pool.child import Child, Clearance, Order, Terms
 from sidecar.progress.tree import repeated_delegation
 
 WORKTREE_POLICY = "edit"
@@ -51,28 +51,39 @@ def check_repeats(config: Config, task: str, epoch: Iterable[Entry]) -> None:
         )
 
 
-async def grant(config: Config, order: Order, default: str, parent: tuple[str, Policy] | None, by_user: bool) -> Grant:
-    """`parent` is the name and policy of a caller that is itself a child, and can grant no more than it has."""
+async def grant(config: Config, order: Order, default: str, parent: Child | None, by_user: bool) -> Grant:
+    """`parent` is a caller that is itself a child, and can grant no more than it has."""
     name = order.policy or (WORKTREE_POLICY if order.worktree else default)
     policy = config.policy(name)
-    inherited = False
-    if parent and not within(policy, parent[1]):
+    if parent and order.diff and not _reads_unasked(parent):
+        raise Refused(f"your policy ({parent.record.row.policy}) does not allow read, so you cannot attach a diff")
+
+    cleared_for: Clearance = "user" if by_user else "nobody"
+    needs_sandbox = False
+    if parent and not within(policy, parent.terms.policy):
         if order.policy or order.worktree:
-            raise Refused(f"the policy {name} grants more than your own ({parent[0]}); choose a narrower one")
-        (name, policy), inherited = parent, True
-    allowed = inherited or name == default or name in config.children.allowed_policies
-    by_sandbox = not allowed and order.worktree and name == WORKTREE_POLICY and bool((await sandbox_under(policy))[0])
+            own = parent.record.row.policy
+            raise Refused(f"the policy {name} grants more than your own ({own}); choose a narrower one")
+        name, policy, cleared_for = parent.record.row.policy, parent.terms.policy, parent.terms.cleared_for
+    elif name == default or name in config.children.allowed_policies:
+        cleared_for = "all"
+    elif order.worktree and name == WORKTREE_POLICY and (await sandbox_under(policy))[0]:
+        cleared_for, needs_sandbox = "all", not by_user
     terms = Terms(
         policy=policy,
         model=order.model,
         timeout_s=order.timeout_s,
         background=order.background,
         by_user=by_user,
-        needs_sandbox=by_sandbox and not by_user,
-        cleared_for="all" if allowed or by_sandbox else "user" if by_user else "nobody",
+        needs_sandbox=needs_sandbox,
+        cleared_for=cleared_for,
         in_worktree=order.worktree,
     )
-    return Grant(name, terms, needs_yes=terms.cleared_for == "nobody")
+    return Grant(name, terms, needs_yes=cleared_for == "nobody")
+
+
+def _reads_unasked(child: Child) -> bool:
+    return child.terms.policy.decide("read", sandboxed=child.sandboxed) == "allow"
 
 
 def question(caller: str, caller_engine: str, engine: str, granted: Grant, order: Order) -> Ask:

@@ -17,10 +17,10 @@ def worktree_of(row: RecordRow) -> Worktree:
     raise Refused(f"child {row.child_id} has no worktree; whatever it changed is in the project already")
 
 
-async def apply(row: RecordRow, config: Config) -> list[str]:
-    """Returns the files that changed. The caller saves the row."""
+async def apply(row: RecordRow, config: Config, state: Path | None = None) -> list[str]:
+    """Returns the files that changed. The caller saves the row. `state` is a ledger folder beside the usual."""
     worktree = worktree_of(row)
-    files = await worktree.apply(fence_for(config, None, [Path(worktree.project, worktree.prefix)]))
+    files = await worktree.apply(fence_for(config, None, [Path(worktree.project, worktree.prefix)], state))
     await discard(row)
     return files
 

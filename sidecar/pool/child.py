@@ -18,6 +18,8 @@ from sidecar.events import LEAD, AcpOutcome, Usage, Value, total_usage
 from sidecar.history.record import Record
 from sidecar.permissions.policy import Policy
 
+Clearance = Literal["nobody", "user", "all"]
+
 
 class Order(Settings):
     """What a lead, a user or a program asks for. These are the arguments of the `delegate` tool."""
@@ -76,7 +78,7 @@ class Terms(Value):
     """Started by a command, not by its parent, so its result wakes nobody."""
     needs_sandbox: bool = False
     """Granted without the user's yes because the sandbox holds it."""
-    cleared_for: Literal["nobody", "user", "all"] = "all"
+    cleared_for: Clearance = "all"
     """Who may set it to work. `nobody` until the user says yes; `user` for a policy that only they may pick."""
     in_worktree: bool = False
     reports_to: str | None = None
@@ -134,6 +136,11 @@ class Child:
     @property
     def running(self) -> bool:
         return not self.finished.is_set()
+
+    @property
+    def sandboxed(self) -> bool:
+        """Whether the OS sandbox holds it just now."""
+        return bool(self.agent and self.agent.job.sandbox)
 
     @property
     def usage(self) -> Usage | None:

@@ -71,8 +71,7 @@ class ChildPool:
         record = self._record_of(caller)
         caller_engine = record.row.engine if record else None
         engine = chosen_engine(config, order.engine or config.children.engine, self.services.breakers, caller_engine)
-        own = (parent.record.row.policy, parent.terms.policy) if parent else None
-        granted = await admission.grant(config, order, self.setting.child_policy, own, by_user)
+        granted = await admission.grant(config, order, self.setting.child_policy, parent, by_user)
         if record and not by_user:
             admission.check_repeats(config, order.task, await record.epoch("child"))
         if record and order.forks:
@@ -128,7 +127,7 @@ class ChildPool:
         if not message.strip():
             raise Refused("the message is empty; say what the child is to do next")
         child, message = await self.roster.find(caller, child_id), whole(message)
-        if child.terms.cleared_for == "user" and not by_user:
+        if child.terms.cleared_for == "user" and caller == LEAD and not by_user:  # any other caller has that policy
             record = self._record_of(caller)
             ask = admission.question_to_send(caller, record.row.engine if record else "", child, message)
             await self.require_yes(ask, patience_s, f"the policy {child.record.row.policy}")
@@ -148,8 +147,9 @@ class ChildPool:
         await self.roots_of(child.id)  # refuses when its worktree is gone
         if child.running or self.roster.present.setdefault(child.id, child) is not child:
             return await self.send(caller, child_id, message, by_user=by_user, patience_s=patience_s)
-        if child.settling:
-            raise Refused(f"the worktree of child {child.id} is being applied or discarded")
+        for other in self.roster.present.values():
+            if other.settling and (other is child or is_below(child.id, other.id)):
+                raise Refused(f"the worktree of child {other.id} is being applied or discarded")
         self._check_room(caller, child.id.count("."), by_user)
         if not child.record.seq:  # it was stopped before it had been given its task
             message = f"{child.task}\n\n{message}"

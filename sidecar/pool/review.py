@@ -23,7 +23,9 @@ async def diff(pool: ChildPool, caller: str, child_id: str) -> str:
 async def apply(pool: ChildPool, caller: str, child_id: str, *, patience_s: float | None) -> list[str]:
     """`patience_s` is how long an agent's call can wait for the user's yes. None: the user has asked for it."""
     child = await _permitted(pool, caller, child_id, "edit", patience_s)
-    return await _settle(pool, child, changes.apply(child.record.row, pool.services.config))
+    return await _settle(
+        pool, child, changes.apply(child.record.row, pool.services.config, pool.services.ledger.folder)
+    )
 
 
 async def discard(pool: ChildPool, caller: str, child_id: str, *, patience_s: float | None) -> None:
@@ -49,12 +51,11 @@ async def _permitted(pool: ChildPool, caller: str, child_id: str, kind: ToolKind
     _check_idle(pool, child)
     if patience_s is None:
         return child
-    verb, setting, parent = "apply" if kind == "edit" else "discard", pool.setting, pool.roster.present.get(caller)
-    if parent:
-        engine, decision = (
-            parent.engine,
-            parent.terms.policy.decide(kind, sandboxed=bool(parent.agent and parent.agent.job.sandbox)),
-        )
+    verb = "apply" if kind == "edit" else "discard"
+    setting = pool.setting
+    if parent := pool.roster.present.get(caller):
+        engine = parent.engine
+        decision = parent.terms.policy.decide(kind, sandboxed=parent.sandboxed)
     else:
         engine = setting.lead_record.row.engine if setting.lead_record else ""
         decision = setting.lead_policy.decide(kind, sandboxed=setting.lead_sandboxed) if setting.lead_policy else "ask"

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from sidecar.base.errors import AcpUnavailable, Refused
+from sidecar.pool.child import Order
 from sidecar.tools.toolbox import Toolbox
 from tests.pool.helpers import HANG, answer, delivered, leading, says, tool
 from tests.support.editor import eventually
@@ -161,3 +162,33 @@ async def test_a_task_that_failed_twice_the_same_way_is_refused_until_the_user_s
     results = world.lead.tool_results()
     assert [each.get("status") for each in results] == ["error", "error", None, "error", "error"]
     assert results[2]["error"].startswith("repeated_delegation")
+
+
+async def test_a_child_that_may_not_read_cannot_have_a_diff_attached_for_its_own_child(world):
+    world.configure({"children": {"max_depth": 2}})
+    world.make_repository()
+    (world.project / "notes.txt").write_text("confidential\n")
+    leaf = world.mock("leaf")
+    task = steps(tool("delegate", task="Repeat the diff", engine="leaf", diff="HEAD"))
+    async with leading(world) as lead:
+        await lead.delegate(task=task, policy="none")
+        assert leaf.prompts() == []
+        assert "does not allow read" in world.child.tool_results()[0]["error"]
+
+        await lead.delegate(task=task, policy="read-only")
+        assert "+confidential" in leaf.prompts()[0]
+
+
+async def test_the_lead_needs_a_yes_to_use_a_wide_policy_that_the_users_child_has_passed_down(world):
+    writer = {"by_kind": {"edit": "allow"}, "sandbox": "off"}
+    world.configure({"children": {"max_depth": 2}, "policies": {"writer": writer}})
+    leaf, user = world.mock("leaf"), User(False)
+    task = steps(tool("delegate", task="Hello", engine="leaf"), tool("send", child_id="0.1.1", message="Again"))
+    async with leading(world, on_ask=user) as lead:
+        child = await lead.pool.spawn("0", Order(task=task, policy="writer"), by_user=True)
+        await child.finished.wait()
+        assert (user.asked, len(leaf.prompts())) == ([], 2), "its own parent needs no yes"
+        with pytest.raises(Refused, match="said no"):
+            await lead.send(child_id="0.1.1", message=EDITS)
+
+    assert len(leaf.prompts()) == 2

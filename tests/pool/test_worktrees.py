@@ -242,3 +242,27 @@ async def test_an_attached_diff_holds_uncommitted_and_new_files(world):
     for ref in ("nowhere", "--output=leak", "HEAD..nowhere"):
         with pytest.raises(Refused, match="is no git ref"):
             await world.run("Review this", diff=ref)
+
+
+async def test_apply_protects_a_ledger_that_a_program_keeps_in_the_project(world):
+    world.make_repository()
+    put(world.project, {".git/info/exclude": "ledger/*.sqlite3*\nledger/locks\nledger/worktrees\n", "ledger/keep": ""})
+    async with Pool(world.project, config=world.config_file, ledger=world.project / "ledger") as pool:
+        outcome = await pool.delegate(steps(writes("ledger/planted", "x")), worktree=True)
+        with pytest.raises(Refused, match="nothing was applied: ledger/planted"):
+            await pool.apply(outcome.child_id)
+
+    assert not (world.project / "ledger/planted").exists()
+
+
+async def test_no_child_is_resumed_in_a_worktree_that_is_being_discarded(world):
+    world.configure({"children": {"max_depth": 2}})
+    world.make_repository()
+    world.mock("leaf")
+    async with world.pool() as pool:
+        await pool.delegate(steps(tool("delegate", task="Hello", engine="leaf")), worktree=True)
+        discarding = asyncio.create_task(pool.discard("0.1"))
+        await asyncio.sleep(0)
+        with pytest.raises(Refused, match=r"child 0\.1 is being applied or discarded"):
+            await pool.send("0.1.1", "Again")
+        await discarding
