@@ -116,7 +116,8 @@ class Store:
 
     def find(self, prefix: str) -> RecordRow:
         """The record whose id starts so; for a session's id, its lead or else its first child."""
-        span = (prefix, prefix + "~")
+        start = prefix.encode("ascii", "replace").decode()  # ids are ASCII, and SQLite takes no stray byte of argv
+        span = (start, start + "~")
         found = self._typed(RecordRow, "SELECT * FROM records WHERE id >= ? AND id < ? LIMIT 6", *span)
         for row in self._rows("SELECT id FROM sessions WHERE id >= ? AND id < ? LIMIT 6", *span):
             records = self.records(row["id"])

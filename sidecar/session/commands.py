@@ -63,6 +63,8 @@ def parse_delegate(text: str, engines: list[str]) -> list[Order]:
             text = rest
             break
         if flag in _SWITCHES:
+            if equals:
+                raise ConfigError(f"{flag} takes no value; write it alone, or leave it out")
             fields |= _SWITCHES[flag]
         elif flag in _VALUED:
             fields[_VALUED[flag]], rest = (value, rest) if equals else _next_word(rest)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sidecar.base import log
-from sidecar.base.errors import LedgerError
+from sidecar.base.errors import ConfigError, LedgerError
 from sidecar.history import database
 from sidecar.history.entries import ENTRY_TYPES, Prose
 from sidecar.history.ledger import open_ledger
@@ -223,3 +223,9 @@ async def test_values_of_environments_and_headers_reach_neither_the_ledger_nor_t
     stored = b"".join(file.read_bytes() for file in world.state.rglob("*") if file.is_file()).decode("latin-1")
     assert "[redacted]" in logged and "[redacted]" in stored
     assert [marker for marker in markers.values() if marker in logged + stored] == []
+
+
+async def test_an_id_that_is_no_text_matches_no_record():
+    async with open_ledger(None) as ledger:
+        with pytest.raises(ConfigError, match="no record or session starts with"):
+            await ledger.read(lambda store: store.find("\udcff"))

@@ -30,7 +30,13 @@ def test_engines_and_flags_come_first_and_the_task_is_as_typed(text, engines, fi
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("codex", "empty"), ("--wroktree Go", "--worktree"), ("--timeout soon Go", "timeout")]
+    ("text", "words"),
+    [
+        ("codex", "empty"),
+        ("--wroktree Go", "--worktree"),
+        ("--timeout soon Go", "timeout"),
+        ("--worktree=false Go", "takes no value"),
+    ],
 )
 def test_a_mistake_is_named(text, words):
     with pytest.raises(ConfigError, match=words):
