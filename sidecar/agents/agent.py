@@ -144,7 +144,8 @@ class Agent:
             self.publish(self._fold.end_round())
             self.record.on_entry = None
             self.link.users -= 1
-            self.link.shared &= not self._runner.abandoned
+            if self._runner.abandoned:
+                self.link.shared = False
             if not (self.link.users or self.link.shared):
                 self.link.stop()
                 await self.link.closed.wait()

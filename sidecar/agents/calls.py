@@ -126,12 +126,15 @@ class Call:
 
     def finished(self, status: CallStatus, *, reported: bool) -> CallFinished:
         """`reported` when the status is the engine's own word, not ours for a call that was cut short."""
-        code = self.exit_code()
-        output = f"Refused: {self.refusal}" if self.refusal else self.output() if reported else self.streamed
+        if reported and (code := self.exit_code()) is not None:
+            status = "failed" if code else "completed"
+        output = self.output() if reported else self.streamed
+        if self.refusal:
+            output = f"Refused: {self.refusal}"
         return CallFinished(
             call_id=self.id,
             tool_kind=self.kind,
-            status=status if code is None or not reported else "failed" if code else "completed",
+            status=status,
             name=self.name,
             title=_kept(self.title[:2000]),
             input=_kept(self.fields.get("rawInput")),

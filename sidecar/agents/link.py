@@ -58,6 +58,11 @@ class Link:
     def alive(self) -> bool:
         return not (self._stop.is_set() or self._down.is_set())
 
+    @property
+    def opening_session(self) -> bool:
+        """Whether one of its users has not been told its session's id yet."""
+        return len(self.sessions) - len(self.subagents) < self.users
+
     def stop(self) -> None:
         """Begin to end the process tree; `closed` says when it is gone."""
         self._stop.set()
@@ -159,7 +164,7 @@ class Link:
                 self.stray.on_notification(message)
         elif relay := self.sessions.get(session_id):
             relay.on_notification(message)
-        elif len(self.sessions) - len(self.subagents) < self.users:  # a session is being opened
+        elif self.opening_session:
             self._early.append(message)
 
     async def on_request(self, method: str, params: Any) -> Any:

@@ -13,11 +13,12 @@ from sidecar.wire.peer import RpcError
 
 MAX_REFUSALS = 3
 _CUT_OFF = {
-    "max_tokens": "its answer was cut off at the model's token limit; ask for less, or send it on",
-    "refusal": "it refused the task",
-    "cancelled": "it cancelled its own turn",
-    "no_progress": "it stopped itself in a loop",
+    "max_tokens": ("cut_off", "its answer was cut off at the model's token limit; ask for less, or send it on"),
+    "refusal": ("refusal", "it refused the task"),
+    "cancelled": ("engine", "it cancelled its own turn"),
+    "no_progress": ("no_progress", "it stopped itself in a loop"),
 }
+"""The error class and the words for an agent's own stop reason."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ class Ending:
 
     @property
     def status(self) -> Status:
-        return "error" if self.error else "interrupted" if self.stop_reason == "cancelled" else "completed"
+        if self.error:
+            return "error"
+        return "interrupted" if self.stop_reason == "cancelled" else "completed"
 
 
 CANCELLED = Ending("cancelled")
@@ -109,8 +112,5 @@ def ending_of(engine: str, stop_reason: str | None, remapped: dict[str, str]) ->
     reason = remapped.get(stop_reason or "", stop_reason)
     if reason in (None, "end_turn", "max_turn_requests"):
         return Ending(reason)
-    words = _CUT_OFF.get(reason or "", f"it stopped with the reason {reason!r}")
-    error_class = {"max_tokens": "cut_off", "refusal": "refusal", "no_progress": "no_progress"}.get(
-        reason or "", "engine"
-    )
+    error_class, words = _CUT_OFF.get(reason or "", ("engine", f"it stopped with the reason {reason!r}"))
     return Ending(reason, f"{engine}: {words}.", error_class, "engine_loop" if reason == "no_progress" else None)

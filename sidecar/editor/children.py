@@ -68,7 +68,8 @@ class ChildrenView:
         card = self._cards.get(event.child_id)
         if card is None:
             child = self._pool.roster.present[event.child_id]
-            number = len(child.terms.spent) + (not isinstance(event, FinalEvent))  # one that cannot start only ends
+            ended_turns = len(child.terms.spent)
+            number = ended_turns if isinstance(event, FinalEvent) else ended_turns + 1  # a failed start only ends
             turn = f"-{number}" if number > 1 else ""
             card = self._cards[child.id] = _Card(f"sidecar-child-{child.id}{turn}", Progress(child))
             self._open(card)
@@ -114,7 +115,7 @@ class ChildrenView:
     def _text(self, card: _Card) -> str:
         progress, child = card.progress, card.progress.child
         progress.current()
-        sandbox = "sandboxed" if child.agent and child.agent.job.sandbox else "not sandboxed"
+        sandbox = "sandboxed" if child.sandboxed else "not sandboxed"
         head = f"{progress.state} · {label(child.record.row.policy)} · {sandbox} · {progress.calls} calls"
         body = "\n".join([*map(str, progress.lines), progress.text]).strip()
         return f"{head}\n{quoted(body)}" if body else head

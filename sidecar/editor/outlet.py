@@ -53,7 +53,8 @@ class Outlet:
 
         def release() -> None:
             nonlocal released
-            self._holds -= not released
+            if not released:
+                self._holds -= 1
             released = True
             if not self._holds:
                 for frame in self._held:

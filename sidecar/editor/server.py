@@ -60,7 +60,7 @@ class _Stray:
 
     async def on_request(self, method: str, params: Any) -> Any:
         link, session_id = self._link, as_object(params).get("sessionId")
-        if session_id is not None and len(link.sessions) - len(link.subagents) >= link.users:  # none is being opened
+        if session_id is not None and not link.opening_session:
             raise unknown_session(session_id)
         if (origin := link.origin_of(as_object(params).get("requestId"))) is not None:
             params = params | {"requestId": origin}

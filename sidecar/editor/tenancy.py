@@ -134,7 +134,7 @@ class Tenancy:
         if not fork_of:
             return await Record.reopen(ledger, last), None
         history = await ledger.read(lambda store: whole_history(store, last))
-        source = {"recordId": last.id, "seq": history[-1].seq if history else 0, "model": last.model}
+        source = last.as_source(history[-1].seq if history else 0)
         copy = Record.new(ledger, RecordRow(row.id, LEAD, last.engine, last.policy, source=source))
         for number, (_, at, entry) in enumerate(history, 1):
             copy.append(entry, at)

@@ -45,3 +45,7 @@ class RecordRow:
     """None while a turn runs. "Running" is never stored: only a held lock can say that."""
     delivery: Delivery = "none"
     worktree: dict[str, Any] | None = None
+
+    def as_source(self, seq: int) -> dict[str, Any]:
+        """The `source` of a record that starts from this one's entries up to `seq`."""
+        return {"recordId": self.id, "seq": seq, "model": self.model}

@@ -39,7 +39,7 @@ def seed_from(
     seq = prefix[-1].seq
     origin = {"record": row.id, "seq": seq, "engine": row.engine} | ({"model": row.model} if row.model else {})
     text = framed("conversation-history", _within(prefix, budget - 600), **origin)
-    return Seed(text, {"recordId": row.id, "seq": seq, "model": row.model})
+    return Seed(text, row.as_source(seq))
 
 
 def _within(messages: list[Message], budget: int) -> str:

@@ -101,8 +101,10 @@ def completed_turn_prefix(messages: Sequence[Message], max_turns: int | None = N
     prefix = list(messages[:end])
     if max_turns is None:
         return prefix
+    if max_turns == 0:
+        return []
     starts = [index for index, message in enumerate(prefix) if message.role == "user" and not message.synthetic]
-    return prefix[starts[-max_turns] if len(starts) >= max_turns else 0 :] if max_turns else []
+    return prefix[starts[-max_turns] :] if len(starts) >= max_turns else prefix
 
 
 def unanswered_message(entries: Sequence[Entry]) -> Prompted | None:

@@ -20,6 +20,7 @@ from sidecar.pool.child import Child
 
 _STEPS_SHOWN, _TEXT_SHOWN = 6, 600
 _MARKS = {None: "…", "completed": "✓", "failed": "✗"}
+_REFUSERS = {"user": "you", "fence": "the fence", "circuit": "the circuit"}
 
 
 @dataclass
@@ -37,10 +38,7 @@ class StepLine:
 def remark_on(event: ChildEvent) -> str | None:
     """The events that a person should hear of, in words."""
     if isinstance(event, ChildPermission) and event.decision == "reject":
-        by = {"user": "by you", "fence": "by the fence", "circuit": "by the circuit"}.get(
-            event.matched_by, "by the policy"
-        )
-        return f"! {event.tool_kind} refused {by}"
+        return f"! {event.tool_kind} refused by {_REFUSERS.get(event.matched_by, 'the policy')}"
     if isinstance(event, ChildGuard) and event.action in ("warn", "block", "stop"):
         return f"! circuit: {event.action} ({event.rule})"
     return None
@@ -85,7 +83,8 @@ class Progress:
 
     def current(self) -> StepLine | None:
         """The newest open step. Some engines say what a call is about only after it has begun."""
-        return [None, *map(self._named, self.open_steps.values())][-1]
+        steps = [self._named(step) for step in self.open_steps.values()]
+        return steps[-1] if steps else None
 
     @property
     def state(self) -> str:

@@ -157,15 +157,23 @@ class Child:
 
     def reopen(self, caller: str, message: str, *, by_user: bool) -> None:
         """Make it ready for another turn, in the foreground."""
-        self.task, self.outcome, self.start_error, self.stopping = message, None, None, False
-        self.winding_down = False
+        self.task = message
+        self.outcome = self.start_error = None
+        self.stopping = self.winding_down = False
         self.amend(background=False, by_user=by_user, reports_to=caller)
-        self.started, self.finished, self.began = asyncio.Event(), asyncio.Event(), time.monotonic()
+        self.started, self.finished = asyncio.Event(), asyncio.Event()
+        self.began = time.monotonic()
 
     def close(self, outcome: AcpOutcome) -> None:
-        self.outcome, self.agent, self.setting_up, self.messages, self.known = outcome, None, None, [], True
+        self.outcome = outcome
+        self.agent = self.setting_up = None
+        self.messages = []
+        self.known = True
         self.amend(spent=[*self.terms.spent, outcome.usage])
         self.save()
+        self.release_waiters()
+
+    def release_waiters(self) -> None:
         for event in (self.approved, self.started, self.finished):
             event.set()
 

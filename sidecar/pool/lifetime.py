@@ -150,7 +150,7 @@ class Lifetime:
         if not old.seq:
             old.row.engine = engine
             return
-        source = {"recordId": old.row.id, "seq": old.seq, "model": old.row.model}
+        source = old.row.as_source(old.seq)
         row = RecordRow(old.row.session_id, child.id, engine, old.row.policy, task=old.row.task, source=source)
         row.worktree, old.row.worktree = old.row.worktree, None
         old.row.outcome, old.row.delivery = failure.model_dump(), "none"
@@ -257,7 +257,7 @@ class Lifetime:
         child, row = self._child, self._child.record.row
         if child.start_error and not child.known and row.worktree:
             await changes.discard(row)
-        if child.start_error and not child.known:
+        if child.start_error and not child.known:  # its id may have been given out during the discard
             return self._pool.forget(child)
         attempts = [*self._failed, outcome]
         files = {name for each in attempts for name in each.changed_files}
@@ -270,14 +270,15 @@ class Lifetime:
         if child.messages:
             notes.append(f"It ended before it had read {len(child.messages)} message(s) sent to it.")
         spent: list[Usage | None] = [each.usage for each in attempts if each.usage or each is outcome]
+        answer = outcome.answer
+        if outcome.error:
+            answer = next((each.answer for each in reversed(attempts) if each.answer), "")
         whole = {
             "changed_files": sorted(files),
             "fallback_from": [each.engine for each in self._failed],
             "notes": notes,
             "usage": total_usage(spent),
-            "answer": next((each.answer for each in reversed(attempts) if each.answer), "")
-            if outcome.error
-            else outcome.answer,
+            "answer": answer,
         }
         self._pool.finish(child, outcome.model_copy(update=whole))
 

@@ -203,8 +203,7 @@ class ChildPool:
         del self.roster.present[child.id]
         self._total = max(self._total - 1, 0)  # the user may have spoken since it was counted
         self.services.ledger.write(*deletion(self.setting.session.id, child.record.row.id))
-        for event in (child.approved, child.started, child.finished):
-            event.set()
+        child.release_waiters()
         self.notify()
 
     async def deliveries(self, parent: str) -> list[Prompted]:

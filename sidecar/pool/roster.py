@@ -62,8 +62,7 @@ class Roster:
             await Record.reopen(self._ledger, row), Terms.model_validate(row.terms), row.task or "", known=True
         )
         child.outcome = AcpOutcome.model_validate(row.outcome) if row.outcome else None
-        for event in (child.approved, child.started, child.finished):
-            event.set()
+        child.release_waiters()
         child = self.present.setdefault(row.child_id, child)
         self.trim(keep=child)
         return child

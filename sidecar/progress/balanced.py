@@ -48,7 +48,8 @@ class SameResult(Rule):
     def call(self, step: Reading) -> Signal | None:
         if step.waits:
             return None
-        limit, count = self.settings.same_result, self._repeats.add(step)[0] if step.step.input else 0
+        limit = self.settings.same_result
+        count = self._repeats.add(step)[0] if step.step.input else 0
         return graded(count, stop=limit, warn=limit * 3 // 4)
 
 

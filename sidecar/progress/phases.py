@@ -63,7 +63,8 @@ class ToolPhases:
         if tool.phase == before:
             return None
         reason = f"a {tool.kind} tool has given {tool.problems} poor result(s) in a row"
-        reason += " and is now blocked" * (tool.phase == "blocked")
+        if tool.phase == "blocked":
+            reason += " and is now blocked"
         return Change(_ACTIONS[tool.phase], RULE, before, tool.phase, tool.problems, tool.kind, reason)
 
     def _phase(self, tool: _Tool, problem: Problem | None) -> Phase:

@@ -46,8 +46,10 @@ def _ends(text: str, limit: int = READ_CHARS) -> str:
 
 def _fingerprint(text: str, masking: re.Pattern[str] | None = None) -> int:
     """With white space folded. Masking reaches the ends of a long text; its middle counts as it is."""
-    ends, middle = _ends(text), text[READ_CHARS // 2 : min(len(text) - READ_CHARS // 2, _HASHED_CHARS)]
-    return hash((" ".join((masking.sub("#", ends) if masking else ends).split()), middle * (len(text) > READ_CHARS)))
+    half = READ_CHARS // 2
+    ends = masking.sub("#", _ends(text)) if masking else _ends(text)
+    middle = text[half : min(len(text) - half, _HASHED_CHARS)] if len(text) > READ_CHARS else ""
+    return hash((" ".join(ends.split()), middle))
 
 
 def _plain(value: Any, depth: int = 0) -> str:
@@ -99,9 +101,9 @@ class Reading:
         if self.step.kind != "execute" or not isinstance(given, dict):
             return None
         found = next((given[key] for key in ("command", "cmd", "title") if key in given), None)
-        return (
-            None if found is None else _ends(" ".join(map(str, found[-1:])) if isinstance(found, list) else str(found))
-        )
+        if isinstance(found, list):  # a shell's argv, whose script comes last
+            found = str(found[-1]) if found else ""
+        return None if found is None else _ends(str(found))
 
     @cached_property
     def call(self) -> int:

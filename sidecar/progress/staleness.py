@@ -33,12 +33,14 @@ class Staleness:
     def weigh(self, step: Reading) -> float | None:
         """None for a step that proves nothing: a wait, or a success whose output the engine did not report."""
         if step.waits or not (step.reported or step.writes or step.failed):
-            self._failures *= step.failed
+            if not step.failed:
+                self._failures = 0
             return None
         counted, ever = self._repeats.add(step)
         repeat = self._again(step.writes, "write", step.call) or counted > 1
         moving_poll = step.call == self._last_call and ever == 1
-        self._failures, self._last_call = self._failures + 1 if step.failed else 0, step.call
+        self._failures = self._failures + 1 if step.failed else 0
+        self._last_call = step.call
         output, own_words = step.output, step.output_words - step.argument_words
         short_answer = (step.failed or step.step.kind == "search") and 0 < len(output) <= _SHORT_CHARS
         signs = [  # each is worked out, since some remember
@@ -48,8 +50,9 @@ class Staleness:
             self._again(short_answer, "answer", hash(own_words)),
             step.step.kind == "other" and bool(step.output_words) and not own_words,  # it only echoes its request
         ]
-        # Without arguments, two calls cannot be known to be the same.
-        return REPEAT if repeat and step.step.input else FRUITLESS if repeat or any(signs) else FRESH
+        if repeat and step.step.input:  # without arguments, two calls cannot be known to be the same
+            return REPEAT
+        return FRUITLESS if repeat or any(signs) else FRESH
 
     def _again(self, applies: bool, *key: object) -> bool:
         return applies and self._seen.add(key) > 1

@@ -55,6 +55,7 @@ def parse_delegate(text: str, engines: list[str]) -> list[Order]:
     """Engines and flags come first; the task is the rest, as typed."""
     fields: dict[str, Any] = {}
     names: list[str] = []
+    engines_may_follow = True
     while True:
         word, rest = _next_word(text)
         flag, equals, value = re.sub("^[—–]", "--", word).partition("=")  # editors turn two hyphens into a dash
@@ -70,12 +71,13 @@ def parse_delegate(text: str, engines: list[str]) -> list[Order]:
             fields[_VALUED[flag]], rest = (value, rest) if equals else _next_word(rest)
         elif flag.startswith("--"):
             raise ConfigError(unknown("flag", flag, [*_SWITCHES, *_VALUED]))
-        elif any(name in engines for name in (word, *listed)) and (not names or names[-1] == ","):
-            names = [*names[:-1], *([word] if word in engines else listed), *([","] if word.endswith(",") else [])]
+        elif any(name in engines for name in (word, *listed)) and engines_may_follow:
+            names += [word] if word in engines else listed
+            engines_may_follow = word.endswith(",")
         else:
             break
         text = rest
-    chosen: list[str | None] = [name for name in names if name != ","]
+    chosen: list[str | None] = [*names]
     return [validated(Order, fields | {"task": text, "engine": name}, "/delegate") for name in chosen or [None]]
 
 
@@ -155,12 +157,8 @@ class Commands:
             for each in states
         ]
         total = usage_words(total_usage(each.usage for each in states))
-        table = [
-            "| Child | Engine | State | Usage | Task |",
-            "|---|---|---|---|---|",
-            *rows,
-            f"\nIn all: {total}" * bool(total),
-        ]
+        footer = f"\nIn all: {total}" if total else ""
+        table = ["| Child | Engine | State | Usage | Task |", "|---|---|---|---|---|", *rows, footer]
         self._say("\n".join(table) if rows else "This session has no children yet. Start one with `/delegate TASK`.")
 
     async def _stop(self, rest: str) -> None:
@@ -176,7 +174,8 @@ class Commands:
     async def _apply(self, rest: str) -> None:
         files = await review.apply(self._pool, LEAD, _one_id(rest), patience_s=None)
         self._conversation.notes.append(f"The user applied the changes of child {rest} to the project.")
-        self._say(f"Applied the changes of child {rest}:\n{quoted(chr(10).join(files) or '(there were none)')}")
+        listed = "\n".join(files) or "(there were none)"
+        self._say(f"Applied the changes of child {rest}:\n{quoted(listed)}")
 
     async def _discard(self, rest: str) -> None:
         await review.discard(self._pool, LEAD, _one_id(rest), patience_s=None)

@@ -228,7 +228,8 @@ class Conversation:
             self.pool.inbox.open_round(LEAD)
             self._notes_sent = 0
             return [said]
-        notes, self._notes_sent = [note("\n".join(self.notes))] if self.notes else [], len(self.notes)
+        notes = [note("\n".join(self.notes))] if self.notes else []
+        self._notes_sent = len(self.notes)
         results = await self.pool.deliveries(LEAD)
         return [*context, *notes, *results, *([_fitted(agent, said)] if said else [])]
 
@@ -275,12 +276,11 @@ class Conversation:
 
 def _fitted(agent: Agent, said: Prompted) -> Prompted:
     """After a handover, the editor may still send what only the first lead could take."""
-    blocks = [
-        {"type": "text", "text": block_text(block)}
-        if (needed := _NEEDED_FOR.get(str(block.get("type"))))
-        and agent.record.row.source
-        and not handshake.offers(agent.link, f"promptCapabilities.{needed}")
-        else block
-        for block in said.blocks
-    ]
-    return said.model_copy(update={"blocks": blocks})
+
+    def fitted(block: Json) -> Json:
+        needed = _NEEDED_FOR.get(str(block.get("type")))
+        if needed and agent.record.row.source and not handshake.offers(agent.link, f"promptCapabilities.{needed}"):
+            return {"type": "text", "text": block_text(block)}
+        return block
+
+    return said.model_copy(update={"blocks": [fitted(block) for block in said.blocks]})

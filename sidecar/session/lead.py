@@ -126,7 +126,7 @@ class Lead:
     async def hand_over(self, engine: str) -> Agent:
         """If the new engine does not start, nothing changes."""
         old, ledger = self.record, self.record.ledger
-        source = {"recordId": old.row.id, "seq": old.seq, "model": old.row.model}
+        source = old.row.as_source(old.seq)
         record = Record(ledger, RecordRow(old.row.session_id, LEAD, engine, old.row.policy, source=source))
         try:
             seat = await self._take_seat(record, None)
