@@ -117,7 +117,11 @@ class Lifetime:
 
     @property
     def _ask_s(self) -> float | None:
-        return self._config.limits.ask_s if self._child.terms.background else None
+        """Nobody is waiting for a background child, nor for those that work for one."""
+        child: Child | None = self._child
+        while child and not child.terms.background:
+            child = self._pool.roster.present.get(child.parent)
+        return self._config.limits.ask_s if child else None
 
     async def _with_failover(self) -> AcpOutcome:
         child, breakers = self._child, self._pool.services.breakers

@@ -192,3 +192,13 @@ async def test_the_lead_needs_a_yes_to_use_a_wide_policy_that_the_users_child_ha
             await lead.send(child_id="0.1.1", message=EDITS)
 
     assert len(leaf.prompts()) == 2
+
+
+async def test_a_question_from_below_a_background_child_lapses(world):
+    world.configure({"children": {"max_depth": 2, "policy": "ask"}, "limits": {"ask_s": 0.05}})
+    world.mock("leaf")
+    async with leading(world, wait_s=5, on_ask=User()) as lead:
+        await lead.delegate(task=steps(tool("delegate", task=EDITS, engine="leaf")), background=True)
+        assert (await lead.wait())["running"] == []
+
+    assert world.child.tool_results()[0]["denied"] == {"edit": 1}
