@@ -87,17 +87,21 @@ class Sessions:
             session_id = (await self._stored(params)).id
         except RpcError:
             return {}
+        await self._refuse_unapplied(session_id)
+        await self.close(params)
+        with locks.owning(self._ledger.folder, session_id):
+            await self._refuse_unapplied(session_id)  # a child may have got its worktree meanwhile
+            self._ledger.write(*deletion(session_id))
+            await self._ledger.flush()
+            locks.forget(self._ledger.folder, session_id)
+        return {}
+
+    async def _refuse_unapplied(self, session_id: str) -> None:
         records = await self._ledger.read(lambda store: store.records(session_id))
         if kept := [record.id for record in records if record.worktree]:
             raise Refused(
                 f"this session has unapplied work; first run `acp-sidecar apply` or `discard` on {', '.join(kept)}"
             )
-        await self.close(params)
-        with locks.owning(self._ledger.folder, session_id):
-            self._ledger.write(*deletion(session_id))
-            await self._ledger.flush()
-            locks.forget(self._ledger.folder, session_id)
-        return {}
 
     def end_all(self) -> list[asyncio.Event]:
         for tenancy in self._tenancies.values():

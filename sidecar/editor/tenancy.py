@@ -14,7 +14,7 @@ from sidecar.editor.session import EditorSession
 from sidecar.events import LEAD
 from sidecar.history import locks
 from sidecar.history.entries import Delegated
-from sidecar.history.record import Record, whole_history
+from sidecar.history.record import Record, parsed
 from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import deletion
 from sidecar.permissions.policy import PASSTHROUGH
@@ -133,15 +133,10 @@ class Tenancy:
             last.policy = policy
         if not fork_of:
             return await Record.reopen(ledger, last), None
-        history = await ledger.read(lambda store: whole_history(store, last))
-        source = last.as_source(history[-1].seq if history else 0)
-        copy = Record.new(ledger, RecordRow(row.id, LEAD, last.engine, last.policy, source=source))
-        for number, (_, at, entry) in enumerate(history, 1):
-            copy.append(entry, at)
-            if number % 500 == 0:
-                await anyio.lowlevel.checkpoint()  # other sessions go on meanwhile
+        copy = await Record.copy_of(ledger, earlier, RecordRow(row.id, LEAD, last.engine, last.policy))
+        children = await ledger.read(lambda store: parsed(store.entries(copy.row.id, only="child")))
         row.settings["ids_taken"] = [
-            each.entry.outcome.child_id for each in history if isinstance(each.entry, Delegated)
+            each.entry.outcome.child_id for each in children if isinstance(each.entry, Delegated)
         ]
         record = await Record.reopen(ledger, copy.row)
         return record, last.native_id if record.seq == copy.seq else None  # an engine cannot fork in mid-turn

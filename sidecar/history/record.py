@@ -21,6 +21,8 @@ from sidecar.history.rows import RecordRow
 from sidecar.history.store import Store
 
 _INSERT = "INSERT OR REPLACE INTO entries (record_id, seq, at, opens_epoch, body) VALUES (?, ?, ?, ?, ?)"
+_COPY = """INSERT INTO entries (record_id, seq, at, opens_epoch, body)
+    SELECT ?, seq + ?, at, opens_epoch, body FROM entries WHERE record_id = ? AND seq <= ?"""
 CUT_SHORT = "The sidecar stopped before this turn had ended."
 
 
@@ -63,6 +65,17 @@ class Record:
         return cls(ledger, row)
 
     @classmethod
+    async def copy_of(cls, ledger: Ledger, sources: list[RecordRow], row: RecordRow) -> "Record":
+        """A new record that holds the entries of these, one after the other."""
+        lengths = await ledger.read(lambda store: [store.last_seq(source.id) for source in sources])
+        row.source = sources[-1].as_source(lengths[-1])
+        record = cls.new(ledger, row)
+        for source, length in zip(sources, lengths, strict=True):
+            ledger.write((_COPY, (row.id, record.seq, source.id, length)))
+            record.seq += length
+        return record
+
+    @classmethod
     async def reopen(cls, ledger: Ledger, row: RecordRow) -> "Record":
         """Go on with a record whose session we own, first ending a turn that a crash left open."""
         record = cls(ledger, row, await ledger.read(lambda store: store.last_seq(row.id)))
@@ -83,11 +96,11 @@ class Record:
     def save(self) -> None:
         self.ledger.save(self.row)
 
-    def append(self, entry: Entry, at: float | None = None) -> None:
+    def append(self, entry: Entry) -> None:
         if isinstance(entry, TurnEnded):  # entries are found only through the row, which a replaced ledger lacks
             self.save()
         self.seq += 1
-        stored = self._put(self.seq, entry, at)
+        stored = self._put(self.seq, entry)
         self.touch()  # the entry took the draft's place
         if self.on_entry:
             self.on_entry(stored)
@@ -100,12 +113,12 @@ class Record:
 
     def _put_draft(self) -> None:
         if prose := self.streaming():
-            self._put(self.seq + 1, prose, None)
+            self._put(self.seq + 1, prose)
 
-    def _put(self, seq: int, entry: Entry, at: float | None) -> Entry:
+    def _put(self, seq: int, entry: Entry) -> Entry:
         plain = entry.model_dump()
         body = masked(plain)
-        self.ledger.write((_INSERT, (self.row.id, seq, at or time.time(), opens_epoch(entry), encode(body).decode())))
+        self.ledger.write((_INSERT, (self.row.id, seq, time.time(), opens_epoch(entry), encode(body).decode())))
         return entry if body == plain else type(entry).model_validate(body)
 
     async def epoch(self, only: str = "") -> list[Entry]:

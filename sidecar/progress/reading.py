@@ -15,11 +15,11 @@ _REMEMBERED = 2048
 _WORD = re.compile(r"\w+")
 _COMMENTARY = frozenset({"description", "justification", "explanation"})
 _VOLATILE = re.compile(
-    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?"  # times
-    r"|\b\d+(?:\.\d+)? ?(?:ms|s|secs?|seconds?)\b"  # durations
-    r"|0x[0-9a-fA-F]{6,}|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"  # addresses and ids
-    r"|\btmp[._]?\w{6,12}\b|\bpytest-\d+"  # temporary names
-    r"|sh: line \d+:|\b(?:pid|PID)\W{1,2}\d+"  # a long-lived shell's line count, process ids
+    r"\b(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?|\d\d?:\d\d:\d\d(?:[.,]\d+)?"  # times
+    r"|\d++(?:\.\d++)? ?(?:ms|s|secs?|seconds?)\b"  # durations
+    r"|0x[0-9a-fA-F]{6,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"  # addresses and ids
+    r"|tmp[._]?\w{6,12}\b|pytest-\d+"  # temporary names
+    r"|line(?<=sh: line) \d+:|(?:pid|PID)\W{1,2}\d+)"  # a long-lived shell's line count, process ids
 )
 _NUMBERS_AND_IDS = re.compile(r"\w*\d[\w-]*")
 _WAITS = re.compile(r"(?:^|[;&|]|\bdo\b)\s*(?:sleep|wait)\b")
