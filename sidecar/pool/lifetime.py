@@ -5,7 +5,7 @@ running would live on with it. A follow-up reloads the session.
 """
 
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,7 +22,7 @@ from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError
 from sidecar.base.redact import masked
 from sidecar.base.tasks import task_group
-from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Usage, total_usage
+from sidecar.events import LEAD, AcpOutcome, Ask, ChildResumed, ChildSpawned, Usage, total_usage
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
@@ -30,7 +30,7 @@ from sidecar.history.seed import Seed, seed_from
 from sidecar.history.transcript import unanswered_message
 from sidecar.pool import changes
 from sidecar.pool.breakers import ENGINE_FAULTS
-from sidecar.pool.child import Child, Order
+from sidecar.pool.child import Child, Order, is_below
 from sidecar.pool.engines import next_engine
 from sidecar.pool.git import attached_diff, scratch_index
 from sidecar.pool.worktrees import Worktree
@@ -109,11 +109,22 @@ class Lifetime:
                     self._context.append(Prompted.of("seed", await attached_diff(cwd, birth.order.diff, index)))
             if birth.order.worktree:
                 path, setup = self._pool.services.worktrees / child.record.row.id, self._config.children.worktree_setup
+                if child.parent != LEAD:  # it runs outside the sandbox, and the parent may have written what it runs
+                    setup = None
                 with anyio.move_on_after(self._config.limits.timeout_s):
                     child.record.row.worktree = asdict(await Worktree.create(cwd, path, setup))
                 if not child.record.row.worktree:
                     raise Refused("children.worktree_setup did not end within limits.timeout_s")
                 child.save()
+
+    async def _ask(self, question: Ask) -> bool:
+        """The clocks of its ancestors stand still too, since they are waiting for it."""
+        assert self._pool.setting.ask
+        with ExitStack() as pauses:
+            for other in self._pool.roster.running():
+                if other.agent and is_below(self._child.id, other.id):
+                    pauses.enter_context(other.agent.latest_turn.clock.paused())
+            return await self._pool.setting.ask(question)
 
     @property
     def _ask_s(self) -> float | None:
@@ -197,7 +208,9 @@ class Lifetime:
         )
         if child.id.count(".") < self._config.children.max_depth:
             job = replace(job, tools=await stack.enter_async_context(pool.services.issue_tools(pool, child.id, spec)))
-        host = Host(pool.emit, setting.ask, None if worktree else setting.editor, setting.tool_bridge)
+        host = Host(
+            pool.emit, self._ask if setting.ask else None, None if worktree else setting.editor, setting.tool_bridge
+        )
         with self._stoppable():
             agent = child.agent = Agent(job, host, child.record, tasks)
             stack.push_async_callback(agent.close)
