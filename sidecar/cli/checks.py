@@ -105,7 +105,7 @@ async def check_sandbox(config: Config) -> Finding:
         effect = "no child can start" if mode == "required" else "only their own requests hold children to the policy"
         status: Status = "fault" if mode == "required" else "warning"
         return Finding(check="sandbox", status=status, summary=f"none, so {effect}", fix=found)
-    unused = f", but the policy {name} turns it off" * (mode == "off")
+    unused = f", but the policy {name} turns it off" if mode == "off" else ""
     return Finding(check="sandbox", status="ok", summary=found.name + unused)
 
 
@@ -194,6 +194,7 @@ def _verdict(spec: AcpEngineSpec, trial: Trial, login: Login, old_node: str | No
         if not isinstance(trial.error, AcpUnavailable) or trial.error.error_class != "unavailable":
             return "fault", "cannot start", cause  # these name their own fix
         check = f"Check engines.{spec.name}: its command must start an ACP agent on stdio."
-        return "fault", cause, new_node if old_node else check + f" To update it: {spec.install}" * bool(spec.install)
+        update = f" To update it: {spec.install}" if spec.install else ""
+        return "fault", cause, new_node if old_node else check + update
     summary = "starts" if trial.error else f"ready in {trial.seconds:.1f} s"
     return ("warning", summary, new_node) if old_node else ("ok", summary, None)

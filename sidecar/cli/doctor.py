@@ -85,10 +85,11 @@ def _print(findings: list[Finding], output: str) -> None:
 def _lines(finding: Finding) -> Iterator[str]:
     if isinstance(finding, EngineFinding) and finding.command:
         started = finding.start_s is not None
-        yield finding.summary + (", sandboxed" if finding.sandboxed else ", not sandboxed") * started
-        login = finding.login + f" ({finding.login_detail})" * bool(finding.login_detail)
+        sandbox = "sandboxed" if finding.sandboxed else "not sandboxed"
+        yield f"{finding.summary}, {sandbox}" if started else finding.summary
+        login = f"{finding.login} ({finding.login_detail})" if finding.login_detail else finding.login
         facts = {
-            "Command": finding.command + f", version {finding.version}" * bool(finding.version),
+            "Command": f"{finding.command}, version {finding.version}" if finding.version else finding.command,
             "Login": login if finding.works and login != "unknown" else None,
             "Model": finding.model,
             "Offers": ", ".join(finding.capabilities),

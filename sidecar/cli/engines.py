@@ -20,7 +20,7 @@ def engines_command(output: str, file: str | None) -> int:
         elif hidden := off_path(spec):
             rows.append([spec.name, "not on PATH", hidden])
         else:
-            rows.append([spec.name, "no", spec.command + f"  ({spec.install})" * bool(spec.install)])
+            rows.append([spec.name, "no", f"{spec.command}  ({spec.install})" if spec.install else spec.command])
     if rows:
         print(table(["ENGINE", "INSTALLED", "COMMAND"], rows))
         print(f"\n`{as_typed('doctor')}` starts each one and checks its login.")

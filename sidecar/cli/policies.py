@@ -71,7 +71,7 @@ def _detail(name: str, policy: Policy) -> list[str]:
     inside, outside = _decisions(policy, sandboxed=True), _decisions(policy, sandboxed=False)
     writable = "; in it the project is " + ("writable" if can_write(policy, sandboxed=True) else "not writable")
     facts = {
-        "Sandbox": policy.sandbox + writable * (policy.sandbox != "off"),
+        "Sandbox": "off" if policy.sandbox == "off" else policy.sandbox + writable,
         "Commands allowed all the same": ", ".join(f"`{shlex.join(prefix)}`" for prefix in policy.commands),
         "Hosts besides the engine's": ", ".join(policy.hosts),
     }

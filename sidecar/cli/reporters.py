@@ -8,6 +8,7 @@ from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import encode
 from sidecar.base.text import one_line, printable
 from sidecar.cli import complain
+from sidecar.cli.whereabouts import as_typed
 from sidecar.events import AcpOutcome, ChildEvent, ChildResumed, ChildSpawned, ChildToolDone
 from sidecar.pool.board import Progress, remark_on
 from sidecar.pool.pool import ChildPool
@@ -89,11 +90,12 @@ class TextReporter(Reporter):
         child = self.pool.roster.present.get(outcome.child_id)
         if child and child.record.row.worktree:
             lines.append(
-                f"Next: acp-sidecar diff {short}, then acp-sidecar apply {short} or acp-sidecar discard {short}"
+                f"Next: {as_typed('diff', short)}, then {as_typed('apply', short)} or {as_typed('discard', short)}"
             )
         elif self.pool.services.ledger.folder:
-            lines.append(f"Record: acp-sidecar show {short}")
-        print(printable("\n".join(lines)), file=sys.stderr, end="\n" * bool(lines), flush=True)
+            lines.append(f"Record: {as_typed('show', short)}")
+        for line in lines:
+            print(printable(line), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -136,7 +136,7 @@ def _config(flags: Flags) -> tuple[Config, list[str]]:
     # The children that the user names here take the place of a lead, so the caps count those below them.
     caps, tops = config.children, len(engines)
     room = {
-        "max_depth": 1 + caps.max_depth * flags.delegate,
+        "max_depth": 1 + caps.max_depth if flags.delegate else 1,
         "max_parallel": tops + caps.max_parallel,
         "max_total": tops + caps.max_total,
     }

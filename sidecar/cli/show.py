@@ -52,10 +52,10 @@ def _lines(story: Story, full: bool) -> Iterator[str]:
                     yield from branch(moment.child_id, f"{indent}│ ")
                     continue
                 yield f"{indent}│ {moment.kind:<8} {one_line(moment.summary, 100)}"
-                more = "\n".join(
-                    filter(None, [moment.summary * (one_line(moment.summary, 100) != moment.summary), moment.detail])
-                )
-                yield from (f"{indent}│ {'':<8}   {line}" for line in printable(more).splitlines() if full)
+                if full:
+                    cut = moment.summary if one_line(moment.summary, 100) != moment.summary else ""
+                    more = printable(f"{cut}\n{moment.detail}".strip())
+                    yield from (f"{indent}│ {'':<8}   {line}" for line in more.splitlines())
         for other in [part.row.child_id for part in left if parent_of(part.row.child_id) == child_id]:
             yield from branch(other, f"{indent}│ ")
 
