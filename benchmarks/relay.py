@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks.rig import AGENT, HERE, SERVE, Rig, Row, medians
+from benchmarks.rig import AGENT, HERE, NOISY_RUNS, SERVE, Rig, Row, medians
 
 CHUNKS = 30_000
 STALL_S = 6
@@ -68,7 +68,7 @@ def rows(rig: Rig) -> Iterator[Row]:
         )
 
     paths = {"none": AGENT, "ours": SERVE, "typed": peers["typed"]}
-    latency = medians({name: partial(paced_latency_us, rig, argv) for name, argv in paths.items()})
+    latency = medians({name: partial(paced_latency_us, rig, argv) for name, argv in paths.items()}, NOISY_RUNS)
     ours, typed = latency["ours"] - latency["none"], latency["typed"] - latency["none"]
     yield Row("Added latency at a model's pace", f"{ours:.0f} µs", f"typed: {typed:.0f} µs", ours / typed, 0.5)
 

@@ -21,6 +21,7 @@ AGENT = [sys.executable, "-IS", str(HERE / "agent.py")]
 SIDECAR = str(Path(sys.executable).with_name("acp-sidecar"))
 SERVE = [SIDECAR, "serve"]
 RUNS = 5
+NOISY_RUNS = 15
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,8 @@ class Editor:
                 raise RuntimeError(reply["error"])
         raise EOFError("the relay has gone")
 
-    def read_until(self, *marks: bytes) -> None:
-        next(line for line in self._out if all(mark in line for mark in marks))
+    def lines(self) -> Iterator[bytes]:
+        return iter(self._out)
 
     def call(self, method: str, **params: Any) -> Any:
         self.send(method, **params)

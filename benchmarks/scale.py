@@ -1,6 +1,7 @@
 """How costs grow with history, uptime and children."""
 
 import asyncio
+import re
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -110,7 +111,11 @@ def children_cpu_us(rig: Rig, children: int) -> float:
 def cancel_s(rig: Rig) -> float:
     with rig.editor(SERVE) as editor:
         editor.prompt(f"/delegate {','.join(['trivial'] * 40)} stream 1000000")
-        editor.read_until(b"Chunk", b"sidecar-child-0.40")
+        streaming: set[bytes] = set()  # the trivial agent would miss a cancel that it reads together with its prompt
+        for line in editor.lines():
+            streaming.update(re.findall(rb"sidecar-child-0\.\d+", line) if b"Chunk" in line else ())
+            if len(streaming) == 40:
+                break
         editor.send("session/cancel", is_request=False, sessionId=editor.session)
         began = time.perf_counter()
         if editor.result() != {"stopReason": "cancelled"}:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 
-from benchmarks.rig import AGENT, SERVE, SIDECAR, Rig, Row, medians, seconds
+from benchmarks.rig import AGENT, NOISY_RUNS, SERVE, SIDECAR, Rig, Row, medians, seconds
 from tests.real.homes import claude
 from tests.real.model import ModelServer
 
@@ -37,7 +37,8 @@ def rows(rig: Rig) -> Iterator[Row]:
             "`sessions`": partial(timed, SIDECAR, "sessions"),
             "A lead's MCP process": partial(mcp_process, rig),
             "import": partial(timed, sys.executable, "-c", "import acp"),
-        }
+        },
+        NOISY_RUNS,
     )
     yield Row("One-shot `run`", f"{took['run']:.2f} s", f"acpx: {took['acpx']:.2f} s", took["run"] / took["acpx"], 0.9)
     for name in ("`--help`", "`sessions`", "A lead's MCP process"):
@@ -49,7 +50,7 @@ def rows(rig: Rig) -> Iterator[Row]:
         rig.env |= claude(model.url, credentials=True).env
         ways = {"ours": [*SERVE, "--lead", "claude"], "direct": ["claude-agent-acp"]}
         to_session_s(rig, ways["direct"])  # its first start fills its home folder
-        took = medians({name: partial(to_session_s, rig, argv) for name, argv in ways.items()}, runs=7)
+        took = medians({name: partial(to_session_s, rig, argv) for name, argv in ways.items()}, NOISY_RUNS)
     beside = f"directly: {took['direct']:.2f} s"
     yield Row(
         "Launch to `session/new`, Claude Code", f"{took['ours']:.2f} s", beside, took["ours"] / took["direct"], 1.3

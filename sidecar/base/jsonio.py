@@ -17,7 +17,7 @@ class TooDeep(ValueError):
 def decode(data: bytes) -> Any:
     """Parse one JSON value. Raises ValueError."""
     try:
-        return from_json(data)
+        return from_json(data, cache_strings="keys")
     except ValueError:  # also for half an emoji, bad UTF-8 and deep nesting, which the slower parser takes
         pass
     try:

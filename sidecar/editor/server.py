@@ -100,6 +100,7 @@ class _Server:
 
     async def _pace(self) -> None:
         """An editor that has hung up may never read again, and must not keep the leads from ending."""
+        self._channel.write_now()
         if self._channel.backlog > BACKLOG_BYTES:
             await first_of(self._channel.drained, self._leaving.wait)
 

@@ -141,7 +141,8 @@ class Channel:
 
     def post(self, frame: bytes) -> None:
         if not self._broken:
-            self._outgoing += frame + b"\n"
+            self._outgoing += frame
+            self._outgoing += b"\n"
             self.backlog += len(frame) + 1
             self._posted.set()
 
@@ -163,12 +164,15 @@ class Channel:
             self._outgoing.clear()
             self._written.set()
 
-    async def drained(self, to: int = BACKLOG_BYTES) -> None:
-        """A relay calls this after each batch. Writing here saves the update a turn of the event loop."""
+    def write_now(self) -> None:
+        """As much as fits without waiting. After a relayed batch, this saves it a turn of the event loop."""
         if isinstance(self._sink, Descriptor) and 0 < self.backlog == len(self._outgoing):  # no write is under way
             written = self._sink.send_at_once(self._outgoing)
             del self._outgoing[:written]
             self.backlog -= written
+
+    async def drained(self, to: int = BACKLOG_BYTES) -> None:
+        self.write_now()
         while self.backlog > to:
             self._written.clear()
             await self._written.wait()
