@@ -57,7 +57,7 @@ def stalled_growth_mb(rig: Rig, argv: list[str]) -> float:
 
 def rows(rig: Rig) -> Iterator[Row]:
     peers = relays(rig)
-    cpu = medians({name: partial(flood_cpu_us, rig, argv) for name, argv in peers.items()})
+    cpu = medians({name: partial(flood_cpu_us, rig, argv) for name, argv in peers.items()}, NOISY_RUNS)
     for peer, limit in (("typed", 0.1), ("conductor", 1.25)):
         yield Row(
             "CPU per relayed update",

@@ -50,7 +50,7 @@ def history_rows(rig: Rig) -> Iterator[Row]:
             editor.turn(f"steps {size}")
             sessions[str(size)] = editor.session
     for method in ("session/load", "session/fork"):
-        took = medians({size: partial(reopen_s, rig, method, session) for size, session in sessions.items()}, runs=3)
+        took = medians({size: partial(reopen_s, rig, method, session) for size, session in sessions.items()})
         yield growth(f"`{method}`, 10,000 steps", took, LINEAR)
 
     def restore(session: str, empty: bool) -> float:
@@ -81,7 +81,7 @@ def list_rows() -> Iterator[Row]:
     for size, rig in rigs.items():
         asyncio.run(fill(rig, int(size)))
     for whole, name, limit in ((True, "all pages", LINEAR), (False, "first page", FLAT)):
-        took = medians({size: partial(listing_s, rig, whole) for size, rig in rigs.items()}, runs=3)
+        took = medians({size: partial(listing_s, rig, whole) for size, rig in rigs.items()})
         yield growth(f"`session/list`, 10,000 sessions, {name}", took, limit)
 
 
