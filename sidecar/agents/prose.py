@@ -2,11 +2,13 @@
 
 from collections import deque
 
+from sidecar.base.redact import is_open_ended
 from sidecar.base.text import whole
 from sidecar.history.entries import Prose
 
 BLOCK_CHARS = 8000
 ANSWER_CHARS = 16 << 20
+_SECRET_CHARS = 4000
 
 
 class ProseStream:
@@ -30,10 +32,16 @@ class ProseStream:
         self._thought, self._message_id = thought, message_id
         self._pieces.append(text)
         self._size += len(text)
-        if self._size >= BLOCK_CHARS and not "\ud800" <= text[-1] <= "\udbff":
+        if self._size >= BLOCK_CHARS and self._can_be_cut():
             ended += self.close()
             self._continues = True
         return ended
+
+    def _can_be_cut(self) -> bool:
+        """Not inside a character, nor inside a secret. The wait for a secret's end is bounded."""
+        self._pieces = [text := "".join(self._pieces)]
+        in_secret = self._size < BLOCK_CHARS + _SECRET_CHARS and is_open_ended(text)
+        return not (in_secret or "\ud800" <= text[-1] <= "\udbff")
 
     def open_block(self) -> Prose | None:
         if not self._pieces:

@@ -26,6 +26,12 @@ def _is_path(value: str) -> bool:
     return os.path.isabs(value) and os.path.exists(value.split(os.pathsep)[0])
 
 
+def is_open_ended(text: str) -> bool:
+    """Whether `text` may end in the middle of a secret, which a cut there would hide from `masked`."""
+    starts = (secret[:length] for secret in _secrets for length, last in enumerate(secret[:-1], 1) if last == text[-1:])
+    return any(map(text.endswith, starts))
+
+
 def masked(value: Any) -> Any:
     """A JSON value with every remembered secret replaced."""
     if not _secrets:

@@ -7,8 +7,10 @@ import pytest
 
 from sidecar import AcpEngineSpec
 from sidecar.agents.fold import Fold
+from sidecar.agents.prose import BLOCK_CHARS
+from sidecar.base import redact
 from sidecar.config.engine import Dialect
-from sidecar.history.entries import CallFinished
+from sidecar.history.entries import CallFinished, Prose
 
 TRACES = Path(__file__).parent.parent / "fixtures" / "traces"
 ENGINES = ("claude", "codex", "gemini", "opencode")
@@ -139,3 +141,14 @@ def test_no_update_is_an_error(junk):
     fold.end_round()
 
     assert fold.prose.answer() == "text"
+
+
+@pytest.mark.parametrize("before", range(BLOCK_CHARS - 14, BLOCK_CHARS + 1))
+def test_long_prose_is_never_cut_inside_a_secret(monkeypatch, before):
+    monkeypatch.setattr(redact, "_secrets", ["dummy-token-1"])
+    chunks = ["." * before, *"dummy-token-1 and more"]
+    _, items = folded("local", [*({"update": say(text)} for text in chunks), {"end": {}}])
+    blocks = [redact.masked(item.text) for item in items if isinstance(item, Prose)]
+
+    assert len(blocks) == 2
+    assert "".join(blocks) == "." * before + "[redacted] and more"
