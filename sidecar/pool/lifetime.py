@@ -28,11 +28,12 @@ from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
 from sidecar.history.seed import Seed, seed_from
 from sidecar.history.transcript import unanswered_message
+from sidecar.permissions.fence import Fence
 from sidecar.pool import changes
 from sidecar.pool.breakers import ENGINE_FAULTS
 from sidecar.pool.child import Child, Order, is_below
 from sidecar.pool.engines import next_engine
-from sidecar.pool.git import attached_diff, scratch_index
+from sidecar.pool.git import attached_diff
 from sidecar.pool.worktrees import Worktree
 
 if TYPE_CHECKING:
@@ -101,21 +102,23 @@ class Lifetime:
                 child.amend(cleared_for="all")
                 child.save()
             child.approved.set()
-            cwd = birth.parent_roots[0]
             if birth.seed:
                 self._context.append(Prompted.of("seed", birth.seed.text))
             if birth.order.diff:
-                with scratch_index() as index:
-                    self._context.append(Prompted.of("seed", await attached_diff(cwd, birth.order.diff, index)))
+                patch = await attached_diff(self._pool.services.fence(None, birth.parent_roots), birth.order.diff)
+                self._context.append(Prompted.of("seed", patch))
             if birth.order.worktree:
-                path, setup = self._pool.services.worktrees / child.record.row.id, self._config.children.worktree_setup
-                if child.parent != LEAD:  # it runs outside the sandbox, and the parent may have written what it runs
-                    setup = None
-                with anyio.move_on_after(self._config.limits.timeout_s):
-                    child.record.row.worktree = asdict(await Worktree.create(cwd, path, setup))
-                if not child.record.row.worktree:
-                    raise Refused("children.worktree_setup did not end within limits.timeout_s")
-                child.save()
+                await self._make_worktree(self._pool.services.fence(None, birth.parent_roots))
+
+    async def _make_worktree(self, source: Fence) -> None:
+        child, row = self._child, self._child.record.row
+        # The set-up runs outside the sandbox, and a parent that is a child may have written what it runs.
+        setup = self._config.children.worktree_setup if child.parent == LEAD else None
+        with anyio.move_on_after(self._config.limits.timeout_s):
+            row.worktree = asdict(await Worktree.create(source, self._pool.services.worktrees / row.id, setup))
+        if not row.worktree:
+            raise Refused("children.worktree_setup did not end within limits.timeout_s")
+        child.save()
 
     async def _ask(self, question: Ask) -> bool:
         """The clocks of its ancestors stand still too, since they are waiting for it."""

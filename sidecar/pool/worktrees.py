@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from sidecar.base.errors import Refused
 from sidecar.base.redact import masked
 from sidecar.base.text import printable
 from sidecar.permissions.fence import Fence
-from sidecar.pool.git import GitFailed, git, git_line, scratch_index, snapshot, top_of, tree_diff
+from sidecar.pool.git import GitFailed, git, git_dir_of, git_line, scratch_index, snapshot, top_of, tree_diff
 from sidecar.pool.merging import Conflict, merged_tree, shown
 from sidecar.wire.process import supervised
 
@@ -58,15 +58,16 @@ class Worktree:
         return Path(self.path, self.prefix)
 
     @classmethod
-    async def create(cls, cwd: Path, path: Path, setup: str | None) -> "Worktree":
+    async def create(cls, source: Fence, path: Path, setup: str | None) -> "Worktree":
+        cwd = source.roots[0]
         top = await top_of(cwd, "a worktree")
         repository = str(top / await git_line(top, "rev-parse", "--git-common-dir"))
         prefix = await git_line(cwd, "rev-parse", "--show-prefix")
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         async with _alone_in(repository):
-            base = await _commit_all(top, await git_line(top, "rev-parse", "--absolute-git-dir"))
+            base = await _commit_all(top, await git_dir_of(top), source.hidden)
             await git(top, "worktree", "add", "--quiet", "--detach", str(path), base)
-        git_dir = await git_line(path, "rev-parse", "--absolute-git-dir")
+        git_dir = await git_dir_of(path)
         made = cls(str(path), str(top), prefix, repository, git_dir, base)
         try:
             made.cwd.mkdir(parents=True, exist_ok=True)
@@ -104,7 +105,7 @@ class Worktree:
             return []
         async with _alone_in(self.repository):
             with scratch_index() as index:
-                ours = await snapshot(top, index, await git_line(top, "rev-parse", "--absolute-git-dir"))
+                ours = await snapshot(top, index, await git_dir_of(top), fence.hidden)
                 merged = await merged_tree(top, self.base, ours, theirs)
                 await _check_writable(top, ours, merged)
                 await git(top, "read-tree", "-m", "-u", ours, merged, index=index)
@@ -140,10 +141,10 @@ async def _changed(top: Path, old: str, new: str, *options: str) -> list[str]:
     ]
 
 
-async def _commit_all(top: Path, git_dir: str) -> str:
+async def _commit_all(top: Path, git_dir: str, hidden: Iterable[Path] = ()) -> str:
     """A commit of all that is in `top`, on no branch."""
     with scratch_index() as index:
-        tree = await snapshot(top, index, git_dir)
+        tree = await snapshot(top, index, git_dir, hidden)
     try:
         parent = ["-p", await git_line(top, "rev-parse", "--verify", "--quiet", "HEAD")]
     except GitFailed:  # a repository with no commit yet

@@ -9,6 +9,7 @@ from sidecar.agents.confinement import sandbox_under
 from sidecar.base.errors import Refused
 from sidecar.cli.flags import configured
 from sidecar.config.protected import fence_for
+from sidecar.permissions.fence import Fence
 from sidecar.pool.merging import Conflict
 from sidecar.pool.worktrees import Worktree
 from tests.pool.helpers import HANG, leading, tool, writes
@@ -29,7 +30,7 @@ def contents(folder):
 
 
 async def branch(world, setup=None):
-    return await Worktree.create(world.project, world.state / "worktrees" / "one", setup)
+    return await Worktree.create(Fence((world.project,)), world.state / "worktrees" / "one", setup)
 
 
 async def apply(world, worktree):
@@ -246,9 +247,9 @@ async def test_an_attached_diff_holds_uncommitted_and_new_files(world):
 
 async def test_apply_protects_a_ledger_that_a_program_keeps_in_the_project(world):
     world.make_repository()
-    put(world.project, {".git/info/exclude": "ledger/*.sqlite3*\nledger/locks\nledger/worktrees\n", "ledger/keep": ""})
+    make_folder = {"python": "os.mkdir(os.path.join(session.params['cwd'], 'ledger'))"}
     async with Pool(world.project, config=world.config_file, ledger=world.project / "ledger") as pool:
-        outcome = await pool.delegate(steps(writes("ledger/planted", "x")), worktree=True)
+        outcome = await pool.delegate(steps(make_folder, writes("ledger/planted", "x")), worktree=True)
         with pytest.raises(Refused, match="nothing was applied: ledger/planted"):
             await pool.apply(outcome.child_id)
 
@@ -266,3 +267,24 @@ async def test_no_child_is_resumed_in_a_worktree_that_is_being_discarded(world):
         with pytest.raises(Refused, match=r"child 0\.1 is being applied or discarded"):
             await pool.send("0.1.1", "Again")
         await discarding
+
+
+@pytest.mark.parametrize("folder", [".keys", "ké[y]s*"])
+@pytest.mark.parametrize("ignored", [False, True], ids=["untracked", "ignored"])
+async def test_what_is_hidden_from_agents_reaches_no_worktree_diff_or_git_object(world, folder, ignored):
+    world.mock("other", {"login": {"files": [str(world.project / name) for name in (folder, "token")]}})
+    put(world.project, {"token": "old secret\n", ".gitignore": ".keys\nké*\n" * ignored})
+    world.make_repository()
+    put(world.project, {f"{folder}/id": "new secret\n", "token": "new secret\n", "tokens.txt": "harmless\n"})
+    async with world.pool() as pool:
+        await pool.delegate("Review this", diff="HEAD")
+        await pool.delegate(steps(writes("notes.txt", "beta\n")), worktree=True)
+        copied = contents(Path(world.child.received("session/new")[1]["cwd"]))
+        assert await pool.apply("0.2") == ["notes.txt"]
+
+    assert "+harmless" in world.child.prompts()[0] and "secret" not in world.child.prompts()[0]
+    assert "tokens.txt" in copied and b"new secret\n" not in copied.values()
+    assert world.git("hash-object", "token").strip() not in world.git(
+        "cat-file", "--batch-all-objects", "--batch-check"
+    )
+    assert (world.project / "token").read_text() == "new secret\n"
