@@ -65,8 +65,10 @@ async def outcome_of(pool: ChildPool, child: Child) -> AcpOutcome:
         with anyio.CancelScope(shield=True):
             await pool.stop([child])
         raise
+    outcome = child.outcome
     pool.inbox.drop(child)
-    return child.outcome
+    await pool.services.ledger.flush()  # a turn is durable before it is answered
+    return outcome
 
 
 def _asker(on_ask: OnAsk | None) -> Asker | None:
