@@ -75,7 +75,7 @@ def prune_command(days: float, dry_run: bool) -> int:
         for row in store.sessions(-1, before=(time.time() - days * _DAY_S, "")):
             try:
                 with locks.owning(store.folder, row.id):
-                    if kept := [record.id[:SHORT_ID] for record in store.records(row.id) if record.worktree]:
+                    if kept := [record.id[:SHORT_ID] for record in store.records(row.id) if record.has_worktree]:
                         print(f"Kept {row.id[:SHORT_ID]}: apply or discard the worktree of {', '.join(kept)} first.")
                         continue
                     removed += 1

@@ -24,7 +24,7 @@ def _child(prefix: str) -> tuple[RecordRow, bool]:
     with opened_store() as store:
         named = store.find(prefix)
         if named.child_id == "0" or named.session_id.startswith(prefix):
-            kept = [row for row in store.records(named.session_id) if row.worktree]
+            kept = [row for row in store.records(named.session_id) if row.has_worktree]
             if len(kept) > 1:
                 choices = ", ".join(f"{row.id[:8]} ({row.child_id} {row.engine})" for row in kept)
                 raise Refused(f"that session has several worktrees; name one: {choices}")
@@ -65,9 +65,8 @@ def _settle(prefix: str, work: Callable[[RecordRow], Awaitable[_T]]) -> _T:
         async with open_ledger(folders.state_folder()) as ledger:
             with anyio.CancelScope(shield=True):
                 result = await work(row)
-            ledger.write(
-                ("UPDATE records SET worktree = NULL WHERE id = ?", [row.id])
-            )  # the rest may be a live owner's
+            # Only this column: the session may be open in another sidecar.
+            ledger.write(("UPDATE records SET worktree = NULL WHERE id = ?", [row.id]))
         return result
 
     return anyio.run(settle)

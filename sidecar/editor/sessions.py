@@ -98,7 +98,7 @@ class Sessions:
 
     async def _refuse_unapplied(self, session_id: str) -> None:
         records = await self._ledger.read(lambda store: store.records(session_id))
-        if kept := [record.id for record in records if record.worktree]:
+        if kept := [record.id for record in records if record.has_worktree]:
             raise Refused(
                 f"this session has unapplied work; first run `acp-sidecar apply` or `discard` on {', '.join(kept)}"
             )

@@ -10,7 +10,7 @@ from sidecar.pool.worktrees import Worktree
 
 
 def worktree_of(row: RecordRow) -> Worktree:
-    if row.worktree:
+    if row.worktree and row.has_worktree:
         return Worktree(**row.worktree)
     if row.terms.get("inWorktree"):
         raise Refused(f"the worktree of child {row.child_id} has been applied or discarded; start a new child")

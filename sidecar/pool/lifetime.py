@@ -275,7 +275,7 @@ class Lifetime:
 
     async def _finish(self, outcome: AcpOutcome) -> None:
         child, row = self._child, self._child.record.row
-        if child.start_error and not child.known and row.worktree:
+        if child.start_error and not child.known and row.has_worktree:
             await changes.discard(row)
         if child.start_error and not child.known:  # its id may have been given out during the discard
             return self._pool.forget(child)

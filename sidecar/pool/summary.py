@@ -33,7 +33,7 @@ def state_of(row: RecordRow) -> ChildState:
         status=outcome.status if outcome else "running",
         stop_reason=outcome.stop_reason if outcome else None,
         usage=total_usage(spent if outcome else [*spent, None]),
-        has_worktree=bool(row.worktree),
+        has_worktree=row.has_worktree,
     )
 
 

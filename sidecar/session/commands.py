@@ -133,7 +133,7 @@ class Commands:
             return self._say(f"Child {child.id} ({child.engine}) works in the background. `/stop {child.id}` stops it.")
         await child.finished.wait()
         if child.outcome:
-            self._say(result_text(child.outcome, has_worktree=bool(child.record.row.worktree)))
+            self._say(result_text(child.outcome, has_worktree=child.record.row.has_worktree))
 
     async def _send(self, rest: str) -> None:
         child_id, text = _next_word(rest)

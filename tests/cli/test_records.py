@@ -90,3 +90,14 @@ async def test_a_worktree_is_applied_or_discarded_after_its_sidecar_has_gone(wor
     assert len(world.git("worktree", "list").splitlines()) == 1
     with pytest.raises(Refused, match="has been applied or discarded"):
         await printed("diff", second.record_id)
+
+
+async def test_a_session_that_is_still_open_learns_that_its_worktree_was_applied(world):
+    world.make_repository()
+    async with world.pool() as pool:
+        outcome = await pool.delegate("write notes.txt one", engine="local", policy="edit", worktree=True)
+        await printed("apply", outcome.record_id)
+
+        assert [child.has_worktree for child in await pool.children()] == [False]
+        with pytest.raises(Refused, match="has been applied or discarded"):
+            await pool.send(outcome.child_id, "say more")

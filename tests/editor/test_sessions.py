@@ -230,7 +230,7 @@ async def test_delete_ends_a_session_and_removes_all_of_it(world):
 
 async def test_delete_keeps_a_session_with_unapplied_work(world):
     session = SessionRow("editor", str(world.project))
-    record = RecordRow(session.id, "0.1", "child", "edit", worktree={"path": "/somewhere"})
+    record = RecordRow(session.id, "0.1", "child", "edit", worktree={"path": str(world.home), "git_dir": ""})
     async with open_ledger(world.state) as ledger:
         ledger.save(session)
         ledger.save(record)
