@@ -5,7 +5,7 @@ running would live on with it. A follow-up reloads the session.
 """
 
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,10 +30,10 @@ from sidecar.history.seed import Seed, seed_from
 from sidecar.history.transcript import unanswered_message
 from sidecar.permissions.fence import Fence
 from sidecar.pool import changes
+from sidecar.pool.attachment import attached_diff
 from sidecar.pool.breakers import ENGINE_FAULTS
 from sidecar.pool.child import Child, Order, is_below
 from sidecar.pool.engines import next_engine
-from sidecar.pool.git import attached_diff
 from sidecar.pool.worktrees import Worktree
 
 if TYPE_CHECKING:
@@ -283,8 +283,10 @@ class Lifetime:
         files = {name for each in attempts for name in each.changed_files}
         notes = [f"Carried on from {each.engine}: {each.error}" for each in self._failed] + outcome.notes
         if row.worktree:
-            with suppress(SidecarError, OSError):
+            try:
                 files = set(await changes.worktree_of(row).changed_files())
+            except (SidecarError, OSError) as error:
+                notes.append(f"The changes in its worktree, {row.worktree['path']}, could not be read: {error}")
         if outcome.denied and self._pool.setting.ask is None and self._pool.setting.when_denied:
             notes.append(self._pool.setting.when_denied)
         if child.messages:

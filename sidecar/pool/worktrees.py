@@ -16,8 +16,9 @@ from sidecar.base.errors import Refused
 from sidecar.base.redact import masked
 from sidecar.base.text import printable
 from sidecar.permissions.fence import Fence
-from sidecar.pool.git import GitFailed, git, git_dir_of, git_line, scratch_index, snapshot, top_of, tree_diff
+from sidecar.pool.git import GitFailed, changed_paths, git, git_dir_of, git_line, top_of, tree_diff
 from sidecar.pool.merging import Conflict, merged_tree, shown
+from sidecar.pool.snapshots import check_out, scratch_index, snapshot
 from sidecar.wire.process import supervised
 
 
@@ -90,13 +91,13 @@ class Worktree:
         return await tree_diff(Path(self.project), self.base, await self._tree(), "--patch", "--binary")
 
     async def changed_files(self) -> list[str]:
-        paths = await _changed(Path(self.project), self.base, await self._tree())
+        paths = await changed_paths(Path(self.project), self.base, await self._tree())
         return [shown(path.removeprefix(self.prefix)) for path in paths]
 
     async def apply(self, fence: Fence) -> list[str]:
         """Merge its changes into the user's files, all or nothing. The user's index is not touched."""
         top, theirs = Path(self.project), await self._tree()
-        paths = await _changed(top, self.base, theirs)
+        paths = await changed_paths(top, self.base, theirs)
         for path in paths:
             place = fence.resolve(str((top / path).parent)) / Path(path).name  # a link is replaced, not followed
             if objection := fence.objection_to_resolved(place, write=True):
@@ -108,7 +109,7 @@ class Worktree:
                 ours = await snapshot(top, index, await git_dir_of(top), fence.hidden)
                 merged = await merged_tree(top, self.base, ours, theirs)
                 await _check_writable(top, ours, merged)
-                await git(top, "read-tree", "-m", "-u", ours, merged, index=index)
+                await check_out(top, index, ours, merged)
         return [shown(path.removeprefix(self.prefix)) for path in paths]
 
     async def discard(self) -> None:
@@ -120,25 +121,19 @@ class Worktree:
 
 async def _check_writable(top: Path, ours: str, merged: str) -> None:
     """Git would overwrite an ignored file without a word, and would stop half-way at a folder that it cannot write."""
-    removed = set(await _changed(top, ours, merged, "--diff-filter=D"))
+    removed = set(await changed_paths(top, ours, merged, "--diff-filter=D"))
     in_the_way = []
-    for path in await _changed(top, ours, merged, "--diff-filter=A"):
+    for path in await changed_paths(top, ours, merged, "--diff-filter=A"):
         steps = [top / each for each in (Path(path), *Path(path).parents[:-1])]
         files = [each for each in steps if each.is_symlink() or each.is_file()]
         files += [each for each in steps[0].rglob("*") if not each.is_dir()] if not files else []
         in_the_way += [name for each in files if (name := each.relative_to(top).as_posix()) not in removed]
     if in_the_way:
         raise Conflict(in_the_way)
-    for path in await _changed(top, ours, merged):
+    for path in await changed_paths(top, ours, merged):
         folder = next(each for each in (top / path).parents if each.is_dir())
         if not os.access(folder, os.W_OK):
             raise Refused(f"nothing was applied: you may not write in {folder}")
-
-
-async def _changed(top: Path, old: str, new: str, *options: str) -> list[str]:
-    return [
-        os.fsdecode(name) for name in (await tree_diff(top, old, new, "--name-only", "-z", *options)).split(b"\0")[:-1]
-    ]
 
 
 async def _commit_all(top: Path, git_dir: str, hidden: Iterable[Path] = ()) -> str:

@@ -127,13 +127,15 @@ async def test_protected_files_are_not_applied(world, name):
     assert list(contents(world.project)) == ["notes.txt"]
 
 
-async def test_a_nested_repository_is_not_applied_as_an_empty_folder(world):
+@pytest.mark.parametrize("commands", [1, 3], ids=["no commit", "a commit"])
+async def test_a_nested_repository_is_not_applied_as_an_empty_folder(world, commands):
     world.make_repository()
     worktree = await branch(world)
     put(worktree.cwd, {"lib/work.txt": "precious"})
-    for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Work"]):
+    for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Work"])[:commands]:
         world.git("-C", str(worktree.cwd / "lib"), *command)
 
+    assert await worktree.changed_files() == ["lib"]
     with pytest.raises(Refused, match="lib is a git repository of its own"):
         await apply(world, worktree)
 
@@ -288,3 +290,52 @@ async def test_what_is_hidden_from_agents_reaches_no_worktree_diff_or_git_object
         "cat-file", "--batch-all-objects", "--batch-check"
     )
     assert (world.project / "token").read_text() == "new secret\n"
+
+
+async def test_an_empty_repository_in_the_users_project_is_no_obstacle(world):
+    world.make_repository()
+    world.git("init", "-q", "experiment")
+    worktree = await branch(world)
+    put(worktree.cwd, {"notes.txt": "beta\n"})
+
+    assert await apply(world, worktree) == ["notes.txt"]
+    assert (world.project / "experiment/.git").is_dir()
+
+
+async def test_in_a_sparse_checkout_new_folders_are_applied_and_missing_ones_are_not_deleted(world):
+    put(world.project, {"near/a.txt": "a", "far/b.txt": "b"})
+    world.make_repository()
+    world.git("sparse-checkout", "set", "near")
+    worktree = await branch(world)
+    put(worktree.cwd, {"near/a.txt": "changed", "new/c.txt": "c"})
+
+    assert await apply(world, worktree) == ["near/a.txt", "new/c.txt"]
+    assert contents(world.project) == {"near/a.txt": b"changed", "new/c.txt": b"c", "notes.txt": b"alpha\n"}
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+async def test_edits_that_git_is_told_to_overlook_are_part_of_the_present_state(world, flag):
+    put(world.project, {"code.txt": LINES})
+    world.make_repository()
+    world.git("update-index", flag, "code.txt")
+    put(world.project, {"code.txt": f"mine\n{LINES}"})
+    worktree = await branch(world)
+    put(worktree.cwd, {"code.txt": (worktree.cwd / "code.txt").read_text() + "theirs\n"})
+    await apply(world, worktree)
+
+    assert (world.project / "code.txt").read_text() == f"mine\n{LINES}theirs\n"
+
+
+async def test_apply_keeps_the_permissions_and_line_ends_that_git_does_not_record(world):
+    before = {"private": "a\n", "script": "a\n", "auto.bat": "a\r\n", "converted.txt": "a\r\n"}
+    put(world.project, before | {".gitattributes": "*.bat text=auto\n"})
+    for name in ("private", "script"):
+        (world.project / name).chmod(0o600)
+    world.make_repository()
+    worktree = await branch(world)
+    put(worktree.cwd, dict.fromkeys(before, "a\nb\n"))
+    (worktree.cwd / "script").chmod(0o755)
+    await apply(world, worktree)
+
+    assert [(world.project / name).stat().st_mode & 0o777 for name in ("private", "script")] == [0o600, 0o700]
+    assert [contents(world.project)[name] for name in ("auto.bat", "converted.txt")] == [b"a\r\nb\r\n", b"a\nb\n"]
