@@ -77,6 +77,10 @@ class Agent:
     def usage_so_far(self) -> Usage | None:
         return self._gate.turn.usage(self._fold.cost_usd, partial=False)
 
+    @property
+    def answer_so_far(self) -> str:
+        return self._fold.prose.answer()
+
     def subject_of(self, call_id: str) -> str:
         """The command or path of an open call or the one just ended, for people to see. It is the agent's text."""
         call = self._fold.open_calls.get(call_id) or self._fold.last_ended

@@ -25,6 +25,9 @@ class Prompted(Value):
     def of(cls, origin: Origin, text: str) -> "Prompted":
         return cls(origin=origin, blocks=[{"type": "text", "text": text}])
 
+    def repeated(self) -> "Prompted":
+        return self.model_copy(update={"again": True})
+
     @property
     def text(self) -> str:
         return "\n".join(map(block_text, self.blocks))

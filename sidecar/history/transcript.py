@@ -107,12 +107,25 @@ def completed_turn_prefix(messages: Sequence[Message], max_turns: int | None = N
     return prefix[starts[-max_turns] :] if len(starts) >= max_turns else prefix
 
 
-def unanswered_message(entries: Sequence[Entry]) -> Prompted | None:
-    """The user's latest message, if the last turn after it failed."""
-    failed = None
+def after_prefix(entries: Iterable[tuple[int, float, Entry]]) -> list[Prompted]:
+    """What the agent was told after its last completed round, as text to be said again."""
+    messages = messages_of(entries)
+    return [
+        Prompted.of("seed" if each.synthetic else "user", each.text).repeated()
+        for each in messages[len(completed_turn_prefix(messages)) :]
+        if each.role == "user"
+    ]
+
+
+def unanswered_messages(entries: Sequence[Entry]) -> list[Prompted]:
+    """The user's latest messages, oldest first, after which every turn has failed."""
+    found, failed = [], False
     for entry in reversed(entries):
-        if isinstance(entry, TurnEnded) and failed is None:
-            failed = entry.status == "error"
-        elif isinstance(entry, Prompted) and opens_epoch(entry):
-            return entry if failed else None
-    return None
+        if isinstance(entry, TurnEnded):
+            if not (failed := entry.status == "error"):
+                break
+        elif isinstance(entry, Prompted) and opens_epoch(entry) and not entry.again:
+            if not failed:
+                break
+            found.append(entry)
+    return found[::-1]

@@ -130,6 +130,12 @@ class Inbox:
             if letter.reader == parent and not letter.in_prompt and in_doubt(letter.outcome.record_id):
                 letter.on_offer = False
 
+    def hush_offered(self, parent: str) -> None:
+        """What is on offer comes again with the next prompt, but causes none: that round could end the same way."""
+        for letter in self._letters:
+            if letter.reader == parent and letter.on_offer:
+                letter.wakes = False
+
     def settle(self, parent: str, *, delivered: bool) -> None:
         """The round in which results were offered to `parent` has ended."""
         self._rounds.pop(parent, None)

@@ -27,7 +27,7 @@ from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
 from sidecar.history.seed import Seed, seed_from
-from sidecar.history.transcript import unanswered_message
+from sidecar.history.transcript import after_prefix
 from sidecar.permissions.fence import Fence
 from sidecar.pool import changes
 from sidecar.pool.attachment import attached_diff
@@ -60,6 +60,7 @@ class Lifetime:
         self._config = pool.services.config
         self._context: list[Prompted] = []
         self._failed: list[AcpOutcome] = []
+        self._answers: list[str] = []  # those that it gave before a message that had waited for its next round
         self._was_prompted = False
 
     async def run(self) -> None:
@@ -229,14 +230,16 @@ class Lifetime:
         if agent.opened.reloaded or not history:
             return [*self._context, *await self._pool.deliveries(child.id), task]
         seed = seed_from(child.record.row, history)
-        parts = [Prompted.of("hint", seed.text)] if seed else self._context
-        if self._failed and self._was_prompted and (last := unanswered_message([each.entry for each in history])):
+        parts = [Prompted.of("hint", seed.text)] if seed else []
+        told = [task.repeated() if each.text == masked(task.text) else each for each in after_prefix(history)]
+        if self._was_prompted:
             parts.append(note("Another agent began this task and could not finish. Its changes to files still stand."))
-            later = last.blocks if last.text != masked(task.text) else []  # a message sent since, and not answered
-            task = task.model_copy(update={"again": True, "blocks": [*task.blocks, *later]})
-        elif not self._failed:
+            told = told if task.repeated() in told else [task.repeated(), *told]
+        else:
+            told.append(task)
+        if not self._failed:
             agent.remark(f"{child.engine} could not reload its session, so it was given the history as background.")
-        return [*parts, *await self._pool.deliveries(child.id), task]
+        return [*parts, *await self._pool.deliveries(child.id), *told]
 
     def _announce(self, agent: Agent) -> None:
         child, row = self._child, self._child.record.row
@@ -265,6 +268,8 @@ class Lifetime:
             await pool.changed()
         results = await pool.deliveries(child.id)
         messages, child.messages = child.messages, []
+        if messages and child.agent:
+            self._answers.append(child.agent.answer_so_far)
         child.winding_down = not (results or messages)
         return [*results, *(Prompted.of("user", text) for text in messages)]
 
@@ -300,7 +305,7 @@ class Lifetime:
             "fallback_from": [each.engine for each in self._failed],
             "notes": notes,
             "usage": total_usage(spent),
-            "answer": answer,
+            "answer": "\n\n".join(filter(None, dict.fromkeys([*self._answers, answer]))),
         }
         self._pool.finish(child, outcome.model_copy(update=whole))
 

@@ -173,13 +173,13 @@ class Commands:
 
     async def _apply(self, rest: str) -> None:
         files = await review.apply(self._pool, LEAD, _one_id(rest), patience_s=None)
-        self._conversation.notes.append(f"The user applied the changes of child {rest} to the project.")
+        self._conversation.tell_lead(f"The user applied the changes of child {rest} to the project.")
         listed = "\n".join(files) or "(there were none)"
         self._say(f"Applied the changes of child {rest}:\n{quoted(listed)}")
 
     async def _discard(self, rest: str) -> None:
         await review.discard(self._pool, LEAD, _one_id(rest), patience_s=None)
-        self._conversation.notes.append(f"The user discarded the changes of child {rest}.")
+        self._conversation.tell_lead(f"The user discarded the changes of child {rest}.")
         self._say(f"Discarded the worktree of child {rest}.")
 
     async def _lead(self, rest: str) -> Json | None:
@@ -193,8 +193,8 @@ class Commands:
         async def move() -> Json | None:
             await conversation.hand_over(engine)
             self._say(f"{engine} is the lead now.")
-            message = conversation.lead.unanswered
-            return await conversation.converse(message.model_copy(update={"again": True}), {}) if message else None
+            messages = conversation.lead.unanswered
+            return await conversation.converse(messages[-1].repeated(), {}) if messages else None
 
         reply: Json | None = await conversation.in_turn(move)
         return reply

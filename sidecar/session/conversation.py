@@ -30,6 +30,7 @@ from sidecar.wire.peer import LOGIN_NEEDED, RpcError
 
 ENDED: Json = {"stopReason": "end_turn"}
 WAS_CANCELLED: Json = {"stopReason": "cancelled"}
+_OF_ONE_ANSWER = ("cut_off", "refusal")  # failures after which the lead is still fit to be woken
 _NEEDED_FOR = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
 
 
@@ -47,8 +48,7 @@ class _Job:
 class Conversation:
     def __init__(self, pool: ChildPool, lead: Lead, front: Front) -> None:
         self.pool, self.lead, self.front = pool, lead, front
-        self.notes: list[str] = []
-        """What the user has done by commands, for the lead's next prompt."""
+        self._notes: list[str] = pool.setting.session.settings.setdefault("notes", [])
         self.cancels = self._notes_sent = 0
         self._jobs: deque[_Job] = deque()
         self._resting = True  # no wake: after a cancel or a failure, and until the editor knows the session
@@ -133,6 +133,11 @@ class Conversation:
     def say(self, markdown: str) -> None:
         self.lead.record.append(Shown(update=self.front.say(markdown)))
 
+    def tell_lead(self, text: str) -> None:
+        """Of what the user has done by a command. It goes with the next prompt, also after a restart."""
+        self._notes.append(text)
+        self.touch("")
+
     def touch(self, title: str) -> None:
         """Note that the session is in use, and name it if it has no name yet."""
         session = self.pool.setting.session
@@ -208,6 +213,8 @@ class Conversation:
                 self._offer_handover()
                 raise
             outcome = await agent.turn(prompt, self._follow_up, extra)
+            if outcome.error_class in _OF_ONE_ANSWER:
+                self.pool.inbox.hush_offered(LEAD)
             self.pool.end_round(LEAD, delivered=False)
             if outcome.stop_reason not in ("engine_error", "crashed"):
                 self.lead.caught_up()
@@ -220,7 +227,7 @@ class Conversation:
             if follower is None:
                 return self._answer(agent, outcome)
             self.say(f"{label(outcome.error or '', 300)} {follower} carries on.")
-            engine, said = follower, said and said.model_copy(update={"again": True})
+            engine, said = follower, said and said.repeated()
 
     async def _opening(self, agent: Agent, said: Prompted | None) -> Prompt:
         context = self.lead.context_for(said)
@@ -228,8 +235,8 @@ class Conversation:
             self.pool.inbox.open_round(LEAD)
             self._notes_sent = 0
             return [said]
-        notes = [note("\n".join(self.notes))] if self.notes else []
-        self._notes_sent = len(self.notes)
+        notes = [note("\n".join(self._notes))] if self._notes else []
+        self._notes_sent = len(self._notes)
         results = await self.pool.deliveries(LEAD)
         return [*context, *notes, *results, *([_fitted(agent, said)] if said else [])]
 
@@ -237,7 +244,9 @@ class Conversation:
         """The turn stays open for foreground children, and results come between its rounds."""
         pool = self.pool
         pool.end_round(LEAD, delivered=True, agent=self.lead.agent)
-        self.notes, self._notes_sent = self.notes[self._notes_sent :], 0
+        if self._notes_sent:
+            self._notes[: self._notes_sent], self._notes_sent = [], 0
+            self.touch("")
         self.lead.caught_up()
         while not self._jobs and not pool.inbox.wakes(LEAD) and self._awaits_children():
             await pool.changed()
@@ -251,7 +260,8 @@ class Conversation:
 
     def _answer(self, agent: Agent, outcome: AcpOutcome) -> Json:
         """As the lead gave it, unless it was we who ended the turn."""
-        turn, self._resting = agent.latest_turn, outcome.status != "completed"
+        turn = agent.latest_turn
+        self._resting = outcome.status != "completed" and outcome.error_class not in _OF_ONE_ANSWER
         for remark in outcome.notes:
             self.front.warn(remark)
         tools, hint = agent.job.tools, agent.job.spec.tools.hint

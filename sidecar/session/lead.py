@@ -24,7 +24,7 @@ from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
 from sidecar.history.seed import seed_from
 from sidecar.history.store import deletion
-from sidecar.history.transcript import unanswered_message
+from sidecar.history.transcript import unanswered_messages
 from sidecar.permissions.policy import PASSTHROUGH
 from sidecar.pool.pool import ChildPool
 from sidecar.session.front import Front
@@ -75,8 +75,8 @@ class Lead:
         self.agent: Agent | None = None
         self.background: list[Prompted] = []
         """The history that the agent does not hold yet. It goes with each prompt until one gets through."""
-        self.unanswered: Prompted | None = None
-        """With it: the user's message that the last engine failed on."""
+        self.unanswered: list[Prompted] = []
+        """With it: the user's messages that the last engine failed on."""
         self.starting = False
         self.seats = 0
         """How many agents have been started for it."""
@@ -150,20 +150,17 @@ class Lead:
         history = await record.history() if record.seq or record.row.source else []
         seed = seed_from(record.row, history)
         self.background = [Prompted.of("seed", seed.text)] if seed else []
-        self.unanswered = unanswered_message([stored.entry for stored in history])
+        self.unanswered = unanswered_messages([stored.entry for stored in history])
         return seed is not None
 
     def context_for(self, said: Prompted | None) -> list[Prompted]:
         """What goes before a message, for an agent that has not been part of the conversation."""
-        if self.unanswered and not (said and said.again):
-            return [
-                *self.background,
-                note(f"The user's last message was not answered. It was:\n{self.unanswered.text}"),
-            ]
-        return self.background
+        earlier = self.unanswered[:-1] if said and said.again else self.unanswered
+        texts = dict.fromkeys(each.text for each in earlier if not (said and each.text == said.text))
+        return [*self.background, *(note(f"This message of the user's was not answered:\n{text}") for text in texts)]
 
     def caught_up(self) -> None:
-        self.background, self.unanswered = [], None
+        self.background, self.unanswered = [], []
 
     async def close(self) -> None:
         seat, self._seat = self._seat, None

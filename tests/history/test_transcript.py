@@ -9,7 +9,7 @@ from sidecar.events import AcpOutcome, Message
 from sidecar.history.entries import CallFinished, CallStarted, Delegated, Prompted, Prose, TurnEnded
 from sidecar.history.rows import RecordRow
 from sidecar.history.seed import seed_from
-from sidecar.history.transcript import messages_of, unanswered_message
+from sidecar.history.transcript import messages_of, unanswered_messages
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 ROW = RecordRow("session", "0", "claude", "passthrough", id="abc", model="opus")
@@ -147,9 +147,10 @@ def test_over_the_budget_the_oldest_output_goes_first_then_the_oldest_messages()
     assert len(tight) <= 4_000 and "ask-49." in tight and "ask-0." not in tight and "oldest messages" in tight
 
 
-def test_only_a_message_whose_last_turn_failed_is_unanswered():
+def test_only_a_message_whose_every_turn_failed_is_unanswered():
     said, failed = user("Do it."), TurnEnded(status="error")
 
-    assert unanswered_message([user("Earlier."), END, said, failed]) == said
-    assert unanswered_message([said, failed, END]) is None
-    assert unanswered_message([said, TurnEnded(status="interrupted")]) is None
+    assert unanswered_messages([user("Earlier."), END, said, failed]) == [said]
+    assert unanswered_messages([said, failed, said.repeated(), failed, user("Now?"), failed]) == [said, user("Now?")]
+    assert unanswered_messages([said, failed, END]) == unanswered_messages([said, END, failed]) == []
+    assert unanswered_messages([said, TurnEnded(status="interrupted")]) == []

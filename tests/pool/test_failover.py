@@ -72,7 +72,7 @@ async def test_a_message_reaches_the_engine_that_takes_over(world):
         gate.touch()
         [outcome] = (await lead.wait())["finished"]
 
-    assert (answer(outcome), outcome["fallbackFrom"]) == ("heard", ["child"])
+    assert (answer(outcome), outcome["fallbackFrom"]) == ("ok\n\nheard", ["child"])
 
 
 async def test_a_cancel_holds_failover_back_until_the_user_speaks(world):
@@ -113,3 +113,16 @@ async def test_a_lead_with_no_fallback_offers_a_handover_that_takes_up_the_messa
         await editor.prompt("/lead child")
 
     assert world.child.prompts()[0].endswith("My question")
+
+
+async def test_a_follow_up_to_a_child_that_failed_at_once_brings_its_task_and_diff_again(world):
+    world.make_repository()
+    (world.project / "notes.txt").write_text("beta\n")
+    child = world.mock("child", always=[{"error": {"code": -32603, "message": "Overloaded"}}])
+    async with world.pool() as pool:
+        await pool.delegate("Review it", diff="HEAD")
+        await pool.send("0.1", "Try again")
+        assert (await pool.send("0.1", says("done"))).answer == "done"
+
+    first, *_ = prompts = sorted(child.prompts(), key=len)
+    assert "+beta" in first and prompts[1:] == [f"{first}\nTry again", f"{first}\nTry again\n{says('done')}"]

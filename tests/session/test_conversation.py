@@ -191,3 +191,42 @@ async def test_a_result_comes_again_when_the_lead_reports_that_it_dropped_the_ca
 
     [_, delivery] = world.lead.prompts()
     assert delivery.startswith('<delegation-result child_id="0.1" status="completed" redelivered="true">')
+
+
+async def test_a_message_that_waits_for_a_childs_next_round_costs_no_answer(world):
+    gate = world.root / "go"
+    async with world.editor() as editor:
+        await editor.prompt(tool("delegate", task=gated(gate, "report"), background=True))
+        await eventually(world.child.prompts)
+        await editor.prompt(f"/send 0.1 {says('noted')}")
+        gate.touch()
+        await eventually(lambda: delivered(world.lead))
+
+    assert delivered(world.lead) == [("0.1", "completed", False, "report\n\nnoted")]
+
+
+async def test_a_lead_whose_answers_are_cut_off_is_woken_once_for_each_result(world):
+    gate, cut_off = world.root / "go", {"end": {"stopReason": "max_tokens"}}
+    lead = world.mock("lead", always=[cut_off])
+    async with world.editor() as editor:
+        await editor.prompt(tool("delegate", task=gated(gate, "late"), background=True), cut_off)
+        gate.touch()
+        await eventually(lambda: delivered(lead))
+        await editor.prompt(f"/delegate {says('time passes')}")
+        await editor.prompt({"say": "Fine."})
+
+    assert len(lead.prompts()) == 3
+    assert [each[2] for each in delivered(lead) if each[0] == "0.1"] == [False, True]
+
+
+async def test_the_lead_hears_once_of_a_command_from_before_a_restart(world):
+    world.make_repository()
+    async with world.editor() as editor:
+        await editor.prompt("/delegate --worktree Hello")
+        await editor.prompt("/discard 0.1")
+    for _ in range(2):
+        async with world.editor(session=False) as again:
+            await again.open("session/resume", sessionId=editor.session)
+            await again.prompt("Next")
+
+    assert "\n".join(world.lead.prompts()).count("The user discarded the changes of child 0.1") == 1

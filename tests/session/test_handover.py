@@ -105,3 +105,14 @@ async def test_run_forks_from_a_session_that_is_still_open(world):
     [prompt] = world.child.prompts()
     assert done.returncode == 0, done.stderr
     assert "THE-FINDING" in prompt and "IN-FLIGHT" not in prompt and prompt.endswith("\nVerify it.")
+
+
+async def test_a_request_is_not_lost_behind_the_users_retry(world):
+    world.mock("lead", always=[QUOTA])
+    async with world.editor() as editor:
+        for text in ("THE-REQUEST", "Try again.", "Try again."):
+            await refusal(editor.prompt(text))
+        await editor.prompt("/lead child")
+
+    [prompt] = world.child.prompts()
+    assert "THE-REQUEST" in prompt and prompt.endswith("\nTry again.") and prompt.count("Try again.") == 1
