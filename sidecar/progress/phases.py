@@ -13,15 +13,20 @@ from sidecar.progress.settings import CircuitSettings
 RULE = "tool_phase"
 Problem = Literal["fixable", "transient", "fatal"]
 _MAX_TOOLS, _RESULTS_KEPT, _MIN_WORDS = 256, 3, 10
-_EXEMPT = re.compile(r"todo|plan|delegate|^sidecar\.|^task$|^agent$", re.IGNORECASE)
+_EXEMPT = re.compile(r"(?i:todo|delegate|^sidecar\.|^task$|^agent$)|(?:(?<![a-z])p|P)lan(?:s|ner|ning)?(?![a-z])")
+_STATUS = r"(?:^|(?:http(?:/[\d.]+)?|status|code|error)\W{1,3})"
+_AS_WORDS = r"(?<![\w/.-])(?:{})(?![\w/]|[.-]\w)"  # not as part of a file's or a function's name
 _ERRORS: tuple[tuple[Problem, str], ...] = (  # the first that matches; any other error is the model's to fix
     (
         "transient",
-        r"rate.?limit|too many requests|\b429\b|\b50[234]\b|timed? ?out|connection|unavailable|overloaded|temporar",
+        rf"rate.?limit\w*|too many requests|{_STATUS}(?:429|50[234])|timed? ?out|timeouterror|connection(?:\w*error)?"
+        r"|unavailable|overloaded|temporar(?:y|ily)",
     ),
     (
         "fatal",
-        r"unauthori[sz]ed|authenticat|not logged in|api.?key|\b401\b|not configured|configuration error"
+        rf"unauthori[sz]ed|{_STATUS}401|(?:un|not )authenticated|failed to authenticate|not logged in|please log ?in"
+        r"|(?:authentication|log ?in)[ _]?(?:failed|required|error)|(?:invalid|missing|no)[ _]api.?key"
+        r"|api.?key (?:is )?(?:invalid|missing|not|required|expired)|not configured|configuration error"
         r"|internal (?:server )?error",
     ),
 )
@@ -80,9 +85,8 @@ class ToolPhases:
 
     def _problem(self, step: Reading, tool: _Tool) -> Problem | None:
         if step.failed:
-            return next(
-                (kind for kind, signs in _ERRORS if re.search(signs, step.output[:500], re.IGNORECASE)), "fixable"
-            )
+            start = step.output[:500].lower()
+            return next((kind for kind, signs in _ERRORS if re.search(_AS_WORDS.format(signs), start)), "fixable")
         if not step.reported or step.writes:
             return None
         words = frozenset(word for word in step.output_words if len(word) >= 3)

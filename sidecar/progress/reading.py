@@ -11,6 +11,7 @@ from sidecar.events import WRITING_KINDS, Step
 
 READ_CHARS = 8192
 _HASHED_CHARS = 1 << 17
+_DEPTH, _ITEMS = 13, 1000  # of a call's arguments, as much as a record keeps
 _REMEMBERED = 2048
 _WORD = re.compile(r"\w+")
 _COMMENTARY = frozenset({"description", "justification", "explanation"})
@@ -21,7 +22,7 @@ _VOLATILE = re.compile(
     r"|tmp[._]?\w{6,12}\b|pytest-\d+"  # temporary names
     r"|line(?<=sh: line) \d+:|(?:pid|PID)\W{1,2}\d+)"  # a long-lived shell's line count, process ids
 )
-_NUMBERS_AND_IDS = re.compile(r"\w*\d[\w-]*")
+_NUMBERS_AND_IDS = re.compile(r"(?:\b[a-f]{8}(?:-[a-f]{4})*-)?\w*\d[\w-]*")  # a UUID may begin with letters
 _WAITS = re.compile(r"(?:^|[;&|]|\bdo\b)\s*(?:sleep|wait)\b")
 _CHECKS = re.compile(r"test|spec|lint|check|build|compile|\b(?:make|mypy|ruff|tsc|tox|vet|clippy|git)\b")
 _POLLING = re.compile(r"poll|wait|sleep|(?:bash|task|shell|terminal|process)_?output|write_stdin", re.IGNORECASE)
@@ -56,10 +57,10 @@ def _plain(value: Any, depth: int = 0) -> str:
     """Arguments as text, with their keys sorted."""
     if isinstance(value, str):
         return value[:_HASHED_CHARS]
-    if isinstance(value, dict) and depth < 8:
-        return " ".join(f"{key}= {_plain(value[key], depth + 1)}" for key in sorted(value, key=str)[:200])
-    if isinstance(value, list | tuple) and depth < 8:
-        return "[" + " , ".join(_plain(item, depth + 1) for item in value[:200]) + "]"
+    if isinstance(value, dict) and depth < _DEPTH:
+        return " ".join(f"{key}= {_plain(value[key], depth + 1)}" for key in sorted(value, key=str)[:_ITEMS])
+    if isinstance(value, list | tuple) and depth < _DEPTH:
+        return "[" + " , ".join(_plain(item, depth + 1) for item in value[:_ITEMS]) + "]"
     return json.dumps(value) if isinstance(value, int | float | None) else "…"
 
 

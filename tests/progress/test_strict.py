@@ -115,12 +115,21 @@ def test_the_third_unheeded_warning_stops_and_a_finding_heeds():
     assert stop([*warning(), *warning(), finding(), *warning(), *warning()], stalled_warn=99) is None
 
 
+ECHOES = [
+    "No such file: authentication.py",
+    "No src/unauthorized.ts",
+    "No connection.py",
+    "line 401",
+    "assert 401 == 200",
+]
+
+
 def phases(outputs, name="web", kind="fetch", status="failed"):
     steps = [Step(name, kind, {"url": words(4)}, status, output) for output in outputs]
     return {number: action for number, (action, rule) in verdicts(steps).items() if rule == "tool_phase"}
 
 
-@pytest.mark.parametrize("problem", ["Not found", "No results for", "Permission denied", "Duplicate"])
+@pytest.mark.parametrize("problem", ["Not found", "No results for", "Permission denied", "Duplicate", *ECHOES])
 def test_what_the_model_can_fix_is_warned_at_three_and_never_blocked(problem):
     assert phases(f"{problem} {word()}" for _ in range(2)) == {}
     assert phases(f"{problem} {word()}" for _ in range(7)) == {3: "warn"}
@@ -132,7 +141,10 @@ def test_transient_errors_block_at_five(problem):
     assert phases(f"{problem} {word()}" for _ in range(6)) == {3: "warn", 5: "block"}
 
 
-@pytest.mark.parametrize("problem", ["Unauthorized", "The tool is not configured", "Internal error"])
+@pytest.mark.parametrize(
+    "problem",
+    ["Unauthorized", "HTTP 401", "Login required.", "Invalid API key", "The tool is not configured", "Internal error"],
+)
 def test_login_config_and_internal_errors_block_at_once(problem):
     assert phases([problem]) == {1: "block"}
 
@@ -155,6 +167,24 @@ def test_a_good_result_recovers_a_tool_and_a_new_epoch_unblocks_it():
         assert not circuit.blocks("web")
 
 
-@pytest.mark.parametrize(("name", "kind"), [("TodoWrite", "other"), ("delegate", "other"), ("ponder", "think")])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("TodoWrite", "other"),
+        ("ExitPlanMode", "other"),
+        ("update_plan", "other"),
+        ("delegate", "other"),
+        ("ponder", "think"),
+    ],
+)
 def test_planning_and_delegation_tools_have_no_phases(name, kind):
     assert phases(["Internal error"], name, kind) == {}
+
+
+def test_a_name_that_only_contains_the_letters_of_plan_is_no_planning_tool():
+    assert phases(["Internal error"], "get_explanation") == phases(["Internal error"], "planet_search") == {1: "block"}
+
+
+def test_an_id_that_begins_with_letters_is_masked_like_any_other():
+    errors = [f"Job {start}-1111-2222-3333-444444444444 broke" for start in ("deadbeef", "01234567")]
+    assert verdicts([failure(error, "web") for error in errors])[2] == ("stop", "similar_tool_error")
