@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -17,11 +18,12 @@ from sidecar.base.errors import AcpUnavailable, ConfigError
 from sidecar.base.jsonio import Json, as_object, merged
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import name_of
-from sidecar.config.reading import expand, parse_object
+from sidecar.config.reading import expand, parse_object, variables_in
 from sidecar.wire.sandbox import Egress
 
 PARENT_VARIABLE = "ACP_SIDECAR_CHILD_ID"
 """Set for each child, so that a sidecar further down knows that it is inside one."""
+_KEY_LIKE = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD)(?:_|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -117,10 +119,16 @@ async def prepared(job: Assignment, egress: Egress | None, *, with_tools: bool) 
             yield Launch(argv, env, cwd, meta, scratch)
 
 
+def _keys_of(spec: AcpEngineSpec) -> set[str]:
+    """The variables that it declares for its keys: in `login.keys`, or in `env` under a name that says so."""
+    entries = ([name, *variables_in(value)] for name, value in spec.env.items() if value)
+    return {*spec.login.keys, *(name for names in entries if _KEY_LIKE.search(names[0]) for name in names)}
+
+
 def _inherited(job: Assignment) -> dict[str, str]:
     if job.is_lead:
         return dict(os.environ)
-    others = {key for engine in job.config.engines.values() for key in engine.login.keys} - set(job.spec.login.keys)
+    others = {key for engine in job.config.engines.values() for key in _keys_of(engine)} - _keys_of(job.spec)
     return {name: value for name, value in os.environ.items() if name not in others} | {PARENT_VARIABLE: job.child_id}
 
 

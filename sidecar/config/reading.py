@@ -100,6 +100,10 @@ def expand(text: str, variables: Mapping[str, str], where: str) -> str:
     return _VARIABLE.sub(value, _home(text, variables))
 
 
+def variables_in(text: str) -> list[str]:
+    return [name for escaped, name, _ in _VARIABLE.findall(text) if not escaped]
+
+
 def _home(text: str, variables: Mapping[str, str]) -> str:
     if text == "~" or text.startswith(("~/", "~\\")):
         return (variables.get("HOME") or os.path.expanduser("~")) + text[1:]

@@ -61,3 +61,14 @@ async def test_the_strict_profile_reaches_the_process_and_its_files_are_removed(
     [file], rules, settings = json.loads(outcome.answer)
     assert (rules, json.loads(settings)) == ("ask", {"theme": "dark", "ask": True})
     assert not os.path.exists(file)
+
+
+async def test_a_key_in_another_engines_env_is_kept_from_a_child(world, monkeypatch):
+    names = ["MY_KEY", "SHARED", "TOOLS"]
+    for name in names:
+        monkeypatch.setenv(name, "dummy")
+    world.mock("other", {"env": {"KEY": "${MY_KEY}", "A_TOKEN": "${SHARED}", "PLACE": "${TOOLS}"}})
+    world.mock("child", {"env": {"B_TOKEN": "${SHARED}"}})
+    outcome, _ = await world.run(telling(f"sorted(os.environ.keys() & {names})"))
+
+    assert json.loads(outcome.answer) == ["SHARED", "TOOLS"]
