@@ -17,7 +17,7 @@ from sidecar.agents.fold import Fold
 from sidecar.agents.gate import Gate
 from sidecar.agents.launch import Launch
 from sidecar.agents.terminals import MAX_TERMINALS, Runner, Terminal, command_runner, shell
-from sidecar.agents.tool_bridge import settled
+from sidecar.agents.tool_bridge import called
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
 from sidecar.base.text import one_line, whole
 from sidecar.config.engine import BridgePart
@@ -139,7 +139,7 @@ class Bridge:
         if editor := self._editor_for("read"):
             return await editor.request("fs/read_text_file", params)
         if self._host.tool_bridge and self._host.tool_bridge.read:
-            text = await settled(self._host.tool_bridge.read(str(real)))
+            text = await called(self._host.tool_bridge.read, str(real))
         else:
             text = await anyio.to_thread.run_sync(files.read_text, real)
         if line > 1 or limit >= 0:
@@ -155,7 +155,7 @@ class Bridge:
         if editor := self._editor_for("write"):
             await editor.request("fs/write_text_file", params)
         elif self._host.tool_bridge and self._host.tool_bridge.write:
-            await settled(self._host.tool_bridge.write(str(real), content))
+            await called(self._host.tool_bridge.write, str(real), content)
         else:
             await anyio.to_thread.run_sync(files.write_text, real, content)
         self._gate.turn.changed_files[str(real)] = None
@@ -192,7 +192,7 @@ class Bridge:
             return command_runner(self.launch, argv, cwd, env)
 
         async def run(collect: Callable[[bytes], None]) -> int:
-            code, output = await settled(hosted(argv, str(cwd), env))
+            code, output = await called(hosted, argv, str(cwd), env)
             collect(whole(output).encode())
             return code
 

@@ -1,5 +1,6 @@
 """The public way for a host program to serve an agent's file and terminal requests itself."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -23,6 +24,12 @@ class AcpToolBridge:
     """`terminal(argv, cwd, env)` returns the exit code and the output. It is cancelled to kill the command."""
 
 
-async def settled(result: _T | Awaitable[_T]) -> _T:
-    """The result of a callable that may or may not be async."""
-    return await result if inspect.isawaitable(result) else result
+async def called(callback: Callable[..., _T | Awaitable[_T]], *args: object) -> _T:
+    """The result of a host's callable, plain or async. A cancellation that is not ours is its failure."""
+    try:
+        result = callback(*args)
+        return await result if inspect.isawaitable(result) else result
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("what the host's callable waited for was cancelled") from error

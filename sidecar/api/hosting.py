@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from sidecar.agents.assignment import Asker
-from sidecar.agents.tool_bridge import AcpToolBridge, settled
+from sidecar.agents.tool_bridge import AcpToolBridge, called
 from sidecar.base import log
 from sidecar.base.tasks import task_group
 from sidecar.config.models import Config
@@ -74,7 +74,7 @@ async def outcome_of(pool: ChildPool, child: Child) -> AcpOutcome:
 def _asker(on_ask: OnAsk | None) -> Asker | None:
     async def ask(question: Ask) -> bool:
         assert on_ask
-        return await settled(on_ask(question))
+        return await called(on_ask, question)
 
     return ask if on_ask else None
 
@@ -86,7 +86,7 @@ async def _in_order(on_event: OnEvent | None) -> AsyncIterator[Callable[[ChildEv
     async def await_each() -> None:
         async for call in pending:
             try:
-                await call
+                await called(lambda begun: begun, call)
             except Exception:
                 log.survived("on_event failed")
 

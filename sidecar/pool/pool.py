@@ -52,7 +52,7 @@ class ChildPool:
         for listener in self.listeners:
             try:
                 listener(event)
-            except Exception:
+            except (Exception, asyncio.CancelledError):  # nothing is awaited here, so the cancellation is not ours
                 log.survived("an event listener failed", kind=event.kind)
 
     def notify(self) -> None:

@@ -142,3 +142,11 @@ async def test_a_bridge_with_no_callables_refuses_every_request(world):
     await run(world, read(notes), write(notes), start("ls"), tool_bridge=AcpToolBridge())
 
     assert error_codes(world.child) == [REFUSED] * 3
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_listener_that_meets_a_cancelled_future_breaks_nothing(world, is_async):
+    (cancelled := asyncio.Future()).cancel()
+    outcome = await run(world, {"say": "Hello"}, on_event=lambda event: cancelled if is_async else cancelled.result())
+
+    assert (outcome.status, outcome.answer) == ("completed", "Hello")
