@@ -189,6 +189,6 @@ class Link:
 
     def on_excess(self, limit: str) -> None:
         if self.alive:
-            self.excess = limit
-            self._failure = LinkDown(f"{self.job.engine} was stopped: {limit}")
+            self.excess = f"{self.job.engine} was stopped: {limit}"
+            self._failure = LinkDown(self.excess)
             self.stop()

@@ -1,5 +1,6 @@
 """The one turn runner, for lead and children: rounds of prompts, limits, stopping, and the outcome."""
 
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -141,9 +142,10 @@ class Runner:
             turn.rpc_error = error
             return self._engine_error(failures.class_of_error(error), failures.words_of(error))
         except SidecarError as error:
-            return (
-                Ending("engine_error", str(error), "limit") if link.excess else Ending("crashed", str(error), "crash")
-            )
+            if not link.excess:
+                return Ending("crashed", str(error), "crash")
+        if link.excess:  # also when its answer came right behind the message that was dropped
+            return Ending("engine_error", link.excess, "limit")
         turn.reply = as_object(reply)
         turn.tokens.append(tokens_of(turn.reply))
         reason = one_line(str(turn.reply.get("stopReason") or ""), 60) or None
@@ -207,6 +209,7 @@ class Runner:
 
     def relative(self, path: str) -> str:
         """As a person would name it: from the working folder, if it is in there."""
+        path = path and os.path.normpath(path)
         for root in (self._job.cwd, self._job.cwd.resolve()):
             if Path(path).is_relative_to(root):
                 return whole(Path(path).relative_to(root).as_posix())

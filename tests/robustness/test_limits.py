@@ -46,3 +46,15 @@ async def test_each_limit_stops_its_child_by_name_while_a_sibling_works_on(world
 
         assert (await pool.wait(sibling)).answer == "well"
     assert not (world.project / "new").exists()
+
+
+async def test_an_answer_right_behind_a_dropped_message_is_no_success(world):
+    world.check_frames = False
+    together = """
+prompt = [each for each in map(json.loads, open(agent.log.name)) if each['frame'].get('method') == 'session/prompt']
+answer = json.dumps(dict(jsonrpc='2.0', id=prompt[0]['frame']['id'], result=dict(stopReason='end_turn')))
+agent.raw(('{"method": "m", "params": ' + '[' * 401 + ']' * 401 + '}\\n' + answer + '\\n').encode())
+"""
+    outcome, _ = await world.run({"python": f"import json\n{together}"}, {"hang": True})
+
+    assert (outcome.status, outcome.error_class) == ("error", "limit")
