@@ -170,7 +170,7 @@ def policies(name: str | None, output: str, config: str | None) -> int:
 
 @cli.command()
 @click.option("--cwd", metavar="FOLDER", type=_FOLDER, help="Only those of this folder.")
-@click.option("-n", "--limit", type=click.IntRange(0), default=30, help="How many; 0 is all. [default: 30]")
+@click.option("-n", "--limit", type=click.IntRange(0, 10**9), default=30, help="How many; 0 is all. [default: 30]")
 @format_option
 @unused_config
 def sessions(cwd: str | None, limit: int, output: str) -> int:

@@ -49,12 +49,20 @@ class Reporter:
 
 
 class JsonReporter(Reporter):
+    _unwritten: OSError | None = None
+
     def on_event(self, event: ChildEvent) -> None:
         try:
             sys.stdout.buffer.write(encode(event.model_dump()) + b"\n")
             sys.stdout.buffer.flush()
-        except BrokenPipeError:  # nobody is listening any more
+        except OSError as error:  # nobody is listening any more, or the disk is full
+            self._unwritten = error
             self.pool.cancel()
+
+    def conclude(self, results: Results) -> None:
+        if self._unwritten and not isinstance(self._unwritten, BrokenPipeError):
+            raise self._unwritten
+        super().conclude(results)
 
     def print_answer(self, outcome: AcpOutcome, *, headed: bool) -> None:
         """It was in the last event."""
@@ -88,7 +96,7 @@ class TextReporter(Reporter):
     def print_facts(self, outcome: AcpOutcome) -> None:
         lines, short = outcome_lines(outcome), outcome.record_id[:8]
         child = self.pool.roster.present.get(outcome.child_id)
-        if child and child.record.row.worktree:
+        if child and child.record.row.has_worktree:
             lines.append(
                 f"Next: {as_typed('diff', short)}, then {as_typed('apply', short)} or {as_typed('discard', short)}"
             )

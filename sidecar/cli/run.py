@@ -156,11 +156,11 @@ def _words(line: str) -> list[str]:
 
 def _task(flags: Flags) -> str:
     typed = "" if flags.task == ("-",) else " ".join(flags.task)
-    piped = sys.stdin is not None and not sys.stdin.isatty()
+    piped = not sys.stdin.isatty()
     more = ""
     if flags.file not in (None, "-"):
         more = read_text(Path(os.path.expanduser(str(flags.file))))
-    elif sys.stdin and (flags.file or flags.task == ("-",) or (piped and not flags.task)):
+    elif flags.file or flags.task == ("-",) or (piped and not flags.task):
         more = decode_text(sys.stdin.buffer.read(), "stdin")
     elif piped and _has_input():
         complain("stdin is not read when there is a TASK; add `-f -` to attach it")

@@ -118,16 +118,18 @@ class Store:
         """The record whose id starts so; for a session's id, its lead or else its first child."""
         start = prefix.encode("ascii", "replace").decode()  # ids are ASCII, and SQLite takes no stray byte of argv
         span = (start, start + "~")
-        found = self._typed(RecordRow, "SELECT * FROM records WHERE id >= ? AND id < ? LIMIT 6", *span)
+        rows = self._typed(RecordRow, "SELECT * FROM records WHERE id >= ? AND id < ? LIMIT 6", *span)
+        found = {record.id: record for record in rows}
         for row in self._rows("SELECT id FROM sessions WHERE id >= ? AND id < ? LIMIT 6", *span):
             records = self.records(row["id"])
-            found += [record for record in records if record.child_id == "0"][-1:] or records[:1]
-        ids = {record.id for record in found}
+            if firsts := [record for record in records if record.child_id == "0"][-1:] or records[:1]:
+                found[row["id"]] = firsts[0]
+        ids = {record.id for record in found.values()}
         if not prefix or not ids:
             raise ConfigError(f"no record or session starts with {prefix!r}; `acp-sidecar sessions` lists them")
         if len(ids) > 1:
-            raise ConfigError(f"{prefix!r} is ambiguous ({', '.join(sorted(ids))}); give more of the id")
-        return found[0]
+            raise ConfigError(f"{prefix!r} is ambiguous ({', '.join(sorted(found))}); give more of the id")
+        return found.popitem()[1]
 
     def entries(
         self, record_id: str, *, after: int = 0, limit: int = -1, only: str = ""

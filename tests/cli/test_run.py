@@ -1,6 +1,7 @@
 """`acp-sidecar run`. Only what needs a process of its own gets one."""
 
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -123,3 +124,20 @@ def test_no_progress_exits_6(world, run):
     world.mock("child", {"dialect": {"stop_reasons": {"max_turn_requests": "no_progress"}}})
 
     assert run(steps({"end": {"stopReason": "max_turn_requests"}}))[0] == 6
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+@pytest.mark.parametrize("args", [["run", "--format", "json", "Hello"], ["policies"]], ids=" ".join)
+def test_output_that_cannot_be_written_is_an_error(world, args):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*SIDECAR, *args], stdin=subprocess.DEVNULL, stdout=full, stderr=subprocess.PIPE, text=True
+        )
+
+    assert done.returncode == 1 and "No space left" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_closed_streams_are_no_fault(world):
+    done = subprocess.run(["sh", "-c", '"$@" <&- >&-', "sh", *SIDECAR, "run", "Hello"], capture_output=True, text=True)
+
+    assert done.returncode == 0 and "completed" in done.stderr
