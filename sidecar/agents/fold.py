@@ -6,7 +6,7 @@ from sidecar.agents.calls import Call, marked
 from sidecar.agents.prose import ANSWER_CHARS, ProseStream
 from sidecar.agents.receipts import Receipts
 from sidecar.base.jsonio import Json, as_object, as_text
-from sidecar.base.text import whole
+from sidecar.base.text import ends_in_half_a_character, whole
 from sidecar.config.engine import Dialect
 from sidecar.events import CallStatus, ChildEvent, ChildMessage, ChildReasoning, ChildTool, ChildToolDone
 from sidecar.history.entries import CallStarted, Entry, Shown
@@ -69,7 +69,7 @@ class Fold:
         folded: list[Folded] = self.prose.add(text, thought, update.get("messageId"))  # type: ignore[assignment]
         if self._events:
             text, self._half_character = self._half_character + text, ""
-            if "\ud800" <= text[-1] <= "\udbff":
+            if ends_in_half_a_character(text):
                 text, self._half_character = text[:-1], text[-1]
             if text:
                 folded.append((ChildReasoning if thought else ChildMessage)(child_id=self._child_id, text=whole(text)))

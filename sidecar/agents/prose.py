@@ -3,7 +3,7 @@
 from collections import deque
 
 from sidecar.base.redact import is_open_ended
-from sidecar.base.text import whole
+from sidecar.base.text import ends_in_half_a_character, whole
 from sidecar.history.entries import Prose
 
 BLOCK_CHARS = 8000
@@ -39,9 +39,9 @@ class ProseStream:
 
     def _can_be_cut(self) -> bool:
         """Not inside a character, nor inside a secret. The wait for a secret's end is bounded."""
-        self._pieces = [text := "".join(self._pieces)]
-        in_secret = self._size < BLOCK_CHARS + _SECRET_CHARS and is_open_ended(text)
-        return not (in_secret or "\ud800" <= text[-1] <= "\udbff")
+        if ends_in_half_a_character(self._pieces[-1]):
+            return False
+        return self._size >= BLOCK_CHARS + _SECRET_CHARS or not is_open_ended("".join(self._pieces))
 
     def open_block(self) -> Prose | None:
         if not self._pieces:

@@ -14,6 +14,10 @@ def whole(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def ends_in_half_a_character(text: str) -> bool:
+    return "\ud800" <= text[-1:] <= "\udbff"
+
+
 def clip(text: str, limit: int) -> str:
     """Keep both ends of a long text, since a command's verdict comes last."""
     if len(text) <= limit:
