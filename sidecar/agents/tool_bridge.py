@@ -2,7 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -24,12 +25,19 @@ class AcpToolBridge:
     """`terminal(argv, cwd, env)` returns the exit code and the output. It is cancelled to kill the command."""
 
 
-async def called(callback: Callable[..., _T | Awaitable[_T]], *args: object) -> _T:
-    """The result of a host's callable, plain or async. A cancellation that is not ours is its failure."""
+@contextmanager
+def hosts_code() -> Iterator[None]:
+    """Around a host's own code: a cancellation that is not ours is its failure."""
     try:
-        result = callback(*args)
-        return await result if inspect.isawaitable(result) else result
+        yield
     except asyncio.CancelledError as error:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         raise RuntimeError("what the host's callable waited for was cancelled") from error
+
+
+async def called(callback: Callable[..., _T | Awaitable[_T]], *args: object) -> _T:
+    """The result of a host's callable, plain or async."""
+    with hosts_code():
+        result = callback(*args)
+        return await result if inspect.isawaitable(result) else result

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from sidecar.agents.assignment import Asker
-from sidecar.agents.tool_bridge import AcpToolBridge, called
+from sidecar.agents.tool_bridge import AcpToolBridge, called, hosts_code
 from sidecar.base import log
 from sidecar.base.tasks import task_group
 from sidecar.config.models import Config
@@ -86,7 +86,8 @@ async def _in_order(on_event: OnEvent | None) -> AsyncIterator[Callable[[ChildEv
     async def await_each() -> None:
         async for call in pending:
             try:
-                await called(lambda begun: begun, call)
+                with hosts_code():
+                    await call
             except Exception:
                 log.survived("on_event failed")
 

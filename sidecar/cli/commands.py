@@ -39,7 +39,7 @@ def with_command_first(args: list[str]) -> list[str]:
     if args[skipped : skipped + 1] and args[skipped] in cli.commands:
         return [args[skipped], *args[:skipped], *args[skipped + 1 :]]
     if not args:
-        return ["--help"] if sys.stdin and sys.stdin.isatty() else ["serve"]
+        return ["--help"] if sys.stdin.isatty() else ["serve"]
     return ["serve", *args] if args[0].startswith("-") and args[0] not in ("-h", "--help", "--version") else args
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 from sidecar.base import folders
 from sidecar.pool.git import changed_paths, git, git_line
 
+_NOT_SPARSE = ("-c", "core.sparseCheckout=false")
+
 
 @contextmanager
 def scratch_index() -> Iterator[Path]:
@@ -34,8 +36,14 @@ async def snapshot(top: Path, index: Path, git_dir: str, hidden: Iterable[Path] 
     """The tree of all that is in `top` now, less what is ignored or hidden. `index` is left to match it."""
     if os.path.exists(real := Path(git_dir, "index")):  # for its timestamps
         shutil.copy2(real, index)
-    place = (f"--git-dir={git_dir}", f"--work-tree={top}", "-c", "core.sparseCheckout=false")
-    wanted = all_but(top, hidden)
+    place, wanted = (f"--git-dir={git_dir}", f"--work-tree={top}", *_NOT_SPARSE), all_but(top, hidden)
+    await _ready_for_adding(top, index, place, wanted)
+    await git(top, *place, "add", "--all", "--", *wanted, index=index)
+    return await git_line(top, *place, "write-tree", index=index)
+
+
+async def _ready_for_adding(top: Path, index: Path, place: tuple[str, ...], wanted: list[str]) -> None:
+    """Deal with what `git add` would overlook, or fail at."""
 
     async def update_index(option: str, rows: list[bytes]) -> None:
         if rows:
@@ -51,26 +59,29 @@ async def snapshot(top: Path, index: Path, git_dir: str, hidden: Iterable[Path] 
     if nested := [name[:-1] for tag, name in tagged if tag == b"?" and name.endswith(b"/")]:
         stand_in = (await git(top, *place, "hash-object", "-t", "tree", "--stdin")).strip()
         await update_index("--replace --index-info", [b"160000 %s\t%s" % (stand_in, name) for name in nested])
-    await git(top, *place, "add", "--all", "--", *wanted, index=index)
-    return await git_line(top, *place, "write-tree", index=index)
 
 
 async def check_out(top: Path, index: Path, now: str, tree: str) -> None:
     """Turn the files from the snapshot `now` into `tree`, keeping what git would not: permissions and line ends."""
-    modes, with_crlf = {}, []
+    modes, with_crlf = {}, set()
     for name in await changed_paths(top, now, tree, "--diff-filter=M"):
         if stat.S_ISREG(mode := (file := top / name).lstat().st_mode):
             modes[file] = stat.S_IMODE(mode)
             if _ends_lines_with_crlf(file) and b"\r" not in await git(top, "cat-file", "blob", f"{now}:{name}"):
-                with_crlf.append(file)
-    await git(top, "-c", "core.sparseCheckout=false", "read-tree", "-m", "-u", now, tree, index=index)
+                with_crlf.add(file)
+    await git(top, *_NOT_SPARSE, "read-tree", "-m", "-u", now, tree, index=index)
     for file, mode in modes.items():
         with suppress(OSError):  # the changes have landed, and must not be reported as refused
             if file in with_crlf and not re.search(rb"[\r\0]", data := file.read_bytes()):
                 file.write_bytes(data.replace(b"\n", b"\r\n"))
-            if (runs := file.stat().st_mode & stat.S_IXUSR) != mode & stat.S_IXUSR:
-                mode = mode | (mode & 0o444) >> 2 if runs else mode & ~0o111
-            file.chmod(mode)
+            file.chmod(_mode_after(mode, file.stat().st_mode))
+
+
+def _mode_after(users: int, gits: int) -> int:
+    """The user's permissions, but git's word on whether the file can be run: then by all who may read it."""
+    if users & stat.S_IXUSR == gits & stat.S_IXUSR:
+        return users
+    return users | ((users & 0o444) >> 2) if gits & stat.S_IXUSR else users & ~0o111
 
 
 def _ends_lines_with_crlf(file: Path) -> bool:
