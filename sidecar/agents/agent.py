@@ -21,9 +21,9 @@ from sidecar.base.text import one_line
 from sidecar.events import AcpOutcome, ChildMessage, Usage
 from sidecar.history.entries import Decided, Entry, Prompted
 from sidecar.history.record import Record
+from sidecar.sandbox import Egress
 from sidecar.wire import sdk
 from sidecar.wire.peer import RpcError, no_such_method
-from sidecar.wire.sandbox import Egress
 
 _STATE_UPDATES = (
     "available_commands_update",

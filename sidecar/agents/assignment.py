@@ -12,7 +12,7 @@ from sidecar.config.models import Config, name_of
 from sidecar.events import LEAD, Ask, ChildEvent
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
-from sidecar.wire.sandbox import Backend
+from sidecar.sandbox import Backend
 
 Asker = Callable[[Ask], Awaitable[bool]]
 

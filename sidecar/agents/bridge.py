@@ -16,7 +16,7 @@ from sidecar.agents.assignment import Assignment, Editor, Host
 from sidecar.agents.fold import Fold
 from sidecar.agents.gate import Gate
 from sidecar.agents.launch import Launch
-from sidecar.agents.terminals import MAX_TERMINALS, Runner, Terminal, command_runner, shell
+from sidecar.agents.terminals import MAX_TERMINALS, Runner, Terminal, command_runner
 from sidecar.agents.tool_bridge import called
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
 from sidecar.base.text import one_line, whole
@@ -26,6 +26,7 @@ from sidecar.history.rows import new_id
 from sidecar.permissions.commands import command_line, script_of
 from sidecar.permissions.judge import Action
 from sidecar.permissions.policy import can_allow
+from sidecar.process.supervised import shell
 from sidecar.wire import sdk
 from sidecar.wire.peer import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError, no_such_method
 

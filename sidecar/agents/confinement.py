@@ -15,7 +15,7 @@ from sidecar.config.protected import expand_paths
 from sidecar.config.reading import read_text
 from sidecar.permissions.hosts import as_host_pattern
 from sidecar.permissions.policy import Policy, can_allow, can_write
-from sidecar.wire.sandbox import Backend, Confinement, HostList, probe
+from sidecar.sandbox import Backend, Confinement, HostList, probe
 
 _BASE_URL = re.compile(r"""base_?url["']?\s*[:=]\s*["'](https?://[^"'\s]+)""", re.IGNORECASE)
 

@@ -19,7 +19,7 @@ from sidecar.base.jsonio import Json, as_object, merged
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import name_of
 from sidecar.config.reading import expand, parse_object, variables_in
-from sidecar.wire.sandbox import Egress
+from sidecar.sandbox import Egress
 
 PARENT_VARIABLE = "ACP_SIDECAR_CHILD_ID"
 """Set for each child, so that a sidecar further down knows that it is inside one."""

@@ -15,10 +15,10 @@ from sidecar.base.errors import AcpUnavailable, SidecarError
 from sidecar.base.jsonio import Json, as_object
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
+from sidecar.process.supervised import Process, supervised
+from sidecar.sandbox import Egress
 from sidecar.wire.channel import Channel
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, connected, no_such_method
-from sidecar.wire.process import Process, supervised
-from sidecar.wire.sandbox import Egress
 
 MAX_OPEN_REQUESTS = 256
 _NOISE_LOGGED = 5

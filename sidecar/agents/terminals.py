@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-import os
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -12,8 +11,8 @@ import anyio
 from sidecar.agents.launch import Launch
 from sidecar.base import log
 from sidecar.base.jsonio import Json
+from sidecar.process.supervised import signal_name, supervised
 from sidecar.wire import sdk
-from sidecar.wire.process import signal_name, supervised
 
 MAX_TERMINALS = 16
 KEPT_OUTPUT_BYTES = 1 << 20
@@ -21,10 +20,6 @@ MAX_OUTPUT_BYTES = 256 << 20
 
 Runner = Callable[[Callable[[bytes], None]], Awaitable[int]]
 """Runs a command, feeds its output to the callable, and returns the exit code or minus the signal."""
-
-
-def shell(script: str) -> list[str]:
-    return [os.environ.get("COMSPEC", "cmd"), "/c", script] if sys.platform == "win32" else ["/bin/sh", "-c", script]
 
 
 def command_runner(launch: Launch, argv: list[str], cwd: Path, env: dict[str, str]) -> Runner:

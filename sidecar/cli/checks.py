@@ -25,7 +25,7 @@ from sidecar.config.models import Config
 from sidecar.events import Value
 from sidecar.history import database
 from sidecar.history.store import Store
-from sidecar.wire.sandbox import probe
+from sidecar.sandbox import probe
 
 Status = Literal["ok", "warning", "fault", "absent"]
 Login = Literal["yes", "no", "unknown"]

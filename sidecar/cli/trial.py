@@ -19,9 +19,9 @@ from sidecar.base.tasks import task_group
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.config.protected import fence_for
+from sidecar.sandbox import Egress
 from sidecar.wire import sdk
 from sidecar.wire.peer import no_such_method
-from sidecar.wire.sandbox import Egress
 
 _STATUS_WAIT_S = 6
 

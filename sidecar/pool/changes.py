@@ -6,7 +6,7 @@ from sidecar.base.errors import Refused
 from sidecar.config.models import Config
 from sidecar.config.protected import fence_for
 from sidecar.history.rows import RecordRow
-from sidecar.pool.worktrees import Worktree
+from sidecar.workspaces.worktrees import Worktree
 
 
 def worktree_of(row: RecordRow) -> Worktree:

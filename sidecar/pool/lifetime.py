@@ -30,11 +30,11 @@ from sidecar.history.seed import Seed, seed_from
 from sidecar.history.transcript import after_prefix
 from sidecar.permissions.fence import Fence
 from sidecar.pool import changes
-from sidecar.pool.attachment import attached_diff
 from sidecar.pool.breakers import ENGINE_FAULTS
 from sidecar.pool.child import Child, Order, is_below
 from sidecar.pool.engines import next_engine
-from sidecar.pool.worktrees import Worktree
+from sidecar.workspaces.attachment import attached_diff
+from sidecar.workspaces.worktrees import Worktree
 
 if TYPE_CHECKING:
     from sidecar.pool.pool import ChildPool

@@ -27,7 +27,7 @@ from sidecar.pool.inbox import Inbox
 from sidecar.pool.lifetime import Birth, Lifetime
 from sidecar.pool.roster import Roster, cut_short
 from sidecar.pool.setting import Services, Setting
-from sidecar.pool.worktrees import Worktree
+from sidecar.workspaces.worktrees import Worktree
 
 
 class ChildPool:

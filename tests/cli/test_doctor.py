@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
+from sidecar import sandbox
 from sidecar.base.errors import ConfigError
 from sidecar.history import database
-from sidecar.wire import sandbox
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from collections import Counter
 import psutil
 import pytest
 
+from sidecar import sandbox
 from sidecar.base import folders
-from sidecar.wire import sandbox
 from tests.support.editor import eventually
 from tests.support.jail import plant
 

@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from sidecar import AcpUnavailable
-from sidecar.wire import sandbox
-from sidecar.wire.sandbox import bubblewrap, srt
+from sidecar import AcpUnavailable, sandbox
+from sidecar.sandbox import bubblewrap, srt
 from tests.support.jail import plant
 from tests.support.scripts import call, decisions
 

@@ -7,8 +7,8 @@ from base64 import b64encode
 import anyio
 import pytest
 
-from sidecar.wire.sandbox import Egress, HostList
-from sidecar.wire.sandbox.proxy import Proxy
+from sidecar.sandbox import Egress, HostList
+from sidecar.sandbox.proxy import Proxy
 from tests.support.servers import Site
 
 PUBLIC = "93.184.216.34"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sidecar.wire import sandbox
+from sidecar import sandbox
 
 _RUN = """
 import subprocess

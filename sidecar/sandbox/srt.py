@@ -10,8 +10,8 @@ from pathlib import Path
 
 from sidecar.base.jsonio import Json
 from sidecar.permissions.hosts import is_loopback, split_host
-from sidecar.wire.sandbox.submodules import with_submodules
-from sidecar.wire.sandbox.terms import Confinement, Egress, Jail, find_program
+from sidecar.sandbox.submodules import with_submodules
+from sidecar.sandbox.terms import Confinement, Egress, Jail, find_program
 
 
 @dataclass

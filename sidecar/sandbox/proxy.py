@@ -11,7 +11,7 @@ from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from sidecar.permissions.hosts import host_matches, is_loopback, is_plainly_private, is_public, join_host, split_host
-from sidecar.wire.sandbox.terms import Egress, HostList
+from sidecar.sandbox.terms import Egress, HostList
 from sidecar.wire.sockets import BROKEN, Handler
 
 _HEAD_BYTES, _HEAD_S, _CONNECT_S = 65536, 30, 30

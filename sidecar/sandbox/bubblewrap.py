@@ -10,11 +10,11 @@ from pathlib import Path
 import anyio
 
 from sidecar.base.text import one_line
-from sidecar.wire.sandbox.mounts import plan, real
-from sidecar.wire.sandbox.placeholders import placeholders
-from sidecar.wire.sandbox.proxy import Proxy
-from sidecar.wire.sandbox.submodules import with_submodules
-from sidecar.wire.sandbox.terms import Confinement, Egress, Jail, find_program
+from sidecar.sandbox.mounts import plan, real
+from sidecar.sandbox.placeholders import placeholders
+from sidecar.sandbox.proxy import Proxy
+from sidecar.sandbox.submodules import with_submodules
+from sidecar.sandbox.terms import Confinement, Egress, Jail, find_program
 from sidecar.wire.sockets import accepting
 
 _RELAY = str(Path(__file__).with_name("relay.py"))

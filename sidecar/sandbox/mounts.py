@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from sidecar.wire.sandbox.terms import Confinement
+from sidecar.sandbox.terms import Confinement
 
 Mode = Literal["read", "write", "hide", "fresh"]
 _FRESH = ("/tmp", "/run")  # where other programs keep their sockets, which a read-only mount would not shut

@@ -5,8 +5,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from sidecar.base.errors import Refused
-from sidecar.pool.git import GitFailed, git, git_line, tree_diff
-from sidecar.pool.snapshots import scratch_index
+from sidecar.workspaces.git import GitFailed, git, git_line, tree_diff
+from sidecar.workspaces.snapshots import scratch_index
 
 _ABSENT, _REPOSITORY = b"000000", b"160000"
 

@@ -3,8 +3,8 @@
 from sidecar.base.errors import Refused
 from sidecar.base.text import clip, defused, framed, one_line
 from sidecar.permissions.fence import Fence
-from sidecar.pool.git import PLAIN_DIFF, GitFailed, git, git_dir_of, git_line, top_of, tree_diff
-from sidecar.pool.snapshots import all_but, scratch_index, snapshot
+from sidecar.workspaces.git import PLAIN_DIFF, GitFailed, git, git_dir_of, git_line, top_of, tree_diff
+from sidecar.workspaces.snapshots import all_but, scratch_index, snapshot
 
 ATTACHED_DIFF_CHARS = 200_000
 

@@ -2,8 +2,8 @@
 
 import sys
 
-from sidecar.wire.sandbox import bubblewrap, srt
-from sidecar.wire.sandbox.terms import Backend, Confinement, Egress, HostList, Jail
+from sidecar.sandbox import bubblewrap, srt
+from sidecar.sandbox.terms import Backend, Confinement, Egress, HostList, Jail
 
 __all__ = ["Backend", "Confinement", "Egress", "HostList", "Jail", "probe"]
 _found: list[Backend | str] = []

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from sidecar.wire import keeper
-from sidecar.wire.process import supervised
+from sidecar.process import keeper
+from sidecar.process.supervised import supervised
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no keeper")
 STUBBORN = """

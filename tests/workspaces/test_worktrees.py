@@ -10,8 +10,8 @@ from sidecar.base.errors import Refused
 from sidecar.cli.flags import configured
 from sidecar.config.protected import fence_for
 from sidecar.permissions.fence import Fence
-from sidecar.pool.merging import Conflict
-from sidecar.pool.worktrees import Worktree
+from sidecar.workspaces.merging import Conflict
+from sidecar.workspaces.worktrees import Worktree
 from tests.pool.helpers import HANG, leading, tool, writes
 from tests.support.world import steps
 

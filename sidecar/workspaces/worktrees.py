@@ -10,16 +10,15 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.agents.terminals import shell
 from sidecar.base import folders
 from sidecar.base.errors import Refused
 from sidecar.base.redact import masked
 from sidecar.base.text import printable
 from sidecar.permissions.fence import Fence
-from sidecar.pool.git import GitFailed, changed_paths, git, git_dir_of, git_line, top_of, tree_diff
-from sidecar.pool.merging import Conflict, merged_tree, shown
-from sidecar.pool.snapshots import check_out, scratch_index, snapshot
-from sidecar.wire.process import supervised
+from sidecar.process.supervised import shell, supervised
+from sidecar.workspaces.git import GitFailed, changed_paths, git, git_dir_of, git_line, top_of, tree_diff
+from sidecar.workspaces.merging import Conflict, merged_tree, shown
+from sidecar.workspaces.snapshots import check_out, scratch_index, snapshot
 
 
 @asynccontextmanager

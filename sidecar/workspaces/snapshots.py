@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sidecar.base import folders
-from sidecar.pool.git import changed_paths, git, git_line
+from sidecar.workspaces.git import changed_paths, git, git_line
 
 _NOT_SPARSE = ("-c", "core.sparseCheckout=false")
 

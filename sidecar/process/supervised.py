@@ -75,6 +75,10 @@ class Process:
             await self._process.aclose()
 
 
+def shell(script: str) -> list[str]:
+    return [os.environ.get("COMSPEC", "cmd"), "/c", script] if sys.platform == "win32" else ["/bin/sh", "-c", script]
+
+
 def signal_name(number: int) -> str:
     return next((known.name for known in signal.Signals if known == number), f"signal {number}")
 

@@ -1,0 +1,1 @@
+"""Process trees: starting one, and seeing that none of it is left."""
