@@ -15,7 +15,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from sidecar.base.errors import SidecarError
-from sidecar.cli.replay import recorded_runs
+from sidecar.cli.records.replay import recorded_runs
 from sidecar.cli.tables import table
 from sidecar.config.loading import validated
 from sidecar.progress.settings import CircuitSettings

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.rig import SERVE, Rig, Row, medians, seconds
-from sidecar.agents.guard import rebuilt
+from sidecar.agents.monitor import rebuilt
 from sidecar.history.entries import Prompted
 from sidecar.history.ledger import open_ledger
 from sidecar.history.record import Record

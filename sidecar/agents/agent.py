@@ -7,13 +7,13 @@ import anyio
 from anyio.abc import TaskGroup
 
 from sidecar.agents import frames, handshake
-from sidecar.agents.assignment import Assignment, Host
-from sidecar.agents.bridge import Bridge, offered_parts
-from sidecar.agents.fold import Fold, Folded, Ran
-from sidecar.agents.gate import Gate
-from sidecar.agents.guard import Guard, rebuilt
 from sidecar.agents.link import Link
+from sidecar.agents.monitor import Guard, rebuilt
+from sidecar.agents.requests.bridge import Bridge, offered_parts
+from sidecar.agents.requests.gate import Gate
 from sidecar.agents.runner import FollowUp, Prompt, Runner, note
+from sidecar.agents.spec import Assignment, Host
+from sidecar.agents.stream.reader import Fold, Folded, Ran
 from sidecar.agents.turn import Ending, Turn
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, dig

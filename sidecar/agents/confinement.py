@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from sidecar.agents.assignment import Assignment
+from sidecar.agents.spec import Assignment
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable, ConfigError
 from sidecar.config.engine import Footprint

@@ -8,8 +8,8 @@ from typing import Any
 import anyio
 
 from sidecar.agents import failures, frames
-from sidecar.agents.assignment import Assignment
 from sidecar.agents.link import Link, LinkDown
+from sidecar.agents.spec import Assignment
 from sidecar.base import log, redact
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig, merged

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sidecar.agents.assignment import Assignment
 from sidecar.agents.confinement import confinement_for
+from sidecar.agents.spec import Assignment
 from sidecar.base import folders, redact
 from sidecar.base.errors import AcpUnavailable, ConfigError
 from sidecar.base.jsonio import Json, as_object, merged

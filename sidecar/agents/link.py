@@ -8,8 +8,8 @@ from typing import Any
 
 import anyio
 
-from sidecar.agents.assignment import Assignment, Relay
 from sidecar.agents.launch import Launch, prepared
+from sidecar.agents.spec import Assignment, Relay
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, SidecarError
 from sidecar.base.jsonio import Json, as_object

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 import anyio
 
 from sidecar.agents import failures, handshake
-from sidecar.agents.assignment import Assignment
 from sidecar.agents.clock import Clock
-from sidecar.agents.fold import MAX_OPEN_CALLS, Fold, Folded
-from sidecar.agents.gate import Gate
 from sidecar.agents.link import Link
-from sidecar.agents.receipts import Receipts
+from sidecar.agents.requests.gate import Gate
+from sidecar.agents.spec import Assignment
+from sidecar.agents.stream.reader import MAX_OPEN_CALLS, Fold, Folded
+from sidecar.agents.stream.receipts import Receipts
 from sidecar.agents.turn import CANCELLED, MAX_REFUSALS, Ending, Turn, ending_of, past_time, tokens_of
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, as_object

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sidecar.agents.clock import Clock
-from sidecar.agents.receipts import Receipts
+from sidecar.agents.stream.receipts import Receipts
 from sidecar.base.jsonio import Json, as_object
 from sidecar.events import Status, Usage, total_usage
 from sidecar.wire.peer import RpcError

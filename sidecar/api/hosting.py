@@ -8,8 +8,8 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.agents.assignment import Asker
-from sidecar.agents.tool_bridge import AcpToolBridge, called, hosts_code
+from sidecar.agents.requests.tool_bridge import AcpToolBridge, called, hosts_code
+from sidecar.agents.spec import Asker
 from sidecar.base import log
 from sidecar.base.tasks import task_group
 from sidecar.config.models import Config
@@ -19,8 +19,8 @@ from sidecar.history.ledger import open_ledger
 from sidecar.history.rows import SessionKind, SessionRow
 from sidecar.history.store import deletion
 from sidecar.pool.child import Child
+from sidecar.pool.context import Services, Setting
 from sidecar.pool.pool import ChildPool, open_pool
-from sidecar.pool.setting import Services, Setting
 from sidecar.tools.hub import issue_tools
 
 OnEvent = Callable[[ChildEvent], object]

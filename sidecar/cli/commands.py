@@ -74,7 +74,7 @@ def run(**flags: Any) -> int:
     Exit codes: 0 completed, 1 error, 2 usage or config, 3 time-out, 4 engine unavailable,
     5 denied or policy violation, 6 no progress, 130 interrupted.
     """
-    from sidecar.cli.run import Flags, run_command
+    from sidecar.cli.run.command import Flags, run_command
 
     return run_command(Flags(**flags))
 
@@ -110,7 +110,7 @@ def mcp(config: str | None, child_policy: str | None, allowed: tuple[str, ...]) 
 @config_option
 def demo(config: str | None) -> int:
     """See the whole product at work, with no account."""
-    from sidecar.cli.demo import demo_command
+    from sidecar.cli.run.demo import demo_command
 
     return demo_command(config)
 
@@ -128,7 +128,7 @@ def doctor(names: tuple[str, ...], output: str, config: str | None) -> int:
     Exit codes: 0 ready, 1 the ledger has a fault, 2 the config has one,
     4 no agent works, or one that is installed or named does not.
     """
-    from sidecar.cli.doctor import doctor_command
+    from sidecar.cli.doctor.command import doctor_command
 
     return doctor_command(names, output, config)
 
@@ -175,7 +175,7 @@ def policies(name: str | None, output: str, config: str | None) -> int:
 @unused_config
 def sessions(cwd: str | None, limit: int, output: str) -> int:
     """List the stored sessions, newest first."""
-    from sidecar.cli.records import sessions_command
+    from sidecar.cli.records.sessions import sessions_command
 
     return sessions_command(cwd, limit, output)
 
@@ -191,7 +191,7 @@ def show(record_id: str, output: str, html: str | None, full: bool) -> int:
 
     ID is a record's or a session's id, or the start of one.
     """
-    from sidecar.cli.show import show_command
+    from sidecar.cli.records.show import show_command
 
     return show_command(record_id, output, html, full)
 
@@ -201,7 +201,7 @@ def show(record_id: str, output: str, html: str | None, full: bool) -> int:
 @unused_config
 def diff(record_id: str) -> int:
     """Print the changes in a child's worktree."""
-    from sidecar.cli.worktrees import diff_command
+    from sidecar.cli.records.worktrees import diff_command
 
     return diff_command(record_id)
 
@@ -211,7 +211,7 @@ def diff(record_id: str) -> int:
 @config_option
 def apply(record_id: str, config: str | None) -> int:
     """Merge a child's worktree into the project, all or nothing."""
-    from sidecar.cli.worktrees import apply_command
+    from sidecar.cli.records.worktrees import apply_command
 
     return apply_command(record_id, config)
 
@@ -221,7 +221,7 @@ def apply(record_id: str, config: str | None) -> int:
 @unused_config
 def discard(record_id: str) -> int:
     """Throw a child's worktree away."""
-    from sidecar.cli.worktrees import discard_command
+    from sidecar.cli.records.worktrees import discard_command
 
     return discard_command(record_id)
 
@@ -235,7 +235,7 @@ def prune(days: float, dry_run: bool) -> int:
 
     One that is open, or that has unapplied work, is kept.
     """
-    from sidecar.cli.records import prune_command
+    from sidecar.cli.records.sessions import prune_command
 
     return prune_command(days, dry_run)
 
@@ -247,7 +247,7 @@ def prune(days: float, dry_run: bool) -> int:
 @config_option
 def replay(file: str, circuit: str | None, output: str, config: str | None) -> int:
     """Run the progress circuit over recorded runs, one a line."""
-    from sidecar.cli.replay import replay_command
+    from sidecar.cli.records.replay import replay_command
 
     return replay_command(file, circuit, output, config)
 

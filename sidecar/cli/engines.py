@@ -2,8 +2,8 @@
 
 import json
 
+from sidecar.cli.programs import as_typed, off_path, program_of
 from sidecar.cli.tables import table
-from sidecar.cli.whereabouts import as_typed, off_path, program_of
 from sidecar.config.loading import load_config
 
 

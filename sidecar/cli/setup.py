@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.cli.flags import configured
-from sidecar.cli.whereabouts import as_typed, off_path, own_command, program_of
+from sidecar.cli.programs import as_typed, off_path, own_command, program_of
 from sidecar.config.models import Config
 
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, printable, quoted
 from sidecar.editor import frames
-from sidecar.editor.outlet import Outlet
+from sidecar.editor.writer import Outlet
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildMessage, ChildReasoning, ChildSpawned, FinalEvent
-from sidecar.pool.board import Progress, StepLine
+from sidecar.pool.activity import Progress, StepLine
 from sidecar.pool.child import parent_of
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines

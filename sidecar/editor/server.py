@@ -17,7 +17,7 @@ from sidecar.base.tasks import first_of, task_group
 from sidecar.config.loading import shipped_config
 from sidecar.editor.greeting import LOGIN_METHOD, greeting
 from sidecar.editor.sessions import Sessions, unknown_session
-from sidecar.pool.setting import Services
+from sidecar.pool.context import Services
 from sidecar.session.links import LeadLinks, default_lead
 from sidecar.wire.channel import BACKLOG_BYTES, Channel, Sink, Source
 from sidecar.wire.peer import (

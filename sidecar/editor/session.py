@@ -12,7 +12,7 @@ from sidecar.base.redact import masked
 from sidecar.base.text import label, one_line, quoted
 from sidecar.editor import frames, options
 from sidecar.editor.children import ChildrenView, SubagentView
-from sidecar.editor.outlet import Outlet
+from sidecar.editor.writer import Outlet
 from sidecar.events import Ask
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record

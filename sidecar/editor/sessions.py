@@ -12,13 +12,13 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.jsonio import Json, as_text
 from sidecar.editor import frames
+from sidecar.editor.owner import Opening, Tenancy
 from sidecar.editor.replay import replayed
 from sidecar.editor.session import EditorSession
-from sidecar.editor.tenancy import Opening, Tenancy
 from sidecar.history import locks
 from sidecar.history.rows import SessionRow
 from sidecar.history.store import deletion
-from sidecar.pool.setting import Services
+from sidecar.pool.context import Services
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, when_answered
 

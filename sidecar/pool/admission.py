@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sidecar.agents.asking import who
 from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.launch import PARENT_VARIABLE
+from sidecar.agents.requests.asking import who
 from sidecar.base.errors import Refused
 from sidecar.base.text import clip, printable
 from sidecar.config.models import ChildSettings, Config

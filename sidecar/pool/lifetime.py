@@ -14,9 +14,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
-from sidecar.agents.assignment import Assignment, Host
 from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.runner import Prompt, note
+from sidecar.agents.spec import Assignment, Host
 from sidecar.agents.turn import CANCELLED, Ending
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError

@@ -22,11 +22,11 @@ from sidecar.history.seed import Seed, seed_from
 from sidecar.history.store import deletion
 from sidecar.pool import admission, changes
 from sidecar.pool.child import Child, Order, is_below, parent_of
+from sidecar.pool.context import Services, Setting
 from sidecar.pool.engines import chosen_engine
 from sidecar.pool.inbox import Inbox
 from sidecar.pool.lifetime import Birth, Lifetime
 from sidecar.pool.roster import Roster, cut_short
-from sidecar.pool.setting import Services, Setting
 from sidecar.workspaces.worktrees import Worktree
 
 

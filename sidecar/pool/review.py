@@ -3,7 +3,7 @@
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from sidecar.agents.asking import who
+from sidecar.agents.requests.asking import who
 from sidecar.base.errors import Refused
 from sidecar.base.tasks import to_the_end
 from sidecar.base.text import clip, printable

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from sidecar.agents.assignment import Editor, SessionRelay
+from sidecar.agents.spec import Editor, SessionRelay
 from sidecar.base.jsonio import Json
 from sidecar.events import Ask
 

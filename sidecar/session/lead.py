@@ -10,10 +10,10 @@ from anyio.abc import TaskGroup
 
 from sidecar.agents import handshake
 from sidecar.agents.agent import Agent
-from sidecar.agents.assignment import Assignment, Host
-from sidecar.agents.calls import SERVER_NAME
 from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.runner import note
+from sidecar.agents.spec import Assignment, Host
+from sidecar.agents.stream.calls import SERVER_NAME
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json, as_objects, dig

@@ -9,8 +9,8 @@ import anyio
 from anyio.abc import TaskGroup
 
 from sidecar.agents import handshake
-from sidecar.agents.assignment import Assignment, Relay
 from sidecar.agents.link import Link
+from sidecar.agents.spec import Assignment, Relay
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json
 from sidecar.config.models import Config

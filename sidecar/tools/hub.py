@@ -12,8 +12,8 @@ from anyio.abc import ByteStream, SocketAttribute
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from sidecar.agents import frames
-from sidecar.agents.assignment import Tools
-from sidecar.agents.calls import SERVER_NAME
+from sidecar.agents.spec import Tools
+from sidecar.agents.stream.calls import SERVER_NAME
 from sidecar.base import folders
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.pool.pool import ChildPool

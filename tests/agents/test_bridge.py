@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from sidecar.agents.bridge import REFUSED
+from sidecar.agents.requests.bridge import REFUSED
 from tests.support.scripts import User, amend, call, error_codes, read, request, start, terminal, write
 from tests.support.world import steps
 

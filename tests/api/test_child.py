@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from sidecar import AcpEngineSpec, AcpPermissionPolicy, AcpToolBridge, AcpUnavailable, ConfigError, run_acp_child
-from sidecar.agents.bridge import REFUSED
+from sidecar.agents.requests.bridge import REFUSED
 from tests.support.scripts import call, error_codes, read, start, terminal, write
 from tests.support.world import steps
 

@@ -1,15 +1,15 @@
 import pytest
 from click.testing import CliRunner
 
-from sidecar.cli import whereabouts
+from sidecar.cli import programs
 from sidecar.cli.commands import cli
 
 
 @pytest.fixture
 def command(world, monkeypatch):
     """Runs a command in this process. It looks for agents nowhere outside the world."""
-    in_home = tuple(folder for folder in whereabouts.USUAL_FOLDERS if folder.startswith("~"))
-    monkeypatch.setattr(whereabouts, "USUAL_FOLDERS", in_home)
+    in_home = tuple(folder for folder in programs.USUAL_FOLDERS if folder.startswith("~"))
+    monkeypatch.setattr(programs, "USUAL_FOLDERS", in_home)
 
     def run(*args):
         result = CliRunner().invoke(cli, list(map(str, args)), catch_exceptions=False, standalone_mode=False)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sidecar.editor import children
-from sidecar.editor.outlet import Outlet
+from sidecar.editor.writer import Outlet
 from tests.pool.helpers import HANG, QUOTA, says, tool
 from tests.support.editor import eventually
 from tests.support.world import steps

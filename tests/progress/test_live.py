@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.agents.fold import Fold
-from sidecar.agents.guard import advance, rebuilt
+from sidecar.agents.monitor import advance, rebuilt
+from sidecar.agents.stream.reader import Fold
 from sidecar.config.engine import Dialect
 from sidecar.history.entries import Entry, Prompted
 from sidecar.history.ledger import open_ledger

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.agents.fold import Fold, Ran
+from sidecar.agents.stream.reader import Fold, Ran
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError
 from sidecar.base.jsonio import TooDeep, encode

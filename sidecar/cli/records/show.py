@@ -7,8 +7,8 @@ from pathlib import Path
 
 from sidecar.base.jsonio import encode
 from sidecar.base.text import one_line, printable
-from sidecar.cli.records import opened_store
-from sidecar.cli.story import Part, Story, story_of
+from sidecar.cli.records.report import Part, Story, story_of
+from sidecar.cli.records.sessions import opened_store
 from sidecar.pool.child import parent_of
 from sidecar.pool.summary import usage_words
 
@@ -17,7 +17,7 @@ def show_command(prefix: str, output: str, html: str | None, full: bool) -> int:
     with opened_store() as store:
         story = story_of(store, prefix)
     if html:
-        from sidecar.cli.timeline import page
+        from sidecar.cli.records.timeline import page
 
         Path(os.path.expanduser(html)).write_text(page(story), encoding="utf-8")
         print(f"Wrote {html}")

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from sidecar.agents.calls import Call, marked
-from sidecar.agents.prose import ANSWER_CHARS, ProseStream
-from sidecar.agents.receipts import Receipts
+from sidecar.agents.stream.calls import Call, marked
+from sidecar.agents.stream.prose import ANSWER_CHARS, ProseStream
+from sidecar.agents.stream.receipts import Receipts
 from sidecar.base.jsonio import Json, as_object, as_text
 from sidecar.base.text import ends_in_half_a_character, whole
 from sidecar.config.engine import Dialect

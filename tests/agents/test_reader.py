@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from sidecar import AcpEngineSpec
-from sidecar.agents.fold import Fold
-from sidecar.agents.prose import BLOCK_CHARS
+from sidecar.agents.stream.prose import BLOCK_CHARS
+from sidecar.agents.stream.reader import Fold
 from sidecar.base import redact
 from sidecar.config.engine import Dialect
 from sidecar.history.entries import CallFinished, Prose

@@ -8,7 +8,7 @@ from itertools import pairwise
 from string import Template
 
 from sidecar.base.text import clip, one_line, printable
-from sidecar.cli.story import Moment, Part, Story
+from sidecar.cli.records.report import Moment, Part, Story
 from sidecar.pool.summary import usage_words
 
 _LONGEST_GAP_S = 20  # a pause counts no longer than this, or one night would squeeze the day's work into a line
@@ -32,7 +32,7 @@ def page(story: Story) -> str:
     spaced = [ticks[0], *(at for before, at in pairwise(ticks) if place(at) - place(before) > 8)]
     session = story.session
     facts = [time.strftime("%Y-%m-%d %H:%M", time.localtime(times[0])), session.cwd, usage_words(story.usage)]
-    return Template(files("sidecar.cli").joinpath("timeline.html").read_text("utf-8")).substitute(
+    return Template(files("sidecar.cli.records").joinpath("timeline.html").read_text("utf-8")).substitute(
         title=_text(session.title or f"Session {session.id[:8]}"),
         facts=_text(" · ".join(filter(None, [f"Session {session.id[:8]}", *facts]))),
         ticks="".join(f'<span style="left:{place(at)}%">{_clock(at - times[0])}</span>' for at in spaced),

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sidecar.agents.assignment import Asker, Editor, Tools
-from sidecar.agents.tool_bridge import AcpToolBridge
+from sidecar.agents.requests.tool_bridge import AcpToolBridge
+from sidecar.agents.spec import Asker, Editor, Tools
 from sidecar.base import folders
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from sidecar.agents.assignment import Assignment
+from sidecar.agents.spec import Assignment
 from sidecar.agents.turn import Ending
 from sidecar.base import log
 from sidecar.events import ChildGuard

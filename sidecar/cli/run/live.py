@@ -11,9 +11,9 @@ from rich.live import Live
 from rich.text import Text
 
 from sidecar.base.text import one_line, printable
-from sidecar.cli.reporters import TextReporter
+from sidecar.cli.run.reporters import TextReporter
 from sidecar.events import Ask
-from sidecar.pool.board import Progress
+from sidecar.pool.activity import Progress
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import usage_words
 

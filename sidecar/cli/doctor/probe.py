@@ -9,10 +9,10 @@ from typing import Any
 import anyio
 
 from sidecar.agents import frames, handshake
-from sidecar.agents.assignment import Assignment, Host
-from sidecar.agents.bridge import offered_parts
 from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.link import Link
+from sidecar.agents.requests.bridge import offered_parts
+from sidecar.agents.spec import Assignment, Host
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, as_object, dig
 from sidecar.base.tasks import task_group

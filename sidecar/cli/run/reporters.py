@@ -8,9 +8,9 @@ from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import encode
 from sidecar.base.text import one_line, printable
 from sidecar.cli import complain
-from sidecar.cli.whereabouts import as_typed
+from sidecar.cli.programs import as_typed
 from sidecar.events import AcpOutcome, ChildEvent, ChildResumed, ChildSpawned, ChildToolDone
-from sidecar.pool.board import Progress, remark_on
+from sidecar.pool.activity import Progress, remark_on
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines
 
@@ -110,7 +110,7 @@ class TextReporter(Reporter):
 def reporter_for(output: str, pool: ChildPool) -> Iterator[Reporter]:
     """It follows the pool's events, and on a terminal asks its questions, until the block ends."""
     if output == "text" and sys.stderr.isatty():
-        from sidecar.cli.live import LiveReporter
+        from sidecar.cli.run.live import LiveReporter
 
         reporter: Reporter = LiveReporter(pool)
     else:

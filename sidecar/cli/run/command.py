@@ -15,7 +15,7 @@ from sidecar.base.redact import masked
 from sidecar.base.text import one_line
 from sidecar.cli import INTERRUPTED, complain, started_up
 from sidecar.cli.flags import configured
-from sidecar.cli.reporters import reporter_for
+from sidecar.cli.run.reporters import reporter_for
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import layered, validated
 from sidecar.config.models import AUTO, Config

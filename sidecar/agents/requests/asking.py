@@ -2,8 +2,8 @@
 
 import difflib
 
-from sidecar.agents.assignment import Assignment
-from sidecar.agents.calls import Call
+from sidecar.agents.spec import Assignment
+from sidecar.agents.stream.calls import Call
 from sidecar.base.jsonio import Json, encode
 from sidecar.base.text import clip, printable
 from sidecar.events import Ask, ToolKind

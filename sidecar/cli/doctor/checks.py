@@ -18,8 +18,8 @@ from sidecar.base.errors import AcpUnavailable, ConfigError, LedgerError
 from sidecar.base.jsonio import Json, as_text, dig
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
-from sidecar.cli.trial import Trial, try_engine
-from sidecar.cli.whereabouts import DESKTOP_PATH, as_typed, node_problem, off_path, program_of
+from sidecar.cli.doctor.probe import Trial, try_engine
+from sidecar.cli.programs import DESKTOP_PATH, as_typed, node_problem, off_path, program_of
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.events import Value

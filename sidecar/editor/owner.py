@@ -18,9 +18,9 @@ from sidecar.history.record import Record, parsed
 from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import deletion
 from sidecar.permissions.policy import PASSTHROUGH
+from sidecar.pool.context import Services, Setting
 from sidecar.pool.engines import next_engine
 from sidecar.pool.pool import open_pool
-from sidecar.pool.setting import Services, Setting
 from sidecar.session.links import LeadLinks, default_lead
 from sidecar.wire.peer import LOGIN_NEEDED, Peer, RpcError
 

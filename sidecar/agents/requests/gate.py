@@ -8,10 +8,10 @@ from typing import Any
 import anyio
 
 from sidecar.agents import frames
-from sidecar.agents.asking import ask_about
-from sidecar.agents.assignment import Assignment, Host
-from sidecar.agents.calls import Call
-from sidecar.agents.fold import Fold, Folded, Ran
+from sidecar.agents.requests.asking import ask_about
+from sidecar.agents.spec import Assignment, Host
+from sidecar.agents.stream.calls import Call
+from sidecar.agents.stream.reader import Fold, Folded, Ran
 from sidecar.agents.turn import Ending, Turn
 from sidecar.base import log
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text

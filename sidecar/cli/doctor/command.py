@@ -10,10 +10,11 @@ from sidecar.base.errors import AcpUnavailable, ConfigError
 from sidecar.base.jsonio import encode
 from sidecar.base.tasks import task_group
 from sidecar.base.text import printable
-from sidecar.cli import INTERRUPTED, checks
-from sidecar.cli.checks import EngineFinding, Finding
+from sidecar.cli import INTERRUPTED
+from sidecar.cli.doctor import checks
+from sidecar.cli.doctor.checks import EngineFinding, Finding
+from sidecar.cli.programs import as_typed
 from sidecar.cli.signals import on_signal
-from sidecar.cli.whereabouts import as_typed
 from sidecar.config.loading import load_config
 from sidecar.config.models import Config
 

@@ -14,9 +14,9 @@ import click
 from sidecar.api.hosting import hosted_pool
 from sidecar.base.text import printable
 from sidecar.cli import complain
-from sidecar.cli.reporters import reporter_for
-from sidecar.cli.run import exit_code, run_children
-from sidecar.cli.whereabouts import as_typed
+from sidecar.cli.programs import as_typed
+from sidecar.cli.run.command import exit_code, run_children
+from sidecar.cli.run.reporters import reporter_for
 from sidecar.config.loading import layered, load_config, shipped_config
 from sidecar.events import AcpOutcome
 from sidecar.pool.child import Order

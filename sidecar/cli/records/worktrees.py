@@ -9,7 +9,7 @@ import anyio
 from sidecar.base import folders
 from sidecar.base.errors import Refused
 from sidecar.base.text import printable
-from sidecar.cli.records import opened_store
+from sidecar.cli.records.sessions import opened_store
 from sidecar.config.loading import load_config
 from sidecar.history import locks
 from sidecar.history.ledger import open_ledger

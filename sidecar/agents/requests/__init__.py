@@ -1,0 +1,1 @@
+"""Answers an agent's requests: permissions, files and terminals."""

@@ -1,0 +1,1 @@
+"""`run` and `demo`: children from a terminal."""
