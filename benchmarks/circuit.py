@@ -72,8 +72,8 @@ def cross_validate(runs: list[Labelled]) -> list[list[str]]:
     with ProcessPoolExecutor() as workers:
         trials = [list(zip(runs, each, strict=True)) for each in workers.map(partial(stops, runs), grid)]
 
-    def merit(trial: list[tuple[Labelled, int | None]], left_out: str) -> tuple[bool, int, int, int]:
-        got = score(pair for pair in trial if pair[0].source != left_out)
+    def merit(result_of_probe: list[tuple[Labelled, int | None]], left_out: str) -> tuple[bool, int, int, int]:
+        got = score(pair for pair in result_of_probe if pair[0].source != left_out)
         return got.false <= FALSE_STOPS_ALLOWED * got.healthy, len(got.delays), -got.false, -sum(got.delays)
 
     rows, pooled = [], []

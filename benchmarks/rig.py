@@ -36,7 +36,7 @@ class Row:
 
 def medians(trials: Mapping[str, Callable[[], float]], runs: int = RUNS) -> dict[str, float]:
     """Interleaved, so that a busy moment hits all alike."""
-    rounds = [{name: trial() for name, trial in trials.items()} for _ in range(runs)]
+    rounds = [{name: result_of_probe() for name, result_of_probe in trials.items()} for _ in range(runs)]
     return {name: statistics.median(each[name] for each in rounds) for name in trials}
 
 

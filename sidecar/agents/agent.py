@@ -8,12 +8,12 @@ from anyio.abc import TaskGroup
 
 from sidecar.agents import frames, handshake
 from sidecar.agents.link import Link
-from sidecar.agents.monitor import Guard, rebuilt
+from sidecar.agents.monitor import CircuitMonitor, rebuilt
 from sidecar.agents.requests.bridge import Bridge, offered_parts
 from sidecar.agents.requests.gate import Gate
 from sidecar.agents.runner import FollowUp, Prompt, Runner, note
-from sidecar.agents.spec import Assignment, Host
-from sidecar.agents.stream.reader import Fold, Folded, Ran
+from sidecar.agents.spec import AgentCallbacks, AgentSpec
+from sidecar.agents.stream.reader import Folded, Ran, UpdateReader
 from sidecar.agents.turn import Ending, Turn
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, dig
@@ -39,21 +39,23 @@ _REPLAY_QUIET_S = 0.2
 class Agent:
     opened: handshake.Opened
 
-    def __init__(self, job: Assignment, host: Host, record: Record, tasks: TaskGroup, link: Link | None = None) -> None:
+    def __init__(
+        self, job: AgentSpec, host: AgentCallbacks, record: Record, tasks: TaskGroup, link: Link | None = None
+    ) -> None:
         """`tasks` owns its process and its commands. Without a running `link` to share, it starts one at once."""
         self.job, self.record, self.session_id = job, record, ""
         self._host = host
-        self._fold = Fold(job.child_id, job.spec.dialect, is_lead=job.is_lead)
-        self._guard = Guard(
+        self._reader = UpdateReader(job.child_id, job.spec.dialect, is_lead=job.is_lead)
+        self._monitor = CircuitMonitor(
             job,
             lambda event: self.publish([Decided(event=event), event]),
             lambda: tasks.start_soon(self._hint),
             self.stop,
         )
-        self._gate = Gate(job, host, self._fold, self.publish, self._guard.blocks)
-        self._runner = Runner(self, self._fold, self._gate)
-        self._bridge = Bridge(job, host, self._gate, self._fold, tasks, self._runner.past_limit)
-        egress = Egress(self._gate.may_reach, self.remark, lambda: self._fold.calls_begun > 0)
+        self._gate = Gate(job, host, self._reader, self.publish, self._monitor.blocks)
+        self._runner = Runner(self, self._reader, self._gate)
+        self._bridge = Bridge(job, host, self._gate, self._reader, tasks, self._runner.past_limit)
+        egress = Egress(self._gate.may_reach, self.remark, lambda: self._reader.calls_begun > 0)
         self.link = link or Link(job, egress, with_tools=bool(job.tools))
         self.link.users += 1
         if link is None:
@@ -75,15 +77,15 @@ class Agent:
 
     @property
     def usage_so_far(self) -> Usage | None:
-        return self._gate.turn.usage(self._fold.cost_usd, partial=False)
+        return self._gate.turn.usage(self._reader.cost_usd, partial=False)
 
     @property
     def answer_so_far(self) -> str:
-        return self._fold.prose.answer()
+        return self._reader.prose.answer()
 
     def subject_of(self, call_id: str) -> str:
         """The command or path of an open call or the one just ended, for people to see. It is the agent's text."""
-        call = self._fold.open_calls.get(call_id) or self._fold.last_ended
+        call = self._reader.open_calls.get(call_id) or self._reader.last_ended
         if call is None or call.id != call_id:
             return ""
         path = self._runner.relative(next(iter(call.paths), ""))
@@ -100,7 +102,7 @@ class Agent:
         `earlier` is the engine's id of a session to reload or fork. `hello` is the editor's `initialize`.
         """
         if epoch := await self.record.epoch():  # a long one would hold up every other session
-            self._guard.circuit = await anyio.to_thread.run_sync(rebuilt, self.job.config.circuit, epoch)
+            self._monitor.circuit = await anyio.to_thread.run_sync(rebuilt, self.job.config.circuit, epoch)
         await self.link.ready.wait()
         await sdk.load()
         self._replayed = 0 if earlier else None
@@ -114,7 +116,7 @@ class Agent:
                 await anyio.sleep(_REPLAY_QUIET_S)
                 replaying = bool(self._replayed)
         self._replayed = None
-        self.record.on_entry, self.record.streaming = self._guard.on_entry, self._fold.prose.open_block
+        self.record.on_entry, self.record.streaming = self._monitor.on_entry, self._reader.prose.open_block
         self.record.row.model = self.job.model or handshake.model_of(self.opened.reply)
         self.record.row.native_id = self.session_id if self.opened.reloaded else None
         self.record.save()
@@ -145,7 +147,7 @@ class Agent:
                     await self.request("session/close", {})
             self.link.detach(self)
             await self._bridge.release_all()  # a lead may have started another meanwhile
-            self.publish(self._fold.end_round())
+            self.publish(self._reader.end_round())
             self.record.on_entry = None
             self.link.users -= 1
             if self._runner.abandoned:
@@ -182,7 +184,7 @@ class Agent:
         return dig(self.link.greeting, "_meta.steering.supported") is True and turn.prompting and not turn.stop
 
     def take_hints(self) -> str:
-        return self._guard.take_hints()
+        return self._monitor.take_hints()
 
     async def _hint(self) -> None:
         if self._steerable() and (hints := self.take_hints()):
@@ -221,7 +223,7 @@ class Agent:
             self.link.subagents.add(announced)
 
     def _absorb(self, update: Json) -> None:
-        if folded := self._fold.feed(update):
+        if folded := self._reader.feed(update):
             self.publish(folded)
         self.record.touch()
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from sidecar.agents.spec import Assignment
+from sidecar.agents.spec import AgentSpec
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable, ConfigError
 from sidecar.config.engine import Footprint
@@ -32,7 +32,7 @@ async def sandbox_under(policy: Policy | None) -> tuple[Backend | None, str | No
     return None, f"The OS sandbox is off: {found}"
 
 
-def confinement_for(job: Assignment, argv: list[str], env: Mapping[str, str], cwd: Path) -> Confinement:
+def confinement_for(job: AgentSpec, argv: list[str], env: Mapping[str, str], cwd: Path) -> Confinement:
     assert job.policy
     footprint, fence = job.spec.footprint, job.fence
     sees = can_allow(job.policy, "read", "search", "execute", sandboxed=True) or can_write(job.policy, sandboxed=True)

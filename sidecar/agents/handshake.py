@@ -9,7 +9,7 @@ import anyio
 
 from sidecar.agents import failures, frames
 from sidecar.agents.link import Link, LinkDown
-from sidecar.agents.spec import Assignment
+from sidecar.agents.spec import AgentSpec
 from sidecar.base import log, redact
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig, merged
@@ -66,7 +66,7 @@ def offers(link: Link, capability: str) -> bool:
 
 
 async def open_session(
-    link: Link, job: Assignment, attach: Callable[[str], None], earlier: str | None, *, fork: bool
+    link: Link, job: AgentSpec, attach: Callable[[str], None], earlier: str | None, *, fork: bool
 ) -> Opened:
     """Reload (or fork) the engine's session `earlier` if it can; else open a new one."""
     params = _session_params(link, job)
@@ -106,7 +106,7 @@ def _session_id(link: Link, reply: Json) -> str:
     raise LinkDown(link.explain("opened a session without a sessionId"))
 
 
-def _session_params(link: Link, job: Assignment) -> Json:
+def _session_params(link: Link, job: AgentSpec) -> Json:
     """The editor's parameters, less what this engine cannot take, with our tools and the strict profile."""
     params = job.session_params | frames.new_session(str(job.cwd))
     for server in as_objects(job.session_params.get("mcpServers")):

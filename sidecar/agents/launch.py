@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sidecar.agents.confinement import confinement_for
-from sidecar.agents.spec import Assignment
+from sidecar.agents.spec import AgentSpec
 from sidecar.base import folders, redact
 from sidecar.base.errors import AcpUnavailable, ConfigError
 from sidecar.base.jsonio import Json, as_object, merged
@@ -87,7 +87,7 @@ def not_installed(spec: AcpEngineSpec) -> AcpUnavailable:
 
 
 @asynccontextmanager
-async def prepared(job: Assignment, egress: Egress | None, *, with_tools: bool) -> AsyncIterator[Launch]:
+async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -> AsyncIterator[Launch]:
     """What the block needs on disk, and the sandbox's proxy, last as long as it does."""
     spec, where = job.spec, f"engine {job.engine}"
     program = find_program(spec)
@@ -125,7 +125,7 @@ def _keys_of(spec: AcpEngineSpec) -> set[str]:
     return {*spec.login.keys, *(name for names in entries if _KEY_LIKE.search(names[0]) for name in names)}
 
 
-def _inherited(job: Assignment) -> dict[str, str]:
+def _inherited(job: AgentSpec) -> dict[str, str]:
     if job.is_lead:
         return dict(os.environ)
     others = {key for engine in job.config.engines.values() for key in _keys_of(engine)} - _keys_of(job.spec)

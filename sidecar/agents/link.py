@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from sidecar.agents.launch import Launch, prepared
-from sidecar.agents.spec import Assignment, Relay
+from sidecar.agents.spec import AgentSpec, Relay
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, SidecarError
 from sidecar.base.jsonio import Json, as_object
@@ -31,7 +31,7 @@ class LinkDown(SidecarError):
 class Link:
     launch: Launch
 
-    def __init__(self, job: Assignment, egress: Egress | None = None, *, with_tools: bool) -> None:
+    def __init__(self, job: AgentSpec, egress: Egress | None = None, *, with_tools: bool) -> None:
         self.job = job
         self.sessions: dict[str, Relay] = {}
         self.subagents: set[str] = set()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from sidecar.agents.spec import Assignment
+from sidecar.agents.spec import AgentSpec
 from sidecar.agents.turn import Ending
 from sidecar.base import log
 from sidecar.events import ChildGuard
@@ -30,10 +30,10 @@ def rebuilt(settings: CircuitSettings, entries: Iterable[Entry]) -> Circuit:
     return circuit
 
 
-class Guard:
+class CircuitMonitor:
     def __init__(
         self,
-        job: Assignment,
+        job: AgentSpec,
         announce: Callable[[ChildGuard], None],
         on_hint: Callable[[], object],
         stop: Callable[[Ending], None],

@@ -11,8 +11,8 @@ from sidecar.agents import failures, handshake
 from sidecar.agents.clock import Clock
 from sidecar.agents.link import Link
 from sidecar.agents.requests.gate import Gate
-from sidecar.agents.spec import Assignment
-from sidecar.agents.stream.reader import MAX_OPEN_CALLS, Fold, Folded
+from sidecar.agents.spec import AgentSpec
+from sidecar.agents.stream.reader import MAX_OPEN_CALLS, Folded, UpdateReader
 from sidecar.agents.stream.receipts import Receipts
 from sidecar.agents.turn import CANCELLED, MAX_REFUSALS, Ending, Turn, ending_of, past_time, tokens_of
 from sidecar.base.errors import SidecarError
@@ -36,7 +36,7 @@ def note(text: str) -> Prompted:
 class Driven(Protocol):
     """What the runner needs of its agent."""
 
-    job: Assignment
+    job: AgentSpec
     record: Record
     link: Link
     session_id: str
@@ -47,8 +47,8 @@ class Driven(Protocol):
 
 
 class Runner:
-    def __init__(self, agent: Driven, fold: Fold, gate: Gate) -> None:
-        self._agent, self._job, self._fold, self._gate = agent, agent.job, fold, gate
+    def __init__(self, agent: Driven, reader: UpdateReader, gate: Gate) -> None:
+        self._agent, self._job, self._reader, self._gate = agent, agent.job, reader, gate
         self.abandoned = False
         """A prompt was never answered, so the session can take no other."""
         self.remarks: dict[str, None] = {}
@@ -57,9 +57,11 @@ class Runner:
 
     async def run(self, prompt: Prompt, follow_up: FollowUp, params: Json) -> AcpOutcome:
         idle_s = None if self._job.is_lead else self._job.config.limits.idle_s
-        turn = Turn(Clock(self._job.timeout_s, idle_s), self._fold.calls_begun, self._fold.cost_usd or 0, running=True)
+        turn = Turn(
+            Clock(self._job.timeout_s, idle_s), self._reader.calls_begun, self._reader.cost_usd or 0, running=True
+        )
         self._gate.turn, own = turn, None
-        self._fold.prose.forget_answer()
+        self._reader.prose.forget_answer()
         try:
             async with anyio.create_task_group() as rounds:
                 rounds.start_soon(self._watch, turn, rounds.cancel_scope)
@@ -92,11 +94,11 @@ class Runner:
 
     def check_budgets(self) -> None:
         turn, limits = self._gate.turn, self._job.config.limits
-        if limits.max_tool_calls and self._fold.calls_begun - turn.calls_before > limits.max_tool_calls:
+        if limits.max_tool_calls and self._reader.calls_begun - turn.calls_before > limits.max_tool_calls:
             self.past_limit(f"it made more than limits.max_tool_calls ({limits.max_tool_calls}) calls", "budget")
-        elif limits.max_cost_usd and (self._fold.cost_usd or 0) - turn.cost_before > limits.max_cost_usd:
+        elif limits.max_cost_usd and (self._reader.cost_usd or 0) - turn.cost_before > limits.max_cost_usd:
             self.past_limit(f"it cost more than limits.max_cost_usd (${limits.max_cost_usd:g})", "budget")
-        elif len(self._fold.open_calls) > MAX_OPEN_CALLS:
+        elif len(self._reader.open_calls) > MAX_OPEN_CALLS:
             self.past_limit(f"more than the limit of {MAX_OPEN_CALLS} tool calls are open")
 
     def past_limit(self, limit: str, error_class: str = "limit") -> None:
@@ -106,7 +108,7 @@ class Runner:
     async def _round(self, turn: Turn, prompt: Prompt, params: Json) -> Ending:
         """One `session/prompt`."""
         record = self._agent.record
-        self._agent.publish([*self._fold.prose.interrupt()])
+        self._agent.publish([*self._reader.prose.interrupt()])
         for part in prompt:
             if part.origin != "seed" or not self._job.is_lead:  # a lead's history is in its session already
                 record.append(part)
@@ -115,14 +117,14 @@ class Runner:
             record.append(prompt[0])
         if turn.stop:
             return turn.stop
-        self._fold.receipts = turn.receipts = Receipts()
-        self._fold.engine_failed, turn.refusal, turn.prompting = False, None, True
+        self._reader.receipts = turn.receipts = Receipts()
+        self._reader.engine_failed, turn.refusal, turn.prompting = False, None, True
         turn.clock.heard()
         ending = await self._prompt(turn, params | {"prompt": [block for part in prompt for block in part.blocks]})
         turn.prompting = False
         self._end_round()
-        if self._fold.engine_failed and ending.status == "completed":
-            words = self._fold.prose.answer()[-1000:]
+        if self._reader.engine_failed and ending.status == "completed":
+            words = self._reader.prose.answer()[-1000:]
             ending = self._engine_error(failures.class_of(words), words)
         if not record.row.native_id and ending.stop_reason not in ("engine_error", "crashed"):
             record.row.native_id = self._agent.session_id
@@ -153,7 +155,7 @@ class Runner:
 
     def _end_round(self) -> None:
         self._gate.void()
-        self._agent.publish(self._fold.end_round())
+        self._agent.publish(self._reader.end_round())
 
     def _engine_error(self, error_class: str, words: str) -> Ending:
         message = failures.described(self._job.spec, self._agent.link.greeting, error_class, words)
@@ -170,7 +172,7 @@ class Runner:
     async def _watch(self, turn: Turn, rounds: anyio.CancelScope) -> None:
         """Stop the turn at its time limits. Once it is stopped, give the agent its grace and no more."""
         while turn.running and not turn.stop:
-            busy = bool(self._fold.open_calls or turn.serving) or not turn.prompting
+            busy = bool(self._reader.open_calls or turn.serving) or not turn.prompting
             seconds, limit = turn.clock.next_limit(busy=busy)
             if seconds <= 0:
                 self.stop(past_time(self._job.engine, turn.clock, limit))
@@ -184,17 +186,17 @@ class Runner:
 
     def _outcome(self, turn: Turn, ending: Ending) -> AcpOutcome:
         job, record = self._job, self._agent.record
-        if job.config.limits.max_cost_usd and self._fold.cost_usd is None and not job.is_lead:
+        if job.config.limits.max_cost_usd and self._reader.cost_usd is None and not job.is_lead:
             self.remarks[f"limits.max_cost_usd is not enforceable: {job.engine} reports no cost."] = None
         notes, self.remarks = list(self.remarks), {}
-        usage = turn.usage(self._fold.cost_usd, partial=job.spec.dialect.last_call_usage and self._made_calls(turn))
+        usage = turn.usage(self._reader.cost_usd, partial=job.spec.dialect.last_call_usage and self._made_calls(turn))
         record.append(TurnEnded(status=ending.status, stop_reason=ending.stop_reason, error=ending.error, usage=usage))
         return AcpOutcome(
             child_id=job.child_id,
             engine=job.engine,
             record_id=record.row.id,
             status=ending.status,
-            answer=self._fold.prose.answer(),
+            answer=self._reader.prose.answer(),
             usage=usage,
             denied=dict(turn.denied),
             unasked=dict(turn.unasked),
@@ -205,7 +207,7 @@ class Runner:
         )
 
     def _made_calls(self, turn: Turn) -> bool:
-        return self._fold.calls_begun > turn.calls_before
+        return self._reader.calls_begun > turn.calls_before
 
     def relative(self, path: str) -> str:
         """As a person would name it: from the working folder, if it is in there."""

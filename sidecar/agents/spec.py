@@ -54,7 +54,7 @@ class Tools:
 
 
 @dataclass(frozen=True)
-class Assignment:
+class AgentSpec:
     child_id: str
     spec: AcpEngineSpec
     config: Config
@@ -85,7 +85,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Host:
+class AgentCallbacks:
     emit: Callable[[ChildEvent], None]
     ask: Asker | None = None
     editor: Editor | None = None

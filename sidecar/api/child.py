@@ -13,7 +13,7 @@ from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.loading import shipped_config, validated
 from sidecar.config.models import name_of
 from sidecar.events import LEAD, AcpOutcome
-from sidecar.pool.child import Order
+from sidecar.pool.child import DelegateRequest
 
 
 def ledger_folder(ledger: str | os.PathLike[str] | None) -> Path | None:
@@ -53,7 +53,7 @@ async def run_acp_child(
             "policies": config.policies | {policy_name: policy},
         }
     )
-    order = validated(Order, {"task": task, "engine": engine, "policy": policy_name}, "run_acp_child")
+    order = validated(DelegateRequest, {"task": task, "engine": engine, "policy": policy_name}, "run_acp_child")
     hosting = hosted_pool(
         config, "api", cwd, ledger_folder(ledger), on_event=on_event, on_ask=on_ask, tool_bridge=tool_bridge
     )

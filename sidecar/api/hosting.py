@@ -19,7 +19,7 @@ from sidecar.history.ledger import open_ledger
 from sidecar.history.rows import SessionKind, SessionRow
 from sidecar.history.store import deletion
 from sidecar.pool.child import Child
-from sidecar.pool.context import Services, Setting
+from sidecar.pool.context import SessionContext, SharedServices
 from sidecar.pool.pool import ChildPool, open_pool
 from sidecar.tools.hub import issue_tools
 
@@ -40,17 +40,17 @@ async def hosted_pool(
 ) -> AsyncIterator[ChildPool]:
     """A new session and its pool. With no `state` folder nothing is stored."""
     session = SessionRow(kind, str(cwd))
-    setting = Setting(session, (cwd,), config.children.policy, ask=_asker(on_ask), tool_bridge=tool_bridge)
+    context = SessionContext(session, (cwd,), config.children.policy, ask=_asker(on_ask), tool_bridge=tool_bridge)
     async with open_ledger(state) as ledger, _in_order(on_event) as listener:
         with locks.owning(ledger.folder, session.id):
             try:
-                async with open_pool(Services(config, ledger, issue_tools), setting) as pool:
+                async with open_pool(SharedServices(config, ledger, issue_tools), context) as pool:
                     pool.listeners.append(listener)
                     yield pool
             finally:
                 with anyio.CancelScope(shield=True):
                     await ledger.flush()
-                    if not await ledger.read(lambda store: store.cast(session.id)):
+                    if not await ledger.read(lambda store: store.agents_of(session.id)):
                         ledger.write(*deletion(session.id))
                 locks.forget(ledger.folder, session.id)  # nobody opens such a session again
 

@@ -13,7 +13,7 @@ from sidecar.base import folders
 from sidecar.config.loading import layered, load_config, shipped_config, validated
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
 from sidecar.pool import review
-from sidecar.pool.child import Child, Order
+from sidecar.pool.child import Child, DelegateRequest
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import ChildState, state_of
 
@@ -78,7 +78,7 @@ class Pool:
         return self._open
 
     async def _admit(self, task: str, options: _Options) -> Child:
-        order = validated(Order, {"task": task, **options}, "Pool")
+        order = validated(DelegateRequest, {"task": task, **options}, "Pool")
         self._pool.new_epoch()
         return await self._pool.spawn(LEAD, order, by_user=True)
 
@@ -117,7 +117,7 @@ class Pool:
 
     async def apply(self, child_id: str) -> list[str]:
         """Merge a child's worktree into the project, and return the files. At a conflict, raises Refused."""
-        return await review.apply(self._pool, LEAD, child_id, patience_s=None)
+        return await review.apply(self._pool, LEAD, child_id, ask_timeout_s=None)
 
     async def discard(self, child_id: str) -> None:
-        await review.discard(self._pool, LEAD, child_id, patience_s=None)
+        await review.discard(self._pool, LEAD, child_id, ask_timeout_s=None)

@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from sidecar.base.errors import SidecarError
-
-INTERRUPTED = 130
+from sidecar.cli.process import INTERRUPTED, complain
 
 
 def main() -> NoReturn:
@@ -43,15 +42,3 @@ def main() -> NoReturn:
         with suppress(OSError):
             stream.flush()
     os._exit(code or 0)  # all is closed by now; taking the SDK's models apart would only cost time
-
-
-def started_up() -> None:
-    """For the commands that run for long: collect garbage as usual from now on, but never look at the imports again."""
-    gc.freeze()
-    gc.set_threshold(700)
-
-
-def complain(error: object) -> None:
-    from sidecar.base.text import printable
-
-    print(f"acp-sidecar: {printable(str(error))}", file=sys.stderr)

@@ -11,14 +11,14 @@ from sidecar.agents.launch import find_program, not_installed, own_environment, 
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, SidecarError
 from sidecar.base.tasks import first_of
-from sidecar.cli import complain, started_up
 from sidecar.cli.flags import configured
+from sidecar.cli.process import complain, started_up
 from sidecar.cli.signals import on_signal
 from sidecar.config.models import Config
 from sidecar.config.reading import expand
 from sidecar.editor.server import serve
 from sidecar.history.ledger import open_ledger
-from sidecar.pool.context import Services
+from sidecar.pool.context import SharedServices
 from sidecar.session.links import default_lead
 from sidecar.tools.hub import issue_tools
 from sidecar.wire.stdio import protocol_stdio
@@ -33,13 +33,13 @@ def _config(flags: dict[str, str | None]) -> Config:
 def serve_command(flags: dict[str, str | None]) -> int:
     async def main() -> int:
         quit = anyio.Event()
-        services: Services | SidecarError
+        services: SharedServices | SidecarError
         async with AsyncExitStack() as stack:
             stack.enter_context(on_signal(quit.set))
             source, sink = stack.enter_context(protocol_stdio())
             try:
                 config = _config(flags)
-                services = Services(
+                services = SharedServices(
                     config, await stack.enter_async_context(open_ledger(folders.state_folder())), issue_tools
                 )
             except SidecarError as error:  # an editor shows a reply, but not why a process died
@@ -64,7 +64,7 @@ def mcp_command(file: str | None, child_policy: str | None, allowed: tuple[str, 
             async with hosted_pool(config, "mcp", Path.cwd(), folders.state_folder()) as pool:
                 free = map(config.policy, (config.children.policy, *config.children.allowed_policies))
                 # An agent that may have a child edit the project may as well apply a worktree to it.
-                pool.setting.lead_policy = next((each for each in free if each.decide("edit") == "allow"), None)
+                pool.context.lead_policy = next((each for each in free if each.decide("edit") == "allow"), None)
                 await first_of(lambda: StandaloneServer(pool).serve(source, sink), quit.wait)
 
     started_up()

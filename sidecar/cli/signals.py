@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sidecar.cli import INTERRUPTED
+from sidecar.cli.process import INTERRUPTED
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, printable, quoted
 from sidecar.editor import frames
-from sidecar.editor.writer import Outlet
+from sidecar.editor.writer import SessionWriter
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildMessage, ChildReasoning, ChildSpawned, FinalEvent
-from sidecar.pool.activity import Progress, StepLine
+from sidecar.pool.activity import ChildActivity, StepLine
 from sidecar.pool.child import parent_of
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines
@@ -41,7 +41,7 @@ class _Card:
     """One turn of a child on display."""
 
     call_id: str
-    progress: Progress
+    progress: ChildActivity
     shown: str = ""
     waiting: deque[Json | StepLine] = field(default_factory=lambda: deque(maxlen=_UPDATES_WAITING))
     open_steps: list[StepLine] = field(default_factory=list)
@@ -53,8 +53,8 @@ class _Card:
 class ChildrenView:
     """Each child as one tool call."""
 
-    def __init__(self, pool: ChildPool, outlet: Outlet) -> None:
-        self._pool, self._outlet = pool, outlet
+    def __init__(self, pool: ChildPool, writer: SessionWriter) -> None:
+        self._pool, self._outlet = pool, writer
         self._cards: dict[str, _Card] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -71,7 +71,7 @@ class ChildrenView:
             ended_turns = len(child.terms.spent)
             number = ended_turns if isinstance(event, FinalEvent) else ended_turns + 1  # a failed start only ends
             turn = f"-{number}" if number > 1 else ""
-            card = self._cards[child.id] = _Card(f"sidecar-child-{child.id}{turn}", Progress(child))
+            card = self._cards[child.id] = _Card(f"sidecar-child-{child.id}{turn}", ChildActivity(child))
             self._open(card)
         elif isinstance(event, ChildSpawned):
             self._retitle(card)
@@ -142,7 +142,7 @@ class SubagentView(ChildrenView):
 
     def _open(self, card: _Card) -> None:
         child, card.shown = card.progress.child, "running"
-        cwd = child.agent.job.cwd if child.agent else self._pool.setting.roots[0]
+        cwd = child.agent.job.cwd if child.agent else self._pool.context.roots[0]
         self._tell_parent(
             card, title=self._title(card), capabilities={"cancel": {}}, cwd=str(cwd), state={"state": card.shown}
         )

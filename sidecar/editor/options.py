@@ -30,7 +30,7 @@ def all_options(pool: ChildPool, engine: str, reply: Json) -> list[Json]:
         *theirs,
         *(_as_option(what, reply) for what in stand_ins(reply)),
         frames.select(LEAD_OPTION, "Lead agent", engine, engines),
-        frames.select(POLICY_OPTION, "Child policy", pool.setting.child_policy, policies),
+        frames.select(POLICY_OPTION, "Child policy", pool.context.child_policy, policies),
     ]
 
 

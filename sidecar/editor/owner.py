@@ -18,7 +18,7 @@ from sidecar.history.record import Record, parsed
 from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import deletion
 from sidecar.permissions.policy import PASSTHROUGH
-from sidecar.pool.context import Services, Setting
+from sidecar.pool.context import SessionContext, SharedServices
 from sidecar.pool.engines import next_engine
 from sidecar.pool.pool import open_pool
 from sidecar.session.links import LeadLinks, default_lead
@@ -34,8 +34,8 @@ class Opening:
     fork_of: str | None = None
 
 
-class Tenancy:
-    def __init__(self, services: Services, links: LeadLinks, peer: Peer, opening: Opening) -> None:
+class SessionOwner:
+    def __init__(self, services: SharedServices, links: LeadLinks, peer: Peer, opening: Opening) -> None:
         self._services, self._links, self._peer, self._opening = services, links, peer, opening
         self._config, self._ledger = services.config, services.ledger
         self._starting = anyio.CancelScope()
@@ -54,10 +54,12 @@ class Tenancy:
         """It never raises: one session's fault must not reach the others."""
         row, config, failure = self._opening.row, self._config, None
         policy = row.settings.get("child_policy", "")
-        setting = Setting(row, self._opening.roots, policy if policy in config.policies else config.children.policy)
+        context = SessionContext(
+            row, self._opening.roots, policy if policy in config.policies else config.children.policy
+        )
         try:
             with locks.owning(self._ledger.folder, row.id):
-                async with open_pool(self._services, setting) as pool:
+                async with open_pool(self._services, context) as pool:
                     record, native_id = await self._lead_record()
                     await self._live(
                         EditorSession(self._peer, self._links, pool, record, self._opening.params), native_id
@@ -84,7 +86,7 @@ class Tenancy:
             with self._starting:
                 await self._start_lead(session, fork_of)
                 await pool.restore()
-                ledger.save(pool.setting.session)
+                ledger.save(pool.context.session)
                 await ledger.flush()
             if not self.leaving:
                 for message in ledger.trouble:
@@ -93,7 +95,7 @@ class Tenancy:
                 self.opened.set_result(session)
                 self._links.release_idle(self._config)
                 await session.conversation.run()
-                ledger.save(pool.setting.session)  # in case the ledger has been replaced meanwhile
+                ledger.save(pool.context.session)  # in case the ledger has been replaced meanwhile
         finally:
             ledger.listeners.remove(session.warn)
             with anyio.CancelScope(shield=True):

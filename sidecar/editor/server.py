@@ -17,7 +17,7 @@ from sidecar.base.tasks import first_of, task_group
 from sidecar.config.loading import shipped_config
 from sidecar.editor.greeting import LOGIN_METHOD, greeting
 from sidecar.editor.sessions import Sessions, unknown_session
-from sidecar.pool.context import Services
+from sidecar.pool.context import SharedServices
 from sidecar.session.links import LeadLinks, default_lead
 from sidecar.wire.channel import BACKLOG_BYTES, Channel, Sink, Source
 from sidecar.wire.peer import (
@@ -37,7 +37,7 @@ _LAST_GREETING_S = 15  # `echo REQUEST | acp-sidecar` has to wait for a lead to 
 _NOT_OFFERED = ("session/archive", "session/unarchive", "session/status", "session/set_title")
 
 
-async def serve(services: Services | SidecarError, source: Source, sink: Sink, quit: anyio.Event) -> None:
+async def serve(services: SharedServices | SidecarError, source: Source, sink: Sink, quit: anyio.Event) -> None:
     """Until the editor hangs up or `quit` is set. An error in place of services is the reply to each request."""
     async with task_group() as tasks:
         server = _Server(services, tasks, source, sink)
@@ -70,9 +70,9 @@ class _Stray:
 class _Server:
     peer: Peer
 
-    def __init__(self, services: Services | SidecarError, tasks: TaskGroup, source: Source, sink: Sink) -> None:
+    def __init__(self, services: SharedServices | SidecarError, tasks: TaskGroup, source: Source, sink: Sink) -> None:
         self._services, self._tasks = services, tasks
-        config = services.config if isinstance(services, Services) else shipped_config()
+        config = services.config if isinstance(services, SharedServices) else shipped_config()
         self._channel = Channel(source, sink, self, config.limits.max_line_bytes)
         self.links = LeadLinks(tasks, lambda link: _Stray(self, link), self._pace)
         self._sessions: Sessions | None = None
@@ -80,7 +80,7 @@ class _Server:
         self._before_greeting: list[Json] = []
 
     async def run(self, quit: anyio.Event) -> None:
-        if isinstance(self._services, Services):
+        if isinstance(self._services, SharedServices):
             with suppress(SidecarError):  # first of all, so that it starts while we import the SDK
                 self.links.launch(self._services.config, default_lead(self._services.config))
         async with connected(self._channel) as self.peer:
@@ -155,7 +155,7 @@ class _Server:
         config = self._services.config
         return await (await self.links.greeted(config, default_lead(config))).request(method, params)
 
-    def _open_sessions(self, services: Services) -> Sessions:
+    def _open_sessions(self, services: SharedServices) -> Sessions:
         self._sessions = self._sessions or Sessions(services, self.links, self.peer, self._tasks)
         return self._sessions
 
@@ -167,7 +167,7 @@ class _Server:
         self.links.hello = params | {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": offered}
         leads: Json = {}
         spec = None
-        if isinstance(self._services, Services):
+        if isinstance(self._services, SharedServices):
             config = self._services.config
             try:
                 spec = config.engine(default_lead(config))

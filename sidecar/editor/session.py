@@ -12,7 +12,7 @@ from sidecar.base.redact import masked
 from sidecar.base.text import label, one_line, quoted
 from sidecar.editor import frames, options
 from sidecar.editor.children import ChildrenView, SubagentView
-from sidecar.editor.writer import Outlet
+from sidecar.editor.writer import SessionWriter
 from sidecar.events import Ask
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
@@ -29,19 +29,19 @@ _WATCHED = ("available_commands_update", "config_option_update", "current_mode_u
 
 class EditorSession:
     def __init__(self, peer: Peer, links: LeadLinks, pool: ChildPool, record: Record, params: Json) -> None:
-        self.pool, self.session_id = pool, pool.setting.session.id
+        self.pool, self.session_id = pool, pool.context.session.id
         self.capabilities = as_object(links.hello.get("clientCapabilities"))
-        self.outlet = Outlet(peer, self.session_id)
-        self._links, self.hold = links, self.outlet.hold
+        self.writer = SessionWriter(peer, self.session_id)
+        self._links, self.hold = links, self.writer.hold
         self._release_opening = self.hold()
         self.lead = Lead(pool, links, self, record, params)
         self.conversation = Conversation(pool, self.lead, self)
-        self._view = (ChildrenView if self.capabilities.get("subagents") is None else SubagentView)(pool, self.outlet)
+        self._view = (ChildrenView if self.capabilities.get("subagents") is None else SubagentView)(pool, self.writer)
         self._commands_from = -1  # the count of the lead whose commands the editor has
         self._commands: list[Json] = []
         self._warned: set[str] = set()  # since the user last spoke
         self._prompts: list[Prompted] = []  # unanswered, oldest first
-        pool.setting.ask, pool.setting.editor = self.ask, self
+        pool.context.ask, pool.context.editor = self.ask, self
         pool.listeners.append(self._view.on_event)
 
     # From the editor
@@ -69,11 +69,11 @@ class EditorSession:
             when_answered(self.conversation.take_holds())
 
     async def set_option(self, params: Json) -> Json:
-        option, value, session = params.get("configId"), params.get("value"), self.pool.setting.session
+        option, value, session = params.get("configId"), params.get("value"), self.pool.context.session
         config, reply = self.pool.services.config, {}
         if option == options.POLICY_OPTION:
             config.policy(as_text(value))
-            self.pool.setting.child_policy = session.settings["child_policy"] = as_text(value)
+            self.pool.context.child_policy = session.settings["child_policy"] = as_text(value)
             self.conversation.touch("")
         elif option == options.LEAD_OPTION:
             engine = config.engine(as_text(value)).name
@@ -124,7 +124,7 @@ class EditorSession:
         """A request that is the lead's business. What the lead sends after its answer stays after it."""
         agent = await self.conversation.running_lead()
         reply = await agent.request(method, params)
-        when_answered(self.outlet.hold())
+        when_answered(self.writer.hold())
         if method == "_session/steering" and dig(reply, "outcome") in ("injected", "startedNewTurn"):
             self.lead.record.append(Prompted(origin="user", blocks=as_objects(params.get("prompt"))))
         elif method == "session/set_model":
@@ -146,7 +146,7 @@ class EditorSession:
 
     def announced(self) -> None:
         """The editor knows the session now."""
-        self.outlet.known = True
+        self.writer.known = True
         self._release_opening()
         self._offer_commands()
         self.conversation.begin()
@@ -163,7 +163,7 @@ class EditorSession:
         if type(update) is dict and update.get("sessionUpdate") in _WATCHED and params["sessionId"] == self.session_id:
             self._note(update, message)
         else:
-            self.outlet.send(message)
+            self.writer.send(message)
 
     def _note(self, update: Json, message: Json) -> None:
         kind = update["sessionUpdate"]
@@ -178,14 +178,14 @@ class EditorSession:
         elif kind == "current_mode_update":
             self._remember("mode", update.get("currentModeId"))
         elif kind == "session_info_update" and as_text(update.get("title")) and not self.lead.background:
-            self.pool.setting.session.title = one_line(masked(update["title"]), 200)
+            self.pool.context.session.title = one_line(masked(update["title"]), 200)
             self.conversation.touch("")
-        self.outlet.send(message)
+        self.writer.send(message)
         if kind == "current_mode_update" and "mode" in options.stand_ins(self._state):
             self._offer_options()
 
     async def on_request(self, method: str, params: Any) -> Any:
-        return await self.outlet.request(method, params)
+        return await self.writer.request(method, params)
 
     # For the conversation
 
@@ -193,7 +193,7 @@ class EditorSession:
         await self._links.pace()
 
     async def request(self, method: str, params: Json) -> Any:
-        return await self.outlet.request(method, params | {"sessionId": self.session_id})
+        return await self.writer.request(method, params | {"sessionId": self.session_id})
 
     async def ask(self, ask: Ask) -> bool:
         session_id, call_id, yes = self._view.session_for(ask.child_id), f"sidecar-ask-{new_id()}", False
@@ -201,18 +201,18 @@ class EditorSession:
         call = frames.tool_call(
             call_id, ask.question, ask.tool_kind, "pending", text, paths=filter(os.path.isabs, ask.paths)
         )
-        self.outlet.update(call, session_id)
+        self.writer.update(call, session_id)
         try:
-            reply = await self.outlet.request("session/request_permission", frames.permission_request(session_id, call))
+            reply = await self.writer.request("session/request_permission", frames.permission_request(session_id, call))
             yes = (dig(reply, "outcome.outcome"), dig(reply, "outcome.optionId")) == ("selected", frames.ALLOW)
         except (RpcError, ConnectionError):
             pass  # no answer is no approval
         finally:
-            self.outlet.update(frames.tool_update(call_id, "completed" if yes else "failed"), session_id)
+            self.writer.update(frames.tool_update(call_id, "completed" if yes else "failed"), session_id)
         return yes
 
     def say(self, markdown: str) -> Json:
-        self.outlet.interject(update := frames.own_words(markdown))
+        self.writer.interject(update := frames.own_words(markdown))
         return update
 
     def warn(self, text: str) -> None:
@@ -221,20 +221,20 @@ class EditorSession:
             if dig(self.capabilities, "session.notices") is None:
                 self.say(f"acp-sidecar: {label(text, 600)}")
             else:
-                self.outlet.interject(frames.notice(one_line(text, 600)))
+                self.writer.interject(frames.notice(one_line(text, 600)))
 
     def lead_changed(self) -> None:
         self._offer_options()
         self._offer_commands()
 
     def _offer_options(self) -> None:
-        self.outlet.update({"sessionUpdate": "config_option_update", "configOptions": self.options()})
+        self.writer.update({"sessionUpdate": "config_option_update", "configOptions": self.options()})
 
     def _offer_commands(self, *, again: bool = False) -> None:
         if self._commands_from != self.lead.seats:
             self._commands, again = options.all_commands([]), True
         if again:
-            self.outlet.update({"sessionUpdate": "available_commands_update", "availableCommands": self._commands})
+            self.writer.update({"sessionUpdate": "available_commands_update", "availableCommands": self._commands})
 
 
 def _check_free(agent: Agent, what: str, value: Any) -> None:

@@ -12,13 +12,13 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.jsonio import Json, as_text
 from sidecar.editor import frames
-from sidecar.editor.owner import Opening, Tenancy
+from sidecar.editor.owner import Opening, SessionOwner
 from sidecar.editor.replay import replayed
 from sidecar.editor.session import EditorSession
 from sidecar.history import locks
 from sidecar.history.rows import SessionRow
 from sidecar.history.store import deletion
-from sidecar.pool.context import Services
+from sidecar.pool.context import SharedServices
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, when_answered
 
@@ -30,17 +30,17 @@ def unknown_session(session_id: object) -> RpcError:
 
 
 class Sessions:
-    def __init__(self, services: Services, links: LeadLinks, peer: Peer, tasks: TaskGroup) -> None:
+    def __init__(self, services: SharedServices, links: LeadLinks, peer: Peer, tasks: TaskGroup) -> None:
         self._services, self._ledger = services, services.ledger
         self._links, self._peer, self._tasks = links, peer, tasks
-        self._tenancies: dict[str, Tenancy] = {}
+        self._owners: dict[str, SessionOwner] = {}
 
     def get(self, session_id: object) -> EditorSession | None:
-        tenancy = self._tenancies.get(as_text(session_id))
-        return tenancy.session if tenancy and not tenancy.leaving else None
+        owner = self._owners.get(as_text(session_id))
+        return owner.session if owner and not owner.leaving else None
 
     def open(self) -> list[EditorSession]:
-        return [tenancy.session for tenancy in self._tenancies.values() if tenancy.session]
+        return [owner.session for owner in self._owners.values() if owner.session]
 
     async def new(self, params: Json) -> Json:
         row = SessionRow("editor", str(_roots(params)[0]))
@@ -53,7 +53,7 @@ class Sessions:
     async def load(self, params: Json) -> Json:
         session = await self._reopen(params)
         async for update in replayed(self._ledger, session.session_id, session.capabilities):
-            await session.outlet.replay(update)
+            await session.writer.replay(update)
         return session.state()
 
     async def fork(self, params: Json) -> Json:
@@ -77,9 +77,9 @@ class Sessions:
         return {"sessions": page} | ({"nextCursor": _cursor(rows[PAGE_SIZE - 1])} if len(rows) > PAGE_SIZE else {})
 
     async def close(self, params: Json) -> Json:
-        if tenancy := self._tenancies.get(as_text(params.get("sessionId"))):
-            tenancy.end()
-            await tenancy.ended.wait()
+        if owner := self._owners.get(as_text(params.get("sessionId"))):
+            owner.end()
+            await owner.ended.wait()
         return {}
 
     async def delete(self, params: Json) -> Json:
@@ -104,9 +104,9 @@ class Sessions:
             )
 
     def end_all(self) -> list[asyncio.Event]:
-        for tenancy in self._tenancies.values():
-            tenancy.end()
-        return [tenancy.ended for tenancy in self._tenancies.values()]
+        for owner in self._owners.values():
+            owner.end()
+        return [owner.ended for owner in self._owners.values()]
 
     async def _stored(self, params: Json) -> SessionRow:
         if not isinstance(session_id := params.get("sessionId"), str):
@@ -118,25 +118,27 @@ class Sessions:
 
     async def _reopen(self, params: Json) -> EditorSession:
         row, cwd = await self._stored(params), str(_roots(params)[0])
-        while tenancy := self._tenancies.get(row.id):
-            if not tenancy.leaving:
-                session = await asyncio.shield(tenancy.opened)
+        while owner := self._owners.get(row.id):
+            if not owner.leaving:
+                session = await asyncio.shield(owner.opened)
                 when_answered(session.shown_again)
                 return session
-            await tenancy.ended.wait()
+            await owner.ended.wait()
             row = await self._stored(params)  # it may have been changed or deleted meanwhile
         row.cwd = cwd
         return await self._open(row, params, is_new=False)
 
     async def _open(self, row: SessionRow, params: Json, *, is_new: bool, fork_of: str | None = None) -> EditorSession:
         own = {key: value for key, value in params.items() if key != "sessionId"}
-        tenancy = Tenancy(self._services, self._links, self._peer, Opening(row, _roots(params), own, is_new, fork_of))
-        self._tenancies[row.id] = tenancy
-        self._tasks.start_soon(tenancy.run, lambda: self._tenancies.pop(row.id))
+        owner = SessionOwner(
+            self._services, self._links, self._peer, Opening(row, _roots(params), own, is_new, fork_of)
+        )
+        self._owners[row.id] = owner
+        self._tasks.start_soon(owner.run, lambda: self._owners.pop(row.id))
         try:
-            session = await asyncio.shield(tenancy.opened)
+            session = await asyncio.shield(owner.opened)
         except BaseException:
-            tenancy.end()
+            owner.end()
             raise
         when_answered(session.announced)
         return session

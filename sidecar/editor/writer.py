@@ -9,7 +9,7 @@ from sidecar.wire.channel import BACKLOG_BYTES
 from sidecar.wire.peer import Peer
 
 
-class Outlet:
+class SessionWriter:
     def __init__(self, peer: Peer, session_id: str) -> None:
         self.session_id = session_id
         self._peer, self._channel = peer, peer.channel

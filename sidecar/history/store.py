@@ -109,7 +109,7 @@ class Store:
         query = "SELECT * FROM records WHERE session_id = ? AND child_id = coalesce(?, child_id) ORDER BY rowid"
         return self._typed(RecordRow, query, session_id, child_id)
 
-    def cast(self, session_id: str) -> list[tuple[str, str]]:
+    def agents_of(self, session_id: str) -> list[tuple[str, str]]:
         """The child id and engine of each record."""
         query = "SELECT child_id, engine FROM records WHERE session_id = ? ORDER BY rowid"
         return [tuple(row) for row in self._rows(query, session_id)]

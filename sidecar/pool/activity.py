@@ -45,7 +45,7 @@ def remark_on(event: ChildEvent) -> str | None:
 
 
 @dataclass
-class Progress:
+class ChildActivity:
     """One turn of one child. It holds a bounded amount, however much the child says."""
 
     child: Child

@@ -13,7 +13,7 @@ from sidecar.config.models import ChildSettings, Config
 from sidecar.events import Ask
 from sidecar.history.entries import Delegated, Entry
 from sidecar.permissions.policy import can_write, within
-from sidecar.pool.child import Child, Clearance, Order, Terms
+from sidecar.pool.child import Child, Clearance, DelegateRequest, Terms
 from sidecar.progress.tree import repeated_delegation
 
 WORKTREE_POLICY = "edit"
@@ -51,7 +51,7 @@ def check_repeats(config: Config, task: str, epoch: Iterable[Entry]) -> None:
         )
 
 
-async def grant(config: Config, order: Order, default: str, parent: Child | None, by_user: bool) -> Grant:
+async def grant(config: Config, order: DelegateRequest, default: str, parent: Child | None, by_user: bool) -> Grant:
     """`parent` is a caller that is itself a child, and can grant no more than it has."""
     name = order.policy or (WORKTREE_POLICY if order.worktree else default)
     policy = config.policy(name)
@@ -86,7 +86,7 @@ def _reads_unasked(child: Child) -> bool:
     return child.terms.policy.decide("read", sandboxed=child.sandboxed) == "allow"
 
 
-def question(caller: str, caller_engine: str, engine: str, granted: Grant, order: Order) -> Ask:
+def question(caller: str, caller_engine: str, engine: str, granted: Grant, order: DelegateRequest) -> Ask:
     where = "a worktree" if order.worktree else "the project"
     asker = who(caller, caller_engine)
     return Ask(

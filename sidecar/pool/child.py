@@ -21,7 +21,7 @@ from sidecar.permissions.policy import Policy
 Clearance = Literal["nobody", "user", "all"]
 
 
-class Order(Settings):
+class DelegateRequest(Settings):
     """What a lead, a user or a program asks for. These are the arguments of the `delegate` tool."""
 
     task: str

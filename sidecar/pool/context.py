@@ -27,7 +27,7 @@ ToolIssuer = Callable[["ChildPool", str, AcpEngineSpec], AbstractAsyncContextMan
 
 
 @dataclass
-class Services:
+class SharedServices:
     config: Config
     ledger: Ledger
     issue_tools: ToolIssuer
@@ -42,7 +42,7 @@ class Services:
 
 
 @dataclass
-class Setting:
+class SessionContext:
     session: SessionRow
     roots: tuple[Path, ...]
     child_policy: str

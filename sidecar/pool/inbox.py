@@ -15,7 +15,7 @@ from sidecar.pool.child import Child, Unread
 
 
 @dataclass(eq=False)
-class _Letter:
+class PendingResult:
     child: Child
     task: str
     outcome: AcpOutcome
@@ -34,7 +34,7 @@ class Inbox:
     """Holds the undelivered results of every agent in a session, by their parent."""
 
     def __init__(self) -> None:
-        self._letters: list[_Letter] = []
+        self._results: list[PendingResult] = []
         self._rounds: dict[str, object] = {}
 
     def round_of(self, parent: str) -> object:
@@ -47,45 +47,45 @@ class Inbox:
     def post(self, child: Child, *, seen: bool = False) -> None:
         assert child.outcome
         quiet = child.terms.by_user or child.outcome.status == "interrupted"  # whoever stopped it knows
-        self._letters.append(_Letter(child, child.task, child.outcome, child.parent, wakes=not quiet, seen=seen))
+        self._results.append(PendingResult(child, child.task, child.outcome, child.parent, wakes=not quiet, seen=seen))
         self.store(child)
 
     def restore(self, child: Child) -> None:
         """Take up what `store` has written."""
-        self._letters += [_Letter(child, **vars(each)) for each in child.terms.unread]
+        self._results += [PendingResult(child, **vars(each)) for each in child.terms.unread]
         if child.outcome and (delivery := child.record.row.delivery) in ("waiting", "offered"):
             self.post(child, seen=delivery == "offered")
 
     def store(self, child: Child) -> None:
         """Save a child with the state of its letters. Its record has room for one outcome; the rest are `unread`."""
-        letters, row = [each for each in self._letters if each.child is child], child.record.row
-        if latest := next((each for each in letters if each.is_latest), None):
+        results, row = [each for each in self._results if each.child is child], child.record.row
+        if latest := next((each for each in results if each.is_latest), None):
             row.delivery = "offered" if latest.seen else "waiting"
         else:
             row.delivery = "delivered" if child.outcome else "none"
-        child.amend(unread=[Unread.model_validate(vars(each)) for each in letters if not each.is_latest])
+        child.amend(unread=[Unread.model_validate(vars(each)) for each in results if not each.is_latest])
         child.save()
 
     def children(self) -> set[Child]:
-        return {letter.child for letter in self._letters}
+        return {result.child for result in self._results}
 
     def waiting(self, parent: str) -> list[Child]:
-        return [letter.child for letter in self._waiting(parent)]
+        return [result.child for result in self._waiting(parent)]
 
     def wakes(self, parent: str) -> bool:
-        return any(letter.wakes for letter in self._waiting(parent))
+        return any(result.wakes for result in self._waiting(parent))
 
-    def _waiting(self, parent: str) -> list[_Letter]:
-        return [letter for letter in self._letters if letter.reader == parent and not letter.on_offer]
+    def _waiting(self, parent: str) -> list[PendingResult]:
+        return [result for result in self._results if result.reader == parent and not result.on_offer]
 
-    def _latest(self, child: Child) -> _Letter | None:
-        return next((each for each in self._letters if each.child is child and each.is_latest), None)
+    def _latest(self, child: Child) -> PendingResult | None:
+        return next((each for each in self._results if each.child is child and each.is_latest), None)
 
     def offer_by_tool(self, caller: str, child: Child, in_round: object) -> Json:
         """The latest outcome of a finished child, for a call made `in_round`. Only its parent's call settles it."""
         assert child.outcome
-        if caller == child.parent and (letter := self._latest(child)):
-            return self._by_tool(letter, in_round)
+        if caller == child.parent and (result := self._latest(child)):
+            return self._by_tool(result, in_round)
         return envelope.for_model(child.outcome, redelivered=caller == child.parent)
 
     def offer_earlier_by_tool(self, caller: str, children: list[Child], in_round: object) -> list[Json]:
@@ -96,16 +96,16 @@ class Inbox:
     def offer_all_by_tool(self, parent: str) -> list[Json]:
         return [self._by_tool(each, self.round_of(parent)) for each in self._waiting(parent)]
 
-    def _by_tool(self, letter: _Letter, in_round: object) -> Json:
-        was_on_offer, seen = letter.on_offer, self._offer(letter)
-        if in_round is None or in_round is not self.round_of(letter.reader):
-            letter.on_offer = was_on_offer  # a call that has outlived its round may go unread
-        return envelope.for_model(letter.outcome, redelivered=seen)
+    def _by_tool(self, result: PendingResult, in_round: object) -> Json:
+        was_on_offer, seen = result.on_offer, self._offer(result)
+        if in_round is None or in_round is not self.round_of(result.reader):
+            result.on_offer = was_on_offer  # a call that has outlived its round may go unread
+        return envelope.for_model(result.outcome, redelivered=seen)
 
     def note_seen(self, caller: str, child: Child) -> None:
         """The caller has read the answer without its outcome, which is still to come."""
-        if (letter := self._latest(child)) and letter.reader == caller:
-            letter.seen = True
+        if (result := self._latest(child)) and result.reader == caller:
+            result.seen = True
             self.store(child)
 
     def offer_as_prompt(self, parent: str) -> list[Prompted]:
@@ -117,24 +117,24 @@ class Inbox:
             for each in self._waiting(parent)
         ]
 
-    def _offer(self, letter: _Letter, *, in_prompt: bool = False) -> bool:
+    def _offer(self, result: PendingResult, *, in_prompt: bool = False) -> bool:
         """Returns whether it may have been seen before."""
-        letter.in_prompt = in_prompt or (letter.on_offer and letter.in_prompt)
-        seen, letter.seen, letter.on_offer = letter.seen, True, True
-        self.store(letter.child)
+        result.in_prompt = in_prompt or (result.on_offer and result.in_prompt)
+        seen, result.seen, result.on_offer = result.seen, True, True
+        self.store(result.child)
         return seen
 
     def doubt(self, parent: str, in_doubt: Callable[[str], bool]) -> None:
         """Take back what was offered by a tool call that `parent` may have given up on."""
-        for letter in self._letters:
-            if letter.reader == parent and not letter.in_prompt and in_doubt(letter.outcome.record_id):
-                letter.on_offer = False
+        for result in self._results:
+            if result.reader == parent and not result.in_prompt and in_doubt(result.outcome.record_id):
+                result.on_offer = False
 
     def hush_offered(self, parent: str) -> None:
         """What is on offer comes again with the next prompt, but causes none: that round could end the same way."""
-        for letter in self._letters:
-            if letter.reader == parent and letter.on_offer:
-                letter.wakes = False
+        for result in self._results:
+            if result.reader == parent and result.on_offer:
+                result.wakes = False
 
     def settle(self, parent: str, *, delivered: bool) -> None:
         """The round in which results were offered to `parent` has ended."""
@@ -143,14 +143,14 @@ class Inbox:
 
     def take_back(self, parent: str, *, delivered: bool = False) -> None:
         """End the offers to `parent`."""
-        for letter in [each for each in self._letters if each.reader == parent and each.on_offer]:
-            letter.on_offer = False
+        for result in [each for each in self._results if each.reader == parent and each.on_offer]:
+            result.on_offer = False
             if delivered:
-                self._letters.remove(letter)
-                self.store(letter.child)
+                self._results.remove(result)
+                self.store(result.child)
 
     def drop(self, child: Child) -> None:
         """A program has taken the result, and needs no reminder."""
-        if any(letter.child is child for letter in self._letters):
-            self._letters = [letter for letter in self._letters if letter.child is not child]
+        if any(result.child is child for result in self._results):
+            self._results = [result for result in self._results if result.child is not child]
             self.store(child)

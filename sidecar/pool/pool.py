@@ -21,22 +21,22 @@ from sidecar.history.rows import RecordRow
 from sidecar.history.seed import Seed, seed_from
 from sidecar.history.store import deletion
 from sidecar.pool import admission, changes
-from sidecar.pool.child import Child, Order, is_below, parent_of
-from sidecar.pool.context import Services, Setting
+from sidecar.pool.child import Child, DelegateRequest, is_below, parent_of
+from sidecar.pool.context import SessionContext, SharedServices
 from sidecar.pool.engines import chosen_engine
 from sidecar.pool.inbox import Inbox
-from sidecar.pool.lifetime import Birth, Lifetime
 from sidecar.pool.roster import Roster, cut_short
+from sidecar.pool.supervisor import ChildSupervisor, FirstTurn
 from sidecar.workspaces.worktrees import Worktree
 
 
 class ChildPool:
-    def __init__(self, services: Services, setting: Setting, tasks: TaskGroup) -> None:
-        self.services, self.setting = services, setting
+    def __init__(self, services: SharedServices, context: SessionContext, tasks: TaskGroup) -> None:
+        self.services, self.context = services, context
         self.inbox = Inbox()
-        self.roster = Roster(services.ledger, setting.session.id, self.inbox.children)
+        self.roster = Roster(services.ledger, context.session.id, self.inbox.children)
         self.listeners: list[Callable[[ChildEvent], None]] = []
-        self.latched = False
+        self.cancel_pending = False
         """The user has cancelled, and has not spoken since."""
         self.last_activity = time.monotonic()
         self.tasks = tasks
@@ -65,13 +65,15 @@ class ChildPool:
 
     # Starting children
 
-    async def spawn(self, caller: str, order: Order, *, by_user: bool = False, seed: Seed | None = None) -> Child:
+    async def spawn(
+        self, caller: str, order: DelegateRequest, *, by_user: bool = False, seed: Seed | None = None
+    ) -> Child:
         """Admit a child and set it going. `launched` says whether it came to life."""
         config, parent = self.services.config, self.roster.present.get(caller)
         record = self._record_of(caller)
         caller_engine = record.row.engine if record else None
         engine = chosen_engine(config, order.engine or config.children.engine, self.services.breakers, caller_engine)
-        granted = await admission.grant(config, order, self.setting.child_policy, parent, by_user)
+        granted = await admission.grant(config, order, self.context.child_policy, parent, by_user)
         if record and not by_user:
             admission.check_repeats(config, order.task, await record.epoch("child"))
         if record and order.forks:
@@ -79,37 +81,41 @@ class ChildPool:
         question = (
             admission.question(caller, caller_engine or "", engine, granted, order) if granted.needs_yes else None
         )
-        birth = Birth(order, await self.roots_of(caller), seed, question)
+        first = FirstTurn(order, await self.roots_of(caller), seed, question)
 
         self._check_room(caller, caller.count(".") + 1, by_user)  # no await from here on: check and insert are one step
-        row = RecordRow(self.setting.session.id, self.roster.next_id(caller), engine, granted.policy_name)
+        row = RecordRow(self.context.session.id, self.roster.next_id(caller), engine, granted.policy_name)
         row.source = seed.source if seed else None
         child = self.roster.present[row.child_id] = Child(Record(self.services.ledger, row), granted.terms, order.task)
-        self._begin(child, birth)
+        self._begin(child, first)
         return child
 
     def _record_of(self, agent_id: str) -> Record | None:
         child = self.roster.present.get(agent_id)
-        return child.record if child else self.setting.lead_record if agent_id == LEAD else None
+        return child.record if child else self.context.lead_record if agent_id == LEAD else None
 
     def _check_room(self, caller: str, depth: int, by_user: bool) -> None:
         parent = self.roster.present.get(caller)
-        if (parent and (parent.stopping or not parent.running)) or (self.latched and caller == LEAD and not by_user):
+        if (parent and (parent.stopping or not parent.running)) or (
+            self.cancel_pending and caller == LEAD and not by_user
+        ):
             raise Refused("your turn has been cancelled, so no child was started")
         caps = self.services.config.children
         admission.check_caps(caps, depth=depth, running=len(self.roster.running()), total=self._total)
 
-    def _begin(self, child: Child, birth: Birth | None) -> None:
+    def _begin(self, child: Child, first: FirstTurn | None) -> None:
         self._total += 1
         child.record.row.task = child.task
         self.inbox.store(child)
-        self.services.ledger.save(self.setting.session)
-        self.tasks.start_soon(Lifetime(self, child, birth).run)
+        self.services.ledger.save(self.context.session)
+        self.tasks.start_soon(ChildSupervisor(self, child, first).run)
 
-    async def launched(self, child: Child, patience_s: float | None = None, handshake_s: float | None = None) -> None:
+    async def launched(
+        self, child: Child, ask_timeout_s: float | None = None, handshake_s: float | None = None
+    ) -> None:
         """Wait for its approval and handshake, and raise what kept it from starting. A later failure is an outcome."""
         try:
-            with anyio.move_on_after(patience_s):
+            with anyio.move_on_after(ask_timeout_s):
                 await child.approved.wait()
                 with anyio.move_on_after(handshake_s):
                     await child.started.wait()
@@ -121,16 +127,16 @@ class ChildPool:
         await self.services.ledger.flush()  # an id that has been given out is never given out again
 
     async def send(
-        self, caller: str, child_id: str, message: str, *, by_user: bool = False, patience_s: float | None = None
+        self, caller: str, child_id: str, message: str, *, by_user: bool = False, ask_timeout_s: float | None = None
     ) -> Child:
-        """Steer a running child, or give a finished one another turn. `patience_s` bounds a question to the user."""
+        """Steer a running child, or give a finished one another turn. `ask_timeout_s` bounds a question to the user."""
         if not message.strip():
             raise Refused("the message is empty; say what the child is to do next")
         child, message = await self.roster.find(caller, child_id), whole(message)
         if child.terms.cleared_for == "user" and caller == LEAD and not by_user:  # any other caller has that policy
             record = self._record_of(caller)
             ask = admission.question_to_send(caller, record.row.engine if record else "", child, message)
-            await self.require_yes(ask, patience_s, f"the policy {child.record.row.policy}")
+            await self.require_yes(ask, ask_timeout_s, f"the policy {child.record.row.policy}")
             child.amend(cleared_for="all")
         if child.running and caller == child.parent and not by_user:
             child.amend(by_user=False)  # the parent now waits for its result too
@@ -146,7 +152,7 @@ class ChildPool:
             raise Refused(f"the user never approved child {child.id}, so it cannot go on; start a new one")
         await self.roots_of(child.id)  # refuses when its worktree is gone
         if child.running or self.roster.present.setdefault(child.id, child) is not child:
-            return await self.send(caller, child_id, message, by_user=by_user, patience_s=patience_s)
+            return await self.send(caller, child_id, message, by_user=by_user, ask_timeout_s=ask_timeout_s)
         for other in self.roster.present.values():
             if other.settling and (other is child or is_below(child.id, other.id)):
                 raise Refused(f"the worktree of child {other.id} is being applied or discarded")
@@ -157,14 +163,14 @@ class ChildPool:
         self._begin(child, None)
         return child
 
-    async def require_yes(self, ask: Ask, patience_s: float | None, what: str) -> None:
+    async def require_yes(self, ask: Ask, ask_timeout_s: float | None, what: str) -> None:
         """Raises Refused unless the user says yes. A cancel voids the question."""
-        if self.setting.ask is None:
-            raise Refused(f"{what} needs the user's yes, and there is nobody to ask; {self.setting.nobody_to_ask}")
-        with anyio.move_on_after(patience_s) as scope:
+        if self.context.ask is None:
+            raise Refused(f"{what} needs the user's yes, and there is nobody to ask; {self.context.nobody_to_ask}")
+        with anyio.move_on_after(ask_timeout_s) as scope:
             self._questions.add(scope)
             try:
-                if await self.setting.ask(ask) is True and not scope.cancel_called:
+                if await self.context.ask(ask) is True and not scope.cancel_called:
                     return
             finally:
                 self._questions.discard(scope)
@@ -183,7 +189,7 @@ class ChildPool:
 
     async def roots_of(self, child_id: str) -> tuple[Path, ...]:
         worktree = await self.worktree_around(child_id)
-        return (worktree.cwd,) if worktree else self.setting.roots
+        return (worktree.cwd,) if worktree else self.context.roots
 
     # Their ends
 
@@ -202,7 +208,7 @@ class ChildPool:
         """An engine that cannot start creates no child."""
         del self.roster.present[child.id]
         self._total = max(self._total - 1, 0)  # the user may have spoken since it was counted
-        self.services.ledger.write(*deletion(self.setting.session.id, child.record.row.id))
+        self.services.ledger.write(*deletion(self.context.session.id, child.record.row.id))
         child.release_waiters()
         self.notify()
 
@@ -240,25 +246,25 @@ class ChildPool:
 
     def new_epoch(self) -> None:
         """The user has spoken."""
-        self._total, self.latched = 0, False
+        self._total, self.cancel_pending = 0, False
         self.notify()
 
     def cancel(self) -> None:
         """Latch: void open questions, stop the lead's foreground children, and hold back what would follow."""
-        self.latched = True
+        self.cancel_pending = True
         for scope in self._questions:
             scope.cancel()
         for child in self.running_under(LEAD, foreground_only=True):
             child.stop()
 
-    async def unlatched(self) -> None:
-        while self.latched:
+    async def cancel_lifted(self) -> None:
+        while self.cancel_pending:
             await self.changed()
 
     async def restore(self) -> None:
         """Take up a stored session: no child is running, and what was not delivered still will be."""
         rows = await self.roster.rows()
-        for child_id in (*self.setting.session.settings.get("ids_taken", ()), *(row.child_id for row in rows)):
+        for child_id in (*self.context.session.settings.get("ids_taken", ()), *(row.child_id for row in rows)):
             self.roster.reserve(child_id)
         for row in rows:
             if row.outcome is None or row.delivery in ("waiting", "offered") or row.terms.get("unread"):
@@ -268,13 +274,13 @@ class ChildPool:
 
 
 @asynccontextmanager
-async def open_pool(services: Services, setting: Setting) -> AsyncIterator[ChildPool]:
+async def open_pool(services: SharedServices, context: SessionContext) -> AsyncIterator[ChildPool]:
     """Leaving the block stops every child and waits for it, also under cancellation."""
     async with task_group() as tasks:
-        pool = ChildPool(services, setting, tasks)
+        pool = ChildPool(services, context, tasks)
         try:
             yield pool
         finally:
-            pool.latched = True
+            pool.cancel_pending = True
             with anyio.CancelScope(shield=True):
                 await pool.stop_below(LEAD)

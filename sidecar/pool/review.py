@@ -20,16 +20,16 @@ async def diff(pool: ChildPool, caller: str, child_id: str) -> str:
     return (await changes.worktree_of(child.record.row).diff()).decode(errors="replace")
 
 
-async def apply(pool: ChildPool, caller: str, child_id: str, *, patience_s: float | None) -> list[str]:
-    """`patience_s` is how long an agent's call can wait for the user's yes. None: the user has asked for it."""
-    child = await _permitted(pool, caller, child_id, "edit", patience_s)
+async def apply(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> list[str]:
+    """`ask_timeout_s` is how long an agent's call can wait for the user's yes. None: the user has asked for it."""
+    child = await _permitted(pool, caller, child_id, "edit", ask_timeout_s)
     return await _settle(
         pool, child, changes.apply(child.record.row, pool.services.config, pool.services.ledger.folder)
     )
 
 
-async def discard(pool: ChildPool, caller: str, child_id: str, *, patience_s: float | None) -> None:
-    child = await _permitted(pool, caller, child_id, "delete", patience_s)
+async def discard(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> None:
+    child = await _permitted(pool, caller, child_id, "delete", ask_timeout_s)
     await _settle(pool, child, changes.discard(child.record.row))
 
 
@@ -45,20 +45,20 @@ async def _settle(pool: ChildPool, child: Child, work: Coroutine[Any, Any, _T]) 
     return await to_the_end(pool.tasks, settle())
 
 
-async def _permitted(pool: ChildPool, caller: str, child_id: str, kind: ToolKind, patience_s: float | None) -> Child:
+async def _permitted(pool: ChildPool, caller: str, child_id: str, kind: ToolKind, ask_timeout_s: float | None) -> Child:
     child = await pool.roster.find(caller, child_id)
     worktree, outcome = changes.worktree_of(child.record.row), child.outcome
     _check_idle(pool, child)
-    if patience_s is None:
+    if ask_timeout_s is None:
         return child
     verb = "apply" if kind == "edit" else "discard"
-    setting = pool.setting
+    context = pool.context
     if parent := pool.roster.present.get(caller):
         engine = parent.engine
         decision = parent.terms.policy.decide(kind, sandboxed=parent.sandboxed)
     else:
-        engine = setting.lead_record.row.engine if setting.lead_record else ""
-        decision = setting.lead_policy.decide(kind, sandboxed=setting.lead_sandboxed) if setting.lead_policy else "ask"
+        engine = context.lead_record.row.engine if context.lead_record else ""
+        decision = context.lead_policy.decide(kind, sandboxed=context.lead_sandboxed) if context.lead_policy else "ask"
     if decision == "reject":
         raise Refused(f"your policy does not allow {kind}, so you cannot {verb}; the user can")
     if decision == "ask":
@@ -70,7 +70,7 @@ async def _permitted(pool: ChildPool, caller: str, child_id: str, kind: ToolKind
             paths=[printable(path) for path in await worktree.changed_files()],
             diff=printable(clip((await worktree.diff()).decode(errors="replace"), 20_000)),
         )
-        await pool.require_yes(ask, patience_s, f"{verb} (which they can also do themselves)")
+        await pool.require_yes(ask, ask_timeout_s, f"{verb} (which they can also do themselves)")
     _check_idle(pool, child)
     if child.outcome is not outcome or pool.roster.present.setdefault(child.id, child) is not child:
         raise Refused(f"child {child.id} has done more work meanwhile; look at its diff again")

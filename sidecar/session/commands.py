@@ -12,7 +12,7 @@ from sidecar.config.loading import validated
 from sidecar.events import LEAD, AcpOutcome, total_usage
 from sidecar.history.entries import Prompted
 from sidecar.pool import review
-from sidecar.pool.child import Child, Order
+from sidecar.pool.child import Child, DelegateRequest
 from sidecar.pool.engines import chosen_engine
 from sidecar.pool.summary import outcome_lines, state_of, usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
@@ -51,7 +51,7 @@ def _next_word(text: str) -> tuple[str, str]:
     return word, rest
 
 
-def parse_delegate(text: str, engines: list[str]) -> list[Order]:
+def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
     """Engines and flags come first; the task is the rest, as typed."""
     fields: dict[str, Any] = {}
     names: list[str] = []
@@ -78,7 +78,9 @@ def parse_delegate(text: str, engines: list[str]) -> list[Order]:
             break
         text = rest
     chosen: list[str | None] = [*names]
-    return [validated(Order, fields | {"task": text, "engine": name}, "/delegate") for name in chosen or [None]]
+    return [
+        validated(DelegateRequest, fields | {"task": text, "engine": name}, "/delegate") for name in chosen or [None]
+    ]
 
 
 class Commands:
@@ -172,13 +174,13 @@ class Commands:
         self._say(quoted(clip(patch, _SHOWN_CHARS), "diff") if patch else f"Child {rest} has changed nothing.")
 
     async def _apply(self, rest: str) -> None:
-        files = await review.apply(self._pool, LEAD, _one_id(rest), patience_s=None)
+        files = await review.apply(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
         self._conversation.tell_lead(f"The user applied the changes of child {rest} to the project.")
         listed = "\n".join(files) or "(there were none)"
         self._say(f"Applied the changes of child {rest}:\n{quoted(listed)}")
 
     async def _discard(self, rest: str) -> None:
-        await review.discard(self._pool, LEAD, _one_id(rest), patience_s=None)
+        await review.discard(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
         self._conversation.tell_lead(f"The user discarded the changes of child {rest}.")
         self._say(f"Discarded the worktree of child {rest}.")
 

@@ -48,7 +48,7 @@ class _Job:
 class Conversation:
     def __init__(self, pool: ChildPool, lead: Lead, front: Front) -> None:
         self.pool, self.lead, self.front = pool, lead, front
-        self._notes: list[str] = pool.setting.session.settings.setdefault("notes", [])
+        self._notes: list[str] = pool.context.session.settings.setdefault("notes", [])
         self.cancels = self._notes_sent = 0
         self._jobs: deque[_Job] = deque()
         self._resting = True  # no wake: after a cancel or a failure, and until the editor knows the session
@@ -140,7 +140,7 @@ class Conversation:
 
     def touch(self, title: str) -> None:
         """Note that the session is in use, and name it if it has no name yet."""
-        session = self.pool.setting.session
+        session = self.pool.context.session
         session.title, session.updated = session.title or one_line(masked(title), 80) or None, time.time()
         self.pool.services.ledger.save(session)
 

@@ -12,7 +12,7 @@ from sidecar.agents import handshake
 from sidecar.agents.agent import Agent
 from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.runner import note
-from sidecar.agents.spec import Assignment, Host
+from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.calls import SERVER_NAME
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable
@@ -71,7 +71,7 @@ class Lead:
     def __init__(self, pool: ChildPool, links: LeadLinks, front: Front, record: Record, params: Json) -> None:
         """`params` are those of the editor's `session/new`, or of the like."""
         self._pool, self._links, self._front, self._params = pool, links, front, params
-        self.record = pool.setting.lead_record = record
+        self.record = pool.context.lead_record = record
         self.agent: Agent | None = None
         self.background: list[Prompted] = []
         """The history that the agent does not hold yet. It goes with each prompt until one gets through."""
@@ -89,7 +89,7 @@ class Lead:
     @property
     def choices(self) -> Json:
         """The mode and options that the user has picked, which a revived agent gets again."""
-        choices: Json = self._pool.setting.session.settings.setdefault("choices", {})
+        choices: Json = self._pool.context.session.settings.setdefault("choices", {})
         return choices
 
     async def ready(self, fork_of: str | None = None) -> Agent:
@@ -135,9 +135,9 @@ class Lead:
             self._links.release_idle(self._pool.services.config)
             raise
         leaving, self._seat = self._seat, seat
-        self.record = self._pool.setting.lead_record = record
+        self.record = self._pool.context.lead_record = record
         self.choices.clear()
-        ledger.save(self._pool.setting.session)
+        ledger.save(self._pool.context.session)
         with anyio.CancelScope(shield=True):
             if leaving:
                 await leaving.vacate()
@@ -210,15 +210,15 @@ class Lead:
         sandbox, remark = await sandbox_under(policy)
         if remark:
             front.warn(remark)
-        fence = pool.services.fence(spec, pool.setting.roots)
-        job = Assignment(LEAD, spec, config, fence, policy, sandbox, session_params=self._params)
+        fence = pool.services.fence(spec, pool.context.roots)
+        job = AgentSpec(LEAD, spec, config, fence, policy, sandbox, session_params=self._params)
         # When a sidecar further up has sent its tools, the lead uses those, and that one's caps hold.
         outer = any(server.get("name") == SERVER_NAME for server in as_objects(self._params.get("mcpServers")))
         if config.children.max_depth and not outer:
             job = replace(job, tools=await stack.enter_async_context(pool.services.issue_tools(pool, LEAD, spec)))
         link = await self._links.greeted(config, spec.name) if policy is None else None
-        agent = Agent(job, Host(pool.emit, front.ask, front, relay=front), record, tasks, link)
+        agent = Agent(job, AgentCallbacks(pool.emit, front.ask, front, relay=front), record, tasks, link)
         stack.push_async_callback(agent.close)
         agent.link.pace = front.pace
-        pool.setting.lead_policy, pool.setting.lead_sandboxed = policy, bool(sandbox)
+        pool.context.lead_policy, pool.context.lead_sandboxed = policy, bool(sandbox)
         return agent

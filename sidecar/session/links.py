@@ -10,7 +10,7 @@ from anyio.abc import TaskGroup
 
 from sidecar.agents import handshake
 from sidecar.agents.link import Link
-from sidecar.agents.spec import Assignment, Relay
+from sidecar.agents.spec import AgentSpec, Relay
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json
 from sidecar.config.models import Config
@@ -40,7 +40,7 @@ class LeadLinks:
         link = self._links.get(engine)
         if not (link and link.alive and link.shared):
             self._retired = [each for each in (*self._retired, link) if each and each.alive]
-            job = Assignment(LEAD, config.engine(engine), config, Fence((_own_folder(),)), policy=None)
+            job = AgentSpec(LEAD, config.engine(engine), config, Fence((_own_folder(),)), policy=None)
             link = self._links[engine] = Link(job, with_tools=True)
             link.shared, link.stray, link.pace = True, self._stray(link), self.pace
             self._tasks.start_soon(link.run)

@@ -8,7 +8,7 @@ from sidecar.agents.launch import is_installed
 from sidecar.base.jsonio import Json
 from sidecar.base.settings import Settings
 from sidecar.config.models import Config
-from sidecar.pool.child import Order
+from sidecar.pool.child import DelegateRequest
 
 
 class Nothing(Settings):
@@ -44,7 +44,7 @@ INSTRUCTIONS = (
 )
 TOOLS: dict[str, tuple[type[Settings], str]] = {
     "delegate": (
-        Order,
+        DelegateRequest,
         "Hand a task to another coding agent (a sub-agent) and get its answer. Use it when the user asks for another "
         "agent, for an independent review or second opinion, or for work that splits into parts. Don't use it for what "
         "takes you a step or two.\n"

@@ -42,7 +42,7 @@ class McpServer:
         if method == "initialize":
             return self.initialize(params)
         if method == "tools/list":
-            config, policy = self.pool.services.config, self.pool.setting.child_policy
+            config, policy = self.pool.services.config, self.pool.context.child_policy
             return {"tools": catalogue.listing(config, policy, can_be_prompted=self.can_be_prompted)}
         if method == "tools/call":
             result, failed = await self.call(as_text(params.get("name")), as_object(params.get("arguments")))

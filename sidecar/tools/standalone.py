@@ -23,10 +23,10 @@ class StandaloneServer(McpServer):
 
     def __init__(self, pool: ChildPool) -> None:
         super().__init__(Toolbox(pool, LEAD, WAIT_S, resumable=False))
-        pool.setting.nobody_to_ask = (
+        pool.context.nobody_to_ask = (
             "start `acp-sidecar mcp` with --allow-policy and that policy's name (edit, for apply)"
         )
-        pool.setting.when_denied = (
+        pool.context.when_denied = (
             "This client cannot show questions, so whatever needed the user's yes was refused. To allow more, "
             "start `acp-sidecar mcp` with --child-policy or --allow-policy and a wider policy."
         )
@@ -39,7 +39,7 @@ class StandaloneServer(McpServer):
             (name for name in self.pool.services.config.engines if name in client.lower()), client or "mcp"
         )
         if dig(params, "capabilities.elicitation") is not None:
-            self.pool.setting.ask = self._elicit
+            self.pool.context.ask = self._elicit
         return super().initialize(params)
 
     async def call(self, name: str, arguments: Json) -> tuple[Json, bool]:
@@ -57,13 +57,13 @@ class StandaloneServer(McpServer):
         return result, failed
 
     def _note_epoch(self) -> None:
-        pool, setting = self.pool, self.pool.setting
-        if setting.lead_record is None:
-            setting.session.title = f"Delegations from {self._client}"
-            row = RecordRow(setting.session.id, LEAD, self._client, "passthrough")
-            setting.lead_record = Record.new(pool.services.ledger, row)
+        pool, context = self.pool, self.pool.context
+        if context.lead_record is None:
+            context.session.title = f"Delegations from {self._client}"
+            row = RecordRow(context.session.id, LEAD, self._client, "passthrough")
+            context.lead_record = Record.new(pool.services.ledger, row)
         elif not pool.roster.running() and time.monotonic() - pool.last_activity > QUIET_S:
-            setting.lead_record.append(Prompted(origin="user", blocks=[]))
+            context.lead_record.append(Prompted(origin="user", blocks=[]))
             pool.new_epoch()
 
     async def _elicit(self, ask: Ask) -> bool:

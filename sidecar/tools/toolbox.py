@@ -10,7 +10,7 @@ from sidecar.base.text import defused
 from sidecar.config.loading import validated
 from sidecar.events import total_usage
 from sidecar.pool import envelope, review
-from sidecar.pool.child import Child, Order
+from sidecar.pool.child import Child, DelegateRequest
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import state_of
 from sidecar.tools.catalogue import TOOLS, Nothing, OneChild, Result, Send, Wait
@@ -51,13 +51,13 @@ class _Call:
     def _offer(self, child: Child) -> Json:
         return self.pool.inbox.offer_by_tool(self.caller, child, self._round)
 
-    async def delegate(self, order: Order) -> Json:
+    async def delegate(self, order: DelegateRequest) -> Json:
         child = await self.pool.spawn(self.caller, order)
         await self.pool.launched(child, self._wait_s, _BACKGROUND_START_S if order.background else None)
         return _running(child) if order.background else await self._outcome_in_time(child)
 
     async def send(self, args: Send) -> Json:
-        child = await self.pool.send(self.caller, args.child_id, args.message, patience_s=self._wait_s)
+        child = await self.pool.send(self.caller, args.child_id, args.message, ask_timeout_s=self._wait_s)
         return await self._outcome_in_time(child)
 
     async def _outcome_in_time(self, child: Child) -> Json:
@@ -106,11 +106,11 @@ class _Call:
         return await self._outcome_in_time(child)
 
     async def apply(self, args: OneChild) -> Json:
-        files = await review.apply(self.pool, self.caller, args.child_id, patience_s=self._wait_s)
+        files = await review.apply(self.pool, self.caller, args.child_id, ask_timeout_s=self._wait_s)
         return {"childId": args.child_id, "applied": True, "changedFiles": envelope.file_names(files)}
 
     async def discard(self, args: OneChild) -> Json:
-        await review.discard(self.pool, self.caller, args.child_id, patience_s=self._wait_s)
+        await review.discard(self.pool, self.caller, args.child_id, ask_timeout_s=self._wait_s)
         return {"childId": args.child_id, "discarded": True}
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from sidecar import AcpEngineSpec
 from sidecar.agents.stream.prose import BLOCK_CHARS
-from sidecar.agents.stream.reader import Fold
+from sidecar.agents.stream.reader import UpdateReader
 from sidecar.base import redact
 from sidecar.config.engine import Dialect
 from sidecar.history.entries import CallFinished, Prose
@@ -21,16 +21,16 @@ def recorded(engine, name):
 
 
 def folded(engine, steps, *, refuse=()):
-    fold, items = Fold("0.1", AcpEngineSpec.named(engine).dialect), []
+    reader, items = UpdateReader("0.1", AcpEngineSpec.named(engine).dialect), []
     for step in steps:
         if "update" in step:
-            items += fold.feed(step["update"])
+            items += reader.feed(step["update"])
         elif "request" in step:
-            call, begun = fold.track(step["params"]["toolCall"]["toolCallId"], step["params"]["toolCall"])
-            items += begun + (fold.refuse(call, "no") if call.kind in refuse else [])
+            call, begun = reader.track(step["params"]["toolCall"]["toolCallId"], step["params"]["toolCall"])
+            items += begun + (reader.refuse(call, "no") if call.kind in refuse else [])
         else:
-            items += fold.end_round()
-    return fold, items
+            items += reader.end_round()
+    return reader, items
 
 
 def calls(items):
@@ -47,21 +47,21 @@ def say(text, **more):
 
 @pytest.mark.parametrize("trace", sorted(TRACES.glob("*/*.jsonl")), ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_each_call_begins_once_and_ends_once(trace):
-    fold, items = folded(trace.parent.name, recorded(trace.parent.name, trace.stem))
+    reader, items = folded(trace.parent.name, recorded(trace.parent.name, trace.stem))
 
     begun, ended = ([event.tool_call_id for event in events(items, kind)] for kind in ("child_tool", "child_tool_done"))
     assert begun == ended == list(dict.fromkeys(begun))
-    assert not fold.open_calls
+    assert not reader.open_calls
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_an_edit_is_recorded_with_its_path(engine):
-    fold, items = folded(engine, recorded(engine, "edit-allowed"))
+    reader, items = folded(engine, recorded(engine, "edit-allowed"))
 
     read, edit, _ = calls(items)
     assert (read.tool_kind, edit.tool_kind, edit.status) == ("read", "edit", "completed")
     assert list(edit.paths) == ["/project/notes.txt"]
-    assert fold.prose.answer() == "Done."
+    assert reader.prose.answer() == "Done."
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -126,21 +126,21 @@ def test_narration_before_a_call_is_the_answer_only_if_nothing_follows():
 
 
 def test_an_emoji_cut_between_two_chunks_is_joined():
-    fold, items = folded("local", [{"update": say("a\ud83d")}, {"update": say("\ude00b")}, {"end": {}}])
+    reader, items = folded("local", [{"update": say("a\ud83d")}, {"update": say("\ude00b")}, {"end": {}}])
 
-    assert "".join(event.text for event in events(items, "child_message")) == fold.prose.answer() == "a😀b"
+    assert "".join(event.text for event in events(items, "child_message")) == reader.prose.answer() == "a😀b"
 
 
 @pytest.mark.parametrize("junk", [None, 7, True, "x", [[]], {"a": None}, [{"type": "diff", "path": 3}], float("inf")])
 def test_no_update_is_an_error(junk):
-    fold = Fold("0.1", Dialect())
+    reader = UpdateReader("0.1", Dialect())
     for kind in ("tool_call", "tool_call_update", "agent_message_chunk", "usage_update", "plan", junk):
         for name in ("toolCallId", "kind", "title", "content", "locations", "rawInput", "rawOutput", "_meta", "cost"):
-            fold.feed({"sessionUpdate": kind, "toolCallId": name, "status": "completed", name: junk})
-    fold.feed(say("text", messageId=junk))
-    fold.end_round()
+            reader.feed({"sessionUpdate": kind, "toolCallId": name, "status": "completed", name: junk})
+    reader.feed(say("text", messageId=junk))
+    reader.end_round()
 
-    assert fold.prose.answer() == "text"
+    assert reader.prose.answer() == "text"
 
 
 @pytest.mark.parametrize("before", range(BLOCK_CHARS - 14, BLOCK_CHARS + 1))

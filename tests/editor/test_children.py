@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sidecar.editor import children
-from sidecar.editor.writer import Outlet
+from sidecar.editor.writer import SessionWriter
 from tests.pool.helpers import HANG, QUOTA, says, tool
 from tests.support.editor import eventually
 from tests.support.world import steps
@@ -85,7 +85,7 @@ FLOOD = "[agent.do_say(session, dict(say=f'{{n}} ' * 50)) for n in range({})]"
 @pytest.mark.parametrize("capabilities", [{}, NATIVE], ids=["tool call", "session"])
 async def test_while_the_editor_is_stalled_a_child_goes_on_and_its_display_coalesces(world, monkeypatch, capabilities):
     world.configure({"circuit": {"profile": "off"}})
-    monkeypatch.setattr(Outlet, "stalled", True)
+    monkeypatch.setattr(SessionWriter, "stalled", True)
     calls = {"repeat": 300, "steps": [READS | {"ask": False}]}
     async with world.editor(capabilities) as editor:
         await editor.prompt(f"/delegate {steps(calls, {'python': FLOOD.format(1000)})}")

@@ -59,7 +59,7 @@ class Leading:
 @asynccontextmanager
 async def leading(world, *, wait_s=60, **options):
     async with hosted_pool(configured(None), "api", world.project, world.state, **options) as pool:
-        row = RecordRow(pool.setting.session.id, "0", "lead", "passthrough")
-        pool.setting.lead_record = Record.new(pool.services.ledger, row)
+        row = RecordRow(pool.context.session.id, "0", "lead", "passthrough")
+        pool.context.lead_record = Record.new(pool.services.ledger, row)
         pool.inbox.open_round("0")
         yield Leading(pool, wait_s)

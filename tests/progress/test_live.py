@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sidecar.agents.monitor import advance, rebuilt
-from sidecar.agents.stream.reader import Fold
+from sidecar.agents.stream.reader import UpdateReader
 from sidecar.config.engine import Dialect
 from sidecar.history.entries import Entry, Prompted
 from sidecar.history.ledger import open_ledger
@@ -155,13 +155,13 @@ def state(circuit):
 @given(runs=st.lists(st.tuples(st.one_of(_CALLS, _CALLS, _CHUNKS, _PROMPTS), st.integers(1, 5)), max_size=8))
 async def test_a_circuit_rebuilt_from_the_ledger_agrees_with_the_live_one_after_every_step(profile, runs):
     limits = CircuitSettings(profile=profile)
-    live, fold = Circuit(limits), Fold("0", Dialect())
+    live, reader = Circuit(limits), UpdateReader("0", Dialect())
     async with open_ledger(None) as ledger:
         record = Record.new(ledger, RecordRow("session", "0", "engine", "policy"))
         recorded = []
         record.on_entry = recorded.append
         for number, item in enumerate(item for item, times in runs for _ in range(times)):
-            entries = [item] if isinstance(item, Prompted) else fold.feed(item | {"toolCallId": str(number)})
+            entries = [item] if isinstance(item, Prompted) else reader.feed(item | {"toolCallId": str(number)})
             for entry in (each for each in entries if isinstance(each, Entry)):
                 before = rebuilt(limits, await record.epoch())
                 record.append(entry)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.agents.stream.reader import Fold, Ran
+from sidecar.agents.stream.reader import Ran, UpdateReader
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError
 from sidecar.base.jsonio import TooDeep, encode
@@ -75,10 +75,10 @@ def test_framing_loses_no_good_message_among_bad_ones_however_they_are_cut():
 def test_the_fold_takes_any_update_and_ends_each_call_that_it_began(engine):
     rng, updates = random.Random(2), recorded(engine)
     for _ in range(60):
-        fold, items = Fold("0.1", shipped_config().engine(engine).dialect), []
+        reader, items = UpdateReader("0.1", shipped_config().engine(engine).dialect), []
         for update in (changed(each, rng) for each in rng.choices(updates, k=30)):
-            items += fold.feed(update) if isinstance(update, dict) else []
-        items += fold.end_round()
+            items += reader.feed(update) if isinstance(update, dict) else []
+        items += reader.end_round()
         for item in items:
             if isinstance(item, Entry):
                 assert encode(item.model_dump()).decode()
@@ -86,7 +86,7 @@ def test_the_fold_takes_any_update_and_ends_each_call_that_it_began(engine):
                 assert item.call.action() if isinstance(item, Ran) else item.model_dump_json()
         kinds = [getattr(item, "kind", None) for item in items]
         assert kinds.count("child_tool") == kinds.count("child_tool_done")
-        fold.prose.answer().encode()
+        reader.prose.answer().encode()
 
 
 def test_a_config_file_is_read_or_refused_in_words(tmp_path):

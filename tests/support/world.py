@@ -22,7 +22,7 @@ from sidecar.base.jsonio import merged
 from sidecar.cli.flags import configured
 from sidecar.editor.server import serve
 from sidecar.history.ledger import open_ledger
-from sidecar.pool.context import Services
+from sidecar.pool.context import SharedServices
 from sidecar.tools.hub import issue_tools
 from sidecar.wire.stdio import Descriptor
 from tests.support.editor import Editor
@@ -169,7 +169,7 @@ class World:
             with theirs:
                 async with open_ledger(self.state) as ledger:
                     end = Descriptor(theirs.fileno())
-                    await serve(Services(configured(None), ledger, issue_tools), end, end, anyio.Event())
+                    await serve(SharedServices(configured(None), ledger, issue_tools), end, end, anyio.Event())
 
         serving = asyncio.create_task(sidecar())
         editor = Editor(*await asyncio.open_connection(sock=ours, limit=1 << 27), self.project)

@@ -2,7 +2,7 @@
 
 import difflib
 
-from sidecar.agents.spec import Assignment
+from sidecar.agents.spec import AgentSpec
 from sidecar.agents.stream.calls import Call
 from sidecar.base.jsonio import Json, encode
 from sidecar.base.text import clip, printable
@@ -29,7 +29,7 @@ def who(child_id: str, engine: str) -> str:
     return f"The lead ({engine})" if child_id == "0" else f"Child {child_id} ({engine})"
 
 
-def ask_about(job: Assignment, kind: ToolKind, action: Action, call: Call | None) -> Ask:
+def ask_about(job: AgentSpec, kind: ToolKind, action: Action, call: Call | None) -> Ask:
     command, diffs = command_line(action.raw_input), call.diffs if call else []
     detail = None
     if call and (target := call.mcp_target()):

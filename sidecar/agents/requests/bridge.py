@@ -16,8 +16,8 @@ from sidecar.agents.requests import files
 from sidecar.agents.requests.gate import Gate
 from sidecar.agents.requests.terminals import MAX_TERMINALS, Runner, Terminal, command_runner
 from sidecar.agents.requests.tool_bridge import called
-from sidecar.agents.spec import Assignment, Editor, Host
-from sidecar.agents.stream.reader import Fold
+from sidecar.agents.spec import AgentCallbacks, AgentSpec, Editor
+from sidecar.agents.stream.reader import UpdateReader
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
 from sidecar.base.text import one_line, whole
 from sidecar.config.engine import BridgePart
@@ -37,7 +37,7 @@ _CAPABILITIES: dict[BridgePart, str] = {"read": "fs.readTextFile", "write": "fs.
 _TERMINAL_METHODS = ("terminal/output", "terminal/wait_for_exit", "terminal/kill", "terminal/release")
 
 
-def offered_parts(job: Assignment, host: Host) -> frozenset[BridgePart]:
+def offered_parts(job: AgentSpec, host: AgentCallbacks) -> frozenset[BridgePart]:
     return frozenset(
         part
         for part in job.spec.bridge
@@ -51,9 +51,15 @@ class Bridge:
     launch: Launch
 
     def __init__(
-        self, job: Assignment, host: Host, gate: Gate, fold: Fold, tasks: TaskGroup, on_excess: Callable[[str], None]
+        self,
+        job: AgentSpec,
+        host: AgentCallbacks,
+        gate: Gate,
+        reader: UpdateReader,
+        tasks: TaskGroup,
+        on_excess: Callable[[str], None],
     ) -> None:
-        self._job, self._host, self._gate, self._fold = job, host, gate, fold
+        self._job, self._host, self._gate, self._reader = job, host, gate, reader
         self._tasks, self._on_excess = tasks, on_excess
         self._terminals: dict[str, Terminal | None] = {}  # None: it is the editor's
         self._used: set[tuple[str, BridgePart]] = set()
@@ -105,7 +111,7 @@ class Bridge:
         fence, write = self._job.fence, part == "write"
         command = as_text(as_object(raw_input).get("command"))
         inside = not fence.objection(path, write=write)
-        calls = list(self._fold.open_calls.values()) if inside else []
+        calls = list(self._reader.open_calls.values()) if inside else []
         approved = next((call for call in calls if self._covers(call.id, call.approved, part, path, command)), None)
         if approved and not self._gate.turn.stop and not as_object(raw_input).get("env"):
             self._used.add((approved.id, part))

@@ -9,9 +9,9 @@ import anyio
 
 from sidecar.agents import frames
 from sidecar.agents.requests.asking import ask_about
-from sidecar.agents.spec import Assignment, Host
+from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.calls import Call
-from sidecar.agents.stream.reader import Fold, Folded, Ran
+from sidecar.agents.stream.reader import Folded, Ran, UpdateReader
 from sidecar.agents.turn import Ending, Turn
 from sidecar.base import log
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text
@@ -32,13 +32,13 @@ class Gate:
 
     def __init__(
         self,
-        job: Assignment,
-        host: Host,
-        fold: Fold,
+        job: AgentSpec,
+        host: AgentCallbacks,
+        reader: UpdateReader,
         publish: Callable[[list[Folded]], None],
         is_blocked: Callable[[str], bool],
     ) -> None:
-        self._job, self._host, self._fold = job, host, fold
+        self._job, self._host, self._reader = job, host, reader
         self._publish, self._is_blocked = publish, is_blocked
         self._waits: set[anyio.CancelScope] = set()
         self._hosts: dict[str, bool] = {}
@@ -118,7 +118,7 @@ class Gate:
         turn, request, options = self.turn, as_object(params.get("toolCall")), as_objects(params.get("options"))
         if not isinstance(params.get("options"), list):
             raise RpcError(INVALID_PARAMS, "A permission request needs a list of options")
-        call, folded = self._fold.track(whole(as_text(request.get("toolCallId"))) or new_id(), request)
+        call, folded = self._reader.track(whole(as_text(request.get("toolCallId"))) or new_id(), request)
         self._publish(folded)
         check_budgets()
         allow = _option(options, "allow_once")
@@ -143,7 +143,7 @@ class Gate:
             return frames.permission_answer(allow)
         user_speaks_next = self._job.is_lead and ruling.matched_by == "user"
         turn.refusal = None if user_speaks_next else ruling.reason
-        self._publish(self._fold.refuse(call, ruling.reason))
+        self._publish(self._reader.refuse(call, ruling.reason))
         return frames.permission_answer(_option(options, "reject_once"))
 
     def _cancelled(self, turn: Turn) -> Json:

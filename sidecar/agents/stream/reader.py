@@ -27,7 +27,7 @@ class Ran:
 Folded = ChildEvent | Entry | Ran
 
 
-class Fold:
+class UpdateReader:
     def __init__(self, child_id: str, dialect: Dialect, *, is_lead: bool = False) -> None:
         """A lead's stream goes to the editor as it is, so it makes no events and needs no long answer."""
         self._child_id, self._dialect, self._events = child_id, dialect, not is_lead

@@ -18,7 +18,7 @@ from sidecar.base.errors import AcpUnavailable, ConfigError, LedgerError
 from sidecar.base.jsonio import Json, as_text, dig
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
-from sidecar.cli.doctor.probe import Trial, try_engine
+from sidecar.cli.doctor.probe import EngineProbe, try_engine
 from sidecar.cli.programs import DESKTOP_PATH, as_typed, node_problem, off_path, program_of
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
@@ -129,22 +129,22 @@ async def check_engine(config: Config, spec: AcpEngineSpec) -> EngineFinding:
         env = own_environment(spec, os.environ)
     except ConfigError as error:
         return EngineFinding(engine=spec.name, status="fault", summary="cannot start", fix=str(error))
-    trial = await try_engine(config, spec)
-    login, detail = _login(spec, trial, env)
-    status, summary, fix = _verdict(spec, trial, login, old_node)
+    tried = await try_engine(config, spec)
+    login, detail = _login(spec, tried, env)
+    status, summary, fix = _verdict(spec, tried, login, old_node)
     return EngineFinding(
         engine=spec.name,
         status=status,
         summary=summary,
         fix=fix,
         command=program,
-        version=_said(trial.greeting, "agentInfo.version"),
+        version=_said(tried.greeting, "agentInfo.version"),
         login=login,
         login_detail=detail,
-        model=trial.model,
-        start_s=trial.seconds and round(trial.seconds, 2),
-        sandboxed=trial.sandboxed,
-        capabilities=[name for name, path in _CAPABILITIES.items() if dig(trial.greeting, path) not in (None, False)],
+        model=tried.model,
+        start_s=tried.seconds and round(tried.seconds, 2),
+        sandboxed=tried.sandboxed,
+        capabilities=[name for name, path in _CAPABILITIES.items() if dig(tried.greeting, path) not in (None, False)],
         unenforced=list(spec.strict.unenforced),
     )
 
@@ -167,34 +167,36 @@ def _said(frame: Json | None, path: str) -> str | None:
     return one_line(masked(as_text(dig(frame, path))), 80) or None
 
 
-def _wants_login(trial: Trial) -> bool:
-    return isinstance(trial.error, AcpUnavailable) and trial.error.error_class == "login"
+def _wants_login(tried: EngineProbe) -> bool:
+    return isinstance(tried.error, AcpUnavailable) and tried.error.error_class == "login"
 
 
-def _login(spec: AcpEngineSpec, trial: Trial, env: dict[str, str]) -> tuple[Login, str | None]:
+def _login(spec: AcpEngineSpec, tried: EngineProbe, env: dict[str, str]) -> tuple[Login, str | None]:
     """Only what the agent has said counts: a session opens without a login in some, and a key may be wrong."""
-    kind = _said(trial.auth_status, "kind")
-    if _wants_login(trial):
+    kind = _said(tried.auth_status, "kind")
+    if _wants_login(tried):
         keys = [key for keys in spec.login.key_methods.values() for key in keys if env.get(key)]
         way = spec.login.method or next(iter(keys), None)
         return ("unknown", f"the first run logs in with {way}") if way else ("no", None)
     if kind:
-        return ("no", None) if kind == "none" else ("yes", _said(trial.auth_status, "label"))
+        return ("no", None) if kind == "none" else ("yes", _said(tried.auth_status, "label"))
     key = next((key for key in spec.login.keys if env.get(key)), None)
-    has_login = spec.login.hint or dig(trial.greeting, "authMethods")
+    has_login = spec.login.hint or dig(tried.greeting, "authMethods")
     return "unknown", f"{key} is set" if key else "only a prompt would tell" if has_login else None
 
 
-def _verdict(spec: AcpEngineSpec, trial: Trial, login: Login, old_node: str | None) -> tuple[Status, str, str | None]:
+def _verdict(
+    spec: AcpEngineSpec, tried: EngineProbe, login: Login, old_node: str | None
+) -> tuple[Status, str, str | None]:
     new_node = f"{old_node} Install a newer one, for example with `nvm install {spec.min_node}`, then the agent again."
     if login == "no":
-        return "fault", "not logged in", spec.login.hint or str(trial.error or "Log in with its own command.")
-    if trial.error and not _wants_login(trial):
-        cause = "\n".join(line for line in str(trial.error).splitlines() if "acp-sidecar doctor" not in line)
-        if not isinstance(trial.error, AcpUnavailable) or trial.error.error_class != "unavailable":
+        return "fault", "not logged in", spec.login.hint or str(tried.error or "Log in with its own command.")
+    if tried.error and not _wants_login(tried):
+        cause = "\n".join(line for line in str(tried.error).splitlines() if "acp-sidecar doctor" not in line)
+        if not isinstance(tried.error, AcpUnavailable) or tried.error.error_class != "unavailable":
             return "fault", "cannot start", cause  # these name their own fix
         check = f"Check engines.{spec.name}: its command must start an ACP agent on stdio."
         update = f" To update it: {spec.install}" if spec.install else ""
         return "fault", cause, new_node if old_node else check + update
-    summary = "starts" if trial.error else f"ready in {trial.seconds:.1f} s"
+    summary = "starts" if tried.error else f"ready in {tried.seconds:.1f} s"
     return ("warning", summary, new_node) if old_node else ("ok", summary, None)

@@ -10,9 +10,9 @@ from sidecar.base.errors import AcpUnavailable, ConfigError
 from sidecar.base.jsonio import encode
 from sidecar.base.tasks import task_group
 from sidecar.base.text import printable
-from sidecar.cli import INTERRUPTED
 from sidecar.cli.doctor import checks
 from sidecar.cli.doctor.checks import EngineFinding, Finding
+from sidecar.cli.process import INTERRUPTED
 from sidecar.cli.programs import as_typed
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import load_config

@@ -12,7 +12,7 @@ from sidecar.agents import frames, handshake
 from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.link import Link
 from sidecar.agents.requests.bridge import offered_parts
-from sidecar.agents.spec import Assignment, Host
+from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, as_object, dig
 from sidecar.base.tasks import task_group
@@ -27,7 +27,7 @@ _STATUS_WAIT_S = 6
 
 
 @dataclass
-class Trial:
+class EngineProbe:
     greeting: Json | None = None
     auth_status: Json | None = None
     """What the agent said of its login by the `authStatus` extension, if it has that."""
@@ -39,8 +39,8 @@ class Trial:
 
 
 class _Listener:
-    def __init__(self, trial: Trial) -> None:
-        self._trial, self.told = trial, anyio.Event()
+    def __init__(self, tried: EngineProbe) -> None:
+        self._trial, self.told = tried, anyio.Event()
 
     def on_notification(self, message: Json) -> None:
         if message["method"] == "_auth/status_update":
@@ -51,37 +51,37 @@ class _Listener:
         raise no_such_method(method)
 
 
-async def try_engine(config: Config, spec: AcpEngineSpec) -> Trial:
+async def try_engine(config: Config, spec: AcpEngineSpec) -> EngineProbe:
     """It never calls `authenticate`, which may store a key or open a browser."""
-    trial, policy = Trial(), config.policy(config.children.policy)
+    tried, policy = EngineProbe(), config.policy(config.children.policy)
     spec = spec.model_copy(update={"login": spec.login.model_copy(update={"method": None, "key_methods": {}})})
     await sdk.load()  # before the clock starts
     with tempfile.TemporaryDirectory(prefix="acp-sidecar-doctor-", ignore_cleanup_errors=True) as folder:
         try:
             sandbox, _ = await sandbox_under(policy)
-            trial.sandboxed = bool(sandbox)
+            tried.sandboxed = bool(sandbox)
             fence = fence_for(config, spec, [Path(folder).resolve()])
-            await _shake_hands(Assignment("0.1", spec, config, fence, policy, sandbox), trial)
+            await _shake_hands(AgentSpec("0.1", spec, config, fence, policy, sandbox), tried)
         except SidecarError as error:
-            trial.error = error
-    return trial
+            tried.error = error
+    return tried
 
 
-async def _shake_hands(job: Assignment, trial: Trial) -> None:
+async def _shake_hands(job: AgentSpec, tried: EngineProbe) -> None:
     async def refuse(host: str, port: int) -> bool:
         return False
 
     link = Link(job, Egress(refuse, lambda words: None), with_tools=False)
-    link.stray = listener = _Listener(trial)
+    link.stray = listener = _Listener(tried)
     began = time.monotonic()
     async with task_group() as tasks:
         tasks.start_soon(link.run)
         try:
             async with handshake.explained(link):
-                hello = frames.initialize(offered_parts(job, Host(lambda event: None)))
-                trial.greeting = await handshake.greet(link, hello)
+                hello = frames.initialize(offered_parts(job, AgentCallbacks(lambda event: None)))
+                tried.greeting = await handshake.greet(link, hello)
                 opened = await handshake.open_session(link, job, lambda id: link.attach(id, listener), None, fork=False)
-            trial.seconds, trial.model = time.monotonic() - began, handshake.model_of(opened.reply)
+            tried.seconds, tried.model = time.monotonic() - began, handshake.model_of(opened.reply)
             if handshake.offers(link, "_meta.authStatus"):
                 with anyio.move_on_after(_STATUS_WAIT_S):
                     await listener.told.wait()

@@ -1,4 +1,4 @@
-"""A stored session as `show` presents it: its agents, and for each the moments worth a line."""
+"""A stored session as `show` presents it: its agents, and for each what is worth a line."""
 
 import os
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ Tone = Literal["prompt", "prose", "good", "bad", "warning", "plain"]
 
 
 @dataclass(frozen=True)
-class Moment:
+class ReportLine:
     began: float
     ended: float
     kind: str
@@ -41,13 +41,13 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Part:
+class AgentReport:
     """One record."""
 
     row: RecordRow
     status: str
     usage: Usage | None
-    moments: list[Moment]
+    lines: list[ReportLine]
 
     @property
     def heading(self) -> str:
@@ -58,9 +58,9 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Story:
+class SessionReport:
     session: SessionRow
-    parts: list[Part]
+    parts: list[AgentReport]
     """Parents before their children."""
 
     @property
@@ -68,7 +68,7 @@ class Story:
         return total_usage(part.usage for part in self.parts)
 
 
-def story_of(store: Store, prefix: str) -> Story:
+def report_of(store: Store, prefix: str) -> SessionReport:
     """For a child's record, that child and its descendants; for a lead's record or a session, everything."""
     named = store.find(prefix)
     session = store.session(named.session_id) or SessionRow("run", "", id=named.session_id)
@@ -76,10 +76,10 @@ def story_of(store: Store, prefix: str) -> Story:
     rows = [row for row in store.records(session.id) if f"{row.child_id}.".startswith(f"{top}.")]
     rows.sort(key=lambda row: [int(number) for number in row.child_id.split(".")])
     live = locks.is_owned(store.folder, session.id)
-    return Story(session, [_part(row, parsed(store.entries(row.id)), session.cwd, live) for row in rows])
+    return SessionReport(session, [_part(row, parsed(store.entries(row.id)), session.cwd, live) for row in rows])
 
 
-def _part(row: RecordRow, entries: list[Stored], cwd: str, live: bool) -> Part:
+def _part(row: RecordRow, entries: list[Stored], cwd: str, live: bool) -> AgentReport:
     ends = [each.entry for each in entries if isinstance(each.entry, TurnEnded)]
     marks = [each.entry for each in entries if isinstance(each.entry, TurnEnded) or opens_epoch(each.entry)]
     if row.child_id != LEAD and row.outcome:
@@ -88,54 +88,54 @@ def _part(row: RecordRow, entries: list[Stored], cwd: str, live: bool) -> Part:
         status = "running" if live else "interrupted"
     else:
         status = ends[-1].status if ends else "idle"
-    moments = sorted(_moments(entries, cwd), key=lambda moment: moment.began)
-    return Part(row, status, total_usage(end.usage for end in ends), moments)
+    lines = sorted(_lines_of(entries, cwd), key=lambda line: line.began)
+    return AgentReport(row, status, total_usage(end.usage for end in ends), lines)
 
 
-def _moments(entries: list[Stored], cwd: str) -> Iterator[Moment]:
+def _lines_of(entries: list[Stored], cwd: str) -> Iterator[ReportLine]:
     began: dict[str, float] = {}
     for _, at, entry in entries:
         if isinstance(entry, CallStarted):
             began[entry.call_id] = at
         elif isinstance(entry, CallFinished):
             yield _call(entry, began.pop(entry.call_id, at), at, cwd)
-        elif moment := _instant(entry, at):
-            yield moment
+        elif line := _instant(entry, at):
+            yield line
 
 
-def _call(call: CallFinished, began: float, ended: float, cwd: str) -> Moment:
+def _call(call: CallFinished, began: float, ended: float, cwd: str) -> ReportLine:
     paths = " ".join(path.removeprefix(cwd + os.sep) for path in call.paths)
     subject = call.own_tool or command_line(call.input) or paths or call.title
     kind = "sidecar" if call.own_tool else call.tool_kind
     parts = {"Input": encode(call.input).decode() if call.input else "", "Output": call.output}
     detail = "\n\n".join(f"{name}:\n{text}" for name, text in parts.items() if text)
     good = call.status == "completed"
-    return Moment(began, ended, kind, "good" if good else "bad", subject if good else f"failed: {subject}", detail)
+    return ReportLine(began, ended, kind, "good" if good else "bad", subject if good else f"failed: {subject}", detail)
 
 
-def _instant(entry: Entry, at: float) -> Moment | None:
+def _instant(entry: Entry, at: float) -> ReportLine | None:
     match entry:
         case Prompted() if entry.text:
-            return Moment(
+            return ReportLine(
                 at, at, entry.origin, "prompt" if entry.origin in ("user", "command") else "plain", entry.text
             )
         case Prose() if entry.text.strip():
-            return Moment(
+            return ReportLine(
                 at, at, "thinks" if entry.thought else "says", "plain" if entry.thought else "prose", entry.text
             )
         case Decided(event=ChildPermission() as event):
             tone: Tone = "plain" if event.decision == "allow" else "bad"
-            return Moment(at, at, event.decision, tone, f"{event.tool_kind}, by {event.matched_by}")
+            return ReportLine(at, at, event.decision, tone, f"{event.tool_kind}, by {event.matched_by}")
         case Decided(event=guard) if not isinstance(guard, ChildPermission):
-            return Moment(
+            return ReportLine(
                 at, at, "guard", "warning", f"{guard.action}: {guard.rule} ({guard.from_phase} → {guard.to_phase})"
             )
         case Delegated(outcome=outcome):
             summary = f"{outcome.child_id} ({outcome.engine}) {outcome.status}: {entry.task}"
-            return Moment(at, at, "child", _tone(outcome.status), summary, _outcome_text(outcome), outcome.child_id)
+            return ReportLine(at, at, "child", _tone(outcome.status), summary, _outcome_text(outcome), outcome.child_id)
         case TurnEnded():
             words = [entry.status, entry.stop_reason, usage_words(entry.usage), entry.error]
-            return Moment(at, at, "end", _tone(entry.status), " · ".join(filter(None, words)))
+            return ReportLine(at, at, "end", _tone(entry.status), " · ".join(filter(None, words)))
     return None
 
 

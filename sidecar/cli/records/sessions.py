@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from sidecar.base import folders
 from sidecar.base.errors import LedgerError
 from sidecar.base.text import one_line
-from sidecar.cli import complain
+from sidecar.cli.process import complain
 from sidecar.cli.tables import table
 from sidecar.history import database, locks
 from sidecar.history.store import Store, deletion
@@ -36,7 +36,7 @@ def opened_store() -> Iterator[Store]:
 def sessions_command(cwd: str | None, limit: int, output: str) -> int:
     with opened_store() as store:
         rows = store.sessions(limit or -1, cwd=cwd and os.path.abspath(os.path.expanduser(cwd)))
-        casts = [store.cast(row.id) for row in rows]
+        casts = [store.agents_of(row.id) for row in rows]
     lines = []
     for row, cast in zip(rows, casts, strict=True):
         leads = [engine for child_id, engine in cast if child_id == "0"]

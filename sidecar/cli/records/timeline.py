@@ -8,7 +8,7 @@ from itertools import pairwise
 from string import Template
 
 from sidecar.base.text import clip, one_line, printable
-from sidecar.cli.records.report import Moment, Part, Story
+from sidecar.cli.records.report import AgentReport, ReportLine, SessionReport
 from sidecar.pool.summary import usage_words
 
 _LONGEST_GAP_S = 20  # a pause counts no longer than this, or one night would squeeze the day's work into a line
@@ -17,9 +17,9 @@ _TICKS = 6
 _ROWS = {"allow": "decision", "reject": "decision", "guard": "decision"}
 
 
-def page(story: Story) -> str:
-    times = sorted({at for part in story.parts for each in part.moments for at in (each.began, each.ended)})
-    times = times or [story.session.created]
+def page(report: SessionReport) -> str:
+    times = sorted({at for part in report.parts for each in part.lines for at in (each.began, each.ended)})
+    times = times or [report.session.created]
     places = {times[0]: 0.0}
     for before, at in pairwise(times):
         places[at] = places[before] + min(at - before, _LONGEST_GAP_S)
@@ -30,14 +30,14 @@ def page(story: Story) -> str:
 
     ticks = [min(times, key=lambda at: abs(place(at) - 100 * step / _TICKS)) for step in range(_TICKS + 1)]
     spaced = [ticks[0], *(at for before, at in pairwise(ticks) if place(at) - place(before) > 8)]
-    session = story.session
-    facts = [time.strftime("%Y-%m-%d %H:%M", time.localtime(times[0])), session.cwd, usage_words(story.usage)]
+    session = report.session
+    facts = [time.strftime("%Y-%m-%d %H:%M", time.localtime(times[0])), session.cwd, usage_words(report.usage)]
     return Template(files("sidecar.cli.records").joinpath("timeline.html").read_text("utf-8")).substitute(
         title=_text(session.title or f"Session {session.id[:8]}"),
         facts=_text(" · ".join(filter(None, [f"Session {session.id[:8]}", *facts]))),
         ticks="".join(f'<span style="left:{place(at)}%">{_clock(at - times[0])}</span>' for at in spaced),
-        lanes="\n".join(_lane(part, place) for part in story.parts),
-        logs="\n".join(_log(part, times[0]) for part in story.parts),
+        lanes="\n".join(_lane(part, place) for part in report.parts),
+        logs="\n".join(_log(part, times[0]) for part in report.parts),
     )
 
 
@@ -55,16 +55,16 @@ def _clock(seconds: float) -> str:
     )
 
 
-def _lane(part: Part, place: Callable[[float], float]) -> str:
+def _lane(part: AgentReport, place: Callable[[float], float]) -> str:
     row, marks = part.row, []
-    if part.moments:
-        first, last = place(min(each.began for each in part.moments)), place(max(each.ended for each in part.moments))
+    if part.lines:
+        first, last = place(min(each.began for each in part.lines)), place(max(each.ended for each in part.lines))
         marks.append(f'<i style="left:{first}%;width:{last - first:.2f}%"></i>')
-    for number, moment in enumerate(part.moments):
-        left, words = place(moment.began), _text(f"{moment.kind}: {one_line(moment.summary, 200)}")
+    for number, line in enumerate(part.lines):
+        left, words = place(line.began), _text(f"{line.kind}: {one_line(line.summary, 200)}")
         marks.append(
-            f'<a class="{moment.tone} {_ROWS.get(moment.kind, "step")}" href="#m{row.id}-{number}" title="{words}" '
-            f'aria-label="{words}" style="left:{left}%;width:{place(moment.ended) - left:.2f}%"></a>'
+            f'<a class="{line.tone} {_ROWS.get(line.kind, "step")}" href="#m{row.id}-{number}" title="{words}" '
+            f'aria-label="{words}" style="left:{left}%;width:{place(line.ended) - left:.2f}%"></a>'
         )
     return (
         f'<div class="lane"><a class="who" href="#r{row.id}" style="padding-left:{row.child_id.count(".") * 0.8}rem">'
@@ -73,15 +73,15 @@ def _lane(part: Part, place: Callable[[float], float]) -> str:
     )
 
 
-def _log(part: Part, start: float) -> str:
-    rows = "\n".join(_entry(f"m{part.row.id}-{number}", each, start) for number, each in enumerate(part.moments))
+def _log(part: AgentReport, start: float) -> str:
+    rows = "\n".join(_entry(f"m{part.row.id}-{number}", each, start) for number, each in enumerate(part.lines))
     return f'<section id="r{part.row.id}"><h2>{_text(part.heading)}</h2>\n{rows}</section>'
 
 
-def _entry(anchor: str, moment: Moment, start: float) -> str:
-    detail = clip("\n\n".join(filter(None, [moment.summary.strip(), moment.detail])), _DETAIL_CHARS)
+def _entry(anchor: str, line: ReportLine, start: float) -> str:
+    detail = clip("\n\n".join(filter(None, [line.summary.strip(), line.detail])), _DETAIL_CHARS)
     return (
-        f'<details class="{moment.tone}"><summary><time>{_clock(moment.began - start)}</time>'
-        f"<b>{_text(moment.kind)}</b><span>{_text(one_line(moment.summary, 200))}</span></summary>"
+        f'<details class="{line.tone}"><summary><time>{_clock(line.began - start)}</time>'
+        f"<b>{_text(line.kind)}</b><span>{_text(one_line(line.summary, 200))}</span></summary>"
         f'<pre id="{anchor}">{_text(detail)}</pre></details>'
     )

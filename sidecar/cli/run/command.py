@@ -3,6 +3,8 @@
 import os
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +15,9 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused, SidecarError
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
-from sidecar.cli import INTERRUPTED, complain, started_up
 from sidecar.cli.flags import configured
-from sidecar.cli.run.reporters import reporter_for
+from sidecar.cli.process import INTERRUPTED, complain, started_up
+from sidecar.cli.run.reporters import JsonReporter, Reporter, TextReporter
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import layered, validated
 from sidecar.config.models import AUTO, Config
@@ -23,7 +25,7 @@ from sidecar.config.reading import decode_text, read_text
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.record import whole_history
 from sidecar.history.seed import Seed, seed_from
-from sidecar.pool.child import Child, Order
+from sidecar.pool.child import Child, DelegateRequest
 from sidecar.pool.pool import ChildPool
 
 DENIED = 5
@@ -73,15 +75,17 @@ def run_command(flags: Flags) -> int:
         "worktree": flags.worktree,
     }
     policy = config.children.policy if flags.policy else None
-    orders = [validated(Order, common | {"engine": engine, "policy": policy}, "run") for engine in engines]
+    orders = [validated(DelegateRequest, common | {"engine": engine, "policy": policy}, "run") for engine in engines]
     started_up()
     results = anyio.run(_run, config, cwd, orders, flags)
     return next(filter(None, (exit_code(result, fail_on_denied=flags.fail_on_denied) for result in results)), 0)
 
 
-async def _run(config: Config, cwd: Path, orders: list[Order], flags: Flags) -> list[AcpOutcome | SidecarError]:
+async def _run(
+    config: Config, cwd: Path, orders: list[DelegateRequest], flags: Flags
+) -> list[AcpOutcome | SidecarError]:
     async with hosted_pool(config, "run", cwd, folders.state_folder()) as pool:
-        pool.setting.session.title = one_line(masked(orders[0].task), 80)
+        pool.context.session.title = one_line(masked(orders[0].task), 80)
         seed = await _seed(pool, flags.fork) if flags.fork else None
         with reporter_for(flags.output, pool) as reporter:
             results = await run_children(pool, orders, seed)
@@ -90,7 +94,7 @@ async def _run(config: Config, cwd: Path, orders: list[Order], flags: Flags) -> 
 
 
 async def run_children(
-    pool: ChildPool, orders: list[Order], seed: Seed | None = None
+    pool: ChildPool, orders: list[DelegateRequest], seed: Seed | None = None
 ) -> list[AcpOutcome | SidecarError]:
     """Start them all, and wait for them all. One that cannot start does not hold up the others."""
     started: list[Child | SidecarError] = []
@@ -101,7 +105,7 @@ async def run_children(
                 started.append(await pool.spawn(LEAD, order, by_user=True, seed=seed))
             except SidecarError as error:
                 started.append(error)
-        if pool.latched:
+        if pool.cancel_pending:
             pool.cancel()
         for child in started:
             try:
@@ -109,6 +113,23 @@ async def run_children(
             except SidecarError as error:
                 results.append(error)
     return results
+
+
+@contextmanager
+def reporter_for(output: str, pool: ChildPool) -> Iterator[Reporter]:
+    """It follows the pool's events, and on a terminal asks its questions, until the block ends."""
+    if output == "text" and sys.stderr.isatty():
+        from sidecar.cli.run.live import LiveReporter
+
+        reporter: Reporter = LiveReporter(pool)
+    else:
+        reporter = {"text": TextReporter, "json": JsonReporter, "quiet": Reporter}[output](pool)
+    pool.listeners.append(reporter.on_event)
+    try:
+        yield reporter
+    finally:
+        pool.listeners.remove(reporter.on_event)
+        reporter.close()
 
 
 async def _seed(pool: ChildPool, prefix: str) -> Seed | None:

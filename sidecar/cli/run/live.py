@@ -13,7 +13,7 @@ from rich.text import Text
 from sidecar.base.text import one_line, printable
 from sidecar.cli.run.reporters import TextReporter
 from sidecar.events import Ask
-from sidecar.pool.activity import Progress
+from sidecar.pool.activity import ChildActivity
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import usage_words
 
@@ -31,7 +31,7 @@ class LiveReporter(TextReporter):
         self._closed = False
         self._open_view()
         self._draw()
-        pool.setting.ask = self._ask
+        pool.context.ask = self._ask
 
     def _open_view(self) -> None:
         """A new one each time: one that is started again erases as many lines as it last drew."""
@@ -45,7 +45,7 @@ class LiveReporter(TextReporter):
         if self.turns:
             self._console.print(self._tree())
 
-    def line(self, progress: Progress, text: str) -> None:
+    def line(self, progress: ChildActivity, text: str) -> None:
         """The tree shows the rest; a refusal or a warning should outlast it."""
         if text.startswith("!") or self._console.is_dumb_terminal:
             mark, words = ("!", text[2:]) if text.startswith("!") else (" ", text)
@@ -88,7 +88,7 @@ class LiveReporter(TextReporter):
                     self._open_view()
 
 
-def _row(progress: Progress) -> Text:
+def _row(progress: ChildActivity) -> Text:
     child, outcome = progress.child, progress.outcome
     mark, colour = _ENDED.get(progress.state, (_SPINNER[int(progress.seconds / _FRAME_S) % len(_SPINNER)], "cyan"))
     step = progress.current() or (progress.lines[-1] if progress.lines else "")

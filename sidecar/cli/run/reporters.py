@@ -1,16 +1,15 @@
 """The three formats of `run`. Whatever a child wrote reaches a terminal as text, never as control codes."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import encode
 from sidecar.base.text import one_line, printable
-from sidecar.cli import complain
+from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
 from sidecar.events import AcpOutcome, ChildEvent, ChildResumed, ChildSpawned, ChildToolDone
-from sidecar.pool.activity import Progress, remark_on
+from sidecar.pool.activity import ChildActivity, remark_on
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines
 
@@ -73,11 +72,11 @@ class TextReporter(Reporter):
 
     def __init__(self, pool: ChildPool) -> None:
         super().__init__(pool)
-        self.turns: dict[str, Progress] = {}
+        self.turns: dict[str, ChildActivity] = {}
 
     def on_event(self, event: ChildEvent) -> None:
         if event.child_id not in self.turns or isinstance(event, ChildResumed):
-            self.turns[event.child_id] = Progress(self.pool.roster.present[event.child_id])
+            self.turns[event.child_id] = ChildActivity(self.pool.roster.present[event.child_id])
         progress = self.turns[event.child_id]
         step = progress.take(event)
         if isinstance(event, ChildSpawned):
@@ -90,7 +89,7 @@ class TextReporter(Reporter):
         elif remark := remark_on(event):
             self.line(progress, remark)
 
-    def line(self, progress: Progress, text: str) -> None:
+    def line(self, progress: ChildActivity, text: str) -> None:
         print(one_line(f"[{progress.child.id} {progress.child.engine}] {text}"), file=sys.stderr, flush=True)
 
     def print_facts(self, outcome: AcpOutcome) -> None:
@@ -104,20 +103,3 @@ class TextReporter(Reporter):
             lines.append(f"Record: {as_typed('show', short)}")
         for line in lines:
             print(printable(line), file=sys.stderr, flush=True)
-
-
-@contextmanager
-def reporter_for(output: str, pool: ChildPool) -> Iterator[Reporter]:
-    """It follows the pool's events, and on a terminal asks its questions, until the block ends."""
-    if output == "text" and sys.stderr.isatty():
-        from sidecar.cli.run.live import LiveReporter
-
-        reporter: Reporter = LiveReporter(pool)
-    else:
-        reporter = {"text": TextReporter, "json": JsonReporter, "quiet": Reporter}[output](pool)
-    pool.listeners.append(reporter.on_event)
-    try:
-        yield reporter
-    finally:
-        pool.listeners.remove(reporter.on_event)
-        reporter.close()

@@ -16,7 +16,7 @@ from anyio.abc import TaskGroup
 from sidecar.agents.agent import Agent
 from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.runner import Prompt, note
-from sidecar.agents.spec import Assignment, Host
+from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.turn import CANCELLED, Ending
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError
@@ -31,7 +31,7 @@ from sidecar.history.transcript import after_prefix
 from sidecar.permissions.fence import Fence
 from sidecar.pool import changes
 from sidecar.pool.breakers import ENGINE_FAULTS
-from sidecar.pool.child import Child, Order, is_below
+from sidecar.pool.child import Child, DelegateRequest, is_below
 from sidecar.pool.engines import next_engine
 from sidecar.workspaces.attachment import attached_diff
 from sidecar.workspaces.worktrees import Worktree
@@ -41,10 +41,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Birth:
+class FirstTurn:
     """What only a child's first turn has."""
 
-    order: Order
+    order: DelegateRequest
     parent_roots: tuple[Path, ...]
     seed: Seed | None = None
     question: Ask | None = None
@@ -54,9 +54,9 @@ class _Stopped(Exception):
     pass
 
 
-class Lifetime:
-    def __init__(self, pool: "ChildPool", child: Child, birth: Birth | None) -> None:
-        self._pool, self._child, self._birth = pool, child, birth
+class ChildSupervisor:
+    def __init__(self, pool: "ChildPool", child: Child, first: FirstTurn | None) -> None:
+        self._pool, self._child, self._first = pool, child, first
         self._config = pool.services.config
         self._context: list[Prompted] = []
         self._failed: list[AcpOutcome] = []
@@ -94,22 +94,22 @@ class Lifetime:
             raise _Stopped
 
     async def _prepare(self) -> None:
-        child, birth = self._child, self._birth
-        if birth is None:
+        child, first = self._child, self._first
+        if first is None:
             return
         with self._stoppable():
-            if birth.question:
-                await self._pool.require_yes(birth.question, self._ask_s, f"the policy {child.record.row.policy}")
+            if first.question:
+                await self._pool.require_yes(first.question, self._ask_s, f"the policy {child.record.row.policy}")
                 child.amend(cleared_for="all")
                 child.save()
             child.approved.set()
-            if birth.seed:
-                self._context.append(Prompted.of("seed", birth.seed.text))
-            if birth.order.diff:
-                patch = await attached_diff(self._pool.services.fence(None, birth.parent_roots), birth.order.diff)
+            if first.seed:
+                self._context.append(Prompted.of("seed", first.seed.text))
+            if first.order.diff:
+                patch = await attached_diff(self._pool.services.fence(None, first.parent_roots), first.order.diff)
                 self._context.append(Prompted.of("seed", patch))
-            if birth.order.worktree:
-                await self._make_worktree(self._pool.services.fence(None, birth.parent_roots))
+            if first.order.worktree:
+                await self._make_worktree(self._pool.services.fence(None, first.parent_roots))
 
     async def _make_worktree(self, source: Fence) -> None:
         child, row = self._child, self._child.record.row
@@ -123,12 +123,12 @@ class Lifetime:
 
     async def _ask(self, question: Ask) -> bool:
         """The clocks of its ancestors stand still too, since they are waiting for it."""
-        assert self._pool.setting.ask
+        assert self._pool.context.ask
         with ExitStack() as pauses:
             for other in self._pool.roster.running():
                 if other.agent and is_below(self._child.id, other.id):
                     pauses.enter_context(other.agent.latest_turn.clock.paused())
-            return await self._pool.setting.ask(question)
+            return await self._pool.context.ask(question)
 
     @property
     def _ask_s(self) -> float | None:
@@ -158,7 +158,7 @@ class Lifetime:
             child.winding_down = False
             self._pool.notify()
             with self._stoppable():
-                await self._pool.unlatched()
+                await self._pool.cancel_lifted()
             self._failed.append(outcome)
             self._move_to(follower, outcome)
 
@@ -192,13 +192,13 @@ class Lifetime:
             return outcome
 
     async def _started_agent(self, tasks: TaskGroup, stack: AsyncExitStack) -> Agent:
-        pool, child, setting = self._pool, self._child, self._pool.setting
+        pool, child, context = self._pool, self._child, self._pool.context
         spec, terms, row = self._config.engine(child.engine), child.terms, child.record.row
         policy = terms.policy.model_copy(update={"sandbox": "required"}) if terms.needs_sandbox else terms.policy
         sandbox, remark = await sandbox_under(policy)
         roots, worktree = await pool.roots_of(child.id), await pool.worktree_around(child.id)
         longest = spec.timeout_s or self._config.limits.timeout_s
-        job = Assignment(
+        job = AgentSpec(
             child.id,
             spec,
             self._config,
@@ -212,8 +212,8 @@ class Lifetime:
         )
         if child.id.count(".") < self._config.children.max_depth:
             job = replace(job, tools=await stack.enter_async_context(pool.services.issue_tools(pool, child.id, spec)))
-        host = Host(
-            pool.emit, self._ask if setting.ask else None, None if worktree else setting.editor, setting.tool_bridge
+        host = AgentCallbacks(
+            pool.emit, self._ask if context.ask else None, None if worktree else context.editor, context.tool_bridge
         )
         with self._stoppable():
             agent = child.agent = Agent(job, host, child.record, tasks)
@@ -226,7 +226,7 @@ class Lifetime:
     async def _prompt(self, agent: Agent) -> Prompt:
         """An agent that does not hold the child's history is given it, with the task last."""
         child, task = self._child, Prompted.of("user", self._child.task)
-        history = await child.record.history() if not self._birth or child.record.row.source else []
+        history = await child.record.history() if not self._first or child.record.row.source else []
         if agent.opened.reloaded or not history:
             return [*self._context, *await self._pool.deliveries(child.id), task]
         seed = seed_from(child.record.row, history)
@@ -243,7 +243,7 @@ class Lifetime:
 
     def _announce(self, agent: Agent) -> None:
         child, row = self._child, self._child.record.row
-        if self._birth or self._failed:
+        if self._first or self._failed:
             self._pool.emit(
                 ChildSpawned(
                     child_id=child.id,
@@ -292,8 +292,8 @@ class Lifetime:
                 files = set(await changes.worktree_of(row).changed_files())
             except (SidecarError, OSError) as error:
                 notes.append(f"The changes in its worktree, {row.worktree['path']}, could not be read: {error}")
-        if outcome.denied and self._pool.setting.ask is None and self._pool.setting.when_denied:
-            notes.append(self._pool.setting.when_denied)
+        if outcome.denied and self._pool.context.ask is None and self._pool.context.when_denied:
+            notes.append(self._pool.context.when_denied)
         if child.messages:
             notes.append(f"It ended before it had read {len(child.messages)} message(s) sent to it.")
         spent: list[Usage | None] = [each.usage for each in attempts if each.usage or each is outcome]

@@ -1,0 +1,18 @@
+"""What every command does about its own process."""
+
+import gc
+import sys
+
+INTERRUPTED = 130
+
+
+def started_up() -> None:
+    """For the commands that run for long: collect garbage as usual from now on, but never look at the imports again."""
+    gc.freeze()
+    gc.set_threshold(700)
+
+
+def complain(error: object) -> None:
+    from sidecar.base.text import printable
+
+    print(f"acp-sidecar: {printable(str(error))}", file=sys.stderr)
