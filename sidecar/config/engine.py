@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
 
+from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import merged
 from sidecar.base.settings import Settings
+from sidecar.config.reading import read_object, shipped_files
 from sidecar.permissions.policy import Hosts
 
 
@@ -157,6 +159,8 @@ class AcpEngineSpec(Settings):
     @classmethod
     def named(cls, name: str, **changes: Any) -> "AcpEngineSpec":
         """A shipped engine: `claude`, `codex`, `gemini`, `opencode` or `local`, with any fields changed."""
-        from sidecar.config.loading import shipped_config
-
-        return cls.model_validate(merged(shipped_config().engine(name).model_dump(), changes))
+        files = shipped_files("engines")
+        if name not in files:
+            raise ConfigError(unknown("engine", name, files))
+        shipped = AcpEngineSpec.model_validate(read_object(files[name]) | {"name": name})
+        return cls.model_validate(merged(shipped.model_dump(), changes))

@@ -11,7 +11,7 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json, merged
 from sidecar.config.models import AUTO, Config
-from sidecar.config.reading import expand, read_object
+from sidecar.config.reading import expand, read_object, shipped_files
 from sidecar.permissions.policy import PASSTHROUGH, Policy, extended
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -46,7 +46,7 @@ def shipped_config() -> Config:
     top = folders.shipped()
     data = read_object(top / "runtime.json")
     for part in ("engines", "policies"):
-        data[part] = {file.stem: read_object(file) for file in sorted((top / part).glob("*.json"))}
+        data[part] = {name: read_object(file) for name, file in shipped_files(part).items()}
     return _build(data, {}, top / "runtime.json")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sidecar.base import folders
 from sidecar.base.errors import ConfigError
 from sidecar.base.jsonio import Json
 
@@ -54,6 +55,11 @@ def read_text(path: Path) -> str:
 
 def read_object(path: Path) -> Json:
     return parse_object(read_text(path), path)
+
+
+def shipped_files(part: str) -> dict[str, Path]:
+    """The shipped `engines` or `policies`, by name."""
+    return {file.stem: file for file in sorted((folders.shipped() / part).glob("*.json"))}
 
 
 def parse_object(text: str, source: object) -> Json:
