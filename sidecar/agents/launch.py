@@ -128,7 +128,7 @@ def _keys_of(spec: AcpEngineSpec) -> set[str]:
 def _inherited(job: AgentSpec) -> dict[str, str]:
     if job.is_lead:
         return dict(os.environ)
-    others = {key for engine in job.config.engines.values() for key in _keys_of(engine)} - _keys_of(job.spec)
+    others = {key for engine in job.config.engines_anywhere for key in _keys_of(engine)} - _keys_of(job.spec)
     return {name: value for name, value in os.environ.items() if name not in others} | {PARENT_VARIABLE: job.child_id}
 
 

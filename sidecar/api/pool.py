@@ -10,7 +10,7 @@ from typing import Any, Self, TypedDict, Unpack
 from sidecar.api.child import ledger_folder
 from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool, outcome_of
 from sidecar.base import folders
-from sidecar.config.loading import layered, load_config, shipped_config, validated
+from sidecar.config.loading import for_folder, layered, load_config, shipped_config, validated
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
 from sidecar.pool import review
 from sidecar.pool.child import Child, DelegateRequest
@@ -54,6 +54,7 @@ class Pool:
         else:
             settings = load_config(config) if config else shipped_config()
         folder = folders.project_folder(cwd)
+        settings = for_folder(settings, folder)
         self._hosting = partial(
             hosted_pool, settings, "api", folder, ledger_folder(ledger), on_event=on_event, on_ask=on_ask
         )

@@ -25,10 +25,10 @@ def completion_command(cli: click.Command, shell: str) -> int:
 
 
 def _config(context: click.Context) -> "Config":
-    from sidecar.config.loading import load_config, shipped_config
+    from sidecar.config.loading import for_folder, load_config, shipped_config
 
     try:
-        return load_config(context.params.get("config"))
+        return for_folder(load_config(context.params.get("config")), context.params.get("cwd") or ".")
     except ConfigError:  # a key press is no time to report it
         return shipped_config()
 

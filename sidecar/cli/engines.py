@@ -2,14 +2,14 @@
 
 import json
 
+from sidecar.cli.flags import configured
 from sidecar.cli.programs import as_typed, off_path, program_of
 from sidecar.cli.tables import table
-from sidecar.config.loading import load_config
 
 
 def engines_command(output: str, file: str | None) -> int:
     rows = []
-    for spec in load_config(file).engines.values():
+    for spec in configured(file).engines.values():
         program = program_of(spec)
         if output == "json":
             facts = {"engine": spec.name, "installed": bool(program), "command": program or spec.command}

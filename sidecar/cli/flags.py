@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable
 
-from sidecar.config.loading import layered, load_config, with_policy_file
+from sidecar.config.loading import for_folder, layered, load_config, with_policy_file
 from sidecar.config.models import Config
 
 
 def configured(
     file: str | None,
     *,
+    folder: str = ".",
     lead: str | None = None,
     lead_policy: str | None = None,
     child_policy: str | None = None,
     allowed: Iterable[str] = (),
     circuit: str | None = None,
 ) -> Config:
-    config = load_config(file)
+    config = for_folder(load_config(file), folder)
     if lead:
         config = layered(config, {"lead": {"engine": lead}}, "--lead")
     if circuit:

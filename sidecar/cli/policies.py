@@ -5,8 +5,9 @@ import shlex
 
 from sidecar.base.jsonio import Json
 from sidecar.base.text import printable
+from sidecar.cli.flags import configured
 from sidecar.cli.tables import table
-from sidecar.config.loading import load_config, with_policy_file
+from sidecar.config.loading import with_policy_file
 from sidecar.config.models import Config
 from sidecar.events import TOOL_KINDS
 from sidecar.permissions.policy import PASSTHROUGH, Policy, can_write
@@ -16,7 +17,7 @@ _PASSTHROUGH = "For the lead only: no strict profile, fence or sandbox. Its requ
 
 
 def policies_command(wanted: str | None, output: str, file: str | None) -> int:
-    config = load_config(file)
+    config = configured(file)
     if wanted == PASSTHROUGH:
         print(json.dumps({"policy": wanted, "description": _PASSTHROUGH}) if output == "json" else _PASSTHROUGH)
         return 0

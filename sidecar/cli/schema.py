@@ -14,6 +14,7 @@ from sidecar.config.models import Config
 
 _VARIABLE = r"\$\{\w+(:-[^}]*)?\}"
 _NUMBER_AS_TEXT = {"type": "string", "pattern": rf"^\s*\+?\d+(\.\d+)?\s*$|{_VARIABLE}"}
+_FULL_PATH = r"^([/\\]|~($|[/\\])|\$\{|[A-Za-z]:[/\\])"
 _SYNONYMS = {"reject": ["deny"]}
 _LAYERED = {"lead": "LeadSettings", "children": "ChildSettings", "limits": "Limits"}
 
@@ -62,6 +63,11 @@ def runtime_schema() -> Json:
             models[name]["properties"][key]["default"] = value
     engine = properties["engines"]["additionalProperties"]
     properties["engines"]["properties"] = dict.fromkeys(shipped.engines, engine)
+    # In an entry an engine needs no command, since it may have one from further out.
+    in_entry = {key: dict(value) for key, value in properties.items() if key != "projects"}
+    models["ProjectEntry"] = {"type": "object", "properties": in_entry, "additionalProperties": False}
+    properties["projects"]["additionalProperties"] = {"$ref": "#/$defs/ProjectEntry"}
+    properties["projects"]["propertyNames"] = {"pattern": _FULL_PATH}
     properties["engines"]["additionalProperties"] = {"allOf": [engine], "required": ["command"]}
     properties["$schema"] = {"type": "string"}
     return {"$schema": _AsWritten.schema_dialect, **schema, "title": "runtime.json"}

@@ -1,4 +1,4 @@
-"""Loading the config in layers: the shipped files, the user's, then flags."""
+"""Loading the config in layers: the shipped files, the user's, its entries for a folder, then flags."""
 
 import os
 from functools import cache
@@ -10,7 +10,8 @@ from pydantic import BaseModel, ValidationError
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json, merged
-from sidecar.config.models import AUTO, Config
+from sidecar.config.models import AUTO, Config, ProjectLayers
+from sidecar.config.projects import by_real_folder, holding_in, project_entry
 from sidecar.config.reading import expand, read_object, shipped_files
 from sidecar.permissions.policy import PASSTHROUGH, Policy, extended
 
@@ -27,7 +28,10 @@ _PLAIN_WORDS = {
 
 
 def load_config(path: str | os.PathLike[str] | None = None) -> Config:
-    """The shipped config under the user's. A project's file is read only when it is named."""
+    """The shipped config under the user's. A project's file is read only when it is named.
+
+    No entry of `projects` holds yet: see `for_folder`.
+    """
     file = user_file(path)
     if file is None:
         return shipped_config()
@@ -50,13 +54,54 @@ def shipped_config() -> Config:
     return _build(data, {}, top / "runtime.json")
 
 
+def for_folder(config: Config, folder: str | os.PathLike[str]) -> Config:
+    """The config as it holds in `folder`: with the entries of `projects` that cover it, under any flags.
+
+    `config` may be that of another folder, whose entries then no longer hold.
+    """
+    layers = config._layers
+    if layers is None:
+        return config
+    entries = holding_in(folder, by_real_folder(layers.entries))
+    in_use = tuple(entry.key for entry in entries)
+    if in_use == layers.in_use:
+        return config
+    config = layers.below
+    for layer, source in (*((entry.settings, entry.source) for entry in entries), *layers.above):
+        config = _over(config, layer, source)
+    config = config.model_copy()
+    config._layers = layers._replace(in_use=in_use)
+    return config
+
+
 def layered(base: Config, layer: Json, source: str | Path) -> Config:
     """`base` with a layer over it. `source` is the file or flag to blame for its faults."""
-    layer = {key: value if key == "engines" else _expanded(value, source) for key, value in layer.items()}
-    data = merged(base.model_dump(exclude={"policies"}, exclude_unset=True), {"policies": {}} | layer)
+    config = _over(base, layer, source)
+    if config.projects:
+        config._layers = _project_layers(config, source)
+    elif base._layers:
+        config._layers = base._layers._replace(above=(*base._layers.above, (layer, source)))
+    return config
+
+
+def _over(base: Config, layer: Json, source: str | Path) -> Config:
+    layer = {key: value if key in ("engines", "projects") else _expanded(value, source) for key, value in layer.items()}
+    data = merged(base.model_dump(exclude={"policies", "projects"}, exclude_unset=True), {"policies": {}} | layer)
     config = _build(data, base.policies, source)
     config._files = (*base.files, source) if isinstance(source, Path) else base.files
     return config
+
+
+def _project_layers(config: Config, source: str | Path) -> ProjectLayers:
+    """Each entry is tried over those around it, so that its faults show at once, in whatever folder."""
+    entries = tuple(project_entry(key, settings, source) for key, settings in config.projects.items())
+    engines, built = list(config.engines.values()), dict[Path, Config]()
+    for folder, own in sorted(by_real_folder(entries).items()):
+        there = next((built[outer] for outer in folder.parents if outer in built), config)
+        for entry in own:
+            there = built[folder] = _over(there, entry.settings, entry.source)
+            engines += [there.engines[name] for name in entry.settings.get("engines", ())]
+    return ProjectLayers(config.model_copy(), entries, tuple(engines))
 
 
 def with_policy_file(config: Config, name_or_file: str) -> tuple[Config, str]:

@@ -2,12 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 
 from sidecar.base.errors import ConfigError, unknown
+from sidecar.base.jsonio import Json
 from sidecar.base.settings import Settings
-from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.engine import AcpEngineSpec, Word
+from sidecar.config.projects import ProjectEntry
 from sidecar.permissions.policy import PASSTHROUGH, Policy
 from sidecar.progress.settings import CircuitSettings
 
@@ -48,6 +51,18 @@ class Limits(Settings):
     max_line_bytes: PositiveInt
 
 
+class ProjectLayers(NamedTuple):
+    """What it takes to build a config again for any folder."""
+
+    below: "Config"
+    entries: tuple[ProjectEntry, ...]
+    engines: tuple[AcpEngineSpec, ...]
+    """Each engine as any folder has it."""
+    above: tuple[tuple[Json, str | Path], ...] = ()
+    """The later layers and their sources: the flags."""
+    in_use: tuple[str, ...] = ()
+
+
 class Config(Settings):
     """The settings of acp-sidecar."""
 
@@ -57,12 +72,25 @@ class Config(Settings):
     circuit: CircuitSettings
     engines: dict[str, AcpEngineSpec]
     policies: dict[str, Policy]
+    projects: dict[Word, dict[str, Any]] = Field(default_factory=dict)
+    """Settings by folder, such as `~/src/shop`. They hold in that folder and below it."""
     _files: tuple[Path, ...] = PrivateAttr(())
+    _layers: ProjectLayers | None = PrivateAttr(None)
 
     @property
     def files(self) -> tuple[Path, ...]:
         """The user's files that this was read from. No agent may write them."""
         return self._files
+
+    @property
+    def projects_in_use(self) -> tuple[str, ...] | None:
+        """The keys of the entries that are part of this, outermost first. None if the user has written none."""
+        return self._layers.in_use if self._layers else None
+
+    @property
+    def engines_anywhere(self) -> list[AcpEngineSpec]:
+        """With those of other folders, whose logins, keys and settings need guarding here too."""
+        return [*self.engines.values(), *(self._layers.engines if self._layers else ())]
 
     def engine(self, name: str) -> AcpEngineSpec:
         if name not in self.engines:

@@ -69,7 +69,7 @@ def _own_code(roots: tuple[Path, ...]) -> list[Path]:
 
 def fence_for(config: Config, engine: AcpEngineSpec | None, roots: Iterable[Path], state: Path | None = None) -> Fence:
     """The fence of an agent that runs on `engine`, in `roots`."""
-    engines, roots = [*config.engines.values(), *([engine] if engine else [])], tuple(roots)
+    engines, roots = [*config.engines_anywhere, *([engine] if engine else [])], tuple(roots)
     needed = _paths_of(engine, engine.login.files + engine.footprint.state) if engine else []
     logins = expand_paths(CREDENTIALS, os.environ)
     logins += [path for each in engines for path in _paths_of(each, each.login.files)]

@@ -152,7 +152,7 @@ class _Server:
             raise RpcError(INVALID_PARAMS, "sessionId is missing")
         if method == "authenticate" and fields.get("methodId") == LOGIN_METHOD:
             return {}  # it happens outside; the next session shows whether it worked
-        config = self._services.config
+        config = sessions.latest_config
         return await (await self.links.greeted(config, default_lead(config))).request(method, params)
 
     def _open_sessions(self, services: SharedServices) -> Sessions:

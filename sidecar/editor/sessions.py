@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from anyio.abc import TaskGroup
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.jsonio import Json, as_text
+from sidecar.config.loading import for_folder
 from sidecar.editor import frames
 from sidecar.editor.owner import Opening, SessionOwner
 from sidecar.editor.replay import replayed
@@ -18,6 +20,7 @@ from sidecar.editor.session import EditorSession
 from sidecar.history import locks
 from sidecar.history.rows import SessionRow
 from sidecar.history.store import deletion
+from sidecar.pool.breakers import Breakers
 from sidecar.pool.context import SharedServices
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, when_answered
@@ -34,6 +37,9 @@ class Sessions:
         self._services, self._ledger = services, services.ledger
         self._links, self._peer, self._tasks = links, peer, tasks
         self._owners: dict[str, SessionOwner] = {}
+        self._breakers = [(services.config.engines, services.breakers)]
+        self.latest_config = services.config
+        """That of the folder where a session was last asked for. A login that follows is meant for its lead."""
 
     def get(self, session_id: object) -> EditorSession | None:
         owner = self._owners.get(as_text(session_id))
@@ -128,11 +134,19 @@ class Sessions:
         row.cwd = cwd
         return await self._open(row, params, is_new=False)
 
+    def _services_in(self, folder: str) -> SharedServices:
+        """An engine that fails as one folder has set it up, say with another account, may work in the others."""
+        config = for_folder(self._services.config, folder)
+        breakers = next((each for engines, each in self._breakers if engines == config.engines), None)
+        if breakers is None:
+            self._breakers.append((config.engines, breakers := Breakers()))
+        return replace(self._services, config=config, breakers=breakers)
+
     async def _open(self, row: SessionRow, params: Json, *, is_new: bool, fork_of: str | None = None) -> EditorSession:
         own = {key: value for key, value in params.items() if key != "sessionId"}
-        owner = SessionOwner(
-            self._services, self._links, self._peer, Opening(row, _roots(params), own, is_new, fork_of)
-        )
+        services = self._services_in(row.cwd)
+        self.latest_config = services.config
+        owner = SessionOwner(services, self._links, self._peer, Opening(row, _roots(params), own, is_new, fork_of))
         self._owners[row.id] = owner
         self._tasks.start_soon(owner.run, lambda: self._owners.pop(row.id))
         try:

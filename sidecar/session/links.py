@@ -1,4 +1,4 @@
-"""The processes that leads run in. Under passthrough, all sessions of one engine share one, as if launched directly."""
+"""The processes that leads run in. Under passthrough, sessions that would start the same one share it."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
@@ -37,11 +37,12 @@ class LeadLinks:
 
     def launch(self, config: Config, engine: str) -> Link:
         """The engine's link, started now unless it runs already."""
-        link = self._links.get(engine)
+        key = _process_key(config, engine)
+        link = self._links.get(key)
         if not (link and link.alive and link.shared):
             self._retired = [each for each in (*self._retired, link) if each and each.alive]
             job = AgentSpec(LEAD, config.engine(engine), config, Fence((_own_folder(),)), policy=None)
-            link = self._links[engine] = Link(job, with_tools=True)
+            link = self._links[key] = Link(job, with_tools=True)
             link.shared, link.stray, link.pace = True, self._stray(link), self.pace
             self._tasks.start_soon(link.run)
         return link
@@ -50,7 +51,7 @@ class LeadLinks:
         """Raises AcpUnavailable, or the engine's own RpcError."""
         link = self.launch(config, engine)
         if link.greeting is None:
-            async with self._greeting[engine]:
+            async with self._greeting[_process_key(config, engine)]:
                 await link.ready.wait()
                 try:
                     async with handshake.explained(link):
@@ -64,15 +65,20 @@ class LeadLinks:
         """Let go the processes that no session uses, but for the one that the next session would."""
         keep = None
         with suppress(AcpUnavailable):
-            keep = default_lead(config) if config.lead.policy == PASSTHROUGH else None
-        for engine, link in self._links.items():
-            if engine != keep and not link.users and link.greeting:
+            keep = _process_key(config, default_lead(config)) if config.lead.policy == PASSTHROUGH else None
+        for key, link in self._links.items():
+            if key != keep and not link.users and link.greeting:
                 link.stop()
 
 
 def default_lead(config: Config) -> str:
     """The user's usual agent, whatever has failed lately."""
     return chosen_engine(config, config.lead.engine, Breakers())
+
+
+def _process_key(config: Config, engine: str) -> str:
+    """All that a link takes from the config, which may differ from folder to folder."""
+    return repr((config.engine(engine), config.limits.handshake_s, config.limits.max_line_bytes))
 
 
 def _own_folder() -> Path:

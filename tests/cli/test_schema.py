@@ -36,6 +36,8 @@ def test_the_shipped_files_are_valid():
         {},
         {"children": {"max_parallel": "2"}, "limits": {"idle_s": "${IDLE_S:-20}", "max_tool_calls": None}},
         {"circuit": {"profile": "Strict"}},
+        {"projects": {"~/shop": {"children": {"worktree_setup": "npm ci"}}, "${SRC:-/src}/a": {}}},
+        {"engines": {"mine": {"command": "a"}}, "projects": {"/shop": {"engines": {"mine": {"model": "small"}}}}},
         {
             "engines": {
                 "codex": {"model": "small"},
@@ -54,6 +56,9 @@ def test_both_accept(layer):
     "layer",
     [
         {"limit": {}},
+        {"projects": {"shop": {}}},
+        {"projects": {"/shop": {"projects": {}}}},
+        {"projects": {"/shop": {"children": {"worktree_set_up": "npm ci"}}}},
         {"children": {"max_parallel": 0}},
         {"limits": {"idle_s": "5 min"}},
         {"engines": {"mine": {"args": []}}},

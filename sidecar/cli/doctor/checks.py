@@ -67,6 +67,10 @@ class EngineFinding(Finding):
 def check_config(config: Config) -> Finding:
     usual = folders.config_folder() / "runtime.json"
     summary = ", ".join(map(str, config.files)) or f"the shipped defaults; yours would be {usual}"
+    if keys := config.projects_in_use:
+        summary += f", with the projects {'entries' if keys[1:] else 'entry'} {', then '.join(map(repr, keys))}"
+    elif keys is not None:
+        summary += "; no projects entry covers this folder"
     return Finding(check="config", status="ok", summary=summary)
 
 

@@ -12,10 +12,10 @@ from sidecar.base.tasks import task_group
 from sidecar.base.text import printable
 from sidecar.cli.doctor import checks
 from sidecar.cli.doctor.checks import EngineFinding, Finding
+from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED
 from sidecar.cli.programs import as_typed
 from sidecar.cli.signals import on_signal
-from sidecar.config.loading import load_config
 from sidecar.config.models import Config
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "fault": ("✗", "red"), "absent": ("-", "bright_black")}
@@ -23,7 +23,7 @@ _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "fault": ("✗", "
 
 def doctor_command(names: tuple[str, ...], output: str, file: str | None) -> int:
     try:
-        config = load_config(file)
+        config = configured(file)
     except ConfigError as error:  # no engine is tried, since the defaults may not be what the user means to start
         fix = "Correct the file; its engines are tried after that."
         _print([Finding(check="config", status="fault", summary=str(error), fix=fix), checks.check_ledger()], output)

@@ -141,7 +141,7 @@ async def _seed(pool: ChildPool, prefix: str) -> Seed | None:
 
 
 def _config(flags: Flags) -> tuple[Config, list[str]]:
-    config = configured(flags.config, child_policy=flags.policy, circuit=flags.circuit)
+    config = configured(flags.config, folder=flags.cwd, child_policy=flags.policy, circuit=flags.circuit)
     engines = [name.strip() for listed in flags.engines for name in listed.split(",")]
     for name in engines:
         if name != AUTO:
