@@ -86,8 +86,9 @@ def layered(base: Config, layer: Json, source: str | Path) -> Config:
 
 def _over(base: Config, layer: Json, source: str | Path) -> Config:
     layer = {key: value if key in ("engines", "projects") else _expanded(value, source) for key, value in layer.items()}
-    data = merged(base.model_dump(exclude={"policies", "projects"}, exclude_unset=True), {"policies": {}} | layer)
-    config = _build(data, base.policies, source)
+    kept = {} if "engines" in layer else {"engines": base.engines}  # checking them again is most of a layer's cost
+    below = base.model_dump(exclude={"policies", "projects", *kept}, exclude_unset=True) | kept
+    config = _build(merged(below, {"policies": {}} | layer), base.policies, source)
     config._files = (*base.files, source) if isinstance(source, Path) else base.files
     return config
 
