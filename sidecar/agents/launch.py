@@ -16,9 +16,9 @@ from sidecar.agents.spec import AgentSpec
 from sidecar.base import folders, redact
 from sidecar.base.errors import AcpUnavailable, ConfigError
 from sidecar.base.jsonio import Json, as_object, merged
-from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.engine import AcpEngineSpec, Additions
 from sidecar.config.models import name_of
-from sidecar.config.reading import expand, parse_object, variables_in
+from sidecar.config.reading import expand, parse_object, read_text, variables_in
 from sidecar.sandbox import Egress
 
 PARENT_VARIABLE = "ACP_SIDECAR_CHILD_ID"
@@ -94,20 +94,24 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
     if program is None:
         raise not_installed(spec)
     async with AsyncExitStack() as stack:
-        scratch = None
-        if job.sandbox or (job.policy and spec.strict.files):
+        scratch, layers = None, _strict_layers(job)
+        if job.sandbox or any(layer.files or layer.shipped_files for layer in layers):
             scratch = folders.new_scratch()
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         known = variables(ACP_SIDECAR_RUN=str(scratch or ""), ACP_SIDECAR_PROJECT=str(job.cwd))
+        ours = {name: value for name, value in known.items() if name.startswith("ACP_SIDECAR_")}
         env = own_environment(spec, _inherited(job))
-        args, meta = list(spec.args), {}
+        args = list(spec.args)
+        meta: Json = {}
         if with_tools:
             _apply(env, _filled(spec.tools.env, known, where))
-        if job.policy:
-            args += spec.strict.args
-            meta = _filled(spec.strict.session_meta, known, where)
-            _apply(env, _filled(spec.strict.env, known, where))
-            for name, text in spec.strict.files.items():
+        for layer in layers:
+            args += layer.args
+            meta = merged(meta, _filled(layer.session_meta, known, where))
+            # An addition extends what the agent would get; the profile itself reads the sidecar's own variables.
+            _apply(env, _filled(layer.env, known if layer is spec.strict else env | ours, where))
+            shipped = {name: read_text(folders.shipped() / "engines" / name) for name in layer.shipped_files}
+            for name, text in (shipped | layer.files).items():
                 Path(scratch or "", name).write_text(text, encoding="utf-8")
         cwd = folders.project_folder(expand(spec.cwd, known, where)) if spec.cwd else job.cwd
         argv = [program, *_filled(args, known, where)]
@@ -117,6 +121,13 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
             yield Launch(argv, env | jail.env, cwd, meta, scratch, jail.wrap, jail.sweep)
         else:
             yield Launch(argv, env, cwd, meta, scratch)
+
+
+def _strict_layers(job: AgentSpec) -> list[Additions]:
+    if job.policy is None:
+        return []
+    allowed = job.policy.decide("execute", sandboxed=True) == "allow"
+    return job.spec.strict.layers(sandboxed=bool(job.sandbox), commands_allowed=allowed)
 
 
 def _keys_of(spec: AcpEngineSpec) -> set[str]:

@@ -46,18 +46,34 @@ class Login(Settings):
     """Where its login is kept. Hidden from other engines."""
 
 
-class Strict(Settings):
-    """What makes the agent ask before it acts. Applied under every policy but passthrough."""
+class Additions(Settings):
+    """What an agent is started with, besides its own command and variables."""
 
     args: tuple[str, ...] = ()
     env: dict[str, Any] = Field(default_factory=dict)
     """An object is passed as JSON, merged over the JSON that the variable already holds."""
     files: dict[str, str] = Field(default_factory=dict)
     """Written, read-only for the agent, into the folder `${ACP_SIDECAR_RUN}`."""
-    mode: str | None = None
+    shipped_files: tuple[str, ...] = ()
+    """The names of files that come with the shipped engines. Copied into the same folder."""
     session_meta: dict[str, Any] = Field(default_factory=dict)
+
+
+class Strict(Additions):
+    """What makes the agent ask before it acts. Applied under every policy but passthrough."""
+
+    mode: str | None = None
     unenforced: tuple[str, ...] = ()
     """What the agent does without asking all the same."""
+    when_sandboxed: Additions = Additions()
+    """Added while the OS sandbox holds the agent. Where both set a value, the rest of the profile wins."""
+    when_commands_allowed: Additions = Additions()
+    """As `when_sandboxed`, but only if the policy also allows every command there."""
+
+    def layers(self, *, sandboxed: bool, commands_allowed: bool) -> list[Additions]:
+        """The parts that apply, the one that wins last."""
+        parts = ((self.when_sandboxed, sandboxed), (self.when_commands_allowed, sandboxed and commands_allowed))
+        return [*(part for part, applies in parts if applies), self]
 
 
 class ToolsSetup(Settings):

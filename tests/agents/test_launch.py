@@ -5,6 +5,7 @@ import pytest
 
 from sidecar import AcpEngineSpec, AcpUnavailable
 from sidecar.agents.launch import find_program
+from tests.support.jail import require_bubblewrap
 
 
 def telling(expression):
@@ -61,6 +62,29 @@ async def test_the_strict_profile_reaches_the_process_and_its_files_are_removed(
     [file], rules, settings = json.loads(outcome.answer)
     assert (rules, json.loads(settings)) == ("ask", {"theme": "dark", "ask": True})
     assert not os.path.exists(file)
+
+
+@pytest.mark.parametrize(
+    ("sandbox", "policy", "expected"),
+    [
+        ("off", "full", ["own", None, "profile"]),
+        ("required", "read-only", ["own sandboxed", None, "profile"]),
+        ("required", "review", ["own sandboxed", "yes", "profile"]),
+    ],
+)
+async def test_additions_to_the_strict_profile_apply_only_in_the_sandbox(world, sandbox, policy, expected):
+    if sandbox == "required":
+        await require_bubblewrap(world)
+    strict = {
+        "env": {"BOTH": "profile"},
+        "when_sandboxed": {"env": {"OPTIONS": "${OPTIONS} sandboxed", "BOTH": "addition"}},
+        "when_commands_allowed": {"env": {"COMMANDS": "yes"}},
+    }
+    world.mock("child", {"env": {"OPTIONS": "own"}, "strict": strict})
+    world.sandbox(sandbox)
+    outcome, _ = await world.run(telling("list(map(os.environ.get, ['OPTIONS', 'COMMANDS', 'BOTH']))"), policy=policy)
+
+    assert json.loads(outcome.answer) == expected
 
 
 async def test_a_key_in_another_engines_env_is_kept_from_a_child(world, monkeypatch):
