@@ -15,6 +15,7 @@ from sidecar.agents.runner import FollowUp, Prompt, Runner, note
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.reader import Folded, Ran, UpdateReader
 from sidecar.agents.turn import Ending, Turn
+from sidecar.base import awake
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, dig
 from sidecar.base.text import one_line
@@ -143,7 +144,7 @@ class Agent:
         with anyio.CancelScope(shield=True):
             await self._bridge.release_all()
             if self.session_id and self.link.alive and handshake.offers(self.link, "sessionCapabilities.close"):
-                with anyio.move_on_after(0.5 if self._runner.abandoned else 2), suppress(RpcError, SidecarError):
+                with awake.move_on_after(0.5 if self._runner.abandoned else 2), suppress(RpcError, SidecarError):
                     await self.request("session/close", {})
             self.link.detach(self)
             await self._bridge.release_all()  # a lead may have started another meanwhile
@@ -172,7 +173,7 @@ class Agent:
     async def steer(self, message: Prompted) -> bool:
         """Put a message into the running round, if the engine can take one in a way that never starts a turn."""
         if self._steerable():
-            with anyio.move_on_after(10), suppress(RpcError, SidecarError):
+            with awake.move_on_after(10), suppress(RpcError, SidecarError):
                 params = {"prompt": message.blocks, "_meta": {"steering": {"idleBehavior": "promptRequired"}}}
                 if dig(await self.request("_session/steering", params), "outcome") == "injected":
                     self.record.append(message)

@@ -1,18 +1,17 @@
-"""A turn's time limits. Time is injected, and stands still while the user is asked."""
+"""A turn's time limits. Time is injected, and stands still while the user is asked or the sidecar is suspended."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from sidecar.base.awake import Stopwatch
+
 
 class Clock:
-    def __init__(
-        self, timeout_s: float | None, idle_s: float | None, now: Callable[[], float] = time.monotonic
-    ) -> None:
+    def __init__(self, timeout_s: float | None, idle_s: float | None, now: Callable[[], float] | None = None) -> None:
         self.timeout_s, self.idle_s = timeout_s or math.inf, idle_s or math.inf
-        self._now = now
-        self._began = self._heard = self._paused_at = now()
+        self._now = now or Stopwatch()
+        self._began = self._heard = self._paused_at = self._now()
         self._pauses = 0
 
     def heard(self) -> None:

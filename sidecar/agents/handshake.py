@@ -5,12 +5,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import anyio
-
 from sidecar.agents import failures, frames
 from sidecar.agents.link import Link, LinkDown
 from sidecar.agents.spec import AgentSpec
-from sidecar.base import log, redact
+from sidecar.base import awake, log, redact
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig, merged
 from sidecar.base.text import one_line
@@ -34,7 +32,7 @@ async def explained(link: Link) -> AsyncIterator[None]:
     seconds, spec = link.job.config.limits.handshake_s, link.job.spec
     fix = "\nCheck that this command starts an ACP agent; `acp-sidecar doctor` tries each engine."
     try:
-        with anyio.fail_after(seconds):
+        with awake.fail_after(seconds):
             yield
     except TimeoutError:
         message = link.explain(f"did not finish its handshake within limits.handshake_s ({seconds:g} s)")

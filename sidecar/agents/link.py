@@ -11,7 +11,7 @@ import anyio
 from sidecar.agents.launch import Launch, prepared
 from sidecar.agents.spec import AgentSpec, Relay
 from sidecar.base import log
-from sidecar.base.errors import AcpUnavailable, SidecarError
+from sidecar.base.errors import AcpUnavailable, SidecarError, explained
 from sidecar.base.jsonio import Json, as_object
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
@@ -75,7 +75,7 @@ class Link:
         except SidecarError as error:
             self._failure = error
         except OSError as error:
-            self._failure = AcpUnavailable(f"{self.job.engine} cannot start: {error}")
+            self._failure = AcpUnavailable(f"{self.job.engine} cannot start: {explained(error)}")
         finally:
             for event in (self._down, self.ready, self.closed):
                 event.set()
@@ -87,10 +87,10 @@ class Link:
                 self._process = process
                 await self._converse(process)
         except (OSError, ValueError) as error:
-            self._failure = AcpUnavailable(self.explain(f"could not be started ({error})"))
+            self._failure = AcpUnavailable(self.explain(f"could not be started ({explained(error)})"))
 
     async def _converse(self, process: Process) -> None:
-        channel = Channel(process.stdout, process.stdin, self, self.job.config.limits.max_line_bytes)
+        channel = Channel(process.stdout, process.stdin, self, self.job.config.limits.max_line_bytes, self.on_excess)
         channel.pace = self.pace
 
         async def notice_end(ended: Callable[[], Awaitable[object]]) -> None:

@@ -1,5 +1,6 @@
 """The one turn runner, for lead and children: rounds of prompts, limits, stopping, and the outcome."""
 
+import math
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from sidecar.agents.spec import AgentSpec
 from sidecar.agents.stream.reader import MAX_OPEN_CALLS, Folded, UpdateReader
 from sidecar.agents.stream.receipts import Receipts
 from sidecar.agents.turn import CANCELLED, MAX_REFUSALS, Ending, Turn, ending_of, past_time, tokens_of
+from sidecar.base import awake
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, as_object
 from sidecar.base.text import defused, framed, one_line, whole
@@ -79,6 +81,8 @@ class Runner:
             if turn.prompting:  # it ignored the stop, or we are being cancelled ourselves
                 self.stop(CANCELLED)
                 self.abandoned = True
+            if turn.stop:
+                self._agent.record.ledger.hurry()
             turn.running = False
             self._end_round()
             self._agent.link.launch.sweep()
@@ -171,18 +175,29 @@ class Runner:
 
     async def _watch(self, turn: Turn, rounds: anyio.CancelScope) -> None:
         """Stop the turn at its time limits. Once it is stopped, give the agent its grace and no more."""
+        judging = False
         while turn.running and not turn.stop:
             busy = bool(self._reader.open_calls or turn.serving) or not turn.prompting
             seconds, limit = turn.clock.next_limit(busy=busy)
-            if seconds <= 0:
+            if seconds > 0:
+                with anyio.move_on_after(min(seconds, awake.TICK_S) if seconds < math.inf else None):
+                    await turn.stopped.wait()
+            elif judging:
                 self.stop(past_time(self._job.engine, turn.clock, limit))
-            with anyio.move_on_after(max(seconds, 0.01)):
-                await turn.stopped.wait()
-        for _ in range(10 if turn.prompting else 0):
+            else:
+                await awake.read_waiting_input()
+            judging = seconds <= 0
+        if turn.prompting:
+            await self._grace()
+        rounds.cancel()
+
+    async def _grace(self) -> None:
+        watch = awake.Stopwatch()
+        while (left := self._job.config.limits.cancel_grace_s - watch()) > 0:
             if pace := self._agent.link.pace:  # while a stalled editor keeps us from reading, no answer can reach us
                 await pace()
-            await anyio.sleep(self._job.config.limits.cancel_grace_s / 10)
-        rounds.cancel()
+            await anyio.sleep(min(left, awake.TICK_S))
+        await awake.read_waiting_input()
 
     def _outcome(self, turn: Turn, ending: Ending) -> AcpOutcome:
         job, record = self._job, self._agent.record

@@ -37,21 +37,23 @@ async def hosted_pool(
     on_event: OnEvent | None = None,
     on_ask: OnAsk | None = None,
     tool_bridge: AcpToolBridge | None = None,
+    tell: Callable[[str], None] = log.warning,
 ) -> AsyncIterator[ChildPool]:
-    """A new session and its pool. With no `state` folder nothing is stored."""
+    """A new session and its pool. With no `state` folder nothing is stored. `tell` hears of the ledger's trouble."""
     session = SessionRow(kind, str(cwd))
     context = SessionContext(session, (cwd,), config.children.policy, ask=_asker(on_ask), tool_bridge=tool_bridge)
-    async with open_ledger(state) as ledger, _in_order(on_event) as listener:
+    async with open_ledger(state, tell) as ledger, _in_order(on_event) as listener:
         with locks.owning(ledger.folder, session.id):
+            pool = None
             try:
                 async with open_pool(SharedServices(config, ledger, issue_tools), context) as pool:
                     pool.listeners.append(listener)
                     yield pool
             finally:
+                if pool and not (pool.roster.present or context.lead_record):
+                    ledger.write(*deletion(session.id))
                 with anyio.CancelScope(shield=True):
                     await ledger.flush()
-                    if not await ledger.read(lambda store: store.agents_of(session.id)):
-                        ledger.write(*deletion(session.id))
                 locks.forget(ledger.folder, session.id)  # nobody opens such a session again
 
 
@@ -62,6 +64,7 @@ async def outcome_of(pool: ChildPool, child: Child) -> AcpOutcome:
         while child.outcome is None:
             await child.finished.wait()
     except anyio.get_cancelled_exc_class():
+        pool.services.ledger.hurry()
         with anyio.CancelScope(shield=True):
             await pool.stop([child])
         raise

@@ -1,5 +1,6 @@
 """The errors that a user is meant to read. Each message names the cause and the fix."""
 
+import errno
 from collections.abc import Iterable
 
 
@@ -31,6 +32,17 @@ class AcpUnavailable(SidecarError):
     def __init__(self, message: str, error_class: str = "unavailable") -> None:
         super().__init__(message)
         self.error_class = error_class
+
+
+def is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def explained(error: object) -> str:
+    """An error's words; for a full disk, with the fix."""
+    if not (isinstance(error, OSError) and is_full_disk(error)):
+        return str(error)
+    return f"cannot write {error.filename or 'to the disk'}: {error.strerror}. Free some space, and try again"
 
 
 def unknown(what: str, word: object, valid: Iterable[str]) -> str:

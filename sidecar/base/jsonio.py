@@ -1,12 +1,14 @@
 """JSON in and out: quick for the usual message, and tolerant of what JavaScript agents really send."""
 
 import json
+import re
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 Json = dict[str, Any]
 MAX_NESTING = 400
+_OBEYED = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xaa-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
 class TooDeep(ValueError):
@@ -34,6 +36,14 @@ def encode(value: Any) -> bytes:
         return to_json(value, inf_nan_mode="null")
     except ValueError:
         return json.dumps(value, separators=(",", ":")).encode()
+
+
+def for_terminal(value: Any) -> bytes:
+    """The same JSON as `encode`, with escapes also for those characters that JSON allows but a terminal would obey."""
+    data = encode(value)
+    if data.isascii() and b"\x7f" not in data:
+        return data
+    return _OBEYED.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data)
 
 
 def _depth(value: Any) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from sidecar.cli import completion as complete
+from sidecar.cli.run.parsing import TakesTask
 from sidecar.version import __version__
 
 _PATH = click.Path(readable=False)  # for completion alone: the commands word their own errors
@@ -43,7 +44,7 @@ def with_command_first(args: list[str]) -> list[str]:
     return ["serve", *args] if args[0].startswith("-") and args[0] not in ("-h", "--help", "--version") else args
 
 
-@cli.command()
+@cli.command(cls=TakesTask)
 @click.argument("task", nargs=-1)
 @engine_option("-e", "--engine", "engines", multiple=True, help="Repeat it to fan out.")
 @click.option("--agent", "agents", multiple=True, metavar="'COMMAND'", help="Any ACP agent, by its command line.")

@@ -13,6 +13,7 @@ def started_up() -> None:
 
 
 def complain(error: object) -> None:
+    from sidecar.base.errors import explained
     from sidecar.base.text import printable
 
-    print(f"acp-sidecar: {printable(str(error))}", file=sys.stderr)
+    print(f"acp-sidecar: {printable(explained(error))}", file=sys.stderr)

@@ -26,8 +26,9 @@ _NEEDED_FOR = {
 async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> AsyncIterator[Json]:
     call_ids: set[str] = set()
     for row in await ledger.read(lambda store: store.records(session_id, LEAD)):
-        seq = 0
-        while page := await ledger.read(partial(_page, row.id, seq)):
+        after: int | None = 0
+        while after is not None:
+            page, after = await ledger.read(partial(_page, row.id, after))
             for seq, _, entry in page:
                 for update in _updates(entry, f"{row.id}-{seq}"):
                     if isinstance(entry, CallFinished):  # each engine, and each start of one, has ids of its own
@@ -38,8 +39,10 @@ async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> Async
                         yield update
 
 
-def _page(record_id: str, after: int, store: Store) -> list[Stored]:
-    return parsed(store.entries(record_id, after=after, limit=_PAGE))
+def _page(record_id: str, after: int, store: Store) -> tuple[list[Stored], int | None]:
+    """With the `after` of the next page, if there may be one."""
+    rows = store.entries(record_id, after=after, limit=_PAGE)
+    return parsed(rows), rows[-1].seq if len(rows) == _PAGE else None
 
 
 def _updates(entry: Entry, unique: str) -> Iterator[Json]:

@@ -19,10 +19,9 @@ from sidecar.editor.greeting import LOGIN_METHOD, greeting
 from sidecar.editor.sessions import Sessions, unknown_session
 from sidecar.pool.context import SharedServices
 from sidecar.session.links import LeadLinks, default_lead
-from sidecar.wire.channel import BACKLOG_BYTES, Channel, Sink, Source
+from sidecar.wire.channel import BACKLOG_BYTES, INVALID_REQUEST, Channel, Sink, Source
 from sidecar.wire.peer import (
     INVALID_PARAMS,
-    INVALID_REQUEST,
     PARSE_ERROR,
     Peer,
     RpcError,
@@ -206,6 +205,3 @@ class _Server:
     def on_noise(self, line: bytes) -> None:
         if self._channel.backlog < BACKLOG_BYTES:
             complain(self._channel, PARSE_ERROR, "That line is no JSON-RPC message")
-
-    def on_excess(self, limit: str) -> None:
-        complain(self._channel, INVALID_REQUEST, f"Skipped: {limit}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from anyio.abc import TaskGroup
 
 from sidecar.base import folders
-from sidecar.base.errors import ConfigError, Refused
+from sidecar.base.errors import ConfigError, LedgerError, Refused
 from sidecar.base.jsonio import Json, as_text
 from sidecar.config.loading import for_folder
 from sidecar.editor import frames
@@ -77,7 +77,9 @@ class Sessions:
         before, folder = _position(params.get("cursor")), cwd and os.path.abspath(cwd)
         rows = await self._ledger.read(lambda store: store.sessions(PAGE_SIZE + 1, "editor", folder, before))
         page = [
-            frames.session_info(row.id, row.cwd, row.title, datetime.fromtimestamp(row.updated, UTC).isoformat())
+            frames.session_info(
+                row.id, folder or row.cwd, row.title, datetime.fromtimestamp(row.updated, UTC).isoformat()
+            )
             for row in rows[:PAGE_SIZE]
         ]
         return {"sessions": page} | ({"nextCursor": _cursor(rows[PAGE_SIZE - 1])} if len(rows) > PAGE_SIZE else {})
@@ -98,7 +100,9 @@ class Sessions:
         with locks.owning(self._ledger.folder, session_id):
             await self._refuse_unapplied(session_id)  # a child may have got its worktree meanwhile
             self._ledger.write(*deletion(session_id))
-            await self._ledger.flush()
+            if not await self._ledger.flush():
+                refusal = self._ledger.refusal
+                raise LedgerError(f"the session is closed, but has not been removed yet: {refusal}. It is tried again")
             locks.forget(self._ledger.folder, session_id)
         return {}
 

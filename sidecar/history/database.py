@@ -6,10 +6,13 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from sidecar.base.errors import LedgerError
+from sidecar.base.errors import LedgerError, is_full_disk
 
 FILE_NAME = "ledger.sqlite3"
 BUSY_S = 15
+QUIET_S = 1.0
+"""A longer wait for another process is announced."""
+_ONE_TRY_S = 0.02  # SQLite's own wait is silent, and deaf to Ctrl-C
 
 # MIGRATIONS[n] takes a ledger from version n to n + 1. Released steps are never edited.
 MIGRATIONS: list[tuple[str, ...]] = [
@@ -33,6 +36,14 @@ MIGRATIONS: list[tuple[str, ...]] = [
 ]
 
 
+class Unusable(LedgerError):
+    """The disk or SQLite has turned something down."""
+
+
+class Locked(Unusable):
+    """By another process."""
+
+
 def connect(folder: Path | None) -> sqlite3.Connection:
     """Open the ledger in `folder`, or one in memory. Raises LedgerError, OSError and sqlite3.Error."""
     if folder is None:
@@ -40,13 +51,13 @@ def connect(folder: Path | None) -> sqlite3.Connection:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / FILE_NAME
     if path.exists():
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=BUSY_S)) as reader:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=_ONE_TRY_S)) as reader:
             _refuse_newer(_version(reader), path)
     else:
         path.touch(mode=0o600)
-    connection = sqlite3.connect(path, timeout=BUSY_S, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=_ONE_TRY_S, isolation_level=None, check_same_thread=False)
     try:
-        _use_wal(connection)
+        connection.execute("PRAGMA journal_mode = WAL")
         return _migrated(connection, path)
     except BaseException:
         connection.close()
@@ -70,19 +81,6 @@ def _refuse_newer(version: int, path: Path | None) -> None:
         )
 
 
-def _use_wal(connection: sqlite3.Connection) -> None:
-    """SQLite does not wait for its lock on this one statement, and sidecars may well start together."""
-    deadline = time.monotonic() + BUSY_S
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-
-
 def _migrated(connection: sqlite3.Connection, path: Path | None = None) -> sqlite3.Connection:
     if _version(connection) != len(MIGRATIONS):
         with connection:
@@ -93,12 +91,42 @@ def _migrated(connection: sqlite3.Connection, path: Path | None = None) -> sqlit
                 for statement in statements:
                     connection.execute(statement)
             connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    return readable(connection)
+
+
+def readable(connection: sqlite3.Connection) -> sqlite3.Connection:
     connection.row_factory = sqlite3.Row
+    connection.text_factory = lambda data: data.decode(errors="replace")
     return connection
 
 
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def is_damage(error: BaseException) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def is_locked(error: BaseException) -> bool:
+    return _code(error) == sqlite3.SQLITE_BUSY or isinstance(error, TimeoutError)
+
+
+def is_misfit(error: BaseException) -> bool:
+    """The fault is the statement's, or that of its values."""
+    return _code(error) in (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
+
+
+def is_full(error: BaseException) -> bool:
+    """Where the log's index finds no room, SQLite reports an I/O error."""
+    return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or is_full_disk(error)
+
+
+def unusable(folder: Path | None, error: BaseException) -> Unusable:
+    if is_locked(error):
+        return Locked(f"another process holds the ledger in {folder}. Let it finish, or resume or end it")
+    fix = "Free some space on its disk" if is_full(error) else "Check its permissions and free space"
+    return Unusable(f"the ledger in {folder} cannot be used: {error}. {fix}, or point ACP_SIDECAR_STATE elsewhere")
 
 
 def identity(folder: Path) -> int | None:
@@ -114,7 +142,7 @@ def set_aside(folder: Path, damaged: int | None) -> str:
     from filelock import FileLock
 
     aside = folder / f"ledger.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.sqlite3"
-    with FileLock(folder / "repair.lock"):
+    with FileLock(folder / "repair.lock", timeout=_ONE_TRY_S):
         if identity(folder) != damaged:
             return f"The ledger in {folder} was damaged; another acp-sidecar has set it aside."
         for suffix in ("-wal", "-shm", ""):

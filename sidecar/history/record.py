@@ -4,25 +4,27 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from sidecar.base import log
 from sidecar.base.jsonio import decode, encode
 from sidecar.base.redact import masked
+from sidecar.history import damage, parts
 from sidecar.history.entries import (
     ENTRY_TYPES,
     CallFinished,
     CallStarted,
+    Delegated,
     Entry,
     Prose,
+    Shown,
     TurnEnded,
     opens_epoch,
 )
 from sidecar.history.ledger import Ledger
-from sidecar.history.rows import RecordRow
-from sidecar.history.store import Store
+from sidecar.history.rows import RecordRow, Write
+from sidecar.history.store import RawEntry, Store
 
 _INSERT = "INSERT OR REPLACE INTO entries (record_id, seq, at, opens_epoch, body) VALUES (?, ?, ?, ?, ?)"
-_COPY = """INSERT INTO entries (record_id, seq, at, opens_epoch, body)
-    SELECT ?, seq + ?, at, opens_epoch, body FROM entries WHERE record_id = ? AND seq <= ?"""
+_COPY = """INSERT OR REPLACE INTO entries (record_id, seq, at, opens_epoch, body)
+    SELECT ?, seq + ? * (seq > 0), at, opens_epoch, body FROM entries WHERE record_id = ? AND seq <= ?"""
 CUT_SHORT = "The sidecar stopped before this turn had ended."
 
 
@@ -32,16 +34,29 @@ class Stored(NamedTuple):
     entry: Entry
 
 
-def parsed(rows: Iterable[tuple[int, float, str]]) -> list[Stored]:
-    """SQLite does not notice damage inside a value. One such entry must not cost the user the whole session."""
+def parsed(rows: Iterable[RawEntry]) -> list[Stored]:
+    """A damaged entry is reported, and left out."""
     found = []
-    for seq, at, text in rows:
+    for seq, at, text, damaged in rows:
         try:
             body = decode(text.encode())
-            found.append(Stored(seq, at, ENTRY_TYPES[body["type"]].model_validate(body)))
-        except (ValueError, KeyError, TypeError):
-            log.warning("skipped an entry of the ledger that cannot be read", seq=seq)
+            entry = ENTRY_TYPES[body["type"]].model_validate(body)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            entry = None
+        if entry and isinstance(seq, int) and damage.is_time(at) and _is_whole(entry):
+            found.append(Stored(seq, at, entry))
+        else:
+            damaged(seq)
     return found
+
+
+def _is_whole(entry: Entry) -> bool:
+    """What its readers count on, beyond its type."""
+    if type(entry) is Shown:
+        return isinstance(entry.update.get("sessionUpdate"), str)
+    if type(entry) is CallFinished:
+        return all(isinstance(diff.get("path"), str) for diff in entry.diffs)
+    return type(entry) is not Delegated or damage.is_child_id(entry.outcome.child_id)
 
 
 def whole_history(store: Store, row: RecordRow) -> list[Stored]:
@@ -118,7 +133,9 @@ class Record:
     def _put(self, seq: int, entry: Entry) -> Entry:
         plain = entry.model_dump()
         body = masked(plain)
-        self.ledger.write((_INSERT, (self.row.id, seq, time.time(), opens_epoch(entry), encode(body).decode())))
+        writes: list[Write] = []
+        text = encode(parts.split(self.row.id, body, writes)).decode()
+        self.ledger.write(*writes, (_INSERT, (self.row.id, seq, time.time(), opens_epoch(entry), text)))
         return entry if body == plain else type(entry).model_validate(body)
 
     async def epoch(self, only: str = "") -> list[Entry]:

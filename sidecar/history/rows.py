@@ -2,9 +2,12 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+Write = tuple[str, Sequence[Any]]
+"""A statement and its values."""
 SessionKind = Literal["editor", "run", "mcp", "api"]
 Delivery = Literal["none", "waiting", "offered", "delivered"]
 

@@ -1,79 +1,150 @@
 """The ledger's queries. They block; `Ledger` runs them off the event loop."""
 
-import json
+import os
 import sqlite3
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from sidecar.base.errors import ConfigError, LedgerError
-from sidecar.history import database
-from sidecar.history.rows import RecordRow, SessionKind, SessionRow
+from sidecar.base.errors import ConfigError
+from sidecar.history import damage, database, parts, unsaved
+from sidecar.history.rows import RecordRow, SessionKind, SessionRow, Write
 
-Write = tuple[str, Sequence[Any]]
 _T = TypeVar("_T")
-JSON_COLUMNS = frozenset({"settings", "source", "terms", "outcome", "worktree"})
+_BACKGROUND_WAIT_S = 3
+_IN_ORDER = "seq BETWEEN 1 AND 1e15"  # neither a part of a long text, nor damaged
+
+
+class RawEntry(NamedTuple):
+    """As the file has it, so possibly damaged."""
+
+    seq: Any
+    at: Any
+    body: Any
+    damaged: Callable[[object], None]
+    """Tells the user of the entry with this `seq`."""
 
 
 class Store:
-    def __init__(self, folder: Path | None, tell: Callable[[str], None]) -> None:
-        """Raises LedgerError for a newer ledger, and OSError or sqlite3.Error when the disk won't have one."""
-        self.folder, self._tell = folder, tell
-        try:
+    _db: sqlite3.Connection
+
+    def __init__(self, folder: Path | None, tell: Callable[[str], None], *, in_background: bool = False) -> None:
+        """Raises LedgerError for a newer ledger, and OSError or sqlite3.Error when the disk won't have one.
+
+        `in_background`, it waits only briefly, and a file that is locked or finds no room is opened at a later use.
+        """
+        self.folder, self._tell, self._in_background = folder, tell, in_background
+        self._file = folder and folder / database.FILE_NAME
+        self._db, self._told = sqlite3.connect(":memory:", check_same_thread=False), set[str]()
+        self._identity: int | None = -1
+        if folder is None:
             self._open()
-        except sqlite3.DatabaseError as error:
-            self._replace_damaged(error)
+            return
+        try:
+            self._patiently(lambda: None, database.QUIET_S if in_background else database.BUSY_S)
+        except (OSError, sqlite3.Error) as error:
+            if not (in_background and (database.is_locked(error) or database.is_full(error)) and folder.is_dir()):
+                raise
 
     def _open(self) -> None:
         self._identity = database.identity(self.folder) if self.folder else None
-        self._db = database.connect(self.folder)
+        try:
+            self._db = database.connect(self.folder)
+        except BaseException as error:
+            if not database.is_damage(error):
+                self._identity = -1  # no file's, so that the next use tries again
+            raise
         self._identity = database.identity(self.folder) if self.folder else None
 
     def _follow(self) -> None:
         """Another sidecar may have set the file aside, or the user removed it: writing on would be lost work."""
         if self.folder and database.identity(self.folder) != self._identity:
             self._db.close()
-            try:
-                self._open()
-            except BaseException as error:
-                if not database.is_damage(error):
-                    self._identity = -1  # no file's, so that the next use tries again
-                raise
+            self._open()
 
-    def _replace_damaged(self, error: sqlite3.Error) -> None:
-        if not (self.folder and database.is_damage(error)):
-            raise error
-        self._tell(database.set_aside(self.folder, self._identity))
-        self._open()
-
-    def _attempt(self, work: Callable[[], _T]) -> _T:
+    def _once(self, work: Callable[[], _T]) -> _T:
         try:
+            self._follow()
+            return work()
+        except sqlite3.DatabaseError as error:  # damage deep in the file shows only when it is reached
+            if not (self.folder and database.is_damage(error)):
+                raise
+            self._db.close()
+            damaged, self._identity = self._identity, -1
+            self._tell(database.set_aside(self.folder, damaged))
+            self._open()
+            return work()
+
+    def _patiently(self, work: Callable[[], _T], seconds: float) -> _T:
+        began, silent = time.monotonic(), not self._in_background
+        while True:
             try:
-                self._follow()
-                return work()
-            except sqlite3.DatabaseError as error:  # damage deep in the file shows only when it is reached
-                if database.is_damage(error):
-                    self._db.close()
-                self._replace_damaged(error)
-                return work()
+                return self._once(work)
+            except (sqlite3.Error, OSError) as error:
+                waited = time.monotonic() - began
+                if not database.is_locked(error) or waited >= seconds:
+                    raise
+            if silent and waited >= database.QUIET_S:
+                self._tell(f"Waiting for up to {seconds:g} s: another process holds the ledger in {self.folder}.")
+                silent = False
+            time.sleep(0.01)
+
+    def _attempt(self, work: Callable[[], _T], *, wait: bool = True) -> _T:
+        seconds = _BACKGROUND_WAIT_S if self._in_background else database.BUSY_S
+        try:
+            return self._patiently(work, seconds if wait else 0)
         except (sqlite3.Error, OSError) as error:
-            raise LedgerError(f"the ledger in {self.folder} cannot be used: {error}") from None
+            raise database.unusable(self.folder, error) from None
 
     def close(self) -> None:
         self._db.close()
 
-    def write(self, batch: Sequence[Write], *, durable: bool = False) -> None:
-        """All or nothing. Any commit survives a crash of the sidecar; a durable one also a power cut."""
+    def write(self, batch: Sequence[Write], *, durable: bool = False, wait: bool = True) -> None:
+        """All or nothing, after what was left unsaved. Any commit survives a crash; a durable one also a power cut."""
+        for file in unsaved.files(self.folder):
+            self._attempt(partial(self._take_in, file), wait=wait)
+        if batch:
+            self._attempt(partial(self._commit, batch, durable), wait=wait)
 
-        def commit() -> None:
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                database.check_version(self._db, self.folder)
-                for statement, values in batch:
-                    self._db.execute(statement, values)
+    def _commit(self, batch: Iterable[Write], durable: bool) -> None:
+        self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            database.check_version(self._db, self.folder)
+            for statement, values in batch:
+                self._db.execute(statement, values)
 
-        self._attempt(commit)
+    def _take_in(self, file: Path) -> None:
+        """It is read under the lock, and gone before anything newer is written, so it never undoes that."""
+        try:
+            self._commit(unsaved.writes_in(file), True)
+        except (ValueError, TypeError, sqlite3.Error) as error:
+            if isinstance(error, sqlite3.Error) and not database.is_misfit(error):
+                raise
+            aside = file.replace(file.with_suffix(".damaged"))
+            self._tell(f"The unsaved history in {aside} is damaged, and is left out. Remove that file.")
+        file.unlink(missing_ok=True)
+
+    def preview(self, batch: Sequence[Write]) -> "Store":
+        """A throw-away copy that holds what the file has not taken. SQLite moves a large one to a nameless file."""
+        copy = Store(None, self._tell)
+        copy._file, copy._told = self._file, self._told
+        try:
+            if self._identity != -1:
+                copy.close()
+                copy._db = database.readable(sqlite3.connect("", isolation_level=None))
+                self._db.backup(copy._db)
+            for file in unsaved.files(self.folder):
+                with suppress(ValueError, TypeError):
+                    copy._commit(unsaved.writes_in(file), False)
+            copy.write(batch)
+        except (sqlite3.Error, OSError) as error:
+            copy.close()
+            raise database.unusable(self.folder, error) from None
+        return copy
 
     def sync(self) -> None:
         """Make the earlier commits durable: the log is synced before it is copied."""
@@ -82,14 +153,22 @@ class Store:
     def _rows(self, query: str, *values: Any) -> list[Any]:
         return self._attempt(lambda: self._db.execute(query, values).fetchall())
 
-    def _typed(self, kind: Callable[..., _T], query: str, *values: Any) -> list[_T]:
-        return [
-            kind(**{key: json.loads(value) if value and key in JSON_COLUMNS else value for key, value in row.items()})
-            for row in map(dict, self._rows(query, *values))
-        ]
+    def report_damage(self, what: str) -> None:
+        if what not in self._told and len(self._told) < 20:
+            self._told.add(what)
+            self._tell(damage.sentence(what, self._file))
+
+    def _sessions(self, query: str, *values: Any) -> list[SessionRow]:
+        found = (damage.session_of(dict(row), self.report_damage) for row in self._rows(query, *values))
+        return list(filter(None, found))
+
+    def _records(self, query: str, *values: Any) -> list[RecordRow]:
+        rows = self._rows(query, *values)
+        whole = (dict(row, outcome=parts.joined(row["id"], row["outcome"], self._rows)) for row in rows)
+        return list(filter(None, (damage.record_of(row, self.report_damage) for row in whole)))
 
     def session(self, session_id: str) -> SessionRow | None:
-        return next(iter(self._typed(SessionRow, "SELECT * FROM sessions WHERE id = ?", session_id)), None)
+        return next(iter(self._sessions("SELECT * FROM sessions WHERE id = ?", session_id)), None)
 
     def sessions(
         self,
@@ -99,26 +178,38 @@ class Store:
         before: tuple[float, str] | None = None,
     ) -> list[SessionRow]:
         """Newest first. `before` is the `updated` and `id` of the previous page's last row; -1 is no limit."""
-        tests = {"kind = ?": kind and [kind], "cwd = ?": cwd and [cwd], "(updated, id) < (?, ?)": before}
+        names = self._names_of(cwd) if cwd else []
+        in_folder = f"cwd IN ({', '.join('?' * len(names))})"
+        tests = {"kind = ?": kind and [kind], in_folder: names, "(updated, id) < (?, ?)": before}
+        if cwd and not names:
+            return []
         where = " AND ".join(test for test, values in tests.items() if values) or "1"
         query = f"SELECT * FROM sessions WHERE {where} ORDER BY updated DESC, id DESC LIMIT ?"
-        return self._typed(SessionRow, query, *(value for values in tests.values() for value in values or ()), limit)
+        return self._sessions(query, *(value for values in tests.values() for value in values or ()), limit)
+
+    def _names_of(self, folder: str) -> list[str]:
+        """A session keeps its folder as it was named, which may be through a link."""
+        real, named = os.path.realpath(folder), self._rows("SELECT DISTINCT cwd FROM sessions")
+        return [name for (name,) in named if damage.is_text(name) and os.path.realpath(name) == real]
 
     def records(self, session_id: str, child_id: str | None = None) -> list[RecordRow]:
         """Oldest first. An agent has several when it moved from one engine to another."""
         query = "SELECT * FROM records WHERE session_id = ? AND child_id = coalesce(?, child_id) ORDER BY rowid"
-        return self._typed(RecordRow, query, session_id, child_id)
+        return self._records(query, session_id, child_id)
 
     def agents_of(self, session_id: str) -> list[tuple[str, str]]:
         """The child id and engine of each record."""
         query = "SELECT child_id, engine FROM records WHERE session_id = ? ORDER BY rowid"
-        return [tuple(row) for row in self._rows(query, session_id)]
+        rows = self._rows(query, session_id)
+        if not all(damage.is_child_id(child_id) and damage.is_text(engine) for child_id, engine in rows):
+            return [(record.child_id, record.engine) for record in self.records(session_id)]
+        return [tuple(row) for row in rows]
 
     def find(self, prefix: str) -> RecordRow:
         """The record whose id starts so; for a session's id, its lead or else its first child."""
         start = prefix.encode("ascii", "replace").decode()  # ids are ASCII, and SQLite takes no stray byte of argv
         span = (start, start + "~")
-        rows = self._typed(RecordRow, "SELECT * FROM records WHERE id >= ? AND id < ? LIMIT 6", *span)
+        rows = self._records("SELECT * FROM records WHERE id >= ? AND id < ? LIMIT 6", *span)
         found = {record.id: record for record in rows}
         for row in self._rows("SELECT id FROM sessions WHERE id >= ? AND id < ? LIMIT 6", *span):
             records = self.records(row["id"])
@@ -131,26 +222,33 @@ class Store:
             raise ConfigError(f"{prefix!r} is ambiguous ({', '.join(sorted(found))}); give more of the id")
         return found.popitem()[1]
 
-    def entries(
-        self, record_id: str, *, after: int = 0, limit: int = -1, only: str = ""
-    ) -> list[tuple[int, float, str]]:
+    def entries(self, record_id: str, *, after: int = 0, limit: int = -1, only: str = "") -> list[RawEntry]:
         """`only` is a type of entry."""
-        query = "SELECT seq, at, body FROM entries WHERE record_id = ? AND seq > ? AND body LIKE ? ORDER BY seq LIMIT ?"
-        return self._rows(query, record_id, after, f'{{"type":"{only}"%' if only else "%", limit)
+        query = """SELECT seq, at, body FROM entries WHERE record_id = ? AND seq > ? AND (? OR body LIKE ?)
+            ORDER BY seq LIMIT ?"""
+        rows = self._rows(query, record_id, after, not only, f'{{"type":"{only}"%', limit)
+
+        def damaged(seq: object) -> None:
+            self.report_damage(f"{f'Entry {seq}' if isinstance(seq, int) else 'An entry'} of record {record_id[:8]}")
+
+        return [RawEntry(seq, at, parts.joined(record_id, body, self._rows), damaged) for seq, at, body in rows]
 
     def last_seq(self, record_id: str) -> int:
-        return int(self._rows("SELECT max(seq) FROM entries WHERE record_id = ?", record_id)[0][0] or 0)
+        return int(
+            self._rows(f"SELECT max(seq) FROM entries WHERE record_id = ? AND {_IN_ORDER}", record_id)[0][0] or 0
+        )
 
-    def epoch(self, record_id: str, only: str = "") -> list[tuple[int, float, str]]:
+    def epoch(self, record_id: str, only: str = "") -> list[RawEntry]:
         """The entries from the latest real user message on. Earlier ones are not read."""
-        query = "SELECT max(seq) FROM entries INDEXED BY epochs WHERE record_id = ? AND opens_epoch = 1"
+        query = (
+            f"SELECT max(seq) FROM entries INDEXED BY epochs WHERE record_id = ? AND opens_epoch = 1 AND {_IN_ORDER}"
+        )
         return self.entries(record_id, after=(self._rows(query, record_id)[0][0] or 1) - 1, only=only)
 
-    def unended(self, record_id: str) -> list[tuple[int, float, str]]:
+    def unended(self, record_id: str) -> list[RawEntry]:
         """The entries after the end of the latest turn that has one."""
-        query = (
-            """SELECT seq FROM entries WHERE record_id = ? AND body LIKE '{"type":"end"%' ORDER BY seq DESC LIMIT 1"""
-        )
+        query = f"""SELECT seq FROM entries WHERE record_id = ? AND {_IN_ORDER} AND body LIKE '{{"type":"end"%'
+            ORDER BY seq DESC LIMIT 1"""
         return self.entries(record_id, after=next((row[0] for row in self._rows(query, record_id)), 0))
 
     def check(self) -> str:

@@ -42,6 +42,19 @@ def check_caps(caps: ChildSettings, *, depth: int, running: int, total: int) -> 
         )
 
 
+def too_long(config: Config) -> Refused:
+    return Refused(
+        f"the task is longer than limits.max_line_bytes ({config.limits.max_line_bytes}); "
+        "put the text in a file of the project, and name that file in the task"
+    )
+
+
+def check_size(config: Config, task: str) -> None:
+    limit = config.limits.max_line_bytes
+    if len(task) > limit or (len(task) > limit // 4 and len(task.encode(errors="replace")) > limit):
+        raise too_long(config)
+
+
 def check_repeats(config: Config, task: str, epoch: Iterable[Entry]) -> None:
     earlier = [(entry.task, entry.outcome) for entry in epoch if isinstance(entry, Delegated)]
     if way := repeated_delegation(config.circuit, task, earlier):
@@ -53,6 +66,7 @@ def check_repeats(config: Config, task: str, epoch: Iterable[Entry]) -> None:
 
 async def grant(config: Config, order: DelegateRequest, default: str, parent: Child | None, by_user: bool) -> Grant:
     """`parent` is a caller that is itself a child, and can grant no more than it has."""
+    check_size(config, order.task)
     name = order.policy or (WORKTREE_POLICY if order.worktree else default)
     policy = config.policy(name)
     if parent and order.diff and not _reads_unasked(parent):

@@ -16,6 +16,7 @@ from sidecar.base.settings import Settings, one_of
 from sidecar.base.text import whole
 from sidecar.events import LEAD, AcpOutcome, Usage, Value, total_usage
 from sidecar.history.record import Record
+from sidecar.history.rows import RecordRow
 from sidecar.permissions.policy import Policy
 
 Clearance = Literal["nobody", "user", "all"]
@@ -85,6 +86,15 @@ class Terms(Value):
     """The agent that asked for its latest turn, if that was a follow-up."""
     spent: list[Usage | None] = Field(default_factory=list)
     unread: list[Unread] = Field(default_factory=list)
+    damaged: bool = False
+    """These stand in for terms that could not be read, and grant nothing."""
+
+    @classmethod
+    def of(cls, row: RecordRow) -> "Terms":
+        try:
+            return cls.model_validate(row.terms)
+        except ValueError:
+            return cls(policy=Policy(), cleared_for="nobody", in_worktree=bool(row.worktree), damaged=True)
 
 
 def parent_of(child_id: str) -> str:

@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
-from sidecar.base import log
+from sidecar.base import awake, log
 from sidecar.base.errors import Refused
 from sidecar.base.tasks import task_group
 from sidecar.base.text import whole
@@ -115,9 +115,9 @@ class ChildPool:
     ) -> None:
         """Wait for its approval and handshake, and raise what kept it from starting. A later failure is an outcome."""
         try:
-            with anyio.move_on_after(ask_timeout_s):
+            with awake.move_on_after(ask_timeout_s):
                 await child.approved.wait()
-                with anyio.move_on_after(handshake_s):
+                with awake.move_on_after(handshake_s):
                     await child.started.wait()
         finally:
             vanished = child.start_error if self.roster.present.get(child.id) is not child else None
@@ -132,6 +132,7 @@ class ChildPool:
         """Steer a running child, or give a finished one another turn. `ask_timeout_s` bounds a question to the user."""
         if not message.strip():
             raise Refused("the message is empty; say what the child is to do next")
+        admission.check_size(self.services.config, message)
         child, message = await self.roster.find(caller, child_id), whole(message)
         if child.terms.cleared_for == "user" and caller == LEAD and not by_user:  # any other caller has that policy
             record = self._record_of(caller)
@@ -148,6 +149,8 @@ class ChildPool:
             child.messages.append(message)
             self.notify()
             return child
+        if child.terms.damaged:
+            raise Refused(f"what child {child.id} was granted is damaged in the ledger; start a new child")
         if child.terms.cleared_for == "nobody":
             raise Refused(f"the user never approved child {child.id}, so it cannot go on; start a new one")
         await self.roots_of(child.id)  # refuses when its worktree is gone
@@ -167,7 +170,7 @@ class ChildPool:
         """Raises Refused unless the user says yes. A cancel voids the question."""
         if self.context.ask is None:
             raise Refused(f"{what} needs the user's yes, and there is nobody to ask; {self.context.nobody_to_ask}")
-        with anyio.move_on_after(ask_timeout_s) as scope:
+        with awake.move_on_after(ask_timeout_s) as scope:
             self._questions.add(scope)
             try:
                 if await self.context.ask(ask) is True and not scope.cancel_called:
@@ -252,6 +255,7 @@ class ChildPool:
     def cancel(self) -> None:
         """Latch: void open questions, stop the lead's foreground children, and hold back what would follow."""
         self.cancel_pending = True
+        self.services.ledger.hurry()
         for scope in self._questions:
             scope.cancel()
         for child in self.running_under(LEAD, foreground_only=True):

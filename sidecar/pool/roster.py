@@ -58,9 +58,9 @@ class Roster:
 
     async def recall(self, row: RecordRow) -> Child:
         """A finished child, from its record. One that a crash cut off has no outcome yet."""
-        child = Child(
-            await Record.reopen(self._ledger, row), Terms.model_validate(row.terms), row.task or "", known=True
-        )
+        child = Child(await Record.reopen(self._ledger, row), Terms.of(row), row.task or "", known=True)
+        if child.terms.damaged:
+            await self._ledger.read(lambda store: store.report_damage(f"The `terms` value of record {row.id[:8]}"))
         child.outcome = AcpOutcome.model_validate(row.outcome) if row.outcome else None
         child.release_waiters()
         child = self.present.setdefault(row.child_id, child)

@@ -23,7 +23,7 @@ class ChildState(Value):
 
 def state_of(row: RecordRow) -> ChildState:
     outcome = AcpOutcome.model_validate(row.outcome) if row.outcome else None
-    spent = Terms.model_validate(row.terms).spent
+    spent = Terms.of(row).spent
     return ChildState(
         child_id=row.child_id,
         engine=row.engine,

@@ -12,6 +12,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
+from sidecar.base import awake
 from sidecar.base.redact import masked
 from sidecar.base.text import printable
 
@@ -49,7 +50,7 @@ class Process:
 
     async def ending(self) -> str:
         """How it ended, in words, given a moment to do so."""
-        with anyio.move_on_after(1):
+        with awake.move_on_after(1):
             await self.wait()
             await self._drained.wait()
         code = self._process.returncode
@@ -60,18 +61,18 @@ class Process:
     async def stop(self, *, gently: bool) -> None:
         """Close stdin, SIGTERM, SIGKILL. Each wait is over as soon as the process has ended."""
         if gently:
-            with anyio.move_on_after(_EOF_GRACE_S), suppress(OSError, anyio.BrokenResourceError):
+            with awake.move_on_after(_EOF_GRACE_S), suppress(OSError, anyio.BrokenResourceError):
                 await self.stdin.aclose()
                 await self.wait()
         if self._lifeline is None:
             _kill_tree(self._process.pid)
         else:
             if gently:
-                with anyio.move_on_after(_TERM_GRACE_S), suppress(OSError):
+                with awake.move_on_after(_TERM_GRACE_S), suppress(OSError):
                     os.write(self._lifeline, b"T")
                     await self.wait()
             os.close(self._lifeline)
-        with anyio.move_on_after(6):
+        with awake.move_on_after(6):
             await self._process.aclose()
 
 

@@ -70,7 +70,9 @@ def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
         elif flag in _VALUED:
             fields[_VALUED[flag]], rest = (value, rest) if equals else _next_word(rest)
         elif flag.startswith("--"):
-            raise ConfigError(unknown("flag", flag, [*_SWITCHES, *_VALUED]))
+            raise ConfigError(
+                f"{unknown('flag', flag, [*_SWITCHES, *_VALUED])}. If it begins the task, put -- before it"
+            )
         elif any(name in engines for name in (word, *listed)) and engines_may_follow:
             names += [word] if word in engines else listed
             engines_may_follow = word.endswith(",")

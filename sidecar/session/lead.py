@@ -14,7 +14,7 @@ from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.runner import note
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.calls import SERVER_NAME
-from sidecar.base import log
+from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json, as_objects, dig
 from sidecar.base.tasks import task_group
@@ -112,7 +112,7 @@ class Lead:
         for what, value in list(self.choices.items()):
             agent.link.attach(agent.session_id, _Hushed(agent))
             try:
-                with anyio.fail_after(agent.job.config.limits.handshake_s):
+                with awake.fail_after(agent.job.config.limits.handshake_s):
                     if not is_fixed(agent, what):
                         await handshake.choose(agent.link, agent.opened, what, value)
             except (RpcError, AcpUnavailable, TimeoutError):

@@ -14,7 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from sidecar.agents import frames
 from sidecar.agents.spec import Tools
 from sidecar.agents.stream.calls import SERVER_NAME
-from sidecar.base import folders
+from sidecar.base import awake, folders
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.pool.pool import ChildPool
 from sidecar.tools.server import McpServer
@@ -32,7 +32,7 @@ async def issue_tools(pool: ChildPool, caller: str, spec: AcpEngineSpec) -> Asyn
 
     async def serve(stream: ByteStream) -> None:
         reader = BufferedByteReceiveStream(stream)
-        with anyio.fail_after(_TOKEN_S):
+        with awake.fail_after(_TOKEN_S):
             if not secrets.compare_digest(await reader.receive_until(b"\n", 100), token.encode()):
                 return
         connected.set()

@@ -12,7 +12,7 @@ from sidecar.tools import catalogue
 from sidecar.tools.toolbox import Toolbox
 from sidecar.version import __version__
 from sidecar.wire.channel import Channel, Sink, Source
-from sidecar.wire.peer import INVALID_REQUEST, PARSE_ERROR, Peer, complain, connected, no_such_method
+from sidecar.wire.peer import PARSE_ERROR, Peer, complain, connected, no_such_method
 from sidecar.workspaces.merging import Conflict
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -73,6 +73,3 @@ class McpServer:
 
     def on_noise(self, line: bytes) -> None:
         complain(self.channel, PARSE_ERROR, "That line is no JSON-RPC message")
-
-    def on_excess(self, limit: str) -> None:
-        complain(self.channel, INVALID_REQUEST, f"Skipped: {limit}")

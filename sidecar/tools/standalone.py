@@ -32,6 +32,8 @@ class StandaloneServer(McpServer):
         )
         pool.inbox.open_round(LEAD)  # its rounds cannot be seen, so a result is delivered once a call has returned it
         self._client = "mcp"
+        self._warnings = list(pool.services.ledger.trouble)
+        pool.services.ledger.listeners.append(self._warnings.append)
 
     def initialize(self, params: Json) -> Json:
         client = one_line(as_text(dig(params, "clientInfo.name")), 60)
@@ -54,6 +56,9 @@ class StandaloneServer(McpServer):
             result["finished"] = [*result.get("finished", ()), *riders]
         pool.inbox.take_back(LEAD, delivered=True)  # nothing was awaited since the offers, so all are this call's
         pool.roster.trim()
+        if self._warnings:
+            result["warnings"] = self._warnings[-10:]
+            self._warnings.clear()
         return result, failed
 
     def _note_epoch(self) -> None:

@@ -17,10 +17,11 @@ import anyio
 
 from sidecar.base import log
 from sidecar.base.jsonio import Json, TooDeep, encode
-from sidecar.wire.framing import Lines, parse
+from sidecar.wire.framing import Lines, TooLong, parse
 from sidecar.wire.stdio import Descriptor
 
 BACKLOG_BYTES = 1 << 20
+INVALID_REQUEST = -32600
 CANCEL_REQUEST = "$/cancel_request"
 _GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
@@ -41,9 +42,6 @@ class Listener(Protocol):
     def on_noise(self, line: bytes) -> None:
         """A line that holds no message."""
 
-    def on_excess(self, limit: str) -> None:
-        """The other side went past a limit, which the text names."""
-
 
 @dataclass
 class Answering:
@@ -57,7 +55,16 @@ answering: ContextVar[Answering] = ContextVar("answering")
 
 
 class Channel:
-    def __init__(self, source: Source, sink: Sink, listener: Listener, max_line_bytes: int) -> None:
+    def __init__(
+        self,
+        source: Source,
+        sink: Sink,
+        listener: Listener,
+        max_line_bytes: int,
+        on_excess: Callable[[str], None] | None = None,
+    ) -> None:
+        """`on_excess` hears which limit the other side went past. Without it, that message is refused and we go on."""
+        self._on_excess = on_excess
         self.listener = listener
         self.pace: Callable[[], Awaitable[None]] | None = None
         """Awaited before each read."""
@@ -68,8 +75,8 @@ class Channel:
         self.backlog = 0
         self.unanswered = 0
         self._source, self._sink = source, sink
-        self._lines = Lines(max_line_bytes)
-        self._batch: Iterator[bytes | None] = iter(())
+        self._lines = Lines(max_line_bytes, to_the_end=on_excess is None)
+        self._batch: Iterator[bytes | TooLong] = iter(())
         self._handed_over = self._at_end = self._broken = False
         self._outgoing = bytearray()
         self._posted, self._written = asyncio.Event(), asyncio.Event()
@@ -94,16 +101,14 @@ class Channel:
                 data, self._at_end = b"\n", True
             self._batch = iter(self._lines.feed(data))
 
-    def _take(self, line: bytes | None) -> Json | None:
+    def _take(self, line: bytes | TooLong) -> Json | None:
         """Deal with a line, or return its message for `Connection`."""
-        if line is None:
-            self.listener.on_excess(f"a line is longer than limits.max_line_bytes ({self._lines.limit})")
-            return None
+        if isinstance(line, TooLong):
+            return self._excess(line, f"a line is longer than limits.max_line_bytes ({self._lines.limit})")
         try:
             message = parse(line) if line else None
         except TooDeep as error:
-            self.listener.on_excess(str(error))
-            return None
+            return self._excess(TooLong.of(line), str(error))
         if message is None:
             if line.strip():
                 self.listener.on_noise(line)
@@ -121,6 +126,20 @@ class Channel:
                 self.listener.on_notification(message)
             except Exception:
                 log.survived("a notification could not be handled", method=message["method"])
+        return None
+
+    def _excess(self, line: TooLong, limit: str) -> Json | None:
+        """Nobody is left waiting: a request gets an error under its id, and a response becomes an error."""
+        if self._on_excess:
+            self._on_excess(limit)
+            return None
+        found = line.envelope()
+        known = found["id"] if type(found.get("id")) in (int, str) else None
+        reply = {"jsonrpc": "2.0", "id": known, "error": {"code": INVALID_REQUEST, "message": f"Skipped: {limit}"}}
+        if known is not None and "method" not in found and found.keys() & {"result", "error"}:
+            self.origins.pop(known, None)
+            return reply
+        self.post(encode(reply))
         return None
 
     async def send(self, message: Json) -> None:

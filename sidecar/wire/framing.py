@@ -3,38 +3,76 @@
 import re
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from sidecar.base.jsonio import Json, TooDeep, decode
 
 _FRAME_START = re.compile(rb'\{\s*"(?:jsonrpc|id|method)"')
 _GLUE_TRIES = 4
+_END_BYTES = 1024
+_KEY, _SCALAR = rb'\s*"\w+"\s*:', rb'\s*(?:"(?:[^"\\]|\\.)*"|[-+.\w]+)\s*'
+_FIRST_MEMBERS = re.compile(rb"\s*\{(?:%b%b,)*%b" % (_KEY, _SCALAR, _KEY))
+_LAST_MEMBERS = re.compile(rb"(?:,%b%b)+\}\s*$" % (_KEY, _SCALAR))
+
+
+class TooLong(NamedTuple):
+    """The two ends of a line over the limit."""
+
+    head: bytes
+    tail: bytes
+
+    @classmethod
+    def of(cls, line: bytes) -> "TooLong":
+        return cls(line[:_END_BYTES], line[-_END_BYTES:])
+
+    def envelope(self) -> Json:
+        """The members of its message that can be told from those ends. Some clients send the id last."""
+        found: Json = {}
+        if first := _FIRST_MEMBERS.match(self.head):
+            with suppress(ValueError):
+                found |= decode(first[0] + b"null}")
+        if last := _LAST_MEMBERS.search(self.tail):
+            with suppress(ValueError):
+                found |= decode(b"{" + last[0][1:])
+        return found
 
 
 class Lines:
     """Splits a stream into lines, in time linear in its length however it is cut."""
 
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self._pieces: list[bytes] = []
-        self._size = 0
+    def __init__(self, limit: int, *, to_the_end: bool = False) -> None:
+        """A line over the limit is reported as soon as it is, or, with `to_the_end`, when it has ended."""
+        self.limit, self._to_the_end = limit, to_the_end
+        self._begun = bytearray()
+        self._skipped: TooLong | None = None
 
-    def feed(self, data: bytes) -> list[bytes | None]:
-        """The lines that `data` completes. None stands for one over the limit, as soon as it is."""
+    def feed(self, data: bytes) -> list[bytes | TooLong]:
+        """The lines that `data` completes."""
         lines: list[Any] = data.split(b"\n")
         rest = lines.pop()
-        if lines and self._size:
-            lines[0] = b"".join([*self._pieces, lines[0]]) if self._size <= self.limit else b""
-            self._pieces, self._size = [], 0
+        skipped = None
+        if lines and self._skipped:
+            skipped, self._skipped, lines[0] = _extended(self._skipped, lines[0]), None, b""
+        elif lines and self._begun:
+            self._begun += lines[0]
+            lines[0], self._begun = bytes(self._begun), bytearray()
         if lines and max(len(lines[0]), len(data)) > self.limit:
-            lines = [line if len(line) <= self.limit else None for line in lines]
-        if rest and self._size <= self.limit:
-            self._pieces.append(rest)
-            self._size += len(rest)
-            if self._size > self.limit:
-                self._pieces = []
-                lines.append(None)
+            lines = [line if len(line) <= self.limit else TooLong.of(line) for line in lines]
+        if skipped and self._to_the_end:
+            lines[0] = skipped
+        if self._skipped:
+            self._skipped = _extended(self._skipped, rest)
+        elif rest:
+            self._begun += rest
+            if len(self._begun) > self.limit:
+                self._skipped = TooLong(bytes(self._begun[:_END_BYTES]), bytes(self._begun[-_END_BYTES:]))
+                self._begun = bytearray()
+                lines += [] if self._to_the_end else [self._skipped]
         return lines
+
+
+def _extended(line: TooLong, data: bytes) -> TooLong:
+    return TooLong((line.head + data[:_END_BYTES])[:_END_BYTES], (line.tail + data[-_END_BYTES:])[-_END_BYTES:])
 
 
 def parse(line: bytes) -> Json | None:

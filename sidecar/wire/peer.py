@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 
 from sidecar.base import log
-from sidecar.base.errors import ConfigError, SidecarError
+from sidecar.base.errors import ConfigError, SidecarError, explained, is_full_disk
 from sidecar.base.jsonio import Json, encode
 from sidecar.base.tasks import task_group
 from sidecar.base.text import one_line
@@ -15,7 +15,6 @@ from sidecar.wire import sdk
 from sidecar.wire.channel import Channel, answering
 
 PARSE_ERROR = -32700
-INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
@@ -64,6 +63,8 @@ class Peer:
             code = INVALID_PARAMS if isinstance(error, ConfigError) else INTERNAL_ERROR
             raise sdk.RequestError(code, one_line(str(error), 4000)) from None
         except Exception as error:
+            if is_full_disk(error):
+                raise sdk.RequestError(INTERNAL_ERROR, one_line(explained(error))) from None
             log.survived("a request could not be handled", method=method)
             raise sdk.RequestError(
                 INTERNAL_ERROR, f"acp-sidecar failed ({type(error).__name__}); see its log"

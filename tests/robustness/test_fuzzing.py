@@ -65,9 +65,9 @@ def test_framing_loses_no_good_message_among_bad_ones_however_they_are_cut():
         data = b"".join(line + b"\n" + encode(message) + b"\n" for line, message in zip(noise, good, strict=True))
         cuts = sorted([0, len(data), *(rng.randint(0, len(data)) for _ in range(rng.randint(0, 60)))])
         lines, found = Lines(rng.choice([100, 1 << 20])), []
-        for line in (line for start, end in pairwise(cuts) for line in lines.feed(data[start:end]) if line):
+        for line in (line for start, end in pairwise(cuts) for line in lines.feed(data[start:end])):
             with suppress(TooDeep):
-                found.append(parse(line))
+                found.append(parse(line) if line and isinstance(line, bytes) else None)
         assert [message for message in found if message and message.get("method") == "good"] == good
 
 

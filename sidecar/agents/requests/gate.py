@@ -13,7 +13,7 @@ from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.calls import Call
 from sidecar.agents.stream.reader import Folded, Ran, UpdateReader
 from sidecar.agents.turn import Ending, Turn
-from sidecar.base import log
+from sidecar.base import awake, log
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text
 from sidecar.base.text import one_line, whole
 from sidecar.events import WRITING_KINDS, ChildPermission
@@ -101,7 +101,7 @@ class Gate:
         if self._host.ask is None:
             return replace(ruling, decision="reject", reason=f"{ruling.kind} needs a yes, and there is nobody to ask")
         with self._waiting_for_user():
-            with anyio.move_on_after(self._job.ask_s):
+            with awake.move_on_after(self._job.ask_s):
                 try:
                     yes = await self._host.ask(ask_about(self._job, ruling.kind, action, call)) is True
                 except Exception:

@@ -1,6 +1,7 @@
 """An agent's streamed text: joined into blocks for the record, and its last unbroken run kept as the answer."""
 
 from collections import deque
+from itertools import dropwhile
 
 from sidecar.base.redact import is_open_ended
 from sidecar.base.text import ends_in_half_a_character, whole
@@ -78,4 +79,11 @@ class ProseStream:
 
     def answer(self) -> str:
         """Of the blocks that have ended."""
-        return ("[… the start of this answer is in its record …]\n" if self._cut else "") + "".join(self._run).strip()
+        pieces = list(self._run)  # stripped piece by piece, which spares a copy of the whole
+        while pieces and not pieces[-1].strip():
+            pieces.pop()
+        pieces = list(dropwhile(lambda piece: not piece.strip(), pieces))
+        if pieces:
+            pieces[0] = pieces[0].lstrip()
+            pieces[-1] = pieces[-1].rstrip()
+        return "".join(["[… the start of this answer is left out …]\n", *pieces] if self._cut else pieces)

@@ -7,7 +7,7 @@ import anyio
 import click
 
 from sidecar.base.errors import AcpUnavailable, ConfigError
-from sidecar.base.jsonio import encode
+from sidecar.base.jsonio import for_terminal
 from sidecar.base.tasks import task_group
 from sidecar.base.text import printable
 from sidecar.cli.doctor import checks
@@ -73,7 +73,7 @@ async def _examine(config: Config, names: tuple[str, ...]) -> list[Finding] | No
 
 def _print(findings: list[Finding], output: str) -> None:
     if output == "json":
-        print(*(encode(each.model_dump()).decode() for each in findings), sep="\n")
+        print(*(for_terminal(each.model_dump()).decode() for each in findings), sep="\n")
         return
     names = [printable(each.engine if isinstance(each, EngineFinding) else each.check) for each in findings]
     width = max(map(len, names))

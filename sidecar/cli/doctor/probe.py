@@ -13,6 +13,7 @@ from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.link import Link
 from sidecar.agents.requests.bridge import offered_parts
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
+from sidecar.base import awake
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, as_object, dig
 from sidecar.base.tasks import task_group
@@ -83,7 +84,7 @@ async def _shake_hands(job: AgentSpec, tried: EngineProbe) -> None:
                 opened = await handshake.open_session(link, job, lambda id: link.attach(id, listener), None, fork=False)
             tried.seconds, tried.model = time.monotonic() - began, handshake.model_of(opened.reply)
             if handshake.offers(link, "_meta.authStatus"):
-                with anyio.move_on_after(_STATUS_WAIT_S):
+                with awake.move_on_after(_STATUS_WAIT_S):
                     await listener.told.wait()
         finally:
             link.stop()

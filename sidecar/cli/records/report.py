@@ -94,17 +94,18 @@ def _part(row: RecordRow, entries: list[Stored], cwd: str, live: bool) -> AgentR
 
 def _lines_of(entries: list[Stored], cwd: str) -> Iterator[ReportLine]:
     began: dict[str, float] = {}
+    real = os.path.realpath(cwd)
     for _, at, entry in entries:
         if isinstance(entry, CallStarted):
             began[entry.call_id] = at
         elif isinstance(entry, CallFinished):
-            yield _call(entry, began.pop(entry.call_id, at), at, cwd)
+            yield _call(entry, began.pop(entry.call_id, at), at, cwd, real)
         elif line := _instant(entry, at):
             yield line
 
 
-def _call(call: CallFinished, began: float, ended: float, cwd: str) -> ReportLine:
-    paths = " ".join(path.removeprefix(cwd + os.sep) for path in call.paths)
+def _call(call: CallFinished, began: float, ended: float, cwd: str, real: str) -> ReportLine:
+    paths = " ".join(path.removeprefix(cwd + os.sep).removeprefix(real + os.sep) for path in call.paths)
     subject = call.own_tool or command_line(call.input) or paths or call.title
     kind = "sidecar" if call.own_tool else call.tool_kind
     parts = {"Input": encode(call.input).decode() if call.input else "", "Output": call.output}

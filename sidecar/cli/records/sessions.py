@@ -26,10 +26,12 @@ def opened_store() -> Iterator[Store]:
     try:
         store = Store(folder if os.path.lexists(folder / database.FILE_NAME) else None, complain)
     except (OSError, sqlite3.Error) as error:
-        raise LedgerError(
-            f"cannot open the ledger in {folder}: {error}. Check its permissions and free space"
-        ) from None
+        raise database.unusable(folder, error) from None
     with closing(store):
+        try:
+            store.write([])
+        except LedgerError as error:
+            complain(f"the history in {folder / 'unsaved'} is not part of this yet: {error}")
         yield store
 
 

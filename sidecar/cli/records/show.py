@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from sidecar.base.jsonio import encode
+from sidecar.base.jsonio import for_terminal
 from sidecar.base.text import one_line, printable
 from sidecar.cli.records.report import AgentReport, SessionReport, report_of
 from sidecar.cli.records.sessions import opened_store
@@ -26,7 +26,7 @@ def show_command(prefix: str, output: str, html: str | None, full: bool) -> int:
             row = part.row
             facts = {"recordId": row.id, "sessionId": row.session_id, "childId": row.child_id, "engine": row.engine}
             state = {"policy": row.policy, "status": part.status, "source": row.source, "outcome": row.outcome}
-            print(encode(facts | state).decode())
+            print(for_terminal(facts | state).decode())
     else:
         print("\n".join(_lines(report, full)))
     return 0

@@ -2,11 +2,13 @@
 
 import os
 import shlex
+import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import anyio
 
@@ -21,14 +23,16 @@ from sidecar.cli.run.reporters import JsonReporter, Reporter, TextReporter
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import layered, validated
 from sidecar.config.models import AUTO, Config
-from sidecar.config.reading import decode_text, read_text
+from sidecar.config.reading import decode_text
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.record import whole_history
 from sidecar.history.seed import Seed, seed_from
+from sidecar.pool import admission
 from sidecar.pool.child import Child, DelegateRequest
 from sidecar.pool.pool import ChildPool
 
 DENIED = 5
+_PIECE_BYTES = 1 << 16
 _BY_STOP_REASON = {"timeout": 3, "idle": 3, "denied": DENIED, "policy_violation": DENIED, "no_progress": 6}
 _UNAVAILABLE = ("login", "unavailable", "sandbox")
 
@@ -66,7 +70,7 @@ def exit_code(result: AcpOutcome | SidecarError, *, fail_on_denied: bool = False
 
 def run_command(flags: Flags) -> int:
     config, engines = _config(flags)
-    cwd, task = folders.project_folder(flags.cwd), _task(flags)
+    cwd, task = folders.project_folder(flags.cwd), _task(flags, config)
     common = {
         "task": task,
         "model": flags.model,
@@ -84,7 +88,7 @@ def run_command(flags: Flags) -> int:
 async def _run(
     config: Config, cwd: Path, orders: list[DelegateRequest], flags: Flags
 ) -> list[AcpOutcome | SidecarError]:
-    async with hosted_pool(config, "run", cwd, folders.state_folder()) as pool:
+    async with hosted_pool(config, "run", cwd, folders.state_folder(), tell=complain) as pool:
         pool.context.session.title = one_line(masked(orders[0].task), 80)
         seed = await _seed(pool, flags.fork) if flags.fork else None
         with reporter_for(flags.output, pool) as reporter:
@@ -175,20 +179,38 @@ def _words(line: str) -> list[str]:
     return [word.replace("${", "$${") for word in words]
 
 
-def _task(flags: Flags) -> str:
+def _task(flags: Flags, config: Config) -> str:
     typed = "" if flags.task == ("-",) else " ".join(flags.task)
     piped = not sys.stdin.isatty()
     more = ""
     if flags.file not in (None, "-"):
-        more = read_text(Path(os.path.expanduser(str(flags.file))))
+        path = os.path.expanduser(str(flags.file))
+        try:
+            with open(path, "rb") as file:
+                more = _bounded_text(file, path, config)
+        except OSError as error:
+            raise ConfigError(f"cannot read {path}: {error.strerror}; check the path") from None
     elif flags.file or flags.task == ("-",) or (piped and not flags.task):
-        more = decode_text(sys.stdin.buffer.read(), "stdin")
+        more = _bounded_text(sys.stdin.buffer, "stdin", config)
     elif piped and _has_input():
         complain("stdin is not read when there is a TASK; add `-f -` to attach it")
     task = "\n\n".join(part for part in (typed.strip(), more.strip()) if part)
     if not task:
         raise ConfigError("there is no task; give one as an argument, with -f FILE, or on stdin")
     return task
+
+
+def _bounded_text(file: BinaryIO, name: str, config: Config) -> str:
+    """A file that is too long is not read at all, and a pipe only as far as the limit."""
+    data, limit, size = bytearray(), config.limits.max_line_bytes, 0
+    with suppress(OSError):
+        if stat.S_ISREG((found := os.fstat(file.fileno())).st_mode):
+            size = found.st_size - file.tell()
+    while max(size, len(data)) <= limit:
+        data += (piece := file.read(_PIECE_BYTES))
+        if len(piece) < _PIECE_BYTES and len(data) <= limit:
+            return decode_text(bytes(data), name)
+    raise ConfigError(f"{name}: {admission.too_long(config)}")
 
 
 def _has_input() -> bool:

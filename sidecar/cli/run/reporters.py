@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from sidecar.base.errors import SidecarError
-from sidecar.base.jsonio import encode
+from sidecar.base.jsonio import for_terminal
 from sidecar.base.text import one_line, printable
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
@@ -14,6 +14,7 @@ from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines
 
 Results = Sequence[AcpOutcome | SidecarError]
+_PIECE_CHARS = 1 << 16  # encoding a long answer at once would copy it
 
 
 class Reporter:
@@ -40,7 +41,10 @@ class Reporter:
         if headed:
             print(f"== {outcome.child_id} {outcome.engine}: {outcome.status} ==")
         if outcome.answer:
-            print(printable(outcome.answer) if sys.stdout.isatty() else outcome.answer, flush=True)
+            text = printable(outcome.answer) if sys.stdout.isatty() else outcome.answer
+            for start in range(0, len(text), _PIECE_CHARS):
+                sys.stdout.write(text[start : start + _PIECE_CHARS])
+            print(flush=True)
 
     def print_facts(self, outcome: AcpOutcome) -> None:
         if outcome.error:
@@ -52,7 +56,7 @@ class JsonReporter(Reporter):
 
     def on_event(self, event: ChildEvent) -> None:
         try:
-            sys.stdout.buffer.write(encode(event.model_dump()) + b"\n")
+            sys.stdout.buffer.writelines((for_terminal(event.model_dump()), b"\n"))
             sys.stdout.buffer.flush()
         except OSError as error:  # nobody is listening any more, or the disk is full
             self._unwritten = error
@@ -99,7 +103,7 @@ class TextReporter(Reporter):
             lines.append(
                 f"Next: {as_typed('diff', short)}, then {as_typed('apply', short)} or {as_typed('discard', short)}"
             )
-        elif self.pool.services.ledger.folder:
+        elif self.pool.services.ledger.folder and not self.pool.services.ledger.refusal:
             lines.append(f"Record: {as_typed('show', short)}")
         for line in lines:
             print(printable(line), file=sys.stderr, flush=True)
