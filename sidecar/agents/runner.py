@@ -206,12 +206,14 @@ class Runner:
         notes, self.remarks = list(self.remarks), {}
         usage = turn.usage(self._reader.cost_usd, partial=job.spec.dialect.last_call_usage and self._made_calls(turn))
         record.append(TurnEnded(status=ending.status, stop_reason=ending.stop_reason, error=ending.error, usage=usage))
+        answer = self._reader.prose.answer()
+        self._reader.prose.forget_answer()
         return AcpOutcome(
             child_id=job.child_id,
             engine=job.engine,
             record_id=record.row.id,
             status=ending.status,
-            answer=self._reader.prose.answer(),
+            answer=answer,
             usage=usage,
             denied=dict(turn.denied),
             unasked=dict(turn.unasked),

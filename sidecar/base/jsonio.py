@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 Json = dict[str, Any]
 MAX_NESTING = 400
+PIECE_CHARS = 1 << 16
 _OBEYED = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xaa-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
@@ -44,6 +46,27 @@ def for_terminal(value: Any) -> bytes:
     if data.isascii() and b"\x7f" not in data:
         return data
     return _OBEYED.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), data)
+
+
+def in_pieces(value: Any) -> Iterator[bytes]:
+    """`for_terminal`, without ever holding the JSON of a long text whole."""
+    if not _is_long(value):
+        yield for_terminal(value)
+    elif isinstance(value, str):
+        yield b'"'
+        yield from (for_terminal(value[at : at + PIECE_CHARS])[1:-1] for at in range(0, len(value), PIECE_CHARS))
+        yield b'"'
+    else:
+        for number, (key, member) in enumerate(value.items()):
+            yield (b"," if number else b"{") + for_terminal(key) + b":"
+            yield from in_pieces(member)
+        yield b"}"
+
+
+def _is_long(value: Any) -> bool:
+    return (
+        any(map(_is_long, value.values())) if type(value) is dict else type(value) is str and len(value) > PIECE_CHARS
+    )
 
 
 def _depth(value: Any) -> int:

@@ -64,7 +64,7 @@ class SessionOwner:
                     await self._live(
                         EditorSession(self._peer, self._links, pool, record, self._opening.params), native_id
                     )
-                await self._ledger.flush()
+                await self._ledger.flush(may_hurry=False)  # before another sidecar may take the session
         except Exception as error:
             failure = error
             if self.opened.done():

@@ -100,7 +100,7 @@ class Sessions:
         with locks.owning(self._ledger.folder, session_id):
             await self._refuse_unapplied(session_id)  # a child may have got its worktree meanwhile
             self._ledger.write(*deletion(session_id))
-            if not await self._ledger.flush():
+            if not await self._ledger.flush(may_hurry=False):
                 refusal = self._ledger.refusal
                 raise LedgerError(f"the session is closed, but has not been removed yet: {refusal}. It is tried again")
             locks.forget(self._ledger.folder, session_id)

@@ -29,6 +29,7 @@ _T = TypeVar("_T")
 BATCH_S = 0.05
 PATIENCE_S = 3.0
 """For one spell of another process's lock, however many turns it lasts."""
+_OTHERS_COMMIT_S = 0.2  # even in a hurry, or sidecars that merely take turns would leave each other's turns unsynced
 _RETRY_S = 0.5
 _MAX_UNWRITTEN_BYTES = 32 << 20
 _FREE_TEXT = frozenset({"title", "task", "outcome"})
@@ -83,10 +84,11 @@ class Ledger:
         if self._timer is None and not self._closed:
             self._timer = self._loop.call_later(_RETRY_S if self._complaint else BATCH_S, self._submit, False)
 
-    async def flush(self) -> bool:
+    async def flush(self, *, may_hurry: bool = True) -> bool:
         """Make everything so far durable, and return whether it is. A refusal is reported, never raised."""
         while not await asyncio.shield(self._submit(True)):
-            if self._complaint or time.monotonic() < self._hurried_until:
+            hurried = may_hurry and self._refused_since + _OTHERS_COMMIT_S < time.monotonic() < self._hurried_until
+            if self._complaint or hurried:
                 return False
             await asyncio.sleep(BATCH_S)
         return True

@@ -8,7 +8,8 @@
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections import deque
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -76,7 +77,7 @@ class Channel:
         self.unanswered = 0
         self._source, self._sink = source, sink
         self._lines = Lines(max_line_bytes, to_the_end=on_excess is None)
-        self._batch: Iterator[bytes | TooLong] = iter(())
+        self._batch: deque[bytes | TooLong] = deque()
         self._handed_over = self._at_end = self._broken = False
         self._outgoing = bytearray()
         self._posted, self._written = asyncio.Event(), asyncio.Event()
@@ -86,8 +87,8 @@ class Channel:
             self._handed_over = False
             await asyncio.sleep(0)  # the barrier: asyncio runs what is ready in the order that it became so
         while True:
-            for line in self._batch:
-                if message := self._take(line):
+            while self._batch:
+                if message := self._take():
                     self._handed_over = True
                     return message
             if self._at_end:
@@ -99,10 +100,11 @@ class Channel:
                 data = await self._source.receive(65536)
             except _GONE:
                 data, self._at_end = b"\n", True
-            self._batch = iter(self._lines.feed(data))
+            self._batch = deque(self._lines.feed(data))
 
-    def _take(self, line: bytes | TooLong) -> Json | None:
-        """Deal with a line, or return its message for `Connection`."""
+    def _take(self) -> Json | None:
+        """Deal with the next line, or return its message for `Connection`."""
+        line = self._batch.popleft()
         if isinstance(line, TooLong):
             return self._excess(line, f"a line is longer than limits.max_line_bytes ({self._lines.limit})")
         try:
@@ -122,6 +124,7 @@ class Channel:
         elif message["method"] == self.cancel_method:
             return message | {"method": CANCEL_REQUEST}
         else:
+            del line  # a long one is not held while its message is relayed
             try:
                 self.listener.on_notification(message)
             except Exception:
@@ -171,10 +174,9 @@ class Channel:
             while True:
                 await self._posted.wait()
                 self._posted.clear()
-                data = bytes(self._outgoing)
-                self._outgoing.clear()
+                data, self._outgoing = bytes(self._outgoing), bytearray()
                 await self._sink.send(data)
-                self.backlog -= len(data)
+                self.backlog, data = self.backlog - len(data), b""  # a long one is not held until the next
                 self._written.set()
         except _GONE:
             return

@@ -34,7 +34,7 @@ def stored(folder):
 
 @pytest.fixture
 def patience(monkeypatch):
-    return lambda seconds: monkeypatch.setattr(ledger, "PATIENCE_S", seconds, raising=False)
+    return lambda seconds: monkeypatch.setattr(ledger, "PATIENCE_S", seconds)
 
 
 async def test_a_turn_waits_once_says_so_and_is_saved_by_itself_afterwards(world, patience):
@@ -61,6 +61,7 @@ async def test_a_cancel_never_waits(world, patience, script):
             await editor.request("session/list")
             editor.cancel()
             assert (await turn)["stopReason"] in ("cancelled", "end_turn") and "History" not in editor.text()
+            patience(0)  # for closing the session
 
 
 async def test_a_time_limit_never_waits(world, patience):
@@ -101,7 +102,7 @@ async def test_an_mcp_client_is_told(world, patience):
 
 
 def test_a_command_says_that_it_waits_and_goes_on_when_it_can(tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "QUIET_S", 0.05, raising=False)
+    monkeypatch.setattr(database, "QUIET_S", 0.05)
     told, lock = [], locked(tmp_path)
     lock.__enter__()
     with closing(Store(tmp_path, lambda words: told.append(words) or lock.__exit__(None, None, None))) as store:

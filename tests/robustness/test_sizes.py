@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from sidecar import Refused
+from sidecar.history.ledger import open_ledger
 from sidecar.history.record import parsed
 from tests.editor.leads import ENDED
 from tests.support.editor import eventually
@@ -106,8 +107,6 @@ def test_a_long_answer_costs_under_five_times_its_size(world, chunks, output):
 
 
 async def test_a_long_answer_comes_back_whole_from_a_fork_of_a_deleted_session(world):
-    from sidecar.history.ledger import open_ledger
-
     answer = "".join(f'{number} "é😀"\n' for number in range(150_000)).strip()
     (world.root / "answer").write_text(answer)
     says = {"python": f"agent.do_say(session, dict(say=open({str(world.root / 'answer')!r}, encoding='utf-8').read()))"}

@@ -1,7 +1,6 @@
 """An agent's streamed text: joined into blocks for the record, and its last unbroken run kept as the answer."""
 
 from collections import deque
-from itertools import dropwhile
 
 from sidecar.base.redact import is_open_ended
 from sidecar.base.text import ends_in_half_a_character, whole
@@ -10,6 +9,7 @@ from sidecar.history.entries import Prose
 BLOCK_CHARS = 8000
 ANSWER_CHARS = 16 << 20
 _SECRET_CHARS = 4000
+_CUT = b"[... the start of this answer is left out ...]\n"  # ASCII, or Python would hold all of it twice as wide
 
 
 class ProseStream:
@@ -22,7 +22,8 @@ class ProseStream:
         self.forget_answer()
 
     def forget_answer(self) -> None:
-        self._run: deque[str] = deque()
+        self._run = bytearray()  # as UTF-8: one emoji makes a string four times as large
+        self._blocks: deque[tuple[int, int]] = deque()  # the characters and bytes of each
         self._run_size = 0
         self._run_id: object = None
         self._broken = self._cut = False
@@ -65,25 +66,27 @@ class ProseStream:
         return ended
 
     def _extend_run(self, block: Prose) -> None:
-        if self._broken and not block.text.strip():
+        if self._broken and (not block.text or block.text.isspace()):
             return
         if self._broken:
             self.forget_answer()
-        new_message = self._run and block.message_id != self._run_id and not self._run[-1].endswith("\n")
-        self._run.append(f"\n\n{block.text}" if new_message and block.message_id and self._run_id else block.text)
+        new_message = self._run and block.message_id != self._run_id and not self._run.endswith(b"\n")
+        gap, before = "\n\n" if new_message and block.message_id and self._run_id else "", len(self._run)
+        self._run += gap.encode()
+        text = block.text if self._answer_chars == ANSWER_CHARS else block.text[-self._answer_chars :]
+        for start in range(0, len(text), BLOCK_CHARS):
+            self._run += text[start : start + BLOCK_CHARS].encode()
+        self._blocks.append((len(gap) + len(text), len(self._run) - before))
         self._run_id = block.message_id
-        self._run_size += len(self._run[-1])
-        while self._run_size > self._answer_chars and len(self._run) > 1:
-            self._run_size -= len(self._run.popleft())
-            self._cut = True
+        self._run_size += self._blocks[-1][0]
+        while self._run_size > self._answer_chars and len(self._blocks) > 1:
+            chars, size = self._blocks.popleft()
+            self._run[: size + len(_CUT) * self._cut] = _CUT
+            self._run_size, self._cut = self._run_size - chars, True
 
     def answer(self) -> str:
-        """Of the blocks that have ended."""
-        pieces = list(self._run)  # stripped piece by piece, which spares a copy of the whole
-        while pieces and not pieces[-1].strip():
-            pieces.pop()
-        pieces = list(dropwhile(lambda piece: not piece.strip(), pieces))
-        if pieces:
-            pieces[0] = pieces[0].lstrip()
-            pieces[-1] = pieces[-1].rstrip()
-        return "".join(["[… the start of this answer is left out …]\n", *pieces] if self._cut else pieces)
+        """Of the blocks that have ended. Its ends are trimmed before it is decoded, which spares a copy."""
+        head, tail = self._run[:BLOCK_CHARS], self._run[-BLOCK_CHARS:]
+        start, end = len(head) - len(head.lstrip()), len(self._run) - len(tail) + len(tail.rstrip())
+        with memoryview(self._run) as run:
+            return str(run[start:end], "utf-8").strip()

@@ -81,20 +81,18 @@ def run_command(flags: Flags) -> int:
     policy = config.children.policy if flags.policy else None
     orders = [validated(DelegateRequest, common | {"engine": engine, "policy": policy}, "run") for engine in engines]
     started_up()
-    results = anyio.run(_run, config, cwd, orders, flags)
-    return next(filter(None, (exit_code(result, fail_on_denied=flags.fail_on_denied) for result in results)), 0)
+    return anyio.run(_run, config, cwd, orders, flags)
 
 
-async def _run(
-    config: Config, cwd: Path, orders: list[DelegateRequest], flags: Flags
-) -> list[AcpOutcome | SidecarError]:
+async def _run(config: Config, cwd: Path, orders: list[DelegateRequest], flags: Flags) -> int:
+    """Returns the exit code, not the outcomes: asyncio takes the `repr` of its main task's result, however long."""
     async with hosted_pool(config, "run", cwd, folders.state_folder(), tell=complain) as pool:
         pool.context.session.title = one_line(masked(orders[0].task), 80)
         seed = await _seed(pool, flags.fork) if flags.fork else None
         with reporter_for(flags.output, pool) as reporter:
             results = await run_children(pool, orders, seed)
         reporter.conclude(results)
-    return results
+    return next(filter(None, (exit_code(result, fail_on_denied=flags.fail_on_denied) for result in results)), 0)
 
 
 async def run_children(

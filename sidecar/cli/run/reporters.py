@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from sidecar.base.errors import SidecarError
-from sidecar.base.jsonio import for_terminal
+from sidecar.base.jsonio import PIECE_CHARS, in_pieces
 from sidecar.base.text import one_line, printable
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
@@ -14,7 +14,6 @@ from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines
 
 Results = Sequence[AcpOutcome | SidecarError]
-_PIECE_CHARS = 1 << 16  # encoding a long answer at once would copy it
 
 
 class Reporter:
@@ -42,8 +41,8 @@ class Reporter:
             print(f"== {outcome.child_id} {outcome.engine}: {outcome.status} ==")
         if outcome.answer:
             text = printable(outcome.answer) if sys.stdout.isatty() else outcome.answer
-            for start in range(0, len(text), _PIECE_CHARS):
-                sys.stdout.write(text[start : start + _PIECE_CHARS])
+            for start in range(0, len(text), PIECE_CHARS):  # encoding a long answer at once would copy it
+                sys.stdout.write(text[start : start + PIECE_CHARS])
             print(flush=True)
 
     def print_facts(self, outcome: AcpOutcome) -> None:
@@ -56,7 +55,8 @@ class JsonReporter(Reporter):
 
     def on_event(self, event: ChildEvent) -> None:
         try:
-            sys.stdout.buffer.writelines((for_terminal(event.model_dump()), b"\n"))
+            sys.stdout.buffer.writelines(in_pieces(event.model_dump()))
+            sys.stdout.buffer.write(b"\n")
             sys.stdout.buffer.flush()
         except OSError as error:  # nobody is listening any more, or the disk is full
             self._unwritten = error
