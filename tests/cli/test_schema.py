@@ -24,7 +24,7 @@ def test_the_committed_schema_is_current():
 
 def test_the_shipped_files_are_valid():
     parts = {
-        part: {file.stem: read_object(file) for file in (TOP / part).iterdir()} for part in ("engines", "policies")
+        part: {file.stem: read_object(file) for file in (TOP / part).glob("*.json")} for part in ("engines", "policies")
     }
 
     Draft202012Validator(SCHEMA).validate(json.loads((TOP / "runtime.json").read_text()) | parts)
