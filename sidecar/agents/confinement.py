@@ -14,7 +14,7 @@ from sidecar.config.engine import Footprint
 from sidecar.config.protected import expand_paths
 from sidecar.config.reading import read_text
 from sidecar.permissions.hosts import as_host_pattern
-from sidecar.permissions.policy import Policy, can_allow, can_write
+from sidecar.permissions.policy import Policy, can_see, can_write
 from sidecar.sandbox import Backend, Confinement, HostList, probe
 
 _BASE_URL = re.compile(r"""base_?url["']?\s*[:=]\s*["'](https?://[^"'\s]+)""", re.IGNORECASE)
@@ -35,7 +35,7 @@ async def sandbox_under(policy: Policy | None) -> tuple[Backend | None, str | No
 def confinement_for(job: AgentSpec, argv: list[str], env: Mapping[str, str], cwd: Path) -> Confinement:
     assert job.policy
     footprint, fence = job.spec.footprint, job.fence
-    sees = can_allow(job.policy, "read", "search", "execute", sandboxed=True) or can_write(job.policy, sandboxed=True)
+    sees = can_see(job.policy)
     programs = [sys.executable, sys.prefix, sys.base_prefix, folders.PACKAGE, *argv]
     search_paths = [part for name in ("PATH", "PYTHONPATH") for part in env.get(name, "").split(os.pathsep)]
     state = tuple(expand_paths(footprint.state, env))
@@ -56,7 +56,10 @@ def confinement_for(job: AgentSpec, argv: list[str], env: Mapping[str, str], cwd
         hidden=(*fence.hidden, *_project_settings(fence.roots, footprint.hidden_settings, state)),
         programs=_existing(programs),
         surroundings=_existing([cwd, *search_paths, *env.values()]),
-        granted=(*logins, *(job.tools.reachable if job.tools else ()), *(job.visible if sees else ())),
+        granted=(*logins, *(job.tools.reachable if job.tools else ())),
+        readable=fence.readable if sees else (),
+        writable=fence.writable,
+        view=fence.view,
         hosts=HostList(
             configured=(*job.policy.hosts, *job.spec.hosts, *base_url_hosts(footprint, env)),
             provider=footprint.provider_hosts,

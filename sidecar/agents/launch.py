@@ -20,6 +20,7 @@ from sidecar.config.engine import AcpEngineSpec, Additions
 from sidecar.config.models import name_of
 from sidecar.config.reading import expand, parse_object, read_text, variables_in
 from sidecar.sandbox import Egress
+from sidecar.workspaces.git import plain_environment
 
 PARENT_VARIABLE = "ACP_SIDECAR_CHILD_ID"
 """Set for each child, so that a sidecar further down knows that it is inside one."""
@@ -140,7 +141,8 @@ def _inherited(job: AgentSpec) -> dict[str, str]:
     if job.is_lead:
         return dict(os.environ)
     others = {key for engine in job.config.engines_anywhere for key in _keys_of(engine)} - _keys_of(job.spec)
-    return {name: value for name, value in os.environ.items() if name not in others} | {PARENT_VARIABLE: job.child_id}
+    kept = {name: value for name, value in plain_environment().items() if name not in others}
+    return kept | {PARENT_VARIABLE: job.child_id}
 
 
 def _filled(value: Any, known: Mapping[str, str], where: str) -> Any:

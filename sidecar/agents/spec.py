@@ -62,8 +62,6 @@ class AgentSpec:
     policy: Policy | None
     """None is passthrough."""
     sandbox: Backend | None = None
-    visible: tuple[Path, ...] = ()
-    """More that the sandbox leaves readable, such as a worktree's repository."""
     tools: Tools | None = None
     model: str | None = None
     timeout_s: float | None = None

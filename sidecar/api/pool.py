@@ -1,7 +1,7 @@
 """Several children, for a program."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from types import TracebackType
@@ -24,6 +24,7 @@ class _Options(TypedDict, total=False):
     model: str
     diff: str
     worktree: bool
+    add_dir: Sequence[str | os.PathLike[str]]
     timeout_s: float
 
 
@@ -112,13 +113,21 @@ class Pool:
     async def children(self) -> list[ChildState]:
         return [state_of(row) for row in await self._pool.roster.rows()]
 
-    async def diff(self, child_id: str) -> str:
-        """The changes in a child's worktree, as a patch."""
-        return await review.diff(self._pool, LEAD, child_id)
+    async def diff(self, child_id: str, *, stat: bool = False) -> str:
+        """The changes in a child's worktree, as a patch or summed up."""
+        return await review.diff(self._pool, LEAD, child_id, stat=stat)
 
-    async def apply(self, child_id: str) -> list[str]:
-        """Merge a child's worktree into the project, and return the files. At a conflict, raises Refused."""
-        return await review.apply(self._pool, LEAD, child_id, ask_timeout_s=None)
+    async def apply(self, child_id: str, *paths: str | os.PathLike[str], branch: str | None = None) -> list[str]:
+        """Merge a child's worktree, or these paths of it, into the project or a new branch, and return the files.
+
+        At a conflict, raises Refused.
+        """
+        names = [os.fspath(path) for path in paths]
+        return (await review.apply(self._pool, LEAD, child_id, names, branch, ask_timeout_s=None)).files
+
+    async def undo(self, child_id: str) -> list[str]:
+        """Take its latest apply back, and return the files. At a conflict, raises Refused."""
+        return (await review.undo(self._pool, LEAD, child_id, ask_timeout_s=None)).files
 
     async def discard(self, child_id: str) -> None:
         await review.discard(self._pool, LEAD, child_id, ask_timeout_s=None)

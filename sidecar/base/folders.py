@@ -4,6 +4,8 @@ import os
 import stat
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sidecar.base.errors import ConfigError
@@ -62,3 +64,9 @@ def private_root() -> Path:
 def new_scratch() -> Path:
     """A new folder that only this user can enter. The caller removes it."""
     return Path(tempfile.mkdtemp(dir=private_root()))
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=private_root(), ignore_cleanup_errors=True) as folder:
+        yield Path(folder)

@@ -1,6 +1,7 @@
 """Additions to anyio's task groups."""
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
@@ -9,6 +10,8 @@ import anyio
 from anyio.abc import TaskGroup
 
 _T = TypeVar("_T")
+NO_EXIT = threading.RLock()
+"""Held by a thread that is changing the user's files. Even a hurried exit waits for it."""
 
 
 @asynccontextmanager

@@ -1,6 +1,8 @@
 """Making an agent's text safe to store, show and quote."""
 
+import os
 import re
+from collections.abc import Sequence
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _OUR_TAGS = ("untrusted_tool_result", "delegation-result", "conversation-history", "attached-diff", "sidecar-note")
@@ -34,6 +36,16 @@ def printable(text: str) -> str:
 def one_line(text: str, limit: int = 2000) -> str:
     line = printable(" ".join(text[: limit * 8].split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def file_name(name: str) -> str:
+    """With the bytes that are no UTF-8 spelled out."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    """File names for a sentence."""
+    return ", ".join(map(file_name, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def quoted(text: str, language: str = "text") -> str:

@@ -32,6 +32,9 @@ def cli() -> None:
 
     New here? Try `acp-sidecar demo`, then `acp-sidecar doctor`. With no command, an editor gets `serve`.
     """
+    from sidecar.cli.process import finish_interrupted
+
+    finish_interrupted()
 
 
 def with_command_first(args: list[str]) -> list[str]:
@@ -60,6 +63,7 @@ def with_command_first(args: list[str]) -> list[str]:
 @click.option("--circuit", type=_PROFILES, help="How loops are stopped. [default: circuit.profile]")
 @click.option("--diff", metavar="REF", help="Attach the changes since a git ref.")
 @click.option("--worktree", is_flag=True, help="Let it edit its own copy; `apply` brings the changes back.")
+@click.option("--add-dir", multiple=True, metavar="FOLDER", type=_FOLDER, help="One more that it may work in.")
 @click.option("--fork", metavar="ID", help="Start from the history of a record.")
 @click.option("--delegate", is_flag=True, help="Let it start children of its own.")
 @click.option("--fail-on-denied", is_flag=True, help="Exit with 5 if any call was refused.")
@@ -199,22 +203,35 @@ def show(record_id: str, output: str, html: str | None, full: bool) -> int:
 
 @cli.command()
 @record_argument
+@click.option("--stat", is_flag=True, help="Only sum them up.")
 @unused_config
-def diff(record_id: str) -> int:
+def diff(record_id: str, stat: bool) -> int:
     """Print the changes in a child's worktree."""
     from sidecar.cli.records.worktrees import diff_command
 
-    return diff_command(record_id)
+    return diff_command(record_id, stat)
+
+
+@cli.command()
+@record_argument
+@click.argument("paths", nargs=-1, metavar="[PATH]...", type=_PATH)
+@click.option("--branch", metavar="NAME", help="Commit them to a new branch instead, and change no file.")
+@config_option
+def apply(record_id: str, paths: tuple[str, ...], branch: str | None, config: str | None) -> int:
+    """Merge a child's worktree into the project, all or nothing."""
+    from sidecar.cli.records.worktrees import apply_command
+
+    return apply_command(record_id, paths, branch, config)
 
 
 @cli.command()
 @record_argument
 @config_option
-def apply(record_id: str, config: str | None) -> int:
-    """Merge a child's worktree into the project, all or nothing."""
-    from sidecar.cli.records.worktrees import apply_command
+def undo(record_id: str, config: str | None) -> int:
+    """Take back the latest apply of a child's worktree."""
+    from sidecar.cli.records.worktrees import undo_command
 
-    return apply_command(record_id, config)
+    return undo_command(record_id, config)
 
 
 @cli.command()
@@ -232,11 +249,11 @@ def discard(record_id: str) -> int:
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @unused_config
 def prune(days: float, dry_run: bool) -> int:
-    """Remove old sessions.
+    """Remove old sessions, and their worktrees.
 
     One that is open, or that has unapplied work, is kept.
     """
-    from sidecar.cli.records.sessions import prune_command
+    from sidecar.cli.records.prune import prune_command
 
     return prune_command(days, dry_run)
 

@@ -17,3 +17,17 @@ def complain(error: object) -> None:
     from sidecar.base.text import printable
 
     print(f"acp-sidecar: {printable(explained(error))}", file=sys.stderr)
+
+
+def finish_interrupted() -> None:
+    """Any command first completes or rolls back an apply that was killed."""
+    from sidecar.base import folders
+    from sidecar.base.errors import SidecarError
+
+    try:
+        if any((state := folders.state_folder()).glob("applying/*")):
+            from sidecar.workspaces.applying.journal import recover
+
+            recover(state, complain)
+    except (SidecarError, OSError) as error:
+        complain(error)

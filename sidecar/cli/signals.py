@@ -3,21 +3,24 @@
 import asyncio
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from sidecar.base.tasks import NO_EXIT
 from sidecar.cli.process import INTERRUPTED
 
 
 @contextmanager
-def on_signal(wind_down: Callable[[], None]) -> Iterator[None]:
-    """The first signal calls `wind_down` in the event loop. A second exits at once; the keepers then end the agents."""
+def on_signal(wind_down: Callable[[], None], *, patient: bool = False) -> Iterator[None]:
+    """The first signal calls `wind_down` in the event loop. A second exits at once, unless `patient`."""
     loop, seen = asyncio.get_running_loop(), False
 
     def handle(*_: object) -> None:
         nonlocal seen
-        if seen:
-            os._exit(INTERRUPTED)
+        if seen and not patient:
+            with NO_EXIT:
+                os._exit(INTERRUPTED)
         seen = True
         loop.call_soon_threadsafe(wind_down)
 
@@ -27,6 +30,7 @@ def on_signal(wind_down: Callable[[], None]) -> Iterator[None]:
         for number in numbers
         if number != getattr(signal, "SIGHUP", 0) or signal.getsignal(number) != signal.SIG_IGN
     ]
+    numbers = numbers if threading.current_thread() is threading.main_thread() else []  # no other gets signals
     earlier = {number: signal.getsignal(number) for number in numbers}
     for number in numbers:
         if os.name == "posix":  # this wakes the loop even when the signal goes to another thread

@@ -67,6 +67,11 @@ def _own_code(roots: tuple[Path, ...]) -> list[Path]:
     return [place for place in places if place.resolve() not in map(Path.resolve, roots)]
 
 
+def state_of_engine(engine: AcpEngineSpec) -> list[Path]:
+    """The folders in which it keeps its sessions and its login."""
+    return _paths_of(engine, engine.footprint.state)
+
+
 def fence_for(config: Config, engine: AcpEngineSpec | None, roots: Iterable[Path], state: Path | None = None) -> Fence:
     """The fence of an agent that runs on `engine`, in `roots`."""
     engines, roots = [*config.engines_anywhere, *([engine] if engine else [])], tuple(roots)

@@ -24,6 +24,7 @@ from sidecar.pool.breakers import Breakers
 from sidecar.pool.context import SharedServices
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, when_answered
+from sidecar.workspaces.description import is_open
 
 PAGE_SIZE = 50
 
@@ -108,7 +109,7 @@ class Sessions:
 
     async def _refuse_unapplied(self, session_id: str) -> None:
         records = await self._ledger.read(lambda store: store.records(session_id))
-        if kept := [record.id for record in records if record.has_worktree]:
+        if kept := [record.id for record in records if is_open(record.worktree, with_work=True)]:
             raise Refused(
                 f"this session has unapplied work; first run `acp-sidecar apply` or `discard` on {', '.join(kept)}"
             )

@@ -47,8 +47,8 @@ def _is_outcome(value: Any) -> object:
 
 
 def _is_worktree(value: Any) -> bool:
-    """Asking the disk tries the paths."""
-    return RecordRow("", "", "", "", worktree=value).has_worktree or all(each is not None for each in value.values())
+    older = () if "kind" in value else ("git_dir", "repository", "base")
+    return all(is_text(value[key]) for key in ("path", "project", "prefix", *older))
 
 
 # For each column: its check, and what stands in for a value that fails it.

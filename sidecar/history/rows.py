@@ -49,11 +49,6 @@ class RecordRow:
     delivery: Delivery = "none"
     worktree: dict[str, Any] | None = None
 
-    @property
-    def has_worktree(self) -> bool:
-        """The disk decides: the command line may have removed one whose record an open session then saves again."""
-        return self.worktree is not None and any(os.path.exists(self.worktree[key]) for key in ("path", "git_dir"))
-
     def as_source(self, seq: int) -> dict[str, Any]:
         """The `source` of a record that starts from this one's entries up to `seq`."""
         return {"recordId": self.id, "seq": seq, "model": self.model}

@@ -8,6 +8,7 @@ from sidecar.base.settings import Settings, one_of
 from sidecar.events import TOOL_KINDS, WRITING_KINDS, ToolKind
 from sidecar.permissions.commands import as_prefix
 from sidecar.permissions.hosts import as_host_pattern
+from sidecar.permissions.patterns import matcher
 
 Decision = Literal["allow", "ask", "reject"]
 SandboxMode = Literal["auto", "required", "off"]
@@ -27,6 +28,20 @@ _Table = Annotated[dict[Annotated[ToolKind, one_of("kind", TOOL_KINDS)], _Decisi
 Hosts = tuple[Annotated[str, AfterValidator(as_host_pattern)], ...]
 
 
+def _as_path(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise ValueError("holds an empty path; name a file or a folder")
+    return text.strip()
+
+
+def _as_pattern(text: str) -> str:
+    matcher((text,))
+    return text
+
+
+_Path = Annotated[str, AfterValidator(_as_path)]
+
+
 class Policy(Settings):
     """What an agent may do. An empty policy rejects everything."""
 
@@ -43,6 +58,10 @@ class Policy(Settings):
     sandbox: Annotated[SandboxMode, one_of("sandbox mode", get_args(SandboxMode))] = "auto"
     hosts: Hosts = ()
     """Hosts that the sandbox lets the agent reach: `example.org`, `*.example.org`, `localhost:8080`."""
+    writable: tuple[_Path, ...] = ()
+    """Paths whose writes reach the disk from inside the sandbox, such as `~/.cache/ccache` or `coverage/`."""
+    hidden: tuple[Annotated[_Path, AfterValidator(_as_pattern)], ...] = ()
+    """More to hide: absolute paths, or patterns for the project's files as in `.gitignore`, such as `.env*`."""
 
     def decide(self, kind: str | None, *, sandboxed: bool = False) -> Decision:
         return self._table(sandboxed).get(kind, self.default)
@@ -64,6 +83,11 @@ def can_write(policy: Policy, *, sandboxed: bool) -> bool:
     return can_allow(policy, *WRITING_KINDS, sandboxed=sandboxed)
 
 
+def can_see(policy: Policy) -> bool:
+    """Whether the sandbox leaves the project in sight."""
+    return can_allow(policy, "read", "search", "execute", *WRITING_KINDS, sandboxed=True)
+
+
 def extended(base: Policy, over: Policy) -> Policy:
     """`base`, changed by what `over` sets. A kind that `over` decides loses the exception it had in `base`."""
     fields = {name: getattr(over, name) for name in over.model_fields_set}
@@ -73,7 +97,7 @@ def extended(base: Policy, over: Policy) -> Policy:
 
 
 def within(inner: Policy, outer: Policy) -> bool:
-    """Whether `inner` grants nothing that `outer` does not."""
+    """Whether `inner` grants nothing that `outer` does not. What `outer` hides is inherited, so it is not compared."""
     decisions = all(
         STRICTNESS[inner.decide(kind, sandboxed=sandboxed)] >= STRICTNESS[outer.decide(kind, sandboxed=sandboxed)]
         for kind in (*TOOL_KINDS, None)
@@ -84,4 +108,5 @@ def within(inner: Policy, outer: Policy) -> bool:
         any(prefix[: len(known)] == known for known in outer.commands) for prefix in inner.commands
     )
     confined = inner.sandbox != "off" or outer.sandbox == "off"
-    return decisions and commands and confined and set(inner.hosts) <= set(outer.hosts)
+    reach = set(inner.hosts) <= set(outer.hosts) and set(inner.writable) <= set(outer.writable)
+    return decisions and commands and confined and reach

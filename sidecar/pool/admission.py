@@ -3,15 +3,17 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.launch import PARENT_VARIABLE
 from sidecar.agents.requests.asking import who
-from sidecar.base.errors import Refused
-from sidecar.base.text import clip, printable
+from sidecar.base.errors import ConfigError, Refused
+from sidecar.base.text import clip, one_line, printable
 from sidecar.config.models import ChildSettings, Config
 from sidecar.events import Ask
 from sidecar.history.entries import Delegated, Entry
+from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import can_write, within
 from sidecar.pool.child import Child, Clearance, DelegateRequest, Terms
 from sidecar.progress.tree import repeated_delegation
@@ -64,7 +66,9 @@ def check_repeats(config: Config, task: str, epoch: Iterable[Entry]) -> None:
         )
 
 
-async def grant(config: Config, order: DelegateRequest, default: str, parent: Child | None, by_user: bool) -> Grant:
+async def grant(
+    config: Config, order: DelegateRequest, default: str, parent: Child | None, by_user: bool, fence: Fence
+) -> Grant:
     """`parent` is a caller that is itself a child, and can grant no more than it has."""
     check_size(config, order.task)
     name = order.policy or (WORKTREE_POLICY if order.worktree else default)
@@ -83,8 +87,15 @@ async def grant(config: Config, order: DelegateRequest, default: str, parent: Ch
         cleared_for = "all"
     elif order.worktree and name == WORKTREE_POLICY and (await sandbox_under(policy))[0]:
         cleared_for, needs_sandbox = "all", not by_user
+    added = [_added_folder(fence, each) for each in order.add_dir]
+    if added:
+        cleared_for = "user" if by_user else "nobody"
+    if parent:
+        added += parent.terms.added
+        policy = policy.model_copy(update={"hidden": tuple(dict.fromkeys(parent.terms.policy.hidden + policy.hidden))})
     terms = Terms(
         policy=policy,
+        added=tuple(dict.fromkeys(added)),
         model=order.model,
         timeout_s=order.timeout_s,
         background=order.background,
@@ -96,18 +107,29 @@ async def grant(config: Config, order: DelegateRequest, default: str, parent: Ch
     return Grant(name, terms, needs_yes=cleared_for == "nobody")
 
 
+def _added_folder(fence: Fence, name: str) -> str:
+    folder = Path(os.path.realpath(fence.roots[0] / os.path.expanduser(name))) if "\0" not in name else None
+    if not (folder and folder.is_dir()):
+        raise ConfigError(f"add_dir: {one_line(name, 200)} is no folder; name one that exists")
+    if any(folder.is_relative_to(hidden.resolve()) for hidden in fence.hidden):
+        raise Refused(f"add_dir: {folder} is hidden from agents; name another folder")
+    return str(folder)
+
+
 def _reads_unasked(child: Child) -> bool:
     return child.terms.policy.decide("read", sandboxed=child.sandboxed) == "allow"
 
 
 def question(caller: str, caller_engine: str, engine: str, granted: Grant, order: DelegateRequest) -> Ask:
     where = "a worktree" if order.worktree else "the project"
+    more = ", with more folders" if order.add_dir else ""
     asker = who(caller, caller_engine)
     return Ask(
         child_id=caller,
         engine=caller_engine,
         tool_kind="edit" if can_write(granted.terms.policy, sandboxed=True) else "other",
-        question=f"{asker} wants to start {engine} in {where} under policy {granted.policy_name}",
+        question=f"{asker} wants to start {engine} in {where} under policy {granted.policy_name}{more}",
+        paths=list(map(printable, granted.terms.added)) if order.add_dir else [],
         detail=printable(clip(order.task, 4000)),
     )
 

@@ -1,12 +1,13 @@
 """A request for a child, the terms that it is admitted on, and the child itself."""
 
 import asyncio
+import os
 import time
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import anyio
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, field_validator
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.turn import CANCELLED
@@ -20,6 +21,15 @@ from sidecar.history.rows import RecordRow
 from sidecar.permissions.policy import Policy
 
 Clearance = Literal["nobody", "user", "all"]
+
+
+def _as_list(value: object) -> object:
+    items = [value] if isinstance(value, str | os.PathLike) else value
+    return (
+        [os.fspath(each) if isinstance(each, os.PathLike) else each for each in items]
+        if isinstance(items, list | tuple)
+        else items
+    )
 
 
 class DelegateRequest(Settings):
@@ -41,6 +51,8 @@ class DelegateRequest(Settings):
     """A git ref, such as HEAD or main. The changes since then are attached to the task, for a review."""
     worktree: bool = False
     """Let the child edit its own copy of the project. Nothing changes for the user until you call `apply`."""
+    add_dir: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    """More folders that the child may work in. The user is asked first."""
     background: bool = False
     """Return at once, and let the child work on, also after your turn has ended."""
     timeout_s: PositiveFloat | None = None
@@ -82,6 +94,8 @@ class Terms(Value):
     cleared_for: Clearance = "all"
     """Who may set it to work. `nobody` until the user says yes; `user` for a policy that only they may pick."""
     in_worktree: bool = False
+    added: tuple[str, ...] = ()
+    """The folders that it has besides the session's."""
     reports_to: str | None = None
     """The agent that asked for its latest turn, if that was a follow-up."""
     spent: list[Usage | None] = Field(default_factory=list)

@@ -1,14 +1,14 @@
 """What is handed to a pool: the services that sessions share, and its own session's circumstances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sidecar.agents.requests.tool_bridge import AcpToolBridge
 from sidecar.agents.spec import Asker, Editor, Tools
-from sidecar.base import folders
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.config.protected import fence_for
@@ -18,6 +18,7 @@ from sidecar.history.rows import SessionRow
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
 from sidecar.pool.breakers import Breakers
+from sidecar.workspaces.shelf import Shelf
 
 if TYPE_CHECKING:
     from sidecar.pool.pool import ChildPool
@@ -33,12 +34,12 @@ class SharedServices:
     issue_tools: ToolIssuer
     breakers: Breakers = field(default_factory=Breakers)
 
-    def fence(self, spec: AcpEngineSpec | None, roots: tuple[Path, ...]) -> Fence:
+    def fence(self, spec: AcpEngineSpec | None, roots: Iterable[Path]) -> Fence:
         return fence_for(self.config, spec, roots, self.ledger.folder)
 
-    @property
-    def worktrees(self) -> Path:
-        return (self.ledger.folder or folders.state_folder()) / "worktrees"
+    @cached_property
+    def shelf(self) -> Shelf:
+        return Shelf(self.ledger.folder)
 
 
 @dataclass

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from pathlib import Path
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -20,14 +20,15 @@ from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
 from sidecar.history.seed import Seed, seed_from
 from sidecar.history.store import deletion
-from sidecar.pool import admission, changes
+from sidecar.pool import admission
 from sidecar.pool.child import Child, DelegateRequest, is_below, parent_of
 from sidecar.pool.context import SessionContext, SharedServices
 from sidecar.pool.engines import chosen_engine
 from sidecar.pool.inbox import Inbox
 from sidecar.pool.roster import Roster, cut_short
 from sidecar.pool.supervisor import ChildSupervisor, FirstTurn
-from sidecar.workspaces.worktrees import Worktree
+from sidecar.workspaces.applying.settling import Settling
+from sidecar.workspaces.workspace import Workspace
 
 
 class ChildPool:
@@ -73,7 +74,8 @@ class ChildPool:
         record = self._record_of(caller)
         caller_engine = record.row.engine if record else None
         engine = chosen_engine(config, order.engine or config.children.engine, self.services.breakers, caller_engine)
-        granted = await admission.grant(config, order, self.context.child_policy, parent, by_user)
+        fence = self.services.fence(None, self.context.roots)
+        granted = await admission.grant(config, order, self.context.child_policy, parent, by_user, fence)
         if record and not by_user:
             admission.check_repeats(config, order.task, await record.epoch("child"))
         if record and order.forks:
@@ -81,7 +83,7 @@ class ChildPool:
         question = (
             admission.question(caller, caller_engine or "", engine, granted, order) if granted.needs_yes else None
         )
-        first = FirstTurn(order, await self.roots_of(caller), seed, question)
+        first = FirstTurn(order, await self.workspace_around(caller), seed, question)
 
         self._check_room(caller, caller.count(".") + 1, by_user)  # no await from here on: check and insert are one step
         row = RecordRow(self.context.session.id, self.roster.next_id(caller), engine, granted.policy_name)
@@ -153,7 +155,7 @@ class ChildPool:
             raise Refused(f"what child {child.id} was granted is damaged in the ledger; start a new child")
         if child.terms.cleared_for == "nobody":
             raise Refused(f"the user never approved child {child.id}, so it cannot go on; start a new one")
-        await self.roots_of(child.id)  # refuses when its worktree is gone
+        await self.workspace_around(child.id)  # refuses when its worktree is gone
         if child.running or self.roster.present.setdefault(child.id, child) is not child:
             return await self.send(caller, child_id, message, by_user=by_user, ask_timeout_s=ask_timeout_s)
         for other in self.roster.present.values():
@@ -181,18 +183,23 @@ class ChildPool:
 
     # Where they work
 
-    async def worktree_around(self, child_id: str) -> Worktree | None:
-        """Its own worktree, else that of its nearest ancestor."""
+    async def settling(self, child: Child) -> Settling:
+        """Raises Refused unless it has a worktree of its own."""
+        services, here = self.services, self.context.roots[0]
+        workspace = await anyio.to_thread.run_sync(services.shelf.of_record, child.record.row, here)
+        return Settling(services.shelf, workspace, partial(services.fence, None), here)
+
+    async def workspace_around(self, child_id: str) -> Workspace | None:
+        """Its own, else that of its nearest ancestor. Raises Refused if no work can go on in it."""
         while child_id != LEAD:
             child = await self.roster.find(LEAD, child_id)
             if child.terms.in_worktree:
-                return changes.worktree_of(child.record.row)
+                workspace = (await self.settling(child)).workspace
+                workspace.require_files()
+                await anyio.to_thread.run_sync(workspace.find_project, self.context.roots[0])
+                return workspace
             child_id = parent_of(child_id)
         return None
-
-    async def roots_of(self, child_id: str) -> tuple[Path, ...]:
-        worktree = await self.worktree_around(child_id)
-        return (worktree.cwd,) if worktree else self.context.roots
 
     # Their ends
 

@@ -1,58 +1,84 @@
 """What becomes of a live session's worktrees, and who has the say."""
 
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from sidecar.agents.requests.asking import who
 from sidecar.base.errors import Refused
 from sidecar.base.tasks import to_the_end
-from sidecar.base.text import clip, printable
+from sidecar.base.text import clip, one_line, printable
 from sidecar.events import Ask, ToolKind
-from sidecar.pool import changes
 from sidecar.pool.child import Child, is_below
 from sidecar.pool.pool import ChildPool
+from sidecar.workspaces.applying.landing import Landed
+from sidecar.workspaces.applying.settling import Settling
 
 _T = TypeVar("_T")
 
 
-async def diff(pool: ChildPool, caller: str, child_id: str) -> str:
+async def diff(pool: ChildPool, caller: str, child_id: str, *, stat: bool = False) -> str:
     child = await pool.roster.find(caller, child_id)
-    return (await changes.worktree_of(child.record.row).diff()).decode(errors="replace")
+    return (await (await pool.settling(child)).diff(stat=stat)).decode(errors="replace")
 
 
-async def apply(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> list[str]:
+async def apply(
+    pool: ChildPool,
+    caller: str,
+    child_id: str,
+    paths: Sequence[str] = (),
+    branch: str | None = None,
+    *,
+    ask_timeout_s: float | None,
+) -> Landed:
     """`ask_timeout_s` is how long an agent's call can wait for the user's yes. None: the user has asked for it."""
-    child = await _permitted(pool, caller, child_id, "edit", ask_timeout_s)
-    return await _settle(
-        pool, child, changes.apply(child.record.row, pool.services.config, pool.services.ledger.folder)
+    detail = "\n".join(
+        [*([f"As the new branch {one_line(branch)}"] if branch else []), *(f"Only {each}" for each in paths)]
     )
+    action = partial(Settling.apply, paths=paths, branch=branch)
+    return await _settle(pool, caller, child_id, action, "apply", ask_timeout_s, detail)
+
+
+async def undo(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> Landed:
+    return await _settle(pool, caller, child_id, Settling.undo, "undo", ask_timeout_s)
 
 
 async def discard(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> None:
-    child = await _permitted(pool, caller, child_id, "delete", ask_timeout_s)
-    await _settle(pool, child, changes.discard(child.record.row))
+    await _settle(pool, caller, child_id, Settling.discard, "discard", ask_timeout_s)
 
 
-async def _settle(pool: ChildPool, child: Child, work: Coroutine[Any, Any, _T]) -> _T:
+async def _settle(
+    pool: ChildPool,
+    caller: str,
+    child_id: str,
+    action: Callable[[Settling], Awaitable[_T]],
+    verb: str,
+    ask_timeout_s: float | None,
+    detail: str = "",
+) -> _T:
+    child = await pool.roster.find(caller, child_id)
+    _check_idle(pool, child)
+    if ask_timeout_s is not None:
+        outcome = child.outcome
+        await _permit(pool, caller, child, verb, ask_timeout_s, detail)
+        _check_idle(pool, child)
+        if child.outcome is not outcome or pool.roster.present.setdefault(child.id, child) is not child:
+            raise Refused(f"child {child.id} has done more work meanwhile; look at its diff again")
+
     async def settle() -> _T:
         try:
-            return await work
+            return await action(await pool.settling(child))
         finally:
             child.settling = False
-            child.save()
 
     child.settling = True
     return await to_the_end(pool.tasks, settle())
 
 
-async def _permitted(pool: ChildPool, caller: str, child_id: str, kind: ToolKind, ask_timeout_s: float | None) -> Child:
-    child = await pool.roster.find(caller, child_id)
-    worktree, outcome = changes.worktree_of(child.record.row), child.outcome
-    _check_idle(pool, child)
-    if ask_timeout_s is None:
-        return child
-    verb = "apply" if kind == "edit" else "discard"
-    context = pool.context
+async def _permit(pool: ChildPool, caller: str, child: Child, verb: str, ask_timeout_s: float, detail: str) -> None:
+    """It is decided as the caller's own edit."""
+    kind: ToolKind = "delete" if verb == "discard" else "edit"
+    context, settling = pool.context, await pool.settling(child)
     if parent := pool.roster.present.get(caller):
         engine = parent.engine
         decision = parent.terms.policy.decide(kind, sandboxed=parent.sandboxed)
@@ -67,14 +93,11 @@ async def _permitted(pool: ChildPool, caller: str, child_id: str, kind: ToolKind
             engine=engine,
             tool_kind=kind,
             question=f"{who(caller, engine)} wants to {verb} the changes of child {child.id} ({kind})",
-            paths=[printable(path) for path in await worktree.changed_files()],
-            diff=printable(clip((await worktree.diff()).decode(errors="replace"), 20_000)),
+            paths=[printable(path) for path in (await settling.summary()).files],
+            diff=printable(clip((await settling.diff()).decode(errors="replace"), 20_000)),
+            detail=printable(clip(detail, 4000)) or None,
         )
         await pool.require_yes(ask, ask_timeout_s, f"{verb} (which they can also do themselves)")
-    _check_idle(pool, child)
-    if child.outcome is not outcome or pool.roster.present.setdefault(child.id, child) is not child:
-        raise Refused(f"child {child.id} has done more work meanwhile; look at its diff again")
-    return child
 
 
 def _check_idle(pool: ChildPool, child: Child) -> None:

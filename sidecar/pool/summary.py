@@ -6,6 +6,7 @@ from sidecar.base.text import one_line
 from sidecar.events import AcpOutcome, Status, Usage, Value, total_usage
 from sidecar.history.rows import RecordRow
 from sidecar.pool.child import Terms
+from sidecar.workspaces.description import is_open
 
 
 class ChildState(Value):
@@ -33,7 +34,7 @@ def state_of(row: RecordRow) -> ChildState:
         status=outcome.status if outcome else "running",
         stop_reason=outcome.stop_reason if outcome else None,
         usage=total_usage(spent if outcome else [*spent, None]),
-        has_worktree=row.has_worktree,
+        has_worktree=is_open(row.worktree),
     )
 
 

@@ -4,9 +4,10 @@ Its process lives only as long as the turn: an idle agent holds hundreds of mega
 running would live on with it. A follow-up reloads the session.
 """
 
+import os
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,23 +19,27 @@ from sidecar.agents.confinement import sandbox_under
 from sidecar.agents.runner import Prompt, note
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.turn import CANCELLED, Ending
-from sidecar.base import log
-from sidecar.base.errors import AcpUnavailable, Refused, SidecarError
+from sidecar.base import awake, log
+from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
 from sidecar.base.redact import masked
 from sidecar.base.tasks import task_group
+from sidecar.base.text import one_line
+from sidecar.config.protected import state_of_engine
 from sidecar.events import LEAD, AcpOutcome, Ask, ChildResumed, ChildSpawned, Usage, total_usage
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
 from sidecar.history.seed import Seed, seed_from
 from sidecar.history.transcript import after_prefix
-from sidecar.permissions.fence import Fence
-from sidecar.pool import changes
+from sidecar.permissions.policy import Policy
 from sidecar.pool.breakers import ENGINE_FAULTS
 from sidecar.pool.child import Child, DelegateRequest, is_below
 from sidecar.pool.engines import next_engine
 from sidecar.workspaces.attachment import attached_diff
-from sidecar.workspaces.worktrees import Worktree
+from sidecar.workspaces.description import Description
+from sidecar.workspaces.placing.placement import Needs, Place, placed
+from sidecar.workspaces.placing.reach import with_hidden
+from sidecar.workspaces.workspace import Workspace
 
 if TYPE_CHECKING:
     from sidecar.pool.pool import ChildPool
@@ -45,7 +50,7 @@ class FirstTurn:
     """What only a child's first turn has."""
 
     order: DelegateRequest
-    parent_roots: tuple[Path, ...]
+    parent_workspace: Workspace | None
     seed: Seed | None = None
     question: Ask | None = None
 
@@ -62,6 +67,8 @@ class ChildSupervisor:
         self._failed: list[AcpOutcome] = []
         self._answers: list[str] = []  # those that it gave before a message that had waited for its next round
         self._was_prompted = False
+        self._notes: list[str] = []
+        self._places: list[Place] = []
 
     async def run(self) -> None:
         """Never raises, unless cancelled: one child's fault must not reach the others."""
@@ -75,7 +82,7 @@ class ChildSupervisor:
         except Exception as error:
             if not isinstance(error, SidecarError):
                 log.survived("a child could not be run", child=child.id)
-                error = SidecarError(f"acp-sidecar could not run this child: {error}")
+                error = SidecarError(f"acp-sidecar could not run this child: {explained(error)}")
             child.start_error, ending = error, _ending_for(error)
         finally:
             child.winding_down = True
@@ -105,18 +112,33 @@ class ChildSupervisor:
             child.approved.set()
             if first.seed:
                 self._context.append(Prompted.of("seed", first.seed.text))
-            if first.order.diff:
-                patch = await attached_diff(self._pool.services.fence(None, first.parent_roots), first.order.diff)
-                self._context.append(Prompted.of("seed", patch))
-            if first.order.worktree:
-                await self._make_worktree(self._pool.services.fence(None, first.parent_roots))
+            if first.order.diff or first.order.worktree:
+                await self._take_from_project(first)
 
-    async def _make_worktree(self, source: Fence) -> None:
-        child, row = self._child, self._child.record.row
+    @property
+    def _policy(self) -> Policy:
+        terms = self._child.terms
+        return terms.policy.model_copy(update={"sandbox": "required"}) if terms.needs_sandbox else terms.policy
+
+    def _roots(self, in_worktree: bool) -> tuple[Path, ...]:
+        """A worktree stands for the working folder alone, so the session's other folders are not its to change."""
+        own = self._pool.context.roots
+        return tuple(dict.fromkeys([*(own[:1] if in_worktree else own), *map(Path, self._child.terms.added)]))
+
+    async def _take_from_project(self, first: FirstTurn) -> None:
+        child, row, services, run = self._child, self._child.record.row, self._pool.services, anyio.to_thread.run_sync
+        source = await run(with_hidden, services.fence(None, self._roots(True)), self._policy)
+        if first.order.diff:
+            patch, self._notes = await run(attached_diff, source, first.order.diff, first.parent_workspace)
+            self._context.append(Prompted.of("seed", patch))
+        if not first.order.worktree:
+            return
         # The set-up runs outside the sandbox, and a parent that is a child may have written what it runs.
         setup = self._config.children.worktree_setup if child.parent == LEAD else None
-        with anyio.move_on_after(self._config.limits.timeout_s):
-            row.worktree = asdict(await Worktree.create(source, self._pool.services.worktrees / row.id, setup))
+        about = Description("copy", "", "", [], row.session_id, child.id, [row.id], one_line(masked(child.task), 200))
+        sandbox, _ = await sandbox_under(self._policy)
+        with awake.move_on_after(self._config.limits.timeout_s):
+            row.worktree = (await services.shelf.create(about, source, sandbox, setup, first.parent_workspace)).stored()
         if not row.worktree:
             raise Refused("children.worktree_setup did not end within limits.timeout_s")
         child.save()
@@ -194,18 +216,19 @@ class ChildSupervisor:
     async def _started_agent(self, tasks: TaskGroup, stack: AsyncExitStack) -> Agent:
         pool, child, context = self._pool, self._child, self._pool.context
         spec, terms, row = self._config.engine(child.engine), child.terms, child.record.row
-        policy = terms.policy.model_copy(update={"sandbox": "required"}) if terms.needs_sandbox else terms.policy
+        policy, worktree = self._policy, await pool.workspace_around(child.id)
         sandbox, remark = await sandbox_under(policy)
-        roots, worktree = await pool.roots_of(child.id), await pool.worktree_around(child.id)
+        fence = pool.services.fence(spec, self._roots(worktree is not None))
+        needs = Needs(replace(fence, readable=context.roots[1:]), policy, sandbox, state_of_engine(spec), worktree)
+        self._places.append(place := await stack.enter_async_context(placed(pool.services.shelf, needs)))
         longest = spec.timeout_s or self._config.limits.timeout_s
         job = AgentSpec(
             child.id,
             spec,
             self._config,
-            pool.services.fence(spec, roots),
+            place.fence,
             policy,
             sandbox,
-            visible=(Path(worktree.path), Path(worktree.repository)) if worktree else (),
             model=terms.model,
             timeout_s=(terms.timeout_s or longest) if terms.by_user else min(terms.timeout_s or longest, longest),
             ask_s=self._ask_s,
@@ -227,8 +250,9 @@ class ChildSupervisor:
         """An agent that does not hold the child's history is given it, with the task last."""
         child, task = self._child, Prompted.of("user", self._child.task)
         history = await child.record.history() if not self._first or child.record.row.source else []
+        briefing = [note(words)] if (words := self._places[-1].briefing) and not agent.opened.reloaded else []
         if agent.opened.reloaded or not history:
-            return [*self._context, *await self._pool.deliveries(child.id), task]
+            return [*self._context, *briefing, *await self._pool.deliveries(child.id), task]
         seed = seed_from(child.record.row, history)
         parts = [Prompted.of("hint", seed.text)] if seed else []
         told = [task.repeated() if each.text == masked(task.text) else each for each in after_prefix(history)]
@@ -239,7 +263,7 @@ class ChildSupervisor:
             told.append(task)
         if not self._failed:
             agent.remark(f"{child.engine} could not reload its session, so it was given the history as background.")
-        return [*parts, *await self._pool.deliveries(child.id), *told]
+        return [*parts, *briefing, *await self._pool.deliveries(child.id), *told]
 
     def _announce(self, agent: Agent) -> None:
         child, row = self._child, self._child.record.row
@@ -280,16 +304,21 @@ class ChildSupervisor:
 
     async def _finish(self, outcome: AcpOutcome) -> None:
         child, row = self._child, self._child.record.row
-        if child.start_error and not child.known and row.has_worktree:
-            await changes.discard(row)
+        if child.start_error and not child.known and row.worktree:
+            with suppress(SidecarError):  # `prune` finds it
+                await (await self._pool.settling(child)).discard()
         if child.start_error and not child.known:  # its id may have been given out during the discard
             return self._pool.forget(child)
         attempts = [*self._failed, outcome]
         files = {name for each in attempts for name in each.changed_files}
+        files |= {name for place in self._places for name in place.changed_files}
         notes = [f"Carried on from {each.engine}: {each.error}" for each in self._failed] + outcome.notes
+        notes += dict.fromkeys([*self._notes, *(words for place in self._places for words in place.notes)])
         if row.worktree:
             try:
-                files = set(await changes.worktree_of(row).changed_files())
+                work = await (await self._pool.settling(child)).summary(row.id)
+                files = {*work.files, *filter(os.path.isabs, files if child.terms.added else ())}
+                notes += work.notes
             except (SidecarError, OSError) as error:
                 notes.append(f"The changes in its worktree, {row.worktree['path']}, could not be read: {error}")
         if outcome.denied and self._pool.context.ask is None and self._pool.context.when_denied:

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import anyio
 
+from sidecar.base import awake
 from sidecar.base.text import one_line
-from sidecar.sandbox.mounts import plan, real
+from sidecar.sandbox.mounts import plan
+from sidecar.sandbox.overlays import Overlays, joining
 from sidecar.sandbox.placeholders import placeholders
 from sidecar.sandbox.proxy import Proxy
 from sidecar.sandbox.submodules import with_submodules
@@ -26,6 +28,7 @@ _PROXY_PORT = 3128
 @dataclass
 class Bubblewrap:
     program: str
+    overlays: Overlays
     name: str = "bubblewrap"
 
     @asynccontextmanager
@@ -39,9 +42,12 @@ class Bubblewrap:
         url = f"http://127.0.0.1:{port}"
         env = {"HTTPS_PROXY": url, "HTTP_PROXY": url, "ALL_PROXY": url, "NO_PROXY": "localhost,127.0.0.1,::1"}
         env |= {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1", "TMPDIR": "/tmp"}
+        if terms.view.places:  # a layer is another file system, at whose edge git would stop looking for its folder
+            env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
 
         def wrap(argv: list[str], cwd: Path) -> list[str]:
-            return [self.program, *_APART, *mounts.arguments(), "--chdir", str(real(cwd)), "--", *relay, *argv]
+            inside = [*mounts.arguments(), "--chdir", str(terms.view.real(cwd)), "--", *relay, *argv]
+            return [*joining(terms.view.holder), self.program, *_APART, *inside]
 
         with placeholders(terms, egress.refused) as sweep:
             # Once, before the agent runs: a later plan would follow the links that it has made since.
@@ -59,7 +65,7 @@ async def probe() -> Bubblewrap | str:
         return "bubblewrap is not installed. Install it, for example with `sudo apt install bubblewrap`."
     trial = [program, *_APART, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--", "/bin/sh", "-c", ":"]
     try:
-        with anyio.fail_after(10):
+        with awake.fail_after(10):
             result = await anyio.run_process(trial, stdin=subprocess.DEVNULL, check=False)
         problem = one_line(result.stderr.decode(errors="replace"), 200) or "it failed" if result.returncode else ""
     except OSError as error:
@@ -69,4 +75,4 @@ async def probe() -> Bubblewrap | str:
             f"bubblewrap cannot run here ({problem}). It needs unprivileged user namespaces; "
             "on Ubuntu 24.04 and later, give bwrap an AppArmor profile that allows `userns`."
         )
-    return Bubblewrap(program)
+    return Bubblewrap(program, Overlays(program))

@@ -6,55 +6,56 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
+from sidecar.base.view import View
 from sidecar.sandbox.terms import Confinement
 
 Mode = Literal["read", "write", "hide", "fresh"]
 _FRESH = ("/tmp", "/run")  # where other programs keep their sockets, which a read-only mount would not shut
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 4, 3000
-_NOT_SEARCHED = frozenset({"node_modules", "__pycache__", "site-packages", "target"})
-
-
-def real(path: Path | str) -> Path:
-    return Path(os.path.realpath(path))
+_NOT_SEARCHED = frozenset({".git", "node_modules", "__pycache__", "site-packages", "target"})
 
 
 class Mounts:
     """A mode for each path. The deepest path that covers a file decides."""
 
-    def __init__(self) -> None:
+    def __init__(self, view: View) -> None:
+        self.view = view
         self.modes: dict[Path, Mode] = {Path("/"): "read"}
-        self.links: dict[Path, Path] = {}
+        self.links: dict[Path, Path] = dict(view.links)
 
     def covering(self, path: Path) -> tuple[Path, Mode]:
         top = next(each for each in (path, *path.parents) if each in self.modes)
         return top, self.modes[top]
 
     def set(self, paths: Iterable[Path], mode: Mode, *, only_over: tuple[Mode, ...] | None = None) -> None:
-        for path in map(real, paths):
-            if path.exists() and (only_over is None or self.covering(path)[1] in only_over):
+        for path in map(self.view.real, paths):
+            if os.path.exists(self.view.at(path)) and (only_over is None or self.covering(path)[1] in only_over):
                 self.modes[path] = mode
 
     def keep_links(self, paths: Iterable[Path]) -> None:
         """Make again the links that a fresh folder lacks. NixOS and `fnm` put programs on the PATH that way."""
         for path in sorted(paths):
             lost = ".." not in path.parts and self.covering(path)[1] == "fresh"
-            if lost and real(path) != path and self.links.keys().isdisjoint(path.parents):
-                self.links[path] = real(path)
+            if lost and self.view.real(path) != path and self.links.keys().isdisjoint(path.parents):
+                self.links[path] = self.view.real(path)
 
     def pin_parents(self) -> None:
-        """A mount point cannot be renamed, but the folder above it can, which would take the protection along."""
-        for path in list(self.modes):
+        """A mount point cannot be renamed, but the folder above it can, which would take the protection along.
+
+        Not above a layer, which protects nothing: a file cannot be renamed across a mount point either.
+        """
+        for path in self.modes.keys() - {*self.view.private}:
             self.set(path.parents, "write", only_over=("write",))
 
     def arguments(self) -> list[str]:
         args, sealed = [], []
         for path, mode in sorted(self.modes.items(), key=lambda item: len(item[0].parts)):
-            name = str(path)
-            if real(path) != path or not path.exists():  # it was changed from outside since the plan was made
+            name, here = str(path), self.view.at(path)
+            if self.view.real(path) != path or not here.exists():  # it was changed from outside since the plan
                 continue
             if mode in ("read", "write"):
-                args += ["--ro-bind" if mode == "read" else "--bind", name, name]
-            elif path.is_dir():
+                args += ["--ro-bind" if mode == "read" else "--bind", str(self.view.source(path)), name]
+            elif here.is_dir():
                 args += ["--tmpfs", name]
                 sealed += ["--remount-ro", name] if mode == "hide" else []
             else:
@@ -62,26 +63,34 @@ class Mounts:
             if name == "/":
                 args += ["--dev", "/dev", "--proc", "/proc"]
         for link, target in self.links.items():
-            args += ["--symlink", str(target), str(link)]
+            if self.covering(link)[1] in ("hide", "fresh"):
+                args += ["--symlink", str(target), str(link)]
         return args + sealed
 
 
 def plan(terms: Confinement, scratch: Path) -> Mounts:
-    mounts, roots = Mounts(), [real(root) for root in terms.roots]
+    view, real = terms.view, terms.view.real
+    mounts, roots = Mounts(view), [real(root) for root in terms.roots]
+    inside = [real(path) for path in terms.hidden if not any(real(path) in root.parents for root in roots)]
+
+    def unless_hidden(paths: Iterable[Path]) -> list[Path]:
+        return [path for path in map(real, paths) if not any(map(path.is_relative_to, inside))]
+
     mounts.set(map(Path, _FRESH), "fresh")
     for path in (*terms.programs, *terms.surroundings):
-        mounts.set(_installation(path), "read", only_over=("fresh",))
+        mounts.set(_installation(path, real(path)), "read", only_over=("fresh",))
     mounts.set(terms.hidden, "hide", only_over=("read",))
-    mounts.set(terms.state, "write")
+    mounts.set(terms.readable, "read", only_over=("hide", "fresh"))
     mounts.set(roots, {"none": "hide", "read": "read", "write": "write"}[terms.access])  # type: ignore[arg-type]
-    inside = [path for path in terms.hidden if not any(real(path) in root.parents for root in roots)]
+    mounts.set(unless_hidden([*view.private, *terms.open_roots, *terms.writable]), "write")
+    mounts.set(terms.state, "write")
+    mounts.set(view.shown, "read")
     mounts.set(inside, "hide", only_over=("read", "write"))
     if terms.access == "none":
         needed = [path for path in map(real, terms.programs) if mounts.covering(path)[0] in roots and path not in roots]
         mounts.set(needed, "read")
-    named: list[Path] = []
-    for root in roots if terms.access == "write" else ():
-        named += _named(root, terms.read_only_names)
+    tops = [*terms.open_roots, *map(real, terms.writable), *filter(terms.is_private, map(real, terms.readable))]
+    named = [path for top in dict.fromkeys(tops) for path in _named(view, top, terms.names_kept_in(top))]
     mounts.set([*terms.read_only, *terms.own_settings, *named], "read", only_over=("write",))
     mounts.set(_sockets(), "hide", only_over=("read", "write"))
     mounts.set(terms.granted, "read", only_over=("hide", "fresh"))
@@ -91,30 +100,30 @@ def plan(terms: Confinement, scratch: Path) -> Mounts:
     return mounts
 
 
-def _installation(path: Path) -> Iterator[Path]:
+def _installation(*paths: Path) -> Iterator[Path]:
     """A program under /tmp needs its neighbours, so the whole of its top folder there stays in sight."""
-    for each in (path, real(path)):
+    for each in paths:
         in_run = each.parts[1:3] in (("run", "media"), ("run", "wrappers"))  # removable disks; programs on NixOS
         if in_run or (len(each.parts) > 2 and each.parts[1] == "tmp" and not _is_socket(each)):
             yield Path(*each.parts[:3])
 
 
-def _named(root: Path, names: tuple[str, ...]) -> Iterator[Path]:
+def _named(view: View, root: Path, names: tuple[str, ...]) -> Iterator[Path]:
     """The protected names near the top of a project: those of nested repositories and packages too."""
-    wanted, level, budget = {name.rstrip("/") for name in names}, [str(root)], _SEARCH_FOLDERS
+    wanted, level, budget = {name.rstrip("/") for name in names}, [root], _SEARCH_FOLDERS
     for _ in range(_SEARCH_DEPTH):
         level, folders = [], level[:budget]
         budget -= len(folders)
         for folder in folders:
             try:
-                entries = list(os.scandir(folder))
+                entries = list(os.scandir(view.at(folder)))
             except OSError:
                 continue
             for entry in entries:
                 if entry.name in wanted:
-                    yield Path(entry.path)
+                    yield folder / entry.name
                 elif entry.is_dir(follow_symlinks=False) and entry.name not in _NOT_SEARCHED:
-                    level.append(entry.path)
+                    level.append(folder / entry.name)
 
 
 def _is_socket(path: Path) -> bool:

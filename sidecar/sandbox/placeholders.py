@@ -16,6 +16,7 @@ _MARK = 1
 @contextmanager
 def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[Callable[[], None]]:
     """Yields the sweep for what cannot be covered."""
+    at = terms.view.at
     for folder in terms.state:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for path, is_folder in terms.own_settings.items():
@@ -25,20 +26,22 @@ def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[Ca
         _neutral(path, text)
     watched = [*filter(Path.is_symlink, terms.own_settings), *terms.never_made]  # dotfile managers make such links
     with ExitStack() as stack:
-        for root in terms.roots if terms.access == "write" else ():
-            for name in terms.read_only_names:
-                if name.endswith("/") and not (root / name).is_symlink():
-                    stack.enter_context(_empty_folder(root / name))
+        for root in terms.open_roots:
+            for name in terms.names_kept_in(root):
+                if name.endswith("/") and not (at(root) / name).is_symlink():
+                    stack.enter_context(empty_folder(at(root) / name))
                 else:
                     watched.append(root / name)
             watched.append(root / "HEAD")  # with it, git can take the folder for a repository and obey its `config`
-            # For a project that holds the home folder.
+        for root in (*terms.open_roots, *terms.writable):  # for one that holds the home folder
             watched += [path for path in (*terms.read_only, *terms.hidden) if path.is_relative_to(root)]
-        links = {path: _link(path) for path in watched if path.is_symlink() or not os.path.exists(path)}
+        links = {path: _link(at(path)) for path in watched if at(path).is_symlink() or not os.path.exists(at(path))}
 
         def sweep() -> None:
             for path, link in links.items():
-                _put_back(path, link, tell)
+                if words := _put_back(at(path), link):
+                    log.warning("a protected file appeared", path=str(path))  # at the very end no outcome is left
+                    tell(f"{path} is protected, but appeared while the agent ran. {words}")
 
         stack.callback(sweep)
         yield sweep
@@ -55,7 +58,7 @@ def _neutral(path: Path, text: str | None) -> None:
 
 
 @contextmanager
-def _empty_folder(path: Path) -> Iterator[None]:
+def empty_folder(path: Path) -> Iterator[None]:
     """Git does not show an empty folder. Each sandbox that covers it holds a lock, and the last one removes it."""
     assert sys.platform != "win32"
     import fcntl
@@ -91,8 +94,9 @@ def _link(path: Path) -> str | None:
         return None
 
 
-def _put_back(path: Path, link: str | None, tell: Callable[[str], None]) -> None:
+def _put_back(path: Path, link: str | None) -> str | None:
     """An empty file would litter `git status`, and a link cannot be covered. So what appears here is moved away."""
+    words = None
     if os.path.lexists(path) and not (link and _link(path) == link):
         aside = path.with_name(f"{path.name}.refused-{os.urandom(2).hex()}")
         try:
@@ -100,8 +104,7 @@ def _put_back(path: Path, link: str | None, tell: Callable[[str], None]) -> None
             words = f"It was renamed to {aside.name}."
         except OSError as error:
             words = f"It could not be moved ({error.strerror}); remove it before you start an agent there."
-        log.warning("a protected file appeared", path=str(path))  # at the very end there is no outcome left to tell
-        tell(f"{path} is protected, but appeared while the agent ran. {words}")
     if link and not os.path.lexists(path):
         with suppress(OSError):
             path.symlink_to(link)
+    return words

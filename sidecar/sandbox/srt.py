@@ -18,6 +18,7 @@ from sidecar.sandbox.terms import Confinement, Egress, Jail, find_program
 class Srt:
     program: str
     name: str = "srt (untested)"
+    overlays: None = None
 
     @asynccontextmanager
     async def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AsyncIterator[Jail]:
@@ -29,9 +30,10 @@ class Srt:
 
 def settings(terms: Confinement, scratch: Path) -> Json:
     hosts = {split_host(pattern)[0] for pattern in terms.hosts.configured + terms.hosts.provider}
-    named = [root / name for root in terms.roots for name in terms.read_only_names]
+    named = [root / name for root in (*terms.roots, *terms.writable) for name in terms.names_kept_in(root)]
+    changeable = (*(terms.roots if terms.access == "write" else ()), *terms.view.private, *terms.writable)
     hidden = [path for path in terms.hidden if not any(path in root.parents for root in terms.roots)]
-    seen = () if terms.access == "none" else terms.roots
+    seen = () if terms.access == "none" else (*terms.roots, *terms.readable)
     programs = [path for path in terms.programs if any(root in path.parents for root in terms.roots)]
     unwritable = () if terms.access == "write" else terms.roots  # a project may lie in the temporary folder
     return {
@@ -44,9 +46,7 @@ def settings(terms: Confinement, scratch: Path) -> Json:
         "filesystem": {
             "denyRead": _names((*terms.hidden, *(root for root in terms.roots if root not in seen))),
             "allowRead": _names((*terms.granted, *seen, *programs, scratch)),
-            "allowWrite": _names(
-                (*terms.state, Path(tempfile.gettempdir()), *(seen if terms.access == "write" else ()))
-            ),
+            "allowWrite": _names((*terms.state, Path(tempfile.gettempdir()), *changeable)),
             "denyWrite": _names((*terms.read_only, *terms.own_settings, *named, *hidden, *unwritable)),
         },
     }

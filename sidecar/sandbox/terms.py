@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from sidecar.base.view import View
+from sidecar.sandbox.overlays import Overlays
+
 
 @dataclass(frozen=True)
 class HostList:
@@ -52,6 +55,25 @@ class Confinement:
     granted: tuple[Path, ...] = ()
     """Readable even inside a hidden folder."""
     hosts: HostList = field(default_factory=HostList)
+    readable: tuple[Path, ...] = ()
+    """The repository around the roots, which stays in sight as they do."""
+    writable: tuple[Path, ...] = ()
+    """What the policy lets reach the disk."""
+    view: View = field(default_factory=View)
+
+    @property
+    def open_roots(self) -> list[Path]:
+        """The folders in which a protected name could be written, on the disk or in a layer."""
+        return [root for root in map(self.view.real, self.roots) if self.access == "write" or self.is_private(root)]
+
+    def is_private(self, path: Path) -> bool:
+        """Whether a write there stays the child's own."""
+        places = {*self.view.places, *self.view.private}
+        return next((each for each in (path, *path.parents) if each in places), None) in self.view.private
+
+    def names_kept_in(self, root: Path) -> tuple[str, ...]:
+        """The protected names. In a layer `.git` is none of them: it is the child's own, and git never runs on it."""
+        return tuple(name for name in self.read_only_names if not (name == ".git/" and self.is_private(root)))
 
 
 @dataclass(frozen=True)
@@ -65,6 +87,10 @@ class Jail:
 
 class Backend(Protocol):
     name: str
+
+    @property
+    def overlays(self) -> Overlays | None:
+        """None where the sandbox cannot show one folder in another's place."""
 
     def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AbstractAsyncContextManager[Jail]: ...
 

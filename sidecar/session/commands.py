@@ -17,17 +17,21 @@ from sidecar.pool.engines import chosen_engine
 from sidecar.pool.summary import outcome_lines, state_of, usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
 from sidecar.wire.peer import RpcError
+from sidecar.workspaces.applying.landing import Landed
+from sidecar.workspaces.description import is_open
 
 COMMANDS: dict[str, tuple[str, str]] = {
     "delegate": (
-        "[ENGINE[,ENGINE…]] [--policy P] [--fork] [--worktree] [--background] [--diff REF] [--timeout S] TASK",
+        "[ENGINE[,ENGINE…]] [--policy P] [--fork] [--worktree] [--background] [--diff REF] "
+        "[--add-dir DIR] [--timeout S] TASK",
         "Hand a task to other agents",
     ),
     "children": ("", "List this session's children"),
     "send": ("ID TEXT", "Steer a running child, or follow up with a finished one"),
     "stop": ("[ID]", "Stop a child, or all of them"),
-    "diff": ("ID", "Show the changes in a child's worktree"),
-    "apply": ("ID", "Merge a child's worktree into the project"),
+    "diff": ("ID [--stat]", "Show the changes in a child's worktree"),
+    "apply": ("ID [PATH…] [--branch NAME]", "Merge a child's worktree into the project"),
+    "undo": ("ID", "Take back the latest apply of a child's worktree"),
     "discard": ("ID", "Throw a child's worktree away"),
     "lead": ("ENGINE", "Move this conversation to another agent"),
 }
@@ -36,7 +40,7 @@ _SWITCHES: dict[str, Json] = {
     "--worktree": {"worktree": True},
     "--background": {"background": True},
 }
-_VALUED = {"--policy": "policy", "--diff": "diff", "--timeout": "timeout_s", "--model": "model"}
+_VALUED = {"--policy": "policy", "--diff": "diff", "--timeout": "timeout_s", "--model": "model", "--add-dir": "add_dir"}
 _SHOWN_CHARS = 60_000
 
 
@@ -51,6 +55,32 @@ def _next_word(text: str) -> tuple[str, str]:
     return word, rest
 
 
+def _next_value(text: str) -> tuple[str, str]:
+    """As `_next_word`, but one in quotes may have spaces."""
+    found = re.match(r"""\s*["'“]([^"'”]+)["'”](?:\s+|$)""", text)
+    return (found[1], text[found.end() :]) if found else _next_word(text)
+
+
+def _with_hyphens(word: str) -> str:
+    """Editors turn two of them into a dash."""
+    return re.sub("^[—–]", "--", word)
+
+
+def _words_and_flag(text: str, flag: str, *, valued: bool) -> tuple[str, list[str], str | None]:
+    """A child's id, the other words, and the flag's value."""
+    words, value = [], None
+    while text:
+        word, text = _next_value(text)
+        name, equals, given = _with_hyphens(word).partition("=")
+        if name == flag:
+            value, text = _next_value(text) if valued and not equals else (given, text)
+        elif name.startswith("--"):
+            raise ConfigError(unknown("flag", name, [flag]))
+        else:
+            words.append(word)
+    return _one_id("".join(words[:1])), words[1:], value
+
+
 def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
     """Engines and flags come first; the task is the rest, as typed."""
     fields: dict[str, Any] = {}
@@ -58,7 +88,7 @@ def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
     engines_may_follow = True
     while True:
         word, rest = _next_word(text)
-        flag, equals, value = re.sub("^[—–]", "--", word).partition("=")  # editors turn two hyphens into a dash
+        flag, equals, _ = _with_hyphens(word).partition("=")
         listed = [name for name in word.lower().split(",") if name]
         if flag == "--":
             text = rest
@@ -68,7 +98,8 @@ def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
                 raise ConfigError(f"{flag} takes no value; write it alone, or leave it out")
             fields |= _SWITCHES[flag]
         elif flag in _VALUED:
-            fields[_VALUED[flag]], rest = (value, rest) if equals else _next_word(rest)
+            value, rest = _next_value(text.partition("=")[2] if equals else rest)
+            fields[_VALUED[flag]] = [*fields.get("add_dir", ()), value] if flag == "--add-dir" else value
         elif flag.startswith("--"):
             raise ConfigError(
                 f"{unknown('flag', flag, [*_SWITCHES, *_VALUED])}. If it begins the task, put -- before it"
@@ -137,7 +168,7 @@ class Commands:
             return self._say(f"Child {child.id} ({child.engine}) works in the background. `/stop {child.id}` stops it.")
         await child.finished.wait()
         if child.outcome:
-            self._say(result_text(child.outcome, has_worktree=child.record.row.has_worktree))
+            self._say(result_text(child.outcome, has_worktree=is_open(child.record.row.worktree, with_work=True)))
 
     async def _send(self, rest: str) -> None:
         child_id, text = _next_word(rest)
@@ -172,14 +203,28 @@ class Commands:
         self._say(f"Stopped {', '.join(child.id for child in running)}." if running else "Nothing was running.")
 
     async def _diff(self, rest: str) -> None:
-        patch = await review.diff(self._pool, LEAD, _one_id(rest))
-        self._say(quoted(clip(patch, _SHOWN_CHARS), "diff") if patch else f"Child {rest} has changed nothing.")
+        child_id, more, stat = _words_and_flag(rest, "--stat", valued=False)
+        if more:
+            raise ConfigError("name one child")
+        patch = await review.diff(self._pool, LEAD, child_id, stat=stat is not None)
+        self._say(quoted(clip(patch, _SHOWN_CHARS), "diff") if patch else f"Child {child_id} has changed nothing.")
 
     async def _apply(self, rest: str) -> None:
-        files = await review.apply(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
-        self._conversation.tell_lead(f"The user applied the changes of child {rest} to the project.")
-        listed = "\n".join(files) or "(there were none)"
-        self._say(f"Applied the changes of child {rest}:\n{quoted(listed)}")
+        child_id, paths, branch = _words_and_flag(rest, "--branch", valued=True)
+        landed = await review.apply(self._pool, LEAD, child_id, paths, branch, ask_timeout_s=None)
+        if landed.files and not branch:
+            part = "some of " if paths else ""
+            self._conversation.tell_lead(f"The user applied {part}the changes of child {child_id} to the project.")
+        self._say_landed(f"Applied the changes of child {child_id}", landed)
+
+    async def _undo(self, rest: str) -> None:
+        landed = await review.undo(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
+        self._conversation.tell_lead(f"The user took back the latest apply of child {rest}.")
+        self._say_landed(f"Took back the changes of child {rest}", landed)
+
+    def _say_landed(self, heading: str, landed: Landed) -> None:
+        lines = "\n".join([*landed.files, *landed.notes])
+        self._say((f"{heading}:" if landed.files else "No file was changed.") + (f"\n{quoted(lines)}" if lines else ""))
 
     async def _discard(self, rest: str) -> None:
         await review.discard(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)

@@ -18,6 +18,7 @@ from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json, as_objects, dig
 from sidecar.base.tasks import task_group
+from sidecar.config.protected import state_of_engine
 from sidecar.events import LEAD
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
@@ -30,6 +31,7 @@ from sidecar.pool.pool import ChildPool
 from sidecar.session.front import Front
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import RpcError
+from sidecar.workspaces.placing.placement import Needs, placed
 
 
 @dataclass
@@ -211,6 +213,12 @@ class Lead:
         if remark:
             front.warn(remark)
         fence = pool.services.fence(spec, pool.context.roots)
+        if policy:
+            needs = Needs(fence, policy, sandbox, state_of_engine(spec), is_lead=True)
+            place = await stack.enter_async_context(placed(pool.services.shelf, needs))
+            fence = place.fence
+            for words in place.notes:
+                front.warn(words)
         job = AgentSpec(LEAD, spec, config, fence, policy, sandbox, session_params=self._params)
         # When a sidecar further up has sent its tools, the lead uses those, and that one's caps hold.
         outer = any(server.get("name") == SERVER_NAME for server in as_objects(self._params.get("mcpServers")))

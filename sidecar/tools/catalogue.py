@@ -31,6 +31,13 @@ class Send(OneChild):
     message: str
 
 
+class Apply(OneChild):
+    paths: tuple[str, ...] = ()
+    """Only these files or folders."""
+    branch: str | None = None
+    """Make a new git branch of this name instead, and change no file."""
+
+
 class Result(OneChild):
     part: Literal["answer", "diff"] = "answer"
     offset: NonNegativeInt = 0
@@ -71,17 +78,18 @@ TOOLS: dict[str, tuple[type[Settings], str]] = {
     ),
     "stop": (OneChild, "Stop a running delegated child. Returns its outcome, with the partial answer."),
     "apply": (
-        OneChild,
+        Apply,
         "Merge a finished child's worktree into the project, all or nothing. Read its diff with `result` first. "
         "A conflict names the files and changes nothing.",
     ),
+    "undo": (OneChild, "Take back the latest `apply` of a child's worktree, all or nothing."),
     "discard": (OneChild, "Throw away a finished child's worktree and the changes in it."),
 }
 _LATER = {
     True: "do not poll: do other work or end your turn, and the result is brought to you.",
     False: "do other work, then call `wait`: results come only with tool results, under `finished`.",
 }
-_DESTRUCTIVE = frozenset({"apply", "discard"})
+_DESTRUCTIVE = frozenset({"apply", "undo", "discard"})
 _READ_ONLY = frozenset({"wait", "children", "result"})
 
 

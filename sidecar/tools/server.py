@@ -13,7 +13,7 @@ from sidecar.tools.toolbox import Toolbox
 from sidecar.version import __version__
 from sidecar.wire.channel import Channel, Sink, Source
 from sidecar.wire.peer import PARSE_ERROR, Peer, complain, connected, no_such_method
-from sidecar.workspaces.merging import Conflict
+from sidecar.workspaces.applying.merging import Conflict
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _LAST_ANSWERS_S = 0.5

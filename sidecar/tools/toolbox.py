@@ -13,7 +13,8 @@ from sidecar.pool import envelope, review
 from sidecar.pool.child import Child, DelegateRequest
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import state_of
-from sidecar.tools.catalogue import TOOLS, Nothing, OneChild, Result, Send, Wait
+from sidecar.tools.catalogue import TOOLS, Apply, Nothing, OneChild, Result, Send, Wait
+from sidecar.workspaces.applying.landing import Landed
 
 _BACKGROUND_START_S = 2  # long enough to report a missing command or a crash at once
 _LISTED = 100
@@ -105,13 +106,23 @@ class _Call:
             child.stop()
         return await self._outcome_in_time(child)
 
-    async def apply(self, args: OneChild) -> Json:
-        files = await review.apply(self.pool, self.caller, args.child_id, ask_timeout_s=self._wait_s)
-        return {"childId": args.child_id, "applied": True, "changedFiles": envelope.file_names(files)}
+    async def apply(self, args: Apply) -> Json:
+        asked = (args.child_id, args.paths, args.branch)
+        landed = await review.apply(self.pool, self.caller, *asked, ask_timeout_s=self._wait_s)
+        return {"childId": args.child_id, "applied": True, **_landed(landed)}
+
+    async def undo(self, args: OneChild) -> Json:
+        landed = await review.undo(self.pool, self.caller, args.child_id, ask_timeout_s=self._wait_s)
+        return {"childId": args.child_id, "undone": True, **_landed(landed)}
 
     async def discard(self, args: OneChild) -> Json:
         await review.discard(self.pool, self.caller, args.child_id, ask_timeout_s=self._wait_s)
         return {"childId": args.child_id, "discarded": True}
+
+
+def _landed(landed: Landed) -> Json:
+    notes = {"notes": list(map(defused, landed.notes))} if landed.notes else {}
+    return {"changedFiles": envelope.file_names(landed.files), **notes}
 
 
 def _running(child: Child) -> Json:

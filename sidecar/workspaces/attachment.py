@@ -1,31 +1,99 @@
-"""The diff that goes with a task."""
+"""The diff that goes with a task. It adds nothing to the user's index, objects or LFS store."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
 
 from sidecar.base.errors import Refused
-from sidecar.base.text import clip, defused, framed, one_line
+from sidecar.base.folders import scratch
+from sidecar.base.text import clip, defused, framed, listed, one_line
 from sidecar.permissions.fence import Fence
-from sidecar.workspaces.git import PLAIN_DIFF, GitFailed, git, git_dir_of, git_line, top_of, tree_diff
-from sidecar.workspaces.snapshots import all_but, scratch_index, snapshot
+from sidecar.workspaces.changes import work_in
+from sidecar.workspaces.git import PLAIN_DIFF, as_listing, git_dirs, git_line, names_in, run_git, top_of
+from sidecar.workspaces.survey import names_below, tracked
+from sidecar.workspaces.waiting import explained
+from sidecar.workspaces.workspace import Workspace
 
 ATTACHED_DIFF_CHARS = 200_000
 
 
-async def attached_diff(fence: Fence, ref: str) -> str:
-    """The changes in the working folder since `ref`, new files included, or those of a range `A..B`."""
-    cwd = fence.roots[0]
-    top = await top_of(cwd, "attaching a diff")
-    shown = all_but(top, fence.hidden)
-    try:
-        if ref.startswith("-") or ":" in ref:
-            raise GitFailed
-        if ".." in ref:
-            patch = await git(cwd, "diff", *PLAIN_DIFF, "--no-color", "--relative", ref, "--", *shown)
+def attached_diff(fence: Fence, ref: str, workspace: Workspace | None = None) -> tuple[str, list[str]]:
+    """From where the working folder left `ref` to its present files, or a range `A..B`; and notes. It blocks."""
+    notes, cwd, unreadable = [], fence.roots[0], list[str]()
+    with explained("no diff was attached"):
+        if workspace:  # git never runs in a child's folders, so its own changes follow those that it began with
+            left_out = names_below(workspace.project, fence.hidden)
+            prefix, top = workspace.about.prefix, workspace.frozen / "files" if workspace.frozen else workspace.project
         else:
-            old = await git_line(cwd, "rev-parse", "--verify", "--quiet", f"{ref}^{{tree}}")
-    except GitFailed:
-        raise Refused(f"{one_line(ref, 100)!r} is no git ref here; give a branch, a commit or HEAD") from None
-    if ".." not in ref:
-        with scratch_index() as index:
-            now = await snapshot(top, index, await git_dir_of(top), fence.hidden)
-        patch = await tree_diff(cwd, old, now, "--patch", "--find-renames", "--relative", paths=shown)
-    text = clip(patch.decode(errors="replace"), ATTACHED_DIFF_CHARS) or "There are no changes."
-    return framed("attached-diff", defused(text), ref=ref)
+            top = top_of(cwd)
+            left_out, prefix = names_below(top, fence.hidden), next(iter(names_below(top, [cwd])), "")
+        ends = ref.replace("...", "..").split("..") if ".." in ref else [ref]
+        if ref.startswith("-") or ":" in ref or not all(_resolved(top, f"{end or 'HEAD'}^{{tree}}") for end in ends):
+            raise Refused(f"{one_line(ref, 100)!r} is no git ref here; give a branch, a commit or HEAD")
+        if ".." in ref:
+            patch = run_git(top, "diff", *_options(prefix, ""), ref, "--", *_all_but(left_out))
+        else:
+            base = _resolved(top, f"{ref}^{{commit}}") and git_line(top, "merge-base", ref, "HEAD", ok=(0, 1, 128))
+            patch = _since(top, base or _resolved(top, f"{ref}^{{tree}}"), prefix, "", left_out, unreadable)
+            patch += workspace.store.compared(work_in(workspace).changes, "--patch") if workspace else b""
+    text = patch.decode(errors="replace")
+    if unreadable:
+        notes.append(f"Left out of the diff, since you cannot read them: {listed(unreadable)}.")
+    if not text:
+        notes.append(f"The attached diff was empty: there are no changes for {one_line(ref, 100)}.")
+    elif len(text) > ATTACHED_DIFF_CHARS:
+        notes.append(f"The attached diff was cut to {ATTACHED_DIFF_CHARS:,} of its {len(text):,} characters.")
+    return framed("attached-diff", defused(clip(text, ATTACHED_DIFF_CHARS) or "There are no changes."), ref=ref), notes
+
+
+def _resolved(top: Path, name: str) -> str:
+    return git_line(top, "rev-parse", "--verify", "--quiet", name, ok=(0, 1))
+
+
+def _options(prefix: str, shown_in: str) -> list[str]:
+    sides = (f"--src-prefix=a/{shown_in}", f"--dst-prefix=b/{shown_in}")
+    return [*PLAIN_DIFF, "--no-color", "--find-renames", *sides, f"--relative={prefix}/" if prefix else "--no-relative"]
+
+
+def _all_but(names: set[str]) -> list[str]:
+    return [".", *(f":(exclude,literal){name}" for name in sorted(names))]
+
+
+def _since(top: Path, base: str, prefix: str, shown_in: str, left_out: set[str], unreadable: list[str]) -> bytes:
+    """One repository, then each of its submodules."""
+    own, common = git_dirs(top)
+    with scratch() as folder:
+        (folder / "objects/info").mkdir(parents=True)
+        (folder / "objects/info/alternates").write_bytes(os.fsencode(f"{common}/objects\n"))
+        env = {"GIT_INDEX_FILE": str(folder / "index"), "GIT_OBJECT_DIRECTORY": str(folder / "objects")}
+        with suppress(FileNotFoundError):
+            shutil.copy2(own / "index", folder / "index")
+
+        def git(*args: str, stdin: bytes = b"") -> bytes:
+            settings = ("-c", f"lfs.storage={folder}/lfs", "-c", "core.sparseCheckout=false")
+            return run_git(top, *settings, *args, env=env, stdin=stdin)
+
+        flagged = [row[2:] for row in names_in(git("ls-files", "-vz")) if row[0] == "S" or row[0].islower()]
+        if overlooked := as_listing(name for name in flagged if os.path.lexists(top / name)):
+            for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
+                git("update-index", "-z", flag, "--stdin", stdin=overlooked)
+        new = names_in(git("ls-files", "-z", "--others", "--exclude-standard", "--", *_all_but(left_out)))
+        index = list(tracked(git("ls-files", "-z", "--stage")))
+        names = (*new, *(name for name, _ in index if name.startswith(prefix)))
+        closed = {
+            name for name in names if not os.access(top / name, os.R_OK) and os.path.exists(top / name)
+        } - left_out
+        unreadable += sorted(shown_in + name for name in closed)
+        if new := [f":(literal){name}" for name in new if name not in closed and not name.endswith("/")]:
+            git("add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=as_listing(new))
+        shown = _all_but(left_out | closed)
+        patch = git("diff", *_options(prefix, shown_in), "--ignore-submodules=all", base, "--", *shown)
+    for name in (name for name, is_submodule in index if is_submodule and name not in left_out):
+        if f"{name}/".startswith(f"{prefix}/".lstrip("/")) and (inner := top / name).joinpath(".git").exists():
+            then = _resolved(top, f"{base}:{name}")
+            start = (then and _resolved(inner, f"{then}^{{tree}}")) or _resolved(inner, "HEAD")
+            within = {each.removeprefix(f"{name}/") for each in left_out if each.startswith(f"{name}/")}
+            place = f"{shown_in}{name.removeprefix(prefix).lstrip('/')}/"
+            patch += _since(inner, start, "", place, within, unreadable) if start else b""
+    return patch

@@ -1,25 +1,39 @@
-"""Running git for the pool, without the repository's hooks."""
+"""Running git without hooks, monitors or the network, and wording its failures."""
 
 import os
-import shutil
+import re
+import shlex
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-
-import anyio
 
 from sidecar.base.errors import Refused
 from sidecar.base.text import one_line
+from sidecar.sandbox.terms import find_program
 
-_QUIET = ["-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false"]
-_QUIET += ["-c", "core.splitIndex=false", "-c", "core.safecrlf=false", "-c", "gc.auto=0"]
-_QUIET += ["-c", "safe.bareRepository=explicit"]  # or git would obey the config of one that a child has planted
-_IDENTITY = {
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "core.quotePath": "false",
+    "core.splitIndex": "false",
+    "core.safecrlf": "false",
+    "gc.auto": "0",
+    "safe.bareRepository": "explicit",  # or git would obey the config of one that a child has planted
+}
+_OPTIONS = [word for name, value in _SETTINGS.items() for word in ("-c", f"{name}={value}")]
+IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "acp-sidecar"), ("EMAIL", "acp-sidecar@localhost"))
 }
-_INHERITED_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+PLACE_VARIABLES = frozenset(
+    f"GIT_{name}"
+    for name in (
+        *("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "PREFIX", "NAMESPACE", "QUARANTINE_PATH", "CONFIG"),
+        *("OBJECT_DIRECTORY", "ALTERNATE_OBJECT_DIRECTORIES", "IMPLICIT_WORK_TREE", "GRAFT_FILE", "SHALLOW_FILE"),
+    )
+)
+"""What git sets for a hook. With them, any git command would work on the repository that runs the hook."""
 PLAIN_DIFF = ("--no-ext-diff", "--no-textconv")
 
 
@@ -27,49 +41,74 @@ class GitFailed(Refused):
     pass
 
 
-async def git(cwd: Path, *args: str, index: Path | None = None, stdin: bytes | None = None) -> bytes:
-    """Its output. It runs to its end even under cancellation, so that it leaves no lock or half-written tree."""
-    if shutil.which("git") is None:
+def plain_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in PLACE_VARIABLES}
+
+
+def run_git(
+    cwd: Path, *args: str, env: Mapping[str, str] | None = None, stdin: bytes = b"", ok: tuple[int, ...] = (0,)
+) -> bytes:
+    """Its output. It blocks. `ok` are the exit codes that are no failure."""
+    program = find_program("git")
+    if program is None:
         raise Refused("git is not installed, and worktrees and diffs need it")
-    env = {name: value for name, value in os.environ.items() if name not in _INHERITED_PLACES} | _IDENTITY
-    env |= {"GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"} | ({"GIT_INDEX_FILE": str(index)} if index else {})
+    variables = plain_environment() | {"GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **(env or {})}
     try:
-        with anyio.CancelScope(shield=True):
-            done = await anyio.run_process(
-                ["git", *_QUIET, *args],
-                cwd=cwd,
-                env=env,
-                input=stdin,
-                stdin=None if stdin else subprocess.DEVNULL,  # ours may carry a protocol
-                check=False,
-                start_new_session=True,
-            )
+        done = subprocess.run(
+            [program, *_OPTIONS, *args],
+            cwd=cwd,
+            env=variables,
+            input=stdin,
+            capture_output=True,
+            start_new_session=True,
+        )
     except (OSError, ValueError) as error:
         raise GitFailed(f"git could not run in {cwd}: {error}") from None
-    if done.returncode:
-        raise GitFailed(f"git failed: {one_line(done.stderr.decode(errors='replace'), 600)}")
+    if done.returncode not in ok:
+        raise GitFailed(_explained(cwd, done.stderr.decode(errors="replace")))
     return done.stdout
 
 
-async def git_line(cwd: Path, *args: str, index: Path | None = None) -> str:
-    return os.fsdecode(await git(cwd, *args, index=index)).removesuffix("\n")
+def _explained(cwd: Path, said: str) -> str:
+    if found := re.search(r"dubious ownership in repository at '(.*)'", said):
+        fix = shlex.join(["git", "config", "--global", "--add", "safe.directory", found[1]])
+        return f"{found[1]} belongs to another user, so git will not use it. If you trust it, run `{fix}`"
+    if found := re.search(r"fatal: (.*): (?:clean|smudge) filter '?([^' ]+)'? failed", said):
+        return (
+            f"git's filter `{found[2]}` failed on {one_line(found[1], 200)}. Install or unlock its program, "
+            f"so that `git diff` works in {cwd}"
+        )
+    if "not a git repository" in said:
+        if found := re.search(r"not a git repository: (.*)", said):
+            return (
+                f"{cwd} points to the git folder {found[1]}, which is gone. "
+                "If its repository was moved, run `git worktree repair` there"
+            )
+        return f"this needs a git repository, and {cwd} is not in one. Run `git init`"
+    if "No space left" in said or "Disk quota" in said:
+        return "the disk is full. Free some space, and try again"
+    words = one_line(re.sub(r"(?m)^(fatal|error): ", "", said), 400).rstrip(".")
+    return f"git cannot work in {cwd}: {words}. Mend the repository, so that `git status` works there"
 
 
-async def top_of(cwd: Path, purpose: str) -> Path:
-    try:
-        return Path(await git_line(cwd, "rev-parse", "--show-toplevel"))
-    except GitFailed as error:
-        raise Refused(f"{purpose} needs a git repository, and {cwd} is not in one ({error}). Run `git init`") from None
+def git_line(cwd: Path, *args: str, env: Mapping[str, str] | None = None, ok: tuple[int, ...] = (0,)) -> str:
+    return os.fsdecode(run_git(cwd, *args, env=env, ok=ok)).removesuffix("\n")
 
 
-async def git_dir_of(top: Path) -> str:
-    return await git_line(top, "rev-parse", "--absolute-git-dir")
+def names_in(listing: bytes) -> list[str]:
+    """The fields of what git printed with `-z`."""
+    return os.fsdecode(listing).split("\0")[:-1]
 
 
-async def tree_diff(cwd: Path, old: str, new: str, *options: str, paths: Iterable[str] = ()) -> bytes:
-    return await git(cwd, "diff-tree", "-r", *PLAIN_DIFF, *options, old, new, "--", *paths)
+def as_listing(names: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{name}\0" for name in names))
 
 
-async def changed_paths(top: Path, old: str, new: str, *options: str) -> list[str]:
-    names = await tree_diff(top, old, new, "--name-only", "-z", *options)
-    return [os.fsdecode(name) for name in names.split(b"\0")[:-1]]
+def top_of(cwd: Path) -> Path:
+    return Path(git_line(cwd, "rev-parse", "--show-toplevel"))
+
+
+def git_dirs(top: Path) -> tuple[Path, Path]:
+    """A checkout's own git folder, and the one that it shares with its linked worktrees."""
+    own, common = (git_line(top, "rev-parse", option) for option in ("--absolute-git-dir", "--git-common-dir"))
+    return Path(own), Path(os.path.realpath(top / common))

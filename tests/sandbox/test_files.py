@@ -36,7 +36,8 @@ async def test_under_review_git_diff_works_and_no_write_lands(jailed):
     targets = [notes, jailed.project / "new", jailed.home / "new", jailed.root / "new"]
     outcome, events = await jailed.run(call("execute"), shell("git diff"), writable(targets), policy="review")
 
-    assert outcome.sandboxed and events[0].sandboxed and outcome.answer.endswith("-alpha\n+beta")
+    assert outcome.sandboxed and events[0].sandboxed and "-alpha\n+beta" in outcome.answer
+    assert notes.read_text() == "beta\n" and not any(path.exists() for path in targets[1:])
     assert decisions(events) == [("execute", "allow", "kind")]
 
 
@@ -206,12 +207,17 @@ async def test_an_engine_in_the_home_folder_starts_also_through_a_link_in_a_temp
 
 async def test_a_worktree_child_writes_there_alone(jailed):
     jailed.make_repository()
-    script = shell("echo beta > notes.txt", "(echo x > .git) 2>/dev/null", "git status --short", "ls ../..")
-    parents = writable([jailed.project / "notes.txt", jailed.project / ".git/config"])
-    outcome, _ = await jailed.run(script, parents, policy="edit", worktree=True)
+    config = (jailed.project / ".git/config").read_text()
+    users = "$(cat .git/objects/info/alternates)/.."
+    tries = (
+        f"for file in .git/config {users}/config {users}/objects/x; do (echo >> $file) 2>/dev/null && echo $file; done"
+    )
+    script = shell("echo beta > notes.txt", "git status --short", tries, f"ls {jailed.state}")
+    outcome, _ = await jailed.run(script, policy="edit", worktree=True)
 
-    assert outcome.answer == "M notes.txt\nworktrees"
+    assert outcome.answer == "M notes.txt\n.git/config\nworkspaces"
     assert outcome.changed_files == ["notes.txt"] and status(jailed) == ""
+    assert (jailed.project / ".git/config").read_text() == config
 
 
 async def test_a_sandboxed_child_reaches_the_pool_and_the_local_engine_works_inside(jailed):
@@ -219,7 +225,7 @@ async def test_a_sandboxed_child_reaches_the_pool_and_the_local_engine_works_ins
     order = {"task": "run cat notes.txt; run touch new", "engine": "local", "policy": "review"}
     await jailed.run({"mcp": "delegate", "args": order}, {"mcp": "wait", "args": {}}, policy="review")
 
-    assert "alpha" in str(jailed.child.tool_results()) and "Read-only" in str(jailed.child.tool_results())
+    assert "alpha" in str(jailed.child.tool_results()) and jailed.child.tool_results()[0]["sandboxed"]
     assert not (jailed.project / "new").exists()
 
 
@@ -236,7 +242,11 @@ async def test_a_submodule_cannot_be_given_settings_that_git_would_obey_outside(
     script = writable([Path(empty, ".git/config"), Path(deep, ".git/config"), Path("a/new")])
     outcome, _ = await jailed.run(shell(f"mv {empty} moved 2>/dev/null"), script, policy="edit", worktree=worktree)
 
-    assert outcome.answer == "a/new"
+    assert outcome.answer.endswith("a/new") and (worktree or outcome.answer == "a/new")
+    assert not worktree or jailed.cli("apply", outcome.record_id).returncode == 0
+    assert (
+        os.listdir(jailed.project / empty) == [] and "\nx\n" not in (jailed.project / deep / ".git/config").read_text()
+    )
 
 
 async def test_a_submodule_that_was_missing_is_moved_aside_if_it_appears(jailed):

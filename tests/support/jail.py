@@ -19,6 +19,13 @@ async def require_bubblewrap(world):
     return world
 
 
+async def require_layers(world):
+    await require_bubblewrap(world)
+    if problem := await (await sandbox.probe()).overlays.problem_in(world.root / "trial"):
+        pytest.skip(f"needs overlay mounts: {problem}")
+    return world
+
+
 def unasked(*argv):
     """A step in which the agent runs a command by itself, as real agents do, and says its output."""
     return {"python": _RUN.format(argv=[str(word) for word in argv])}

@@ -17,7 +17,7 @@ def test_the_listing_names_installed_engines_and_has_plain_schemas(world):
     tools = catalogue.listing(configured(None), "review", can_be_prompted=True)
     fields = tools[0]["inputSchema"]["properties"]
 
-    assert " ".join(each["name"] for each in tools) == "delegate wait send children result stop apply discard"
+    assert " ".join(each["name"] for each in tools) == "delegate wait send children result stop apply undo discard"
     assert "child:" in fields["engine"]["description"] and "codex:" not in fields["engine"]["description"]
     assert "full (the user is asked first)" in fields["policy"]["description"]
     assert all("type" in field for each in tools for field in each["inputSchema"]["properties"].values())

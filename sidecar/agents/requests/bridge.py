@@ -148,7 +148,7 @@ class Bridge:
         if self._host.tool_bridge and self._host.tool_bridge.read:
             text = await called(self._host.tool_bridge.read, str(real))
         else:
-            text = await anyio.to_thread.run_sync(files.read_text, real)
+            text = await anyio.to_thread.run_sync(files.read_text, real, self._job.fence.view)
         if line > 1 or limit >= 0:
             lines = re.findall(r"[^\n]*\n|[^\n]+", text)[max(line - 1, 0) :]
             text = "".join(lines if limit < 0 else lines[:limit])
@@ -164,7 +164,7 @@ class Bridge:
         elif self._host.tool_bridge and self._host.tool_bridge.write:
             await called(self._host.tool_bridge.write, str(real), content)
         else:
-            await anyio.to_thread.run_sync(files.write_text, real, content)
+            await anyio.to_thread.run_sync(files.write_text, real, content, self._job.fence.view)
         self._gate.turn.changed_files[str(real)] = None
         return {}
 

@@ -29,7 +29,8 @@ def command_runner(launch: Launch, argv: list[str], cwd: Path, env: dict[str, st
         # The agent's variables must not reach the keeper or the sandbox's own programs: think of LD_PRELOAD.
         inner = ["/usr/bin/env", "--", *(f"{name}={value}" for name, value in env.items()), *argv] if env else argv
         full, outer = (argv, launch.env | env) if sys.platform == "win32" else (launch.wrap(inner, cwd), launch.env)
-        async with supervised(full, outer, cwd, is_agent=False) as process:
+        # A sandbox enters the folder itself, which may exist only in a layer.
+        async with supervised(full, outer, cwd if full in (inner, argv) else launch.cwd, is_agent=False) as process:
             await process.stdin.aclose()
             async for data in process.stdout:
                 collect(data)

@@ -25,7 +25,7 @@ from sidecar.config.models import Config
 from sidecar.events import Value
 from sidecar.history import database
 from sidecar.history.store import Store
-from sidecar.sandbox import probe
+from sidecar.sandbox import Backend, probe
 
 Status = Literal["ok", "warning", "fault", "absent"]
 Login = Literal["yes", "no", "unknown"]
@@ -37,6 +37,12 @@ _CAPABILITIES = {
     "images": "agentCapabilities.promptCapabilities.image",
     "MCP over HTTP": "agentCapabilities.mcpCapabilities.http",
 }
+_AS_COPY = "A worktree is a copy without ignored files, and an editable install there still points to your own code"
+_WITHOUT_LAYERS = "Under review, builds cannot write in the project; and no child can write in your tools' caches"
+_LAYERS_NEED = (
+    "They need Linux 5.11 with bubblewrap, and ACP_SIDECAR_STATE on a local disk. Without them, name the ignored files "
+    "that a worktree needs in .worktreeinclude, and install it with children.worktree_setup."
+)
 
 
 class Finding(Value):
@@ -108,9 +114,23 @@ async def check_sandbox(config: Config) -> Finding:
     if isinstance(found, str):
         effect = "no child can start" if mode == "required" else "only their own requests hold children to the policy"
         status: Status = "fault" if mode == "required" else "warning"
-        return Finding(check="sandbox", status=status, summary=f"none, so {effect}", fix=found)
+        return Finding(check="sandbox", status=status, summary=f"none, so {effect}. {_AS_COPY}", fix=found)
     unused = f", but the policy {name} turns it off" if mode == "off" else ""
+    if problem := await _layer_problem(found):
+        summary = f"{found.name}{unused}, with no copy-on-write layers ({problem}). {_WITHOUT_LAYERS}"
+        return Finding(check="sandbox", status="warning", summary=summary, fix=_LAYERS_NEED)
     return Finding(check="sandbox", status="ok", summary=found.name + unused)
+
+
+async def _layer_problem(backend: Backend) -> str | None:
+    if backend.overlays is None:
+        return "it has none"
+    state = folders.state_folder()
+    nearest = next(each for each in (state, *state.parents) if each.is_dir())
+    try:
+        return await backend.overlays.problem_in(nearest / f".acp-sidecar-{os.urandom(4).hex()}")
+    except OSError:  # the ledger's check says why
+        return None
 
 
 def check_path(specs: Iterable[AcpEngineSpec]) -> Finding | None:

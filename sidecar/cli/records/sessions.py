@@ -1,4 +1,4 @@
-"""`sessions` and `prune`, and opening the ledger for the commands that only read it. No heavy import."""
+"""`sessions`, and opening the ledger for the commands that only read it. No heavy import."""
 
 import json
 import os
@@ -6,17 +6,19 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 from sidecar.base import folders
 from sidecar.base.errors import LedgerError
 from sidecar.base.text import one_line
 from sidecar.cli.process import complain
 from sidecar.cli.tables import table
-from sidecar.history import database, locks
-from sidecar.history.store import Store, deletion
+from sidecar.history import database
+from sidecar.history.rows import RecordRow, SessionRow
+from sidecar.history.store import Store
+from sidecar.workspaces.description import FOLDER, described, is_open
 
 SHORT_ID = 8
-_DAY_S = 86_400
 
 
 @contextmanager
@@ -36,59 +38,59 @@ def opened_store() -> Iterator[Store]:
 
 
 def sessions_command(cwd: str | None, limit: int, output: str) -> int:
+    folder = cwd and os.path.abspath(os.path.expanduser(cwd))
     with opened_store() as store:
-        rows = store.sessions(limit or -1, cwd=cwd and os.path.abspath(os.path.expanduser(cwd)))
-        casts = [store.agents_of(row.id) for row in rows]
-    lines = []
-    for row, cast in zip(rows, casts, strict=True):
-        leads = [engine for child_id, engine in cast if child_id == "0"]
-        engines = list(dict.fromkeys(leads or [engine for _, engine in cast]))
-        children = len({child_id for child_id, _ in cast} - {"0"})
-        if output == "json":
-            facts = {"sessionId": row.id, "kind": row.kind, "cwd": row.cwd, "title": row.title, "updated": row.updated}
-            print(json.dumps(facts | {"engines": engines, "children": children}))
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(row.updated))
-        lines.append(
-            [
-                row.id[:SHORT_ID],
-                when,
-                row.kind,
-                ",".join(engines),
-                str(children),
-                _home(row.cwd),
-                one_line(row.title or "", 60),
-            ]
+        found = [_facts(row, store.records(row.id)) for row in store.sessions(limit or -1, cwd=folder)]
+        found += _lost_sessions(store, folder)
+    if output == "json":
+        print("".join(f"{json.dumps(each)}\n" for each in found), end="")
+    elif found:
+        print(
+            table(
+                ["ID", "UPDATED", "KIND", "ENGINE", "CHILDREN", "UNAPPLIED", "FOLDER", "TITLE"], list(map(_line, found))
+            )
         )
-    if output == "text":
-        headings = ["ID", "UPDATED", "KIND", "ENGINE", "CHILDREN", "FOLDER", "TITLE"]
-        print(table(headings, lines) if lines else "No sessions yet. Try: acp-sidecar run -e local 'say hello'")
+    else:
+        print("No sessions yet. Try: acp-sidecar run -e local 'say hello'")
     return 0
+
+
+def _facts(row: SessionRow, records: list[RecordRow]) -> dict[str, Any]:
+    leads = [each for each in records if each.child_id == "0"]
+    return {"sessionId": row.id, "kind": row.kind, "cwd": row.cwd, "title": row.title, "updated": row.updated} | {
+        "engines": list(dict.fromkeys(each.engine for each in leads or records)),
+        "children": len({each.child_id for each in records} - {"0"}),
+        "unapplied": [each.id for each in records if is_open(each.worktree, with_work=True)],
+    }
+
+
+def _lost_sessions(store: Store, cwd: str | None) -> list[dict[str, Any]]:
+    """Those that the ledger does not know, but whose unapplied work still describes itself."""
+    found: dict[str, dict[str, Any]] = {}
+    for folder in sorted((folders.state_folder() / FOLDER).glob("[!.]*")):
+        if (about := described(folder)) and about.holds_work and not store.session(about.session_id):
+            place = os.path.normpath(os.path.join(about.project, about.prefix))
+            row = SessionRow("api", place, about.session_id, about.task, updated=about.created)
+            if not cwd or os.path.realpath(cwd) == place:
+                facts = found.setdefault(row.id, _facts(row, []) | {"kind": "unrecorded"})
+                facts["unapplied"].append(folder.name)
+                facts["children"] += 1
+    return list(found.values())
+
+
+def _line(facts: dict[str, Any]) -> list[str]:
+    return [
+        facts["sessionId"][:SHORT_ID],
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(facts["updated"])),
+        facts["kind"],
+        ",".join(facts["engines"]),
+        str(facts["children"]),
+        ",".join(each[:SHORT_ID] for each in facts["unapplied"]),
+        _home(facts["cwd"]),
+        one_line(facts["title"] or "", 60),
+    ]
 
 
 def _home(path: str) -> str:
     home = os.path.expanduser("~")
     return "~" + path[len(home) :] if f"{path}{os.sep}".startswith(f"{home}{os.sep}") else path
-
-
-def prune_command(days: float, dry_run: bool) -> int:
-    """A session that is open, or that has unapplied work, is kept."""
-    removed = 0
-    with opened_store() as store:
-        for row in store.sessions(-1, before=(time.time() - days * _DAY_S, "")):
-            try:
-                with locks.owning(store.folder, row.id):
-                    if kept := [record.id[:SHORT_ID] for record in store.records(row.id) if record.has_worktree]:
-                        print(f"Kept {row.id[:SHORT_ID]}: apply or discard the worktree of {', '.join(kept)} first.")
-                        continue
-                    removed += 1
-                    if not dry_run:
-                        store.write(deletion(row.id))
-                        locks.forget(store.folder, row.id)
-            except locks.Busy:
-                print(f"Kept {row.id[:SHORT_ID]}: it is open.")
-        if removed and not dry_run:
-            store.shrink()
-    print(
-        f"{'Would remove' if dry_run else 'Removed'} {removed} session{'s' * (removed != 1)} unused for {days:g} days."
-    )
-    return 0

@@ -1,40 +1,101 @@
-"""`diff`, `apply` and `discard`: what becomes of a stored child's worktree."""
+"""`diff`, `apply`, `undo` and `discard`: what becomes of a stored child's worktree."""
 
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
 
 from sidecar.base import folders
-from sidecar.base.errors import Refused
+from sidecar.base.errors import ConfigError, LedgerError, Refused
 from sidecar.base.text import printable
-from sidecar.cli.records.sessions import opened_store
-from sidecar.config.loading import load_config
+from sidecar.cli.process import complain
+from sidecar.cli.records.sessions import SHORT_ID, opened_store
+from sidecar.cli.signals import on_signal
+from sidecar.config.loading import for_folder, load_config
+from sidecar.config.protected import fence_for
 from sidecar.history import locks
-from sidecar.history.ledger import open_ledger
 from sidecar.history.rows import RecordRow
-from sidecar.pool import changes
+from sidecar.history.store import Store
+from sidecar.workspaces.applying.landing import Landed
+from sidecar.workspaces.applying.settling import Settling
+from sidecar.workspaces.description import folder_of, is_open
+from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.workspace import Workspace
 
 _T = TypeVar("_T")
 
 
-def _child(prefix: str) -> tuple[RecordRow, bool]:
-    """The record that holds the child's worktree now, and whether the child is running."""
-    with opened_store() as store:
-        named = store.find(prefix)
-        if named.child_id == "0" or named.session_id.startswith(prefix):
-            kept = [row for row in store.records(named.session_id) if row.has_worktree]
-            if len(kept) > 1:
-                choices = ", ".join(f"{row.id[:8]} ({row.child_id} {row.engine})" for row in kept)
-                raise Refused(f"that session has several worktrees; name one: {choices}")
-            named = kept[0] if kept else named
-        row = store.records(named.session_id, named.child_id)[-1]
-        return row, row.outcome is None and locks.is_owned(store.folder, row.session_id)
+def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> Settling:
+    shelf = Shelf(folders.state_folder())
+    try:
+        with opened_store() as store:
+            row = _holder(store, prefix)
+            if idle:
+                _check_idle(store, row)
+        workspace = shelf.of_record(row, Path.cwd())
+    except (ConfigError, LedgerError) as error:  # a workspace outlives its ledger
+        workspace = _described(shelf, prefix, error)
+    return Settling(
+        shelf,
+        workspace,
+        lambda roots: fence_for(for_folder(load_config(file), roots[0]), None, roots),
+        Path.cwd(),
+        complain,
+    )
 
 
-def diff_command(prefix: str) -> int:
-    patch = anyio.run(changes.worktree_of(_child(prefix)[0]).diff)
+def _holder(store: Store, prefix: str) -> RecordRow:
+    """The record that holds the child's worktree now. A session's id will do where only one can be meant."""
+    named = store.find(prefix)
+    if named.child_id == "0" or named.session_id.startswith(prefix):
+        rows = [row for row in store.records(named.session_id) if row.worktree]
+        kept = [row for row in rows if is_open(row.worktree)]
+        kept = kept or [row for row in rows if row.worktree and folder_of(row.worktree).exists()]
+        if len(kept) > 1:
+            choices = ", ".join(f"{row.id[:SHORT_ID]} ({row.child_id} {row.engine})" for row in kept)
+            raise Refused(f"that session has several worktrees; name one: {choices}")
+        named = kept[0] if kept else named
+    return store.records(named.session_id, named.child_id)[-1]
+
+
+def _check_idle(store: Store, row: RecordRow) -> None:
+    latest = {each.child_id: each for each in store.records(row.session_id)}
+    below = (each for name, each in latest.items() if f"{name}.".startswith(f"{row.child_id}."))
+    if row.worktree and any(each.outcome is None for each in below) and locks.is_owned(store.folder, row.session_id):
+        raise Refused(f"child {row.child_id} is still running; wait for it, or stop it")
+
+
+def _described(shelf: Shelf, prefix: str, otherwise: Exception) -> Workspace:
+    made = (each for each in shelf.all() if prefix and each.about.state != "making")
+    found = [
+        each for each in made if any(id.startswith(prefix) for id in (each.about.session_id, *each.about.record_ids))
+    ]
+    if len(found) > 1:
+        raise ConfigError(
+            f"{prefix!r} may mean several worktrees; name one: {', '.join(each.folder.name for each in found)}"
+        )
+    if not found:
+        raise otherwise
+    return found[0]
+
+
+def _patiently(work: Callable[[], Awaitable[_T]], effect: str) -> _T:
+    """A signal ends it only where that leaves nothing half done."""
+
+    async def run() -> _T:
+        with anyio.CancelScope() as scope, on_signal(scope.cancel, patient=True):
+            return await work()
+        complain(f"interrupted; {effect}")
+        raise KeyboardInterrupt
+
+    return anyio.run(run)
+
+
+def diff_command(prefix: str, stat: bool) -> int:
+    patch = anyio.run(partial(_found(prefix, idle=False).diff, stat=stat))
     if sys.stdout.isatty():
         print(printable(patch.decode(errors="replace")) or "No changes.\n", end="")
     else:
@@ -42,31 +103,22 @@ def diff_command(prefix: str) -> int:
     return 0
 
 
-def apply_command(prefix: str, file: str | None) -> int:
-    config = load_config(file)
-    files = _settle(prefix, lambda row: changes.apply(row, config))
-    print(printable("\n  ".join(["Applied:", *files])) if files else "There were no changes to apply.")
+def apply_command(prefix: str, paths: tuple[str, ...], branch: str | None, file: str | None) -> int:
+    landed = _patiently(partial(_found(prefix, file).apply, paths, branch), "nothing was applied")
+    return _report(landed, "Applied:", "Nothing was applied." if landed.notes else "There were no changes to apply.")
+
+
+def undo_command(prefix: str, file: str | None) -> int:
+    landed = _patiently(_found(prefix, file).undo, "nothing was undone")
+    return _report(landed, "Undone:", "No file had to change.")
+
+
+def _report(landed: Landed, heading: str, otherwise: str) -> int:
+    print(printable("\n".join(["\n  ".join([heading, *landed.files]) if landed.files else otherwise, *landed.notes])))
     return 0
 
 
 def discard_command(prefix: str) -> int:
-    _settle(prefix, changes.discard)
+    _patiently(_found(prefix).discard, "nothing was discarded")
     print("Discarded.")
     return 0
-
-
-def _settle(prefix: str, work: Callable[[RecordRow], Awaitable[_T]]) -> _T:
-    row, running = _child(prefix)
-    changes.worktree_of(row)
-    if running:
-        raise Refused(f"child {row.child_id} is still running; wait for it, or stop it")
-
-    async def settle() -> _T:
-        async with open_ledger(folders.state_folder()) as ledger:
-            with anyio.CancelScope(shield=True):
-                result = await work(row)
-            # Only this column: the session may be open in another sidecar.
-            ledger.write(("UPDATE records SET worktree = NULL WHERE id = ?", [row.id]))
-        return result
-
-    return anyio.run(settle)

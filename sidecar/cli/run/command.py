@@ -50,6 +50,7 @@ class Flags:
     circuit: str | None
     diff: str | None
     worktree: bool
+    add_dir: tuple[str, ...]
     fork: str | None
     delegate: bool
     fail_on_denied: bool
@@ -77,6 +78,7 @@ def run_command(flags: Flags) -> int:
         "timeout_s": flags.timeout,
         "diff": flags.diff,
         "worktree": flags.worktree,
+        "add_dir": [os.path.abspath(os.path.expanduser(each)) for each in flags.add_dir],
     }
     policy = config.children.policy if flags.policy else None
     orders = [validated(DelegateRequest, common | {"engine": engine, "policy": policy}, "run") for engine in engines]

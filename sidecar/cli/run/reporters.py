@@ -12,6 +12,7 @@ from sidecar.events import AcpOutcome, ChildEvent, ChildResumed, ChildSpawned, C
 from sidecar.pool.activity import ChildActivity, remark_on
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines
+from sidecar.workspaces.description import is_open
 
 Results = Sequence[AcpOutcome | SidecarError]
 
@@ -99,7 +100,7 @@ class TextReporter(Reporter):
     def print_facts(self, outcome: AcpOutcome) -> None:
         lines, short = outcome_lines(outcome), outcome.record_id[:8]
         child = self.pool.roster.present.get(outcome.child_id)
-        if child and child.record.row.has_worktree:
+        if child and is_open(child.record.row.worktree, with_work=True):
             lines.append(
                 f"Next: {as_typed('diff', short)}, then {as_typed('apply', short)} or {as_typed('discard', short)}"
             )

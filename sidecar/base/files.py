@@ -1,0 +1,104 @@
+"""Files in folders that an agent can change: no link that it swaps in is ever followed. All of this blocks."""
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath
+from typing import BinaryIO
+
+BY_DESCRIPTOR = os.open in os.supports_dir_fd
+PLAIN = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+
+
+@contextmanager
+def folder_of(root: Path, name: str | PurePath, *, create: bool = False) -> Iterator[tuple[int | None, str]]:
+    """For the `dir_fd` and the path of a call in `os`: the folder of `root/name`, and its name in there."""
+    *steps, leaf = PurePath(name).parts or (".",)
+    if not BY_DESCRIPTOR:
+        if create:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+        yield None, str(root / name)
+        return
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
+    folder = os.open(root, flags)
+    try:
+        for step in steps:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(step, dir_fd=folder)
+            outer, folder = folder, os.open(step, flags | os.O_NOFOLLOW, dir_fd=folder)
+            os.close(outer)
+        yield folder, leaf
+    finally:
+        os.close(folder)
+
+
+def regular(found: os.stat_result) -> os.stat_result:
+    if not stat.S_ISREG(found.st_mode):
+        raise OSError(errno.EINVAL, "Not a regular file")
+    return found
+
+
+def open_regular(folder: int | None, leaf: str) -> BinaryIO:
+    descriptor = os.open(leaf, os.O_RDONLY | PLAIN, dir_fd=folder)
+    try:
+        regular(os.fstat(descriptor))
+        return open(descriptor, "rb")
+    except BaseException:
+        os.close(descriptor)
+        raise
+
+
+def status(root: Path, name: str) -> os.stat_result | None:
+    """None when there is nothing there, or when the way to it is not all folders."""
+    try:
+        with folder_of(root, name) as (folder, leaf):
+            return os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return None
+        raise
+
+
+def walk(
+    root: Path, enter: Callable[[str, os.stat_result], bool] = lambda name, found: True, start: str = ""
+) -> Iterator[tuple[str, os.stat_result]]:
+    """All below `root/start`, each folder before its contents, named from `root` with slashes.
+
+    What vanishes meanwhile is left out, and so are the contents of a folder that cannot be read.
+    """
+    folders = [f"{start}/" if start else ""]
+    while folders:
+        prefix = folders.pop()
+        try:
+            entries = list(os.scandir(f"{root}/{prefix}"))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            continue
+        for entry in entries:
+            try:
+                found = entry.stat(follow_symlinks=False)
+            except (FileNotFoundError, PermissionError):
+                continue
+            yield (name := prefix + entry.name), found
+            if stat.S_ISDIR(found.st_mode) and enter(name, found):
+                folders.append(f"{name}/")
+
+
+def parents_of(name: str) -> Iterator[str]:
+    """`a/b` and `a`, for `a/b/c`."""
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
+def remove_tree(folder: Path) -> None:
+    """Also what has been made read-only, as Go's modules and an overlay's work folder are."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.is_dir() and not folder.is_symlink():
+        for name, found in walk(folder):
+            if stat.S_ISDIR(found.st_mode) or (os.name == "nt" and stat.S_ISREG(found.st_mode)):
+                with suppress(OSError):
+                    (folder / name).chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,74 @@
+"""`prune`: removing old sessions with their workspaces, and whatever a kill has left."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from sidecar.base import folders
+from sidecar.base.errors import LedgerError
+from sidecar.cli.records.sessions import SHORT_ID, opened_store
+from sidecar.history import locks
+from sidecar.history.store import Store, deletion
+from sidecar.workspaces.description import is_open
+from sidecar.workspaces.placing.throwaway import remove_abandoned
+from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.workspace import InUse, Workspace
+
+_DAY_S = 86_400
+
+
+def prune_command(days: float, dry_run: bool) -> int:
+    """A session that is open, or that has unapplied work, is kept."""
+    shelf, before = Shelf(folders.state_folder()), time.time() - days * _DAY_S
+    with opened_store() as store:
+        sessions = sum(_prune_session(store, shelf, row.id, dry_run) for row in store.sessions(-1, before=(before, "")))
+        if sessions and not dry_run:
+            with suppress(LedgerError):  # that takes room, and the space is used again in any case
+                store.shrink()
+        known = {row.id for row in store.sessions(-1)}
+    strays = 0
+    for workspace in shelf.leftovers():
+        strays += 1
+        if not dry_run:
+            shelf.remove(workspace)
+    for workspace in shelf.all():
+        about = workspace.about
+        if about.session_id not in known and about.created < before and about.state != "making" and not about.linked:
+            if about.holds_work:
+                print(f"Kept the worktree {workspace.folder.name[:SHORT_ID]}: apply or discard it first.")
+            else:
+                with suppress(InUse):
+                    _remove(shelf, workspace, dry_run)
+                    strays += 1
+    if not dry_run:
+        shelf.drop_frozen(unused_since=before)
+        remove_abandoned(shelf.state)
+    more = f", and {strays} leftover workspace{'s' * (strays != 1)}" if strays else ""
+    verb = "Would remove" if dry_run else "Removed"
+    print(f"{verb} {sessions} session{'s' * (sessions != 1)} unused for {days:g} days{more}.")
+    return 0
+
+
+def _prune_session(store: Store, shelf: Shelf, session_id: str, dry_run: bool) -> bool:
+    try:
+        with locks.owning(store.folder, session_id):
+            records = store.records(session_id)
+            if kept := [each.id[:SHORT_ID] for each in records if is_open(each.worktree, with_work=True)]:
+                print(f"Kept {session_id[:SHORT_ID]}: apply or discard the worktree of {', '.join(kept)} first.")
+                return False
+            for record in records:
+                if workspace := record.worktree and shelf.load(record, Path.cwd()):
+                    _remove(shelf, workspace, dry_run)
+            if not dry_run:
+                store.write(deletion(session_id))
+                locks.forget(store.folder, session_id)
+    except (locks.Busy, InUse):
+        print(f"Kept {session_id[:SHORT_ID]}: it is open.")
+        return False
+    return True
+
+
+def _remove(shelf: Shelf, workspace: Workspace, dry_run: bool) -> None:
+    with workspace.claimed():
+        if not dry_run:
+            shelf.remove(workspace)

@@ -1,0 +1,138 @@
+"""Copy-on-write layers. One small process holds them, so an agent, its bridged commands and we see the same mounts.
+
+A layer is mounted in a folder of ours. Only the sandbox puts it at the path of the folder that it stands for, so
+nothing that runs outside can load a file that a child has written.
+"""
+
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from anyio.abc import Process
+
+from sidecar.base import awake
+from sidecar.base.files import remove_tree
+from sidecar.base.text import one_line
+
+_HOLDER = [sys.executable, "-IS", str(Path(__file__).with_name("holder.py"))]
+_START_S = 30
+
+
+@dataclass(frozen=True)
+class Layer:
+    path: Path
+    """Where the agent sees it."""
+    lowers: tuple[Path, ...]
+    """What it starts from, the topmost first."""
+    folder: Path
+    """Ours, for its writes and its mount."""
+
+    @property
+    def upper(self) -> Path:
+        return self.folder / "upper"
+
+    @property
+    def merged(self) -> Path:
+        return self.folder / "merged"
+
+
+@dataclass(frozen=True)
+class Mounted:
+    holder: int | None
+    layers: list[Layer]
+    failed: dict[Layer, str]
+    """With the cause."""
+
+
+class _NotMounted(Exception):
+    pass
+
+
+def joining(holder: int | None) -> list[str]:
+    """What goes before a command that is to see the layers."""
+    return [*_HOLDER, "join", str(holder)] if holder else []
+
+
+@dataclass
+class Overlays:
+    program: str
+    by_bubblewrap: bool = False
+    """Its own options came in 0.11. We need them only where AppArmor keeps what it starts from mounting."""
+
+    @asynccontextmanager
+    async def mounted(self, layers: Sequence[Layer], trash: Path | None = None) -> AsyncIterator[Mounted]:
+        """As many of them as the kernel will mount. `trash` is removed afterwards, even if the sidecar is killed."""
+        process, holder, failed = None, None, {}
+        try:
+            with anyio.CancelScope(shield=True):
+                try:
+                    process, holder = await self._start(layers, trash) if layers else (None, None)
+                except _NotMounted:
+                    failed = await self._causes(layers)
+                    if rest := [layer for layer in layers if layer not in failed]:
+                        try:
+                            process, holder = await self._start(rest, trash)
+                        except _NotMounted as error:
+                            failed = dict.fromkeys(layers, str(error))
+            yield Mounted(holder, [layer for layer in layers if layer not in failed], failed)
+        finally:
+            with anyio.CancelScope(shield=True):
+                if process:
+                    await process.aclose()
+                if trash:
+                    await anyio.to_thread.run_sync(remove_tree, trash)
+
+    async def problem_in(self, folder: Path) -> str | None:
+        """Why no layer can keep its writes in `folder`, which is made for this trial and then removed."""
+        try:
+            (folder / "lower").mkdir(parents=True)
+            layer = Layer(folder, (folder / "lower",), folder / "layer")
+            cause = await self._cause([layer])
+            if cause and not await Overlays(self.program, not self.by_bubblewrap)._cause([layer]):
+                self.by_bubblewrap, cause = not self.by_bubblewrap, None
+            return cause
+        finally:
+            remove_tree(folder)
+
+    async def _causes(self, layers: Sequence[Layer]) -> dict[Layer, str]:
+        if cause := await self.problem_in(layers[0].folder / "trial"):
+            return dict.fromkeys(layers, cause)
+        return {layer: cause for layer in layers if (cause := await self._cause([layer]))}
+
+    async def _cause(self, layers: Sequence[Layer]) -> str | None:
+        try:
+            process, _ = await self._start(layers, None)
+        except _NotMounted as error:
+            return str(error)
+        await process.aclose()
+        return None
+
+    async def _start(self, layers: Sequence[Layer], trash: Path | None) -> tuple[Process, int]:
+        options, mounts = [] if self.by_bubblewrap else ["--cap-add", "ALL"], list[str]()
+        for layer in layers:
+            work = layer.folder / "work"
+            remove_tree(work)  # it may hold the mark of a mount that was never synced
+            for folder in (layer.upper, layer.merged, work):
+                folder.mkdir(parents=True, exist_ok=True)
+            if self.by_bubblewrap:
+                options += [word for lower in reversed(layer.lowers) for word in ("--overlay-src", str(lower))]
+                options += ["--overlay", str(layer.upper), str(work), str(layer.merged)]
+            else:
+                mounts += ["--", *map(str, (layer.merged, layer.upper, work, *layer.lowers))]
+        argv = [self.program, "--unshare-user", "--dev-bind", "/", "/", *options, "--", *_HOLDER, "hold"]
+        argv += [str(trash or ""), *mounts]
+        process = await anyio.open_process(argv, cwd="/", stderr=subprocess.STDOUT, start_new_session=True)
+        assert process.stdout
+        said = b""
+        with awake.move_on_after(_START_S) as waiting, suppress(anyio.EndOfStream):
+            while not (said.endswith(b"\n") and said.splitlines()[-1].isdigit()):
+                said += await process.stdout.receive()
+            return process, int(said.splitlines()[-1])
+        if waiting.cancelled_caught:
+            process.kill()
+        await process.aclose()
+        raise _NotMounted(one_line(said.decode(errors="replace"), 200) or "the mount hangs")

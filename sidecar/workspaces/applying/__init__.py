@@ -1,0 +1,1 @@
+"""Brings a workspace's changes to the project, and takes them back."""

@@ -1,0 +1,100 @@
+"""`apply --branch`: a new branch of `HEAD` plus a child's changes alone. No file of the user's changes. It blocks."""
+
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from sidecar.base.errors import ConfigError, Refused
+from sidecar.base.files import parents_of, remove_tree
+from sidecar.base.folders import scratch
+from sidecar.base.text import listed, one_line
+from sidecar.permissions.fence import Fence
+from sidecar.workspaces.applying.landing import Landed, chosen
+from sidecar.workspaces.applying.merging import Conflict, Merge
+from sidecar.workspaces.changes import folded, shown, work_in
+from sidecar.workspaces.git import IDENTITY, GitFailed, as_listing, git_dirs, git_line, run_git
+from sidecar.workspaces.store import Changes, Store
+from sidecar.workspaces.survey import tracked
+from sidecar.workspaces.waiting import explained
+from sidecar.workspaces.workspace import Workspace
+
+
+def make_branch(workspace: Workspace, branch: str, fence: Fence, paths: Sequence[str] = ()) -> Landed:
+    top, ref = workspace.project, f"refs/heads/{branch}"
+    try:
+        git_line(top, "check-ref-format", ref if branch[:1] not in "-@" and branch != "HEAD" else "")
+    except GitFailed:
+        raise ConfigError(f"{one_line(branch, 100)!r} cannot be the name of a branch; try one like fix/login") from None
+    for taken in git_line(top, "for-each-ref", "--format=%(refname)", "refs/heads").splitlines():
+        if ref in (taken, *parents_of(taken)) or taken in parents_of(ref):
+            raise Refused(f"no branch was made: {taken.removeprefix('refs/heads/')} exists. Choose another name")
+    with explained("no branch was made"), scratch() as folder:
+        work, head = work_in(workspace), git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
+        changes = chosen(workspace, work, work.changes, paths, fence)
+        if inside := [name for name in changes if not set(workspace.about.repositories).isdisjoint(parents_of(name))]:
+            raise Refused(f"no branch was made: {listed(inside)} belongs to a submodule. Apply it to the files instead")
+        tree = _tree(workspace, head, changes, folder)
+        if not changes or (head and tree == git_line(top, "rev-parse", "HEAD^{tree}")):
+            raise Refused("no branch was made: the child has changed nothing that HEAD lacks")
+        known = run_git(top, "var", "GIT_COMMITTER_IDENT", ok=(0, 128))
+        message = one_line(workspace.about.task, 72) or f"Changes of child {workspace.about.child_id}"
+        parent = ("-p", head) if head else ()
+        commit = git_line(top, "commit-tree", "-m", message, *parent, tree, env=None if known else IDENTITY)
+        git_line(top, "update-ref", ref, commit, "", env=None if known else IDENTITY)
+    notes = [f"They are on the new branch {branch}. Your files are as they were."]
+    if others := [name for name in work.others if name not in changes]:
+        notes.append(f"Not on it, since git would not track them: {listed(folded(others))}.")
+    elif changes == work.changes:
+        workspace.about.untouched = True
+        workspace.save()
+    return Landed(shown(workspace, changes), notes)
+
+
+def _tree(workspace: Workspace, head: str, changes: Changes, folder: Path) -> str:
+    """The files concerned are checked out and added again, so that filters and line ends work as for the user."""
+    (files := folder / "files").mkdir()
+    place = (f"--git-dir={git_dirs(workspace.project)[0]}", "--work-tree=.", "-c", "core.sparseCheckout=false")
+
+    def git(*args: str, stdin: bytes = b"") -> bytes:
+        return run_git(files, *place, *args, env={"GIT_INDEX_FILE": str(folder / "index")}, stdin=stdin)
+
+    git("read-tree", head or "--empty")
+    near = {each for name in changes for each in (name, *parents_of(name))}
+    names = [name for name, _ in tracked(git("ls-files", "--stage", "-z"))]
+    concerned = [name for name in names if name in near or not changes.keys().isdisjoint(parents_of(name))]
+    git("checkout-index", "-z", "--stdin", stdin=as_listing(concerned))
+    try:
+        moves = Merge(workspace.store, files, workspace.project, list).moves(changes)
+    except Conflict as conflict:
+        raise Conflict(
+            conflict.paths,
+            f"no branch was made: the changes in {listed(conflict.paths)} do not fit HEAD; they may build on your "
+            "uncommitted work. Commit that first, or apply them to the files",
+        ) from None
+    _write(workspace.store, moves, files)
+    git(
+        "update-index",
+        "--add",
+        "--remove",
+        "--replace",
+        "-z",
+        "--stdin",
+        stdin=as_listing(sorted(moves, key=lambda name: bool(moves[name].new))),
+    )
+    return git("write-tree").decode().strip()
+
+
+def _write(store: Store, moves: Changes, root: Path) -> None:
+    for name, move in moves.items():
+        if move.old:
+            (root / name).unlink()
+    for name, (_, file) in moves.items():
+        if file:
+            remove_tree(root / name)
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            if stat.S_ISLNK(file.mode):
+                (root / name).symlink_to(os.fsdecode(store.read(file)))
+            else:
+                (root / name).write_bytes(store.read(file))
+                (root / name).chmod(file.mode & 0o777)

@@ -1,0 +1,180 @@
+"""`apply` and `undo`: what lands where, and what the workspace is afterwards. All of this blocks."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sidecar.base.errors import ConfigError, Refused
+from sidecar.base.files import parents_of, status, walk
+from sidecar.base.text import file_name, listed
+from sidecar.permissions.fence import Fence
+from sidecar.workspaces.applying.journal import Journal
+from sidecar.workspaces.applying.merging import Conflict, Merge
+from sidecar.workspaces.changes import Work, folded, relative_to, shown, work_in
+from sidecar.workspaces.description import JOURNALS, read_json, write_json
+from sidecar.workspaces.making.copying import copy_files, linked
+from sidecar.workspaces.store import Change, Changes, File, changes_from
+from sidecar.workspaces.survey import is_file, survey
+from sidecar.workspaces.waiting import Tell, explained
+from sidecar.workspaces.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Landed:
+    files: list[str]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where changes land: the user's checkout, or the workspace that this one was made from."""
+
+    root: Path
+    fence: Fence
+    tell: Tell
+    parent: Workspace | None = None
+
+
+def _landing(workspace: Workspace, name: str, part: str) -> Changes:
+    """`work` is what it took of the child's, and `moves` what it did to the files."""
+    stored = read_json(workspace.folder / "landings" / f"{name}.json")
+    if stored is None:
+        raise Refused(f"the workspace {workspace.folder} has lost the account of an apply. `diff` still shows its work")
+    return changes_from(stored[part])
+
+
+def pending(workspace: Workspace, work: Work) -> Changes:
+    """What has not landed yet."""
+    first, last = dict[str, Change](), dict[str, File | None]()
+    for name in workspace.about.landings:
+        taken = _landing(workspace, name, "work")
+        first, last = taken | first, last | {each: change.new for each, change in taken.items()}
+    return relative_to(work.changes, {name: file for name, file in last.items() if name not in work.others}, first)
+
+
+def chosen(workspace: Workspace, work: Work, changes: Changes, paths: Sequence[str], fence: Fence) -> Changes:
+    """Those of `changes` that `paths` name, from the project's top. A path that has none may name ignored files."""
+    picked = {} if paths else changes
+    for path in paths:
+        found = {name: change for name, change in changes.items() if path in ("", name, *parents_of(name))}
+        for name, (root, inner) in work.others.items() if path and not found else ():
+            if path in (name, *parents_of(name)) and (there := status(root, inner)) and is_file(there):
+                start = workspace.frozen / "ignored" if workspace.frozen else None
+                old = workspace.store.take(start, name) if start and start.is_dir() and status(start, name) else None
+                found[name] = Change(old, workspace.store.take(root, inner))
+        if not found:
+            left = listed(shown(workspace, changes)) or "none"
+            raise ConfigError(f"{shown(workspace, [path])[0]} has no change to apply; those that have one are: {left}")
+        picked |= found
+    _check_fence(workspace, picked, fence, "applied")
+    return picked
+
+
+def _check_fence(workspace: Workspace, names: Iterable[str], fence: Fence, verb: str) -> None:
+    for name in names:
+        if objection := fence.objection_to_resolved(workspace.project / name, write=True):  # no link is followed
+            fix = ". Name the other files to apply those alone" if verb == "applied" else ""
+            raise Refused(f"nothing was {verb}: {file_name(name)} {objection}{fix}")
+
+
+def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> Landed:
+    """The caller has claimed the workspace."""
+    with explained("nothing was applied"):
+        work = work_in(workspace)
+        waiting = pending(workspace, work)
+        changes = chosen(workspace, work, waiting, paths, target.fence)
+        rest, name = [each for each in waiting if each not in changes], os.urandom(4).hex()
+        state = "open" if rest else "applied"
+        landings = [*workspace.about.landings, name] if changes else workspace.about.landings
+        advice = "Name the other files to apply those alone, take these from the diff by hand, or discard the work"
+        with _merged(workspace, target, changes, "applied", advice) as moves:
+            (workspace.folder / "landings").mkdir(exist_ok=True)
+            write_json(workspace.folder / "landings" / f"{name}.json", {"work": changes, "moves": moves})
+            notes = _land(workspace, target, name, moves, state=state, landings=landings)
+    if rest:
+        notes.append(f"Not applied yet: {listed(folded(shown(workspace, rest)))}.")
+    else:
+        with suppress(OSError):  # then its files stay, and nothing is lost
+            _let_files_go(workspace, work)
+    if others := [each for each in work.others if each not in changes]:
+        where = workspace.written if workspace.has_files else workspace.folder / "kept"
+        notes.append(
+            f"Not applied, since git would not track them: {listed(folded(others))}. They are kept in {where} until "
+            "`discard` or `prune`; name a file to apply it."
+        )
+    return Landed(shown(workspace, sorted({*moves} or changes)), notes)
+
+
+def undo(workspace: Workspace, target: Target) -> Landed:
+    """The latest apply that stands. The caller has claimed the workspace."""
+    if not workspace.about.landings:
+        raise Refused(f"nothing of child {workspace.about.child_id} has been applied, so there is nothing to undo")
+    *earlier, latest = workspace.about.landings
+    with explained("nothing was undone"):
+        back = {name: Change(move.new, move.old) for name, move in _landing(workspace, latest, "moves").items()}
+        _check_fence(workspace, back, target.fence, "undone")
+        with _merged(workspace, target, back, "undone", "Take back your later edits there first") as moves:
+            notes = _land(workspace, target, os.urandom(4).hex(), moves, state="open", landings=earlier)
+    return Landed(shown(workspace, sorted(moves)), notes)
+
+
+@contextmanager
+def _merged(workspace: Workspace, target: Target, changes: Changes, verb: str, advice: str) -> Iterator[Changes]:
+    def newcomers() -> Iterable[str]:
+        if target.parent:
+            return [name for name, change in work_in(target.parent, keep=False).changes.items() if not change.old]
+        names = survey(target.root, target.fence.hidden).files.keys() - workspace.manifest().keys()
+        return [name for name in names if not target.fence.objection_to_resolved(target.root / name, write=True)]
+
+    with workspace.alone_in_project(target.tell):
+        try:
+            moves = Merge(workspace.store, target.root, workspace.project, newcomers).moves(changes)
+        except Conflict as conflict:
+            words = f"nothing was {verb}: the changes conflict with the project's in {listed(conflict.paths)}. {advice}"
+            raise Conflict(conflict.paths, words) from None
+        yield moves
+
+
+def _land(workspace: Workspace, target: Target, name: str, moves: Changes, **after: object) -> list[str]:
+    shelf = (target.parent.folder if target.parent else workspace.folder.parent.parent) / JOURNALS
+    journal = Journal.of(workspace, target.root, shelf, name, moves)
+    try:
+        journal.carry_out(replace(workspace.about, settled=name, untouched=False, **after))  # type: ignore[arg-type]
+    except OSError as error:
+        if any(shelf.glob(f"{name}.swapping")):
+            raise Refused(
+                f"it stopped half-way, and could not be taken back yet ({error.strerror}). Nothing is lost: mend that, "
+                "and the next acp-sidecar command restores your files"
+            ) from None
+        raise
+    except Refused as error:
+        raise Refused(" ".join([f"nothing was changed: {error}.", *journal.kept])) from None
+    return journal.kept
+
+
+def _let_files_go(workspace: Workspace, work: Work) -> None:
+    """All that stays is its changes, for `diff` and `undo`, and what did not land."""
+    if not workspace.has_files:
+        return
+    kept, in_git = workspace.folder / "kept", False
+    for name, (root, inner) in work.others.items():
+        top, is_git, _ = f"/{name}".partition("/.git/")
+        if is_git:
+            in_git, folder = True, f"{top}/.git".lstrip("/")
+            for source in (root, workspace.base):
+                files = (each for each, found in walk(source, start=folder) if is_file(found))
+                copy_files(source, [each for each in files if not os.path.lexists(kept / each)], kept)
+            (kept / folder / "refs").mkdir(exist_ok=True)
+        elif not os.path.lexists(kept / name):
+            home = kept / name.removesuffix(inner)
+            (kept / name).parent.mkdir(parents=True, exist_ok=True)
+            if not linked(root, inner, home):
+                copy_files(root, [inner], home)
+    write_json(workspace.folder / "kept.json", list(work.others))
+    write_json(workspace.folder / "changes.json", work.changes)
+    workspace.remove_files()
+    if not in_git:  # a kept git folder finds its objects through the frozen copy
+        workspace.about.frozen = None
+        workspace.save()

@@ -1,0 +1,112 @@
+"""What becomes of a workspace, for the tools, the editor, programs and the command line alike."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from sidecar.base import log
+from sidecar.base.errors import ConfigError, Refused
+from sidecar.permissions.fence import Fence
+from sidecar.sandbox import probe
+from sidecar.sandbox.overlays import Overlays
+from sidecar.workspaces.applying import landing
+from sidecar.workspaces.applying.branch import make_branch
+from sidecar.workspaces.applying.journal import recover
+from sidecar.workspaces.applying.landing import Landed, Target
+from sidecar.workspaces.changes import folded, shown, work_in
+from sidecar.workspaces.description import JOURNALS
+from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.waiting import Tell, explained
+from sidecar.workspaces.workspace import InUse, Workspace
+
+_run = anyio.to_thread.run_sync
+
+
+@dataclass(frozen=True)
+class Settling:
+    shelf: Shelf
+    workspace: Workspace
+    fence_of: Callable[[Sequence[Path]], Fence]
+    """The fence that binds changes to these folders."""
+    here: Path
+    """The folder that the caller names paths from, and where a renamed project is sought."""
+    tell: Tell = log.warning
+
+    async def diff(self, *, stat: bool = False) -> bytes:
+        """All of the child's changes, applied or not."""
+        options = ("--stat=100", "--summary") if stat else ("--patch", "--binary")
+        with explained("the changes could not be read"):
+            return await _run(lambda: self.workspace.store.compared(work_in(self.workspace).changes, *options))
+
+    async def summary(self, record_id: str | None = None) -> Landed:
+        """The files that it has changed, and a note on the others. `record_id` is of a turn that has just ended."""
+        workspace = self.workspace
+        with explained("they could not be read"):
+            work = await _run(lambda: work_in(workspace, keep=False))
+            if record_id:
+                with suppress(InUse), workspace.claimed():
+                    workspace.reload()
+                    workspace.about.untouched = not (work.changes or work.others)
+                    workspace.about.record_ids = list(dict.fromkeys([*workspace.about.record_ids, record_id]))
+                    workspace.save()
+        others = ", ".join(folded(list(work.others)))
+        note = f"It also wrote what git would not track, which `apply` lands only if you name it: {others}."
+        return Landed(shown(workspace, work.changes), [note] if work.others else [])
+
+    async def apply(self, paths: Sequence[str] = (), branch: str | None = None) -> Landed:
+        workspace = self.workspace
+        async with self._claimed() as target:
+            names = list(map(self._name, paths))
+            if branch is not None:
+                return await _run(make_branch, workspace, branch, target.fence, names)
+            if workspace.about.state == "applied" and not names:
+                raise Refused(f"the worktree of child {workspace.about.child_id} has been applied or discarded already")
+            landed = await _run(landing.apply, workspace, target, names)
+            with suppress(OSError, Refused):  # `prune` does it
+                await _run(self.shelf.drop_frozen)
+            return landed
+
+    async def undo(self) -> Landed:
+        async with self._claimed() as target:
+            return await _run(landing.undo, self.workspace, target)
+
+    async def discard(self) -> None:
+        await _run(recover, self.shelf.state, self.tell)
+        with explained("it was not discarded"), self.workspace.claimed():
+            await _run(self.shelf.remove, self.workspace)
+
+    @asynccontextmanager
+    async def _claimed(self) -> AsyncIterator[Target]:
+        workspace = self.workspace
+        await _run(workspace.find_project, self.here)
+        await _run(recover, self.shelf.state, self.tell)
+        if any((workspace.folder / JOURNALS).glob("*ing")):
+            async with self.shelf.opened(workspace, await _overlays_for(workspace)):
+                pass  # that has put right what was being applied to it
+        with explained("nothing was changed"), workspace.claimed():
+            workspace.reload()
+            about = workspace.about
+            fence = self.fence_of([workspace.project / name for name in (about.prefix, *about.added)])
+            if parent := workspace.parent:
+                async with self.shelf.opened(parent, await _overlays_for(parent)) as mounted:
+                    yield Target(parent.root_in(mounted), fence, self.tell, parent)
+            else:
+                yield Target(workspace.project, fence, self.tell)
+
+    def _name(self, path: str) -> str:
+        """From the project's top. A caller who stands outside the project names it from the session's folder."""
+        top, here = self.workspace.project, self.here.resolve()
+        whole = (here if here.is_relative_to(top) else top / self.workspace.about.prefix) / os.path.expanduser(path)
+        for reading in (Path(os.path.normpath(whole)), whole.parent.resolve() / whole.name):
+            if reading.is_relative_to(top):
+                return "/".join(reading.relative_to(top).parts)
+        raise ConfigError(f"{path} is not in the project, {top}")
+
+
+async def _overlays_for(workspace: Workspace) -> Overlays | None:
+    backend = await probe() if workspace.about.kind == "overlay" else ""
+    return None if isinstance(backend, str) else backend.overlays

@@ -1,0 +1,211 @@
+"""What a child has changed in its workspace. It is read from the files alone: git never runs in the child's folders."""
+
+import os
+import shutil
+import stat
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sidecar.base.errors import Refused
+from sidecar.base.files import folder_of, open_regular, parents_of, status, walk
+from sidecar.base.text import file_name
+from sidecar.workspaces.description import read_json
+from sidecar.workspaces.git import GitFailed, as_listing, names_in, run_git
+from sidecar.workspaces.making.copying import copy_files, is_opaque, is_whiteout
+from sidecar.workspaces.store import Change, Changes, File, alike, changes_from
+from sidecar.workspaces.survey import Stamps, empty_repository, is_file, stamp_of
+from sidecar.workspaces.workspace import Workspace
+
+CACHES = frozenset(
+    {
+        *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".coverage"),
+        *("node_modules", ".venv", ".cache", ".eslintcache", ".parcel-cache", ".turbo", ".next", ".nuxt", ".gradle"),
+    }
+)
+_BUILD_FOLDERS = frozenset({"build", "dist", "out", "target", "venv", "coverage", "htmlcov", "bin", "obj", "vendor"})
+_CACHE_MARKS = frozenset({"CACHEDIR.TAG", "pyvenv.cfg"})
+DRAFT = ".acp-sidecar-"
+"""How the names of our own unfinished files begin."""
+_LONGEST_LIST = 20
+Places = dict[str, tuple[Path, str]]
+"""For each name in the project, a folder of ours and the file's name in there."""
+
+
+@dataclass
+class Work:
+    changes: Changes
+    """What `apply` lands."""
+    others: Places = field(default_factory=dict)
+    """What else the child made that is worth keeping, such as ignored files."""
+
+
+def work_in(workspace: Workspace, *, keep: bool = True) -> Work:
+    """With `keep`, both versions of each change are in the workspace's store afterwards."""
+    if not workspace.has_files:
+        kept = {name: (workspace.folder / "kept", name) for name in read_json(workspace.folder / "kept.json") or ()}
+        return Work(changes_from(read_json(workspace.folder / "changes.json") or {}), kept)
+    if workspace.about.state == "making" and workspace.about.linked:
+        raise Refused(
+            f"the project is no longer at {workspace.project}. Run this command in the folder where it is now"
+        )
+    if not (workspace.written.is_dir() and workspace.base.is_dir()):
+        raise Refused(f"the files of the worktree {workspace.folder} are gone; discard it")
+    manifest, store = workspace.manifest(), workspace.store
+    written, deleted = _written(workspace, manifest)
+    new = [name for name in written if name not in manifest and ".git" not in name.split("/")]
+    ignored = _ignored(workspace, new, written, deleted)
+    changes = {}
+    for name in (*written.keys() & manifest.keys(), *set(new) - ignored, *deleted):
+        sides = ((workspace.base, name in manifest), (workspace.written, name not in deleted))
+        for keeping in dict.fromkeys((False, keep)):
+            change = Change(*(store.take(root, name, keep=keeping) if there else None for root, there in sides))
+            if alike(*change):
+                break
+            changes[name] = change
+    inherited = changes_from(read_json(workspace.folder / "inherited.json") or {})
+    others = _worth_keeping(workspace, ignored) | _git_work(workspace, written)
+    if workspace.about.parent:
+        since = workspace.about.created
+        others = {name: place for name, place in others.items() if (it := status(*place)) and it.st_ctime > since}
+    return Work(relative_to(changes, {name: change.new for name, change in inherited.items()}, inherited), others)
+
+
+def relative_to(changes: Changes, starts: dict[str, File | None], earlier: Changes) -> Changes:
+    """What is left of `changes` where each of `starts` has been reached. `earlier` knows what those began as."""
+    rest = dict(changes)
+    for name, start in starts.items():
+        rest[name] = Change(start, changes[name].new if name in changes else earlier[name].old)
+    return {name: rest[name] for name in sorted(rest) if not alike(*rest[name])}
+
+
+def _written(workspace: Workspace, manifest: Stamps) -> tuple[dict[str, os.stat_result], set[str]]:
+    """The files that it may have written, and those that it began with and has no more."""
+    root, layered = workspace.written, workspace.about.kind == "overlay"
+    given = {} if layered else read_json(workspace.files / "given.json") or {}
+    files, folders, covers = {}, set(), set()
+    for name, found in walk(root, lambda name, _: not name.endswith((".git/objects", ".git/lfs"))):
+        _make_readable(root, name, found)
+        if stat.S_ISDIR(found.st_mode):
+            folders.add(name)
+        elif is_file(found) and not name.rpartition("/")[2].startswith(DRAFT):
+            files[name] = found
+        if layered and (is_whiteout(found) or name in files or (name in folders and is_opaque(root / name))):
+            covers.add(name)
+    absent = (name for name in manifest if name not in files)
+    if layered:
+        lost = {own for own in {name.rpartition("/")[0] for name in manifest} if covers & {own, *parents_of(own)}}
+        absent = (name for name in absent if name in covers or name in folders or name.rpartition("/")[0] in lost)
+    return {name: found for name, found in files.items() if given.get(name) != stamp_of(found)}, set(absent)
+
+
+def _make_readable(root: Path, name: str, found: os.stat_result) -> None:
+    """A child's `chmod 000` must not make its work look deleted."""
+    needed = stat.S_IRUSR | stat.S_IXUSR if stat.S_ISDIR(found.st_mode) else stat.S_IRUSR
+    if found.st_mode & needed != needed and not is_whiteout(found):
+        with suppress(OSError, NotImplementedError), folder_of(root, name) as (folder, leaf):
+            os.chmod(leaf, stat.S_IMODE(found.st_mode) | needed, dir_fd=folder, follow_symlinks=False)
+
+
+def _ignored(workspace: Workspace, new: list[str], written: dict[str, os.stat_result], deleted: set[str]) -> set[str]:
+    """Those that the child's own ignore files name, unless it has added them to git all the same."""
+    ignored, left = set[str](), set(new)
+    for top in sorted(workspace.about.repositories, key=len, reverse=True):
+        prefix = f"{top}/" if top else ""
+        names = [name.removeprefix(prefix) for name in left if name.startswith(prefix)]
+        left -= {prefix + name for name in names}
+        if not names:
+            continue
+        rules = {f"{prefix}{folder}/.gitignore" for name in names for folder in parents_of(name)}
+        rules = (rules | {f"{prefix}.gitignore"}) - deleted
+        with empty_repository() as git_dir:
+            tree = git_dir.with_name("tree")
+            copy_files(workspace.written, rules & written.keys(), tree)
+            copy_files(workspace.base, [each for each in rules - written.keys() if status(workspace.base, each)], tree)
+            (tree / prefix).mkdir(parents=True, exist_ok=True)
+            _lend_settings(workspace, prefix, git_dir)
+            place = (f"--git-dir={git_dir}", "--work-tree=.")
+            asked = as_listing(f"./{name}" for name in names)
+            said = run_git(tree / prefix, *place, "check-ignore", "--no-index", "-z", "--stdin", stdin=asked, ok=(0, 1))
+            if found := {name.removeprefix("./") for name in names_in(said)}:
+                with suppress(OSError, GitFailed), folder_of(workspace.written, f"{prefix}.git/index") as index:
+                    with open_regular(*index) as theirs, open(git_dir / "index", "wb") as ours:
+                        shutil.copyfileobj(theirs, ours)
+                    found -= set(names_in(run_git(tree / prefix, *place, "ls-files", "-z")))
+        ignored |= {prefix + name for name in found}
+    return ignored
+
+
+def _lend_settings(workspace: Workspace, prefix: str, git_dir: Path) -> None:
+    """The user's own rules for what is ignored, from a git folder that no child has had."""
+    linked = workspace.about.linked
+    source = Path(linked["repository"]) if linked else (workspace.frozen or Path()) / "files" / prefix / ".git"
+    (git_dir / "info").mkdir()
+    with suppress(OSError):
+        shutil.copyfile(source / "info/exclude", git_dir / "info/exclude")
+    with suppress(GitFailed):
+        asked = ("config", "--includes", f"--file={source / 'config'}", "--path", "-z", "core.excludesFile")
+        for file in names_in(run_git(git_dir, *asked, ok=(0, 1))):
+            run_git(git_dir, "config", "--file=config", "core.excludesFile", file)
+
+
+def _worth_keeping(workspace: Workspace, ignored: set[str]) -> Places:
+    """All but caches, and but what is built into folders that the user already had."""
+    found = {name: (workspace.written, name) for name in ignored}
+    for name in workspace.about.large:
+        if workspace.about.kind == "overlay" and not _is_cache(workspace, f"{name}/", set()):
+            upper = workspace.layer(workspace.project / name).upper
+            found |= {f"{name}/{inner}": (upper, inner) for inner, each in walk(upper) if is_file(each)}
+    marked = {name.rpartition("/")[0] for name in found if name.rpartition("/")[2] in _CACHE_MARKS}
+    folders = {name.rpartition("/")[0] for name in found}
+    caches = {folder for folder in folders if _is_cache(workspace, f"{folder}/", marked)}
+    names = (name for name in sorted(found) if name.rpartition("/")[0] not in caches)
+    return {name: found[name] for name in names if name.rpartition("/")[2] not in CACHES}
+
+
+def _is_cache(workspace: Workspace, name: str, marked: set[str]) -> bool:
+    for folder in parents_of(name):
+        leaf, users = folder.rpartition("/")[2], workspace.project / folder
+        had = folder in workspace.about.large or (users.is_dir() and not (workspace.base / folder).exists())
+        if leaf in CACHES or leaf.endswith(".egg-info") or folder in marked or (leaf in _BUILD_FOLDERS and had):
+            return True
+        if had and any((users / mark).exists() for mark in (*_CACHE_MARKS, "CMakeCache.txt")):
+            return True
+    return False
+
+
+def _git_work(workspace: Workspace, written: Iterable[str]) -> Places:
+    """What only git holds: a stash, a branch that the child has left, a repository of its own."""
+    found = set()
+    for name in written:
+        top, is_git, rest = f"/{name}".partition("/.git/")
+        top, folder = top.removeprefix("/"), f"{top}/.git".removeprefix("/")
+        if is_git and top not in workspace.about.repositories:
+            found.add(f"{folder}/")
+        elif rest == "refs/stash" or (rest.startswith("refs/heads/") and rest not in _heads(workspace, folder)):
+            found.add(name)
+    return {name: (workspace.written, name) for name in sorted(found)}
+
+
+def _heads(workspace: Workspace, git_dir: str) -> Iterator[str]:
+    for root in (workspace.written, workspace.base):
+        with suppress(OSError), folder_of(root, f"{git_dir}/HEAD") as place, open_regular(*place) as file:
+            yield os.fsdecode(file.read(4096)).removeprefix("ref: ").strip()
+            return
+
+
+def shown(workspace: Workspace, names: Iterable[str]) -> list[str]:
+    """As a person in the session's folder would name them."""
+    return [file_name(os.path.relpath(f"/{name}", f"/{workspace.about.prefix}").replace(os.sep, "/")) for name in names]
+
+
+def folded(names: list[str]) -> list[str]:
+    """A long list, with folders in the place of their files."""
+    for depth in range(max((name.count("/") for name in names), default=0), -1, -1):
+        groups = Counter("/".join(name.split("/")[: depth + 1]) for name in names)
+        if len(groups) <= _LONGEST_LIST or not depth:
+            alone = {"/".join(name.split("/")[: depth + 1]): name for name in names}
+            return [alone[name] if count == 1 else f"{name}/ ({count} files)" for name, count in groups.items()]
+    return []

@@ -1,0 +1,1 @@
+"""Makes a workspace from the user's present files."""

@@ -1,0 +1,175 @@
+"""Making a workspace: from the user's present files, or from another workspace."""
+
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+
+from sidecar.base.errors import ConfigError, Refused
+from sidecar.base.files import remove_tree, walk
+from sidecar.base.redact import masked
+from sidecar.base.text import printable
+from sidecar.config.reading import read_text
+from sidecar.permissions.patterns import matcher
+from sidecar.process.supervised import shell, supervised
+from sidecar.workspaces.changes import work_in
+from sidecar.workspaces.description import read_json, write_json
+from sidecar.workspaces.git import GitFailed, git_line, plain_environment
+from sidecar.workspaces.making.copying import copy_files, copy_tree, linked, make_opaque
+from sidecar.workspaces.making.frozen import freeze
+from sidecar.workspaces.making.private_git import commit_all
+from sidecar.workspaces.survey import Stamps, is_file, names_below, stamp_of, survey
+from sidecar.workspaces.workspace import FROZEN, Workspace, identity_of
+
+INCLUDE_FILE = ".worktreeinclude"
+
+
+async def from_project(
+    workspace: Workspace, hidden: tuple[Path, ...], setup: str | None, *, in_place: bool, since: float
+) -> None:
+    """`in_place`: a sandbox will show it at the project's own path, where the user's ignored files are of use."""
+    about, run = workspace.about, anyio.to_thread.run_sync
+    await run(_freeze, workspace, hidden, in_place, since)
+    if setup or about.kind == "copy":
+        await run(_copy, workspace, hidden)
+    if setup:
+        copied = await run(_stamps, workspace.tree)
+        await _set_up(setup, workspace)
+        await run(_take_as_start, workspace, copied)
+    await run(_add_ignored, workspace)
+
+
+def _freeze(workspace: Workspace, hidden: tuple[Path, ...], with_ignored: bool, since: float) -> None:
+    about, top = workspace.about, workspace.project
+    with workspace.alone_in_project():
+        frozen = freeze(top, hidden, workspace.folder.with_name(FROZEN), with_ignored=with_ignored, since=since)
+        about.frozen, about.repositories, about.large = frozen.name, frozen.repositories, list(frozen.large)
+        about.notes, about.identity = about.notes + frozen.notes, identity_of(top)
+        about.head = git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
+        workspace.save()  # under the lock, so that the frozen copy is never seen to be unused
+    assert workspace.frozen
+    copy_files(workspace.frozen, ["manifest.json"], workspace.folder, workspace.frozen, {"manifest.json"})
+
+
+def _copy(workspace: Workspace, hidden: Iterable[Path]) -> None:
+    assert workspace.frozen
+    copy_tree(workspace.frozen / "files", workspace.tree)
+    (workspace.tree / workspace.about.prefix).mkdir(parents=True, exist_ok=True)
+    top = workspace.project
+    if not (top / INCLUDE_FILE).is_file():
+        return
+    try:
+        wanted = matcher(tuple(line.strip() for line in read_text(top / INCLUDE_FILE).splitlines()))
+    except ValueError as error:
+        raise ConfigError(f"{top / INCLUDE_FILE} cannot be used: {error}. Write it as a .gitignore") from None
+    left_out = names_below(top, hidden)
+    found = walk(top, lambda name, _: name not in left_out and name.rpartition("/")[2] != ".git")
+    names = (name for name, each in found if is_file(each) and name not in left_out and wanted(name))
+    copy_files(top, [name for name in names if not os.path.lexists(workspace.tree / name)], workspace.tree)
+
+
+async def _set_up(command: str, workspace: Workspace) -> None:
+    prefix, output = workspace.about.prefix, b""
+    env = plain_environment() | {"ACP_SIDECAR_PROJECT": str(workspace.project / prefix)}
+    async with supervised(shell(command), env, workspace.tree / prefix, is_agent=False) as process:
+        await process.stdin.aclose()
+        async for data in process.stdout:
+            output = (output + data)[-2000:]
+        code = await process.wait()
+    if code:
+        tail = printable(masked(output.decode(errors="replace"))).strip()
+        raise Refused(f"children.worktree_setup (`{command}`) exited with code {code}:\n{tail}")
+
+
+def _take_as_start(workspace: Workspace, copied: Stamps) -> None:
+    """What the set-up made is no change of the child's."""
+    about, tree = workspace.about, workspace.tree
+    assert workspace.frozen
+    in_place = any((workspace.frozen / "ignored").iterdir()) or about.large
+    for name, found in walk(tree, lambda name, _: name.rpartition("/")[2] != ".git") if in_place else ():
+        # A link to the user's own `node_modules` would lead to itself, once the copy stands in the project's place.
+        if stat.S_ISLNK(found.st_mode) and (tree / name).resolve() == (workspace.project / name).resolve():
+            (tree / name).unlink()
+    for name in reversed(about.repositories):
+        commit_all(tree / name, [])
+    try:
+        start = survey(tree)
+    except GitFailed as error:
+        raise Refused(f"after children.worktree_setup, {error}") from None
+    write_json(workspace.folder / "manifest.json", start.files)
+    if about.kind == "copy":
+        same = {name for name, stamp in start.files.items() if copied.get(name) == stamp}
+        copy_files(tree, start.files, workspace.files / "base", workspace.frozen / "files", same)
+    for name, found in start.ignored.items() if about.kind == "overlay" else ():
+        if stat.S_ISDIR(found.st_mode):
+            make_opaque(tree / name)
+
+
+def _add_ignored(workspace: Workspace) -> None:
+    """The user's ignored files, wherever the set-up has made none of its own."""
+    about, tree = workspace.about, workspace.tree
+    assert workspace.frozen
+    about.large = [name for name in about.large if not os.path.lexists(tree / name)]
+    holder = workspace.files / "large" if about.kind == "overlay" else tree
+    (holder / about.prefix).mkdir(parents=True, exist_ok=True)
+    for name in about.large:
+        is_folder = (workspace.project / name).is_dir()
+        (holder / name if is_folder else (holder / name).parent).mkdir(parents=True, exist_ok=True)
+        if not (is_folder or (about.kind == "overlay" and linked(workspace.project, name, holder))):
+            (holder / name).touch()  # a mount point
+    if about.kind == "copy":
+        small = workspace.frozen / "ignored"
+        found = walk(small, lambda name, _: (workspace.base / name).exists() or not os.path.lexists(tree / name))
+        copy_files(small, [name for name, each in found if is_file(each) and not os.path.lexists(tree / name)], tree)
+        write_json(workspace.files / "given.json", _stamps(tree))
+
+
+def _stamps(tree: Path) -> Stamps:
+    return {name: stamp_of(found) for name, found in walk(tree) if is_file(found)}
+
+
+def from_workspace(workspace: Workspace, source: Workspace) -> None:
+    """It starts with the files that `source` has now. It blocks."""
+    own = {key: getattr(workspace.about, key) for key in ("session_id", "child_id", "record_ids", "task", "added")}
+    if source.about.linked:
+        raise Refused("this worktree was made by an earlier release, so none can be made from it; start a new child")
+    workspace.about = replace(source.about, **own, parent=source.folder.name, state="making", landings=[], settled="")
+    with workspace.alone_in_project():
+        workspace.save()
+    shutil.copyfile(source.folder / "manifest.json", workspace.folder / "manifest.json")
+    for part in ("base", "large", "tree"):
+        if (source.files / part).is_dir():
+            copy_tree(source.files / part, workspace.files / part, frozen=source.files / part != source.written)
+    for upper in source.files.glob("layers/*/upper"):
+        copy_tree(upper, workspace.files / upper.relative_to(source.files), layer=True)
+    if given := read_json(source.files / "given.json"):
+        theirs = _stamps(source.tree)
+        kept = {name: stamp for name, stamp in _stamps(workspace.tree).items() if given.get(name) == theirs.get(name)}
+        write_json(workspace.files / "given.json", kept)
+    write_json(workspace.folder / "inherited.json", work_in(workspace).changes)
+    workspace.about.created = time.time()
+
+
+def from_linked_worktree(workspace: Workspace) -> None:
+    """Take up a git worktree of ledger format 1 where it stands: all it lacks is the files that it began with."""
+    about, base = workspace.about, workspace.files / "base"
+    assert about.linked
+    remove_tree(workspace.files)
+    base.mkdir(parents=True)
+    place = (f"--git-dir={about.linked['repository']}", "--work-tree=.", "-c", "core.sparseCheckout=false")
+    index = {"GIT_INDEX_FILE": str(workspace.files / "index")}
+    git_line(base, *place, "read-tree", about.head, env=index)
+    git_line(base, *place, "checkout-index", "--all", env=index)
+    started = _stamps(base)
+    with suppress(GitFailed):  # what a sparse checkout left out was not deleted
+        rows = git_line(base, f"--git-dir={about.linked['git_dir']}", "--work-tree=.", "ls-files", "-tz").split("\0")
+        for row in rows:
+            if row.startswith("S ") and not os.path.lexists(workspace.tree / row[2:]):
+                started.pop(row[2:], None)
+    write_json(workspace.folder / "manifest.json", started)

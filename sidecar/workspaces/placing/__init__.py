@@ -1,0 +1,1 @@
+"""What one agent sees of the files, and what becomes of its writes."""

@@ -1,0 +1,37 @@
+"""The words that tell a child where it is, and tell its caller what the platform lacks."""
+
+from pathlib import Path
+
+_FOLDERS = "rename a folder with `mv`, and empty a large ignored folder rather than remove it"
+IN_PLACE = (
+    "You are in your own copy of the user's project, at its usual path, with its ignored files and a git history of "
+    "your own ({hint}). Your edits and commits stay there until the user applies them."
+)
+LAYERED = IN_PLACE.format(hint=_FOLDERS)
+COPIED = IN_PLACE.format(hint="large ignored folders are read-only")
+THROWN_AWAY = (
+    "You are in the user's project, under a private layer. Builds and tests can write as usual, but all that you write "
+    "is thrown away when you end, so put your findings in your answer."
+)
+READ_ONLY = (
+    "You are in the user's project, which is read-only for you. A build or a test that writes in it fails for that "
+    "reason alone, so point its output to the temporary folder."
+)
+DIRECT = (
+    "You are in the user's own project, and what you change in your working folder is changed for them at once. "
+    "Its git folder is read-only, and what you write outside it is not kept."
+)
+NO_LAYERS = "Copy-on-write layers do not work here ({cause}), so {effect}. `acp-sidecar doctor` says more."
+ELSEWHERE_NOTE = (
+    "This worktree is a copy at another path, without the project's ignored files. An editable install or a build "
+    "folder still points to your own code, so its tests may not have run its changes. Use the sandbox on Linux, or "
+    "install the copy with children.worktree_setup."
+)
+
+
+def elsewhere(copy: Path, project: Path) -> str:
+    return (
+        f"You are in {copy}, your own copy of the user's project {project}: work only in the copy, whatever paths were "
+        "named before, and your changes stay there until the user applies them. It lacks ignored files such as "
+        "`.venv`, and an editable install still points to the user's code, so make sure that tests run your copy."
+    )

@@ -1,0 +1,220 @@
+"""The workspaces of one state folder: making, finding, opening and removing them."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from sidecar.base import folders
+from sidecar.base.errors import AcpUnavailable, Refused
+from sidecar.base.files import remove_tree
+from sidecar.history.rows import RecordRow
+from sidecar.permissions.fence import Fence
+from sidecar.sandbox import Backend
+from sidecar.sandbox.overlays import Mounted, Overlays
+from sidecar.workspaces.applying.journal import recover, recover_in
+from sidecar.workspaces.description import FILE_NAME, FOLDER, Description, described, folder_of
+from sidecar.workspaces.git import top_of
+from sidecar.workspaces.making import creation
+from sidecar.workspaces.making.frozen import frozen_in
+from sidecar.workspaces.placing.caches import home_caches
+from sidecar.workspaces.survey import names_below
+from sidecar.workspaces.waiting import explained, in_turn
+from sidecar.workspaces.workspace import FROZEN, LOCKS, InUse, Workspace, identity_of
+
+_WORTH_KEEPING = 2000
+"""A frozen copy of so many files stays when no workspace uses it, since the next one is made from it."""
+
+
+@dataclass
+class _Opened:
+    users: int = 0
+    turn: anyio.Lock = field(default_factory=anyio.Lock)
+    stack: AsyncExitStack = field(default_factory=AsyncExitStack)
+    mounted: Mounted | None = None
+
+
+class Shelf:
+    def __init__(self, state: Path | None) -> None:
+        """With no `state` nothing is stored but workspaces, in the usual folder."""
+        self.stores = state is not None
+        self.state = Path(os.path.realpath(state or folders.state_folder()))
+        self.folder = self.state / FOLDER
+        self._opened: dict[Path, _Opened] = {}
+
+    async def create(
+        self, about: Description, source: Fence, sandbox: Backend | None, setup: str | None, parent: Workspace | None
+    ) -> Workspace:
+        """`about` says whose it is. Whatever cuts this short, `leftovers` finds what is left."""
+        workspace, since, run = (
+            Workspace(self.folder / about.record_ids[0], about),
+            time.time(),
+            anyio.to_thread.run_sync,
+        )
+        overlays = sandbox and sandbox.overlays
+        with explained("no worktree was made"):
+            top = parent.project if parent else await run(top_of, source.roots[0])
+            about.project, about.added = str(top), sorted(names_below(top, source.roots[1:], with_top=True))
+            about.prefix = next(iter(names_below(top, source.roots[:1])), "")
+            await run(recover, self.state)
+            for folder in (self.state, self.folder):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with workspace.claimed():
+                try:
+                    workspace.folder.mkdir()
+                    workspace.save()
+                    if parent:
+                        await run(creation.from_workspace, workspace, parent)
+                    else:
+                        if overlays and not await overlays.problem_in(workspace.folder / "trial"):
+                            about.kind = "overlay"
+                        await creation.from_project(
+                            workspace, source.hidden, setup, in_place=bool(overlays), since=since
+                        )
+                    if workspace.about.kind == "overlay":
+                        workspace.written.mkdir(parents=True, exist_ok=True)
+                    workspace.about.state = "open"
+                    workspace.save()
+                except BaseException:
+                    with anyio.CancelScope(shield=True):
+                        await run(self.remove, workspace)
+                    raise
+        return workspace
+
+    def of_record(self, row: RecordRow, here: Path) -> Workspace:
+        """As `load`, but it raises Refused where there is none."""
+        if workspace := self.load(row, here):
+            return workspace
+        if row.worktree and folder_of(row.worktree).exists():
+            raise Refused(f"the description in {folder_of(row.worktree)} is damaged. Take the work from there by hand")
+        if row.terms.get("inWorktree"):
+            if found := next((each for each in self.all() if row.id in each.about.record_ids), None):
+                return found  # the record's own mention of it is damaged
+            raise Refused(f"the worktree of child {row.child_id} has been applied or discarded; start a new child")
+        raise Refused(f"child {row.child_id} has no worktree; whatever it changed is in the project already")
+
+    def load(self, row: RecordRow, here: Path) -> Workspace | None:
+        """`here` may be where its project is now. It blocks."""
+        if (stored := row.worktree) is None:
+            return None
+        folder = folder_of(stored)
+        workspace = Workspace.at(folder)
+        if "kind" in stored or (workspace and workspace.about.state != "making"):
+            return workspace
+        if not any(os.path.exists(stored[key]) for key in ("path", "git_dir")):
+            return None
+        linked = {key: stored[key] for key in ("path", "git_dir", "repository")}
+        about = Description("copy", stored["project"], stored["prefix"].rstrip("/"), head=stored["base"], linked=linked)
+        about.session_id, about.child_id, about.task = row.session_id, row.child_id, row.task or ""
+        about.record_ids, about.untouched = [folder.name, row.id], False
+        workspace = Workspace(folder, about)
+        with explained("the worktree could not be read"), workspace.claimed():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(Refused):  # it can still be discarded
+                workspace.find_project(here)
+                about.identity = identity_of(workspace.project)
+                creation.from_linked_worktree(workspace)
+                about.state = "open"
+            workspace.save()
+        return workspace
+
+    def all(self) -> list[Workspace]:
+        return [each for folder in self._folders() if (each := Workspace.at(folder))]
+
+    def _folders(self) -> list[Path]:
+        return sorted(self.folder.glob("[!.]*"))
+
+    @asynccontextmanager
+    async def opened(self, workspace: Workspace, overlays: Overlays | None) -> AsyncIterator[Mounted]:
+        """Claim it for work, with its layers mounted. Those who work in one workspace share both."""
+        shared = self._opened.setdefault(workspace.folder, _Opened())
+        shared.users += 1
+        try:
+            async with shared.turn:
+                if shared.mounted is None:
+                    async with AsyncExitStack() as stack:
+                        shared.mounted = await _open(workspace, overlays, stack)
+                        shared.stack = stack.pop_all()
+            yield shared.mounted
+        finally:
+            with anyio.CancelScope(shield=True):
+                async with shared.turn:
+                    shared.users -= 1
+                    if not shared.users:
+                        shared.mounted = None
+                        await shared.stack.aclose()
+                    if not shared.users:
+                        del self._opened[workspace.folder]
+
+    def remove(self, workspace: Workspace) -> None:
+        """The caller has claimed it. It blocks."""
+        workspace.remove_files()
+        (workspace.folder / FILE_NAME).unlink(missing_ok=True)
+        remove_tree(workspace.folder)
+        self.drop_frozen()
+        if left := [path for path in (workspace.folder, workspace.tree) if path.exists()]:
+            raise Refused(f"{left[0]} could not be removed. Check its owner and permissions, and remove it by hand")
+
+    def drop_frozen(self, unused_since: float = 0) -> None:
+        """Remove the frozen copies that no workspace uses. A project's newest may stay, if used since then."""
+        shelf = self.folder / FROZEN
+        for key in {place.name.partition("-")[0] for place in shelf.glob("*")}:
+            with suppress(InUse), _if_free(self.folder / LOCKS / key):
+                known = [each for each in frozen_in(shelf) if each.name.startswith(key)]
+                used = {each.name for each in known[:1] if each.size >= _WORTH_KEEPING and each.surveyed > unused_since}
+                used |= {about.frozen for folder in self._folders() if (about := described(folder)) and about.frozen}
+                for place in shelf.glob(f"{key}-*"):
+                    if place.name not in used:
+                        (place / "frozen.json").unlink(missing_ok=True)
+                        remove_tree(place)
+
+    def leftovers(self) -> Iterator[Workspace]:
+        """What a kill has left half made or half removed, each claimed while the caller has it."""
+        for folder in self._folders():
+            blank = Workspace(folder, Description("copy", "", ""))
+            with suppress(InUse), blank.claimed():
+                found = Workspace.at(folder)
+                if (found.about.state == "making" and not found.about.linked) if found else not _may_hold_work(folder):
+                    yield found or blank
+
+
+def _may_hold_work(folder: Path) -> bool:
+    return (folder / FILE_NAME).exists()  # a description that cannot be read
+
+
+@contextmanager
+def _if_free(lock: Path) -> Iterator[None]:
+    def give_up(words: str) -> None:
+        raise InUse(words)
+
+    with in_turn(lock, "busy in the project", give_up, patience_s=0):
+        yield
+
+
+async def _open(workspace: Workspace, overlays: Overlays | None, stack: AsyncExitStack) -> Mounted:
+    stack.enter_context(workspace.claimed())
+    workspace.reload()
+    workspace.require_files()
+    about, layers = workspace.about, []
+    if about.kind == "overlay":
+        if overlays is None:
+            raise AcpUnavailable(
+                f"the worktree of child {about.child_id} is a layer that only bubblewrap can show, and the sandbox is "
+                "off. Turn it on, or apply the work and start a new child",
+                "sandbox",
+            )
+        caches = stack.enter_context(home_caches(workspace.project, workspace.folder))
+        layers = [*workspace.layers(), *(workspace.layer(path, path) for path in caches)]
+    with explained("the worktree could not be opened"):
+        mounted = await stack.enter_async_context(overlays.mounted(layers)) if overlays else Mounted(None, [], {})
+        if layers and layers[0] in mounted.failed:
+            cause = mounted.failed[layers[0]]
+            raise AcpUnavailable(f"the worktree {workspace.folder} cannot be mounted ({cause}); apply it", "sandbox")
+        about.untouched = False
+        workspace.save()
+        await anyio.to_thread.run_sync(recover_in, workspace, workspace.root_in(mounted))
+    return mounted

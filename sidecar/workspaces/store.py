@@ -1,0 +1,146 @@
+"""A workspace's own git objects: the versions of the files that changed, byte for byte, with no filter between."""
+
+import hashlib
+import io
+import os
+import stat
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from sidecar.base.errors import Refused
+from sidecar.base.files import folder_of, open_regular
+from sidecar.base.folders import scratch
+from sidecar.workspaces.git import PLAIN_DIFF, names_in, run_git
+from sidecar.workspaces.survey import make_repository
+
+_CHUNK = 1 << 20
+
+
+class File(NamedTuple):
+    mode: int
+    """As `stat` gives it."""
+    blob: str
+
+    @property
+    def git_mode(self) -> str:
+        return "120000" if stat.S_ISLNK(self.mode) else "100755" if self.mode & stat.S_IXUSR else "100644"
+
+
+class Change(NamedTuple):
+    old: File | None
+    new: File | None
+
+
+Changes = dict[str, Change]
+
+
+def alike(one: File | None, other: File | None) -> bool:
+    """As git would have it, which knows of the permissions only whether a file can be run."""
+    return (one.git_mode, one.blob) == (other.git_mode, other.blob) if one and other else one is other
+
+
+def changes_from(stored: Mapping[str, list[list[int | str] | None]]) -> Changes:
+    """From JSON."""
+    return {
+        name: Change(*(File(int(side[0]), str(side[1])) if side else None for side in sides))
+        for name, sides in stored.items()
+    }
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def take(self, root: Path, name: str, *, keep: bool = True) -> File:
+        """Read a file or a link. Without `keep` nothing is written."""
+        with folder_of(root, name) as (folder, leaf):
+            mode = os.stat(leaf, dir_fd=folder, follow_symlinks=False).st_mode
+            if stat.S_ISLNK(mode):
+                return File(mode, self.add(os.fsencode(os.readlink(leaf, dir_fd=folder)), keep=keep))
+            with open_regular(folder, leaf) as file:
+                return File(mode, self._add(file, keep))
+
+    def add(self, data: bytes, *, keep: bool = True) -> str:
+        return self._add(io.BytesIO(data), keep)
+
+    def _add(self, file: BinaryIO, keep: bool) -> str:
+        blob = self._read(file, None)
+        if keep and not self._path(blob).exists():
+            make_repository(self.folder)
+            draft = self.folder / "objects" / f"tmp_{os.urandom(6).hex()}"
+            try:
+                with open(draft, "wb") as output:
+                    blob = self._read(file, output)  # it may have changed meanwhile
+                self._path(blob).parent.mkdir(exist_ok=True)
+                os.replace(draft, self._path(blob))
+            finally:
+                draft.unlink(missing_ok=True)
+        return blob
+
+    @staticmethod
+    def _read(file: BinaryIO, output: BinaryIO | None) -> str:
+        left = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        digest, packer, chunk = hashlib.sha1(usedforsecurity=False), zlib.compressobj(1), b"blob %d\0" % left
+        while chunk:
+            digest.update(chunk)
+            if output:
+                output.write(packer.compress(chunk))
+            left -= len(chunk := file.read(min(_CHUNK, left)))
+        if left:
+            raise Refused("a file was being written while it was read; try again")
+        if output:
+            output.write(packer.flush())
+        return digest.hexdigest()
+
+    def _path(self, blob: str) -> Path:
+        return self.folder / "objects" / blob[:2] / blob[2:]
+
+    def chunks(self, blob: str) -> Iterator[bytes]:
+        """Raises Refused, at the latest after the last one, if the object is damaged."""
+        unpacker, first = zlib.decompressobj(), True
+        try:
+            with open(self._path(blob), "rb") as file:
+                while not unpacker.eof and (packed := unpacker.unconsumed_tail or file.read(_CHUNK)):
+                    data = unpacker.decompress(packed, _CHUNK)
+                    yield data.partition(b"\0")[2] if first else data
+                    first = False
+        except (FileNotFoundError, zlib.error):
+            pass
+        if not unpacker.eof:
+            raise Refused(f"{self._path(blob)} is missing or damaged. Restore it from a backup")
+
+    def read(self, file: File) -> bytes:
+        return b"".join(self.chunks(file.blob))
+
+    def compared(self, changes: Mapping[str, Change], *options: str) -> bytes:
+        """What `git diff-tree` says of them."""
+        if not changes:
+            return b""
+        with scratch() as folder:
+            trees = []
+            for side in (0, 1):
+                index = {"GIT_INDEX_FILE": str(folder / str(side))}
+                files = {name: file for name, change in changes.items() if (file := change[side])}
+                self._git("update-index", "-z", "--index-info", env=index, stdin=index_rows(files))
+                trees.append(self._git("write-tree", env=index).decode().strip())
+        return self._git("diff-tree", "-r", *PLAIN_DIFF, *options, *trees)
+
+    def renames(self, gone: Mapping[str, File], new: Mapping[str, File]) -> dict[str, str]:
+        """For each of `gone` that is much like one of `new`, that one's name."""
+        if not (gone and new):
+            return {}
+        changes = {name: Change(file, None) for name, file in gone.items()}
+        changes |= {name: Change(None, file) for name, file in new.items()}
+        words = names_in(self.compared(changes, "--find-renames", "--diff-filter=R", "--name-status", "-z"))
+        return dict(zip(words[1::3], words[2::3], strict=True))
+
+    def _git(self, *args: str, env: Mapping[str, str] | None = None, stdin: bytes = b"") -> bytes:
+        return run_git(self.folder, "--git-dir=.", "-c", "core.protectNTFS=false", *args, env=env, stdin=stdin)
+
+
+def index_rows(files: Mapping[str, File]) -> bytes:
+    """For `git update-index -z --index-info`."""
+    return os.fsencode("".join(f"{file.git_mode} {file.blob}\t{name}\0" for name, file in files.items()))

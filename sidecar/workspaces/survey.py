@@ -1,0 +1,116 @@
+"""What a checkout holds now. Git only lists names here: no filter runs, and nothing is written."""
+
+import os
+import stat
+import sys
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sidecar.base.files import parents_of, walk
+from sidecar.base.folders import scratch
+from sidecar.workspaces.git import names_in, run_git
+
+Stamp = list[int]
+"""A file's mode, size, and times of its last write and last change."""
+Stamps = dict[str, Stamp]
+_GITLINK = "160000"
+
+
+def stamp_of(found: os.stat_result) -> Stamp:
+    return [found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+
+
+def is_file(found: os.stat_result) -> bool:
+    """As git means it: a link is one too."""
+    return stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)
+
+
+@dataclass
+class Survey:
+    """All names are from the checkout's top."""
+
+    files: Stamps = field(default_factory=dict)
+    """Tracked or untracked, but not ignored; those of submodules and other repositories inside too."""
+    ignored: dict[str, os.stat_result] = field(default_factory=dict)
+    """The rest. A folder stands for all that is in it, and may be empty."""
+    indexes: dict[str, bytes] = field(default_factory=dict)
+    """What the index lists, for the checkout (`""`) and each submodule that is checked out, outermost first."""
+    unreadable: list[str] = field(default_factory=list)
+
+
+def names_below(top: Path, paths: Iterable[Path], *, with_top: bool = False) -> set[str]:
+    """Those of `paths` that lie in `top`, such as a home folder's keys."""
+    places = (Path(os.path.realpath(path)) for path in paths)
+    inside = (place for place in places if top in place.parents or (with_top and place == top))
+    return {"/".join(place.relative_to(top).parts) for place in inside}
+
+
+def survey(top: Path, hidden: Iterable[Path] = ()) -> Survey:
+    found, left_out = Survey(), names_below(top, hidden)
+    listed = set(map(_spelled, _listed(top, "", found.indexes)))
+    folders = {folder for own in {name.rpartition("/")[0] for name in listed} for folder in (own, *parents_of(own))}
+
+    def wanted(name: str) -> bool:
+        return name not in left_out and name.rpartition("/")[2] != ".git"
+
+    def enter(name: str, _: os.stat_result) -> bool:
+        if (inside := wanted(name) and _spelled(name) in folders) and not os.access(top / name, os.R_OK | os.X_OK):
+            found.unreadable.append(name)
+        return inside
+
+    for name, status in walk(top, enter):
+        is_folder = stat.S_ISDIR(status.st_mode)
+        if not wanted(name) or not (is_folder or is_file(status)):
+            continue
+        if not is_folder and _spelled(name) in listed:
+            found.files[name] = stamp_of(status)
+        elif not (is_folder and _spelled(name) in folders):
+            found.ignored[name] = status
+    return found
+
+
+def _spelled(name: str) -> str:
+    """On macOS git and the disk may spell one name in two ways."""
+    return unicodedata.normalize("NFC", name).casefold() if sys.platform == "darwin" else name
+
+
+def tracked(index: bytes) -> Iterator[tuple[str, bool]]:
+    """Each name in a listing of `Survey.indexes`, and whether it is a submodule."""
+    return ((row.partition("\t")[2], row.startswith(_GITLINK)) for row in names_in(index))
+
+
+def _listed(top: Path, prefix: str, indexes: dict[str, bytes]) -> Iterator[str]:
+    index = indexes[prefix.rstrip("/")] = run_git(top / prefix, "ls-files", "--stage", "-z")
+    for name, is_submodule in tracked(index):
+        if not is_submodule:
+            yield prefix + name
+        elif os.path.lexists((folder := top / prefix / name) / ".git") and not folder.is_symlink():
+            yield from _listed(top, f"{prefix}{name}/", indexes)
+    yield from _untracked(top, prefix)
+
+
+def _untracked(top: Path, prefix: str, *options: str) -> Iterator[str]:
+    for name in names_in(run_git(top / prefix, *options, "ls-files", "--others", "--exclude-standard", "-z")):
+        if not name.endswith("/"):
+            yield prefix + name
+        else:  # a repository that is no submodule; a child may have left it, so its own settings are never read
+            with empty_repository() as ours:
+                yield from _untracked(top, prefix + name, f"--git-dir={ours}", "--work-tree=.")
+
+
+def make_repository(folder: Path) -> None:
+    """The least that git takes for a git folder."""
+    for part in ("objects/info", "refs"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    if not (folder / "HEAD").exists():
+        (folder / "HEAD").write_text("ref: refs/heads/main\n")
+
+
+@contextmanager
+def empty_repository() -> Iterator[Path]:
+    with scratch() as folder:
+        make_repository(folder / "git")
+        yield folder / "git"

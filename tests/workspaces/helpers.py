@@ -1,0 +1,82 @@
+"""Workspaces that a test makes and edits itself, with no agent."""
+
+import os
+import shutil
+import stat
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from sidecar import sandbox
+from sidecar.cli.flags import configured
+from sidecar.config.protected import fence_for
+from sidecar.history.rows import new_id
+from sidecar.workspaces.applying.settling import Settling
+from sidecar.workspaces.description import Description
+from sidecar.workspaces.shelf import Shelf
+
+LINES = "".join(f"line {number}\n" for number in range(20))
+
+
+def put(folder, files):
+    """None deletes a file."""
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if data is None:
+            (folder / name).unlink()
+        else:
+            (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if ".git" not in path.relative_to(folder).parts and path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def exactly(folder, *, git=True):
+    """Each file's mode and bytes, each link's target, and each folder."""
+    found = {}
+    for top, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if git or name != ".git"]
+        for path in (Path(top, name) for name in (*folders, *files)):
+            mode = path.lstat().st_mode
+            body = os.readlink(path) if stat.S_ISLNK(mode) else None if stat.S_ISDIR(mode) else path.read_bytes()
+            found[str(path.relative_to(folder))] = (mode, body)
+    return found
+
+
+def lend(world, *tools):
+    """Put more of this machine's programs on the world's PATH. Returns whether all were found."""
+    found = {tool: shutil.which(tool, path="/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin") for tool in tools}
+    for tool, path in found.items():
+        if path and not (world.bin / tool).exists():
+            (world.bin / tool).symlink_to(path)
+    return all(found.values())
+
+
+class Attempt(Settling):
+    @asynccontextmanager
+    async def files(self):
+        """The folder in which a child would work."""
+        overlays = (await sandbox.probe()).overlays if self.workspace.about.kind == "overlay" else None
+        async with self.shelf.opened(self.workspace, overlays) as mounted:
+            yield self.workspace.root_in(mounted)
+
+    async def put(self, files):
+        async with self.files() as root:
+            put(root, files)
+
+    @property
+    def id(self):
+        return self.workspace.folder.name
+
+
+async def attempt(world, files=None, setup=None):
+    """A layer if the world's sandbox is on, and else a copy."""
+    config, shelf = configured(None), Shelf(world.state)
+    backend = await sandbox.probe() if config.policy("edit").sandbox != "off" else None
+    about = Description("copy", "", "", session_id=new_id(), child_id="0.1", record_ids=[new_id()], task="Fix it")
+    workspace = await shelf.create(about, fence_for(config, None, [world.project]), backend, setup, None)
+    made = Attempt(shelf, workspace, partial(fence_for, config, None), world.project)
+    await made.put(files or {})
+    return made

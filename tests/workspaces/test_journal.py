@@ -1,0 +1,214 @@
+"""Whatever cuts `apply` or `undo` short, the tree is exactly the old one or exactly the new one."""
+
+import errno
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from sidecar.base.errors import Refused
+from sidecar.workspaces.applying import landing
+from sidecar.workspaces.applying.journal import Journal, recover
+from sidecar.workspaces.changes import work_in
+from sidecar.workspaces.workspace import Workspace
+from tests.support.world import SIDECAR
+from tests.workspaces.helpers import LINES, attempt, contents, exactly, put
+
+SEEDS = int(os.environ.get("APPLY_SEEDS", "0"))
+"""With it, every step of so many trees is tried, some 400 faults a seed. Without it, a sample of one tree's."""
+TAKE_SPACE = {"os.mkdir", "os.link", "os.symlink", "open"}
+CHANGES = {*TAKE_SPACE, "os.rename", "os.remove", "os.rmdir", "os.chmod"}
+DONE, FAILED, KILLED, NOT_REACHED = 10, 11, 12, 13
+
+
+def with_fault(work, fault, step):
+    """In a process of its own. A `kill` comes just before that change to the disk, which is `full` from there."""
+    if pid := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    seen, code = 0, 1
+
+    def hook(event, args):
+        nonlocal seen
+        if event in CHANGES and (event != "open" or args[2] & os.O_CREAT):
+            seen += 1
+            if seen == step and fault == "kill":
+                os._exit(KILLED)
+            if seen == step:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (step % 7, step % 7))  # so a write stops part-way
+            if seen >= step and (event in TAKE_SPACE - {"open"} or (seen == step and event == "os.rename")):
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+    try:
+        sys.addaudithook(hook)
+        work()
+        code = DONE if seen >= step else NOT_REACHED
+    except Refused:
+        code = FAILED
+    finally:
+        os._exit(code)
+
+
+def random_tree(dice):
+    files = {}
+    for number in range(8):
+        text = "".join(f"{number} {dice.random()}\n" for _ in range(20))
+        body = dice.choice([text, text, text.replace("\n", "\r\n"), b"\0" + dice.randbytes(50)])
+        files[f"{dice.choice(['', 'a/', 'a/b/', 'c/'])}file{number}"] = body
+    return files
+
+
+def edit_at_random(dice, child, project, files):
+    """The child changes the start of a file and the user its end, so that none conflicts."""
+    for name, body in files.items():
+        ours, theirs, text = project / name, child / name, isinstance(body, str)
+        move = dice.choice(["edit", "edit", "delete", "rename", "mode", "link", "folder", "none"])
+        if move == "edit":
+            theirs.write_bytes(b"child " + theirs.read_bytes())
+        elif move == "mode":
+            theirs.chmod(0o755)
+        elif move == "rename":
+            (child / "new").mkdir(exist_ok=True)
+            theirs.rename(child / "new" / theirs.name)
+        elif move != "none":
+            theirs.unlink()
+            theirs.symlink_to("elsewhere") if move == "link" else put(theirs, {"in": name} if move == "folder" else {})
+        if text and move in ("edit", "rename", "mode", "none") and dice.random() < 0.6:
+            ours.write_bytes(ours.read_bytes() + b"user")
+            if move == "edit" and dice.random() < 0.4:
+                ours.rename(f"{ours}-moved")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("fault", ["kill", "full"])
+@pytest.mark.parametrize("seed", range(SEEDS or 1))
+async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, fault, record_property):
+    dice, project = random.Random(f"{seed} {fault}"), world.project
+    put(project, (files := random_tree(dice)) | {"was-folder/inner/x": "x", ".gitignore": "*.log\n"})
+    for name in files:
+        (project / name).chmod(dice.choice([0o644, 0o600, 0o755]))
+    world.make_repository()
+    made = await attempt(world)
+    shutil.rmtree(made.workspace.tree / "was-folder")
+    await made.put({"was-folder": "a file", "kept.log": "precious"})
+    edit_at_random(dice, made.workspace.tree, project, files)
+    target, faults = landing.Target(project, made.fence_of([project]), print), 0
+    work = work_in(made.workspace).changes
+
+    def stored():
+        return Workspace.at(made.workspace.folder)
+
+    def copy(source, to):
+        for name in ("project", "state"):
+            shutil.rmtree(to / name, ignore_errors=True)
+            shutil.copytree(source / name, to / name, symlinks=True)
+
+    first = exactly(project)
+    for action in (landing.apply, landing.undo):
+        copy(world.root, saved := world.root / "saved")
+        old, landings = exactly(project), stored().about.landings
+        action(stored(), target)
+        new = exactly(project)
+        assert new != old
+        for step in range(1, 10_000) if SEEDS else range(dice.randrange(1, 9), 10_000, 13):
+            if stored().about.landings != landings:
+                copy(saved, world.root)
+            code = with_fault(lambda action=action: action(stored(), target), fault, step)
+            if code == NOT_REACHED:
+                break
+            if code == KILLED:  # and the next command is killed too
+                with_fault(lambda: recover(world.state, print), "kill", dice.randrange(1, 30))
+            recover(world.state, print)
+            stands, faults = stored().about.landings != landings, faults + 1
+            assert code in (KILLED, DONE if stands else FAILED), step
+            assert exactly(project) == (new if stands else old), step
+            assert work_in(stored()).changes == work, step
+            assert [(root / name).read_text() for root, name in work_in(stored()).others.values()] == ["precious"]
+        assert exactly(project) == new and step > 20
+    assert new == first
+    record_property("faults", faults)
+
+
+async def killed_half_way(world, monkeypatch):
+    put(world.project, {"a.txt": "old a", "z.txt": "old z"})
+    world.make_repository()
+    made = await attempt(world, {"a.txt": "new a", "b.txt": "new b", "z.txt": "new z"})
+    step = Journal._do
+
+    def die(journal, each):
+        return os._exit(KILLED) if (each.action, each.name) == ("put", "z.txt") else step(journal, each)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "_do", die)
+        target = landing.Target(world.project, made.fence_of([world.project]), print)
+        assert with_fault(lambda: landing.apply(made.workspace, target), "kill", 10**6) == KILLED
+
+
+async def test_any_next_command_rolls_back_says_so_and_keeps_both_of_what_was_changed_since(world, monkeypatch):
+    await killed_half_way(world, monkeypatch)
+    put(world.project, {"a.txt": "the user's", "b.txt": "the user's too"})
+
+    said = world.cli("sessions").stderr
+    now = contents(world.project)
+    [earlier] = [name for name in now if name.startswith("a.txt.before-")]
+    assert "rolled back" in said and earlier in said and "b.txt was changed since" in said
+    assert now == {"notes.txt": b"alpha\n", "z.txt": b"old z", earlier: b"old a"} | {
+        "a.txt": b"the user's",
+        "b.txt": b"the user's too",
+    }
+    assert world.cli("sessions").stderr == ""
+
+
+async def test_a_file_that_the_user_saves_during_an_apply_is_not_overwritten(world, monkeypatch):
+    world.make_repository()
+    made, stage = await attempt(world, {"a.txt": "new", "notes.txt": "child"}), Journal._stage
+    monkeypatch.setattr(Journal, "_stage", lambda journal: (stage(journal), put(world.project, {"notes.txt": "saved"})))
+
+    with pytest.raises(Refused, match=r"nothing was changed: notes\.txt was changed"):
+        await made.apply()
+    assert contents(world.project) == {"notes.txt": b"saved"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+async def test_signals_while_many_edited_files_are_written(world, number):
+    names, text = [f"f{each}" for each in range(150)], LINES.replace("\n", "\r\n")
+    put(world.project, dict.fromkeys(names, text))
+    world.make_repository()
+    put(world.project, dict.fromkeys(names, f"{text}uncommitted"))
+    for name in names:
+        (world.project / name).chmod(0o600)
+    made = await attempt(world, dict.fromkeys(names, f"child {text}uncommitted"))
+    old = exactly(world.project)
+    new = old | {name: (old[name][0], b"child " + old[name][1]) for name in names}
+
+    with subprocess.Popen([*SIDECAR, "apply", made.id], stdout=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(world.state.glob("applying/*ing")):
+            time.sleep(0.001)
+        for _ in range(2):
+            process.send_signal(number)
+            time.sleep(0.02)
+        said = process.communicate()[0]
+
+    if number == signal.SIGKILL:
+        recover(world.state, print)
+        assert exactly(world.project) in (old, new)
+    else:
+        assert exactly(world.project) == (new if "Applied" in said else old)
+
+
+async def test_a_disk_that_really_fills_loses_nothing(layered):
+    put(layered.project, {"a.txt": "a\n", "b.txt": "b\n"})
+    layered.make_repository()
+    put(layered.project, {"b.txt": "b\nuncommitted\n"})
+    made = await attempt(layered, {"a.txt": "child", "b.txt": "b\nuncommitted\n" + "x" * 2_000_000})
+    script = 'cp -a /mnt/. . && { "$@"; diff -r /mnt . && echo same; }'
+    small = ["--bind", layered.project, "/mnt", "--size", "1000000", "--tmpfs", layered.project]
+    argv = ["bwrap", "--dev-bind", "/", "/", *small, "--chdir", layered.project, "sh", "-c", f"PATH=/usr/bin; {script}"]
+
+    done = subprocess.run([*argv, "-", *SIDECAR, "apply", made.id], capture_output=True, text=True, check=False)
+    assert "nothing was applied: the disk is full" in done.stderr and done.stdout == "same\n"
