@@ -25,8 +25,8 @@ def finish_interrupted() -> None:
     from sidecar.base.errors import SidecarError
 
     try:
-        if any((state := folders.state_folder()).glob("applying/*")):
-            from sidecar.workspaces.applying.journal import recover
+        if any((state := folders.state_folder()).glob("applying/*ing")):
+            from sidecar.workspaces.applying.recovery import recover
 
             recover(state, complain)
     except (SidecarError, OSError) as error:

@@ -45,8 +45,14 @@ class Work:
 def work_in(workspace: Workspace, *, keep: bool = True) -> Work:
     """With `keep`, both versions of each change are in the workspace's store afterwards."""
     if not workspace.has_files:
-        kept = {name: (workspace.folder / "kept", name) for name in read_json(workspace.folder / "kept.json") or ()}
-        return Work(changes_from(read_json(workspace.folder / "changes.json") or {}), kept)
+        stored, kept = read_json(workspace.folder / "changes.json"), workspace.folder / "kept"
+        if (names := read_json(workspace.folder / "kept.json")) is None:
+            names = [name for name, found in walk(kept) if is_file(found)]
+        if stored is None:
+            raise Refused(
+                f"{workspace.folder / 'changes.json'}, the list of its changes, is damaged. Restore it from a backup"
+            )
+        return Work(changes_from(stored), {name: (kept, name) for name in names})
     if workspace.about.state == "making" and workspace.about.linked:
         raise Refused(
             f"the project is no longer at {workspace.project}. Run this command in the folder where it is now"
@@ -168,7 +174,10 @@ def _worth_keeping(workspace: Workspace, ignored: set[str]) -> Places:
 def _is_cache(workspace: Workspace, name: str, marked: set[str]) -> bool:
     for folder in parents_of(name):
         leaf, users = folder.rpartition("/")[2], workspace.project / folder
-        had = folder in workspace.about.large or (users.is_dir() and not (workspace.base / folder).exists())
+        copied = (
+            workspace.frozen and (workspace.frozen / "ignored" / folder).is_dir()
+        )  # not what came to be there since
+        had = folder in workspace.about.large or (copied and not (workspace.base / folder).exists())
         if leaf in CACHES or leaf.endswith(".egg-info") or folder in marked or (leaf in _BUILD_FOLDERS and had):
             return True
         if had and any((users / mark).exists() for mark in (*_CACHE_MARKS, "CMakeCache.txt")):

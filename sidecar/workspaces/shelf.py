@@ -9,22 +9,22 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.base import folders
+from sidecar.base import folders, log
 from sidecar.base.errors import AcpUnavailable, Refused
 from sidecar.base.files import remove_tree
 from sidecar.history.rows import RecordRow
 from sidecar.permissions.fence import Fence
 from sidecar.sandbox import Backend
 from sidecar.sandbox.overlays import Mounted, Overlays
-from sidecar.workspaces.applying.journal import recover, recover_in
-from sidecar.workspaces.description import FILE_NAME, FOLDER, Description, described, folder_of
+from sidecar.workspaces.applying.recovery import recover, recover_in, require_finished
+from sidecar.workspaces.description import FILE_NAME, FOLDER, Description, folder_of
 from sidecar.workspaces.git import top_of
 from sidecar.workspaces.making import creation
 from sidecar.workspaces.making.frozen import frozen_in
 from sidecar.workspaces.placing.caches import home_caches
 from sidecar.workspaces.survey import names_below
 from sidecar.workspaces.waiting import explained, in_turn
-from sidecar.workspaces.workspace import FROZEN, LOCKS, InUse, Workspace, identity_of
+from sidecar.workspaces.workspace import COPY, FROZEN, LOCKS, InUse, Workspace, identity_of
 
 _WORTH_KEEPING = 2000
 """A frozen copy of so many files stays when no workspace uses it, since the next one is made from it."""
@@ -60,7 +60,7 @@ class Shelf:
             top = parent.project if parent else await run(top_of, source.roots[0])
             about.project, about.added = str(top), sorted(names_below(top, source.roots[1:], with_top=True))
             about.prefix = next(iter(names_below(top, source.roots[:1])), "")
-            await run(recover, self.state)
+            await run(recover, self.state, log.warning, top)
             for folder in (self.state, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with workspace.claimed():
@@ -90,7 +90,10 @@ class Shelf:
         if workspace := self.load(row, here):
             return workspace
         if row.worktree and folder_of(row.worktree).exists():
-            raise Refused(f"the description in {folder_of(row.worktree)} is damaged. Take the work from there by hand")
+            raise Refused(
+                f"the description in {folder_of(row.worktree)} is damaged. Take the work from there by hand, and then "
+                "remove that folder"
+            )
         if row.terms.get("inWorktree"):
             if found := next((each for each in self.all() if row.id in each.about.record_ids), None):
                 return found  # the record's own mention of it is damaged
@@ -152,7 +155,9 @@ class Shelf:
 
     def remove(self, workspace: Workspace) -> None:
         """The caller has claimed it. It blocks."""
+        require_finished(workspace)
         workspace.remove_files()
+        remove_tree(workspace.folder / COPY)
         (workspace.folder / FILE_NAME).unlink(missing_ok=True)
         remove_tree(workspace.folder)
         self.drop_frozen()
@@ -166,7 +171,7 @@ class Shelf:
             with suppress(InUse), _if_free(self.folder / LOCKS / key):
                 known = [each for each in frozen_in(shelf) if each.name.startswith(key)]
                 used = {each.name for each in known[:1] if each.size >= _WORTH_KEEPING and each.surveyed > unused_since}
-                used |= {about.frozen for folder in self._folders() if (about := described(folder)) and about.frozen}
+                used |= {each.about.frozen for each in self.all() if each.about.frozen}
                 for place in shelf.glob(f"{key}-*"):
                     if place.name not in used:
                         (place / "frozen.json").unlink(missing_ok=True)
@@ -216,5 +221,5 @@ async def _open(workspace: Workspace, overlays: Overlays | None, stack: AsyncExi
             raise AcpUnavailable(f"the worktree {workspace.folder} cannot be mounted ({cause}); apply it", "sandbox")
         about.untouched = False
         workspace.save()
-        await anyio.to_thread.run_sync(recover_in, workspace, workspace.root_in(mounted))
+        await anyio.to_thread.run_sync(lambda: recover_in(workspace.folder, workspace.root_in(mounted), own=True))
     return mounted

@@ -1,6 +1,7 @@
 """A workspace: one child's own version of the project, in a folder of the sidecar's state.
 
 workspace.json   its description
+copy/            the same again, in case that is damaged
 manifest.json    the names of the files that it began with
 store/           the contents of its changes, as git objects
 changes.json     its changes, once its files are gone
@@ -35,6 +36,7 @@ from sidecar.workspaces.waiting import Tell, in_turn, key_of
 FROZEN = ".frozen"
 LOCKS = ".locks"
 """The folders of the frozen copies and of the lock files, beside the workspaces."""
+COPY = "copy"
 
 
 class InUse(Refused):
@@ -53,17 +55,25 @@ class Workspace:
 
     @classmethod
     def at(cls, folder: Path) -> "Workspace | None":
-        description = described(folder)
+        description = described(folder) or described(folder / COPY)
         return cls(folder, description) if description else None
 
     def reload(self) -> None:
         """Another sidecar may have applied or discarded it."""
-        if (description := described(self.folder)) is None:
+        if (stored := self.at(self.folder)) is None:
             raise Refused(f"the worktree of child {self.about.child_id} has been discarded")
-        self.about = description
+        self.about = stored.about
 
     def save(self) -> None:
         describe(self.folder, self.about)
+        self.save_copy()
+
+    def save_copy(self) -> None:
+        try:
+            (self.folder / COPY).mkdir(exist_ok=True)
+            describe(self.folder / COPY, self.about)
+        except OSError:  # none is better than an old one
+            remove_tree(self.folder / COPY)
 
     def stored(self) -> Json:
         """For its child's record."""

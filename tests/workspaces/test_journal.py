@@ -10,21 +10,28 @@ import subprocess
 import sys
 import time
 
+import anyio
 import pytest
 
 from sidecar.base.errors import Refused
-from sidecar.workspaces.applying import landing
-from sidecar.workspaces.applying.journal import Journal, recover
+from sidecar.workspaces import changes
+from sidecar.workspaces.applying import landing, merging
+from sidecar.workspaces.applying.journal import Journal
+from sidecar.workspaces.applying.recovery import recover
 from sidecar.workspaces.changes import work_in
+from sidecar.workspaces.store import Store
 from sidecar.workspaces.workspace import Workspace
 from tests.support.world import SIDECAR
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, put
 
 SEEDS = int(os.environ.get("APPLY_SEEDS", "0"))
-"""With it, every step of so many trees is tried, some 400 faults a seed. Without it, a sample of one tree's."""
+"""With it, every step of so many trees is tried, some 300 faults a seed. Without it, a sample of one tree's."""
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 TAKE_SPACE = {"os.mkdir", "os.link", "os.symlink", "open"}
 CHANGES = {*TAKE_SPACE, "os.rename", "os.remove", "os.rmdir", "os.chmod"}
 DONE, FAILED, KILLED, NOT_REACHED = 10, 11, 12, 13
+OLD = {"notes.txt": b"alpha\n", "a.txt": b"old a", "z.txt": b"old z"}
+NEW = OLD | {"a.txt": b"new a", "b.txt": b"new b", "z.txt": b"new z"}
 
 
 def with_fault(work, fault, step):
@@ -84,27 +91,52 @@ def edit_at_random(dice, child, project, files):
                 ours.rename(f"{ours}-moved")
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def ask_git_once(monkeypatch):
+    """These only read, and starting git is most of what a fault costs."""
+    answers = {}
+
+    def remember(owner, name, question):
+        real = getattr(owner, name)
+
+        def once(*args):
+            key = name, repr(question(*args))
+            return answers[key] if key in answers else answers.setdefault(key, real(*args))
+
+        monkeypatch.setattr(owner, name, once)
+
+    remember(merging, "_merged_lines", lambda *args: args)
+    remember(Store, "renames", lambda _, *sides: [sorted(side.items()) for side in sides])
+    remember(changes, "_ignored", lambda _, new, *rest: sorted(new))
+    remember(landing, "survey", lambda top, _: sorted(exactly(top, git=False)))
+
+
 @pytest.mark.parametrize("fault", ["kill", "full"])
 @pytest.mark.parametrize("seed", range(SEEDS or 1))
-async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, fault, record_property):
+async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, fault, record_property, monkeypatch):
     dice, project = random.Random(f"{seed} {fault}"), world.project
     put(project, (files := random_tree(dice)) | {"was-folder/inner/x": "x", ".gitignore": "*.log\n"})
     for name in files:
         (project / name).chmod(dice.choice([0o644, 0o600, 0o755]))
+    (project / "was-folder/empty").mkdir()
+    (project / "was-folder/inner").chmod(0o700)
     world.make_repository()
+    shutil.rmtree(project / ".git/hooks", ignore_errors=True)
     made = await attempt(world)
+    shutil.rmtree(made.workspace.tree / ".git")  # less to copy
     shutil.rmtree(made.workspace.tree / "was-folder")
     await made.put({"was-folder": "a file", "kept.log": "precious"})
     edit_at_random(dice, made.workspace.tree, project, files)
     target, faults = landing.Target(project, made.fence_of([project]), print), 0
-    work = work_in(made.workspace).changes
+    ask_git_once(monkeypatch)
+    work = work_in(made.workspace, keep=False).changes
 
     def stored():
         return Workspace.at(made.workspace.folder)
 
     def copy(source, to):
-        for name in ("project", "state"):
+        """All that an apply can change."""
+        for folder in (project, made.workspace.folder):
+            name = folder.relative_to(world.root)
             shutil.rmtree(to / name, ignore_errors=True)
             shutil.copytree(source / name, to / name, symlinks=True)
 
@@ -115,7 +147,7 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
         action(stored(), target)
         new = exactly(project)
         assert new != old
-        for step in range(1, 10_000) if SEEDS else range(dice.randrange(1, 9), 10_000, 13):
+        for step in range(1, 10_000) if SEEDS else range(dice.randrange(1, 9), 10_000, 17):
             if stored().about.landings != landings:
                 copy(saved, world.root)
             code = with_fault(lambda action=action: action(stored(), target), fault, step)
@@ -127,17 +159,15 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
             stands, faults = stored().about.landings != landings, faults + 1
             assert code in (KILLED, DONE if stands else FAILED), step
             assert exactly(project) == (new if stands else old), step
-            assert work_in(stored()).changes == work, step
-            assert [(root / name).read_text() for root, name in work_in(stored()).others.values()] == ["precious"]
+            left = work_in(stored(), keep=False)
+            assert left.changes == work and not any(world.state.glob("applying/*ing")), step
+            assert [(root / name).read_text() for root, name in left.others.values()] == ["precious"]
         assert exactly(project) == new and step > 20
     assert new == first
     record_property("faults", faults)
 
 
-async def killed_half_way(world, monkeypatch):
-    put(world.project, {"a.txt": "old a", "z.txt": "old z"})
-    world.make_repository()
-    made = await attempt(world, {"a.txt": "new a", "b.txt": "new b", "z.txt": "new z"})
+def kill_half_way(work, monkeypatch):
     step = Journal._do
 
     def die(journal, each):
@@ -145,8 +175,90 @@ async def killed_half_way(world, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Journal, "_do", die)
-        target = landing.Target(world.project, made.fence_of([world.project]), print)
-        assert with_fault(lambda: landing.apply(made.workspace, target), "kill", 10**6) == KILLED
+        assert with_fault(work, "kill", 10**6) == KILLED
+
+
+async def three_changes(world):
+    put(world.project, {"a.txt": "old a", "z.txt": "old z"})
+    world.make_repository()
+    made = await attempt(world, {"a.txt": "new a", "b.txt": "new b", "z.txt": "new z"})
+    return made, landing.Target(world.project, made.fence_of([world.project]), print)
+
+
+async def killed_half_way(world, monkeypatch):
+    made, target = await three_changes(world)
+    kill_half_way(lambda: landing.apply(made.workspace, target), monkeypatch)
+    return made
+
+
+async def test_what_git_clean_removed_after_a_kill_is_restored_too(world, monkeypatch):
+    await killed_half_way(world, monkeypatch)
+    world.git("clean", "-fdq")
+
+    recover(world.state, print)
+    assert contents(world.project) == OLD
+
+
+async def test_a_journal_outlasts_discard_prune_and_a_clone_in_the_place_of_its_project(world, monkeypatch):
+    made, target = await three_changes(world)
+    await made.apply()
+    kill_half_way(lambda: landing.undo(made.workspace, target), monkeypatch)
+    renamed = world.project.rename(world.root / "renamed")
+    world.project.mkdir()
+    world.git("clone", "-q", str(renamed), ".")
+    monkeypatch.chdir(world.project)
+
+    with pytest.raises(Refused, match="its worktree is needed"):
+        await made.discard()
+    pruned = world.cli("prune", "--older-than", "0")
+    assert "no longer there" in pruned.stderr and "Kept the worktree" in pruned.stdout
+    monkeypatch.chdir(renamed)
+    recover(world.state, print)
+    assert contents(renamed) == NEW and contents(world.project) == OLD
+
+
+async def test_a_project_that_is_renamed_during_an_apply_is_put_right_in_its_new_place(world, monkeypatch):
+    made, _ = await three_changes(world)
+    step, renamed = Journal._do, world.root / "renamed"
+
+    def rename(journal, each):
+        if each.name == "z.txt":
+            world.project.rename(renamed)
+        step(journal, each)
+
+    monkeypatch.setattr(Journal, "_do", rename)
+    with pytest.raises(Refused, match="stopped half-way"):
+        await made.apply()
+    recover(world.state, print)
+    assert contents(renamed) == OLD
+
+
+async def test_an_apply_that_waited_for_one_that_was_killed_starts_from_whole_files(world, monkeypatch):
+    made, target = await three_changes(world)
+    other = await attempt(world, {"a.txt": "other a"})
+    kill_half_way(lambda: landing.apply(made.workspace, target), monkeypatch)
+
+    landing.apply(other.workspace, target)
+    assert contents(world.project) == OLD | {"a.txt": b"other a"}
+
+
+@pytest.mark.parametrize("damaged", ["workspaces/*/workspace.json", "applying/*"])
+async def test_damage_after_a_kill_is_overcome_or_named(world, monkeypatch, damaged):
+    await killed_half_way(world, monkeypatch)
+    next(world.state.glob(damaged)).write_text("{")
+
+    recover(world.state, (said := []).append)
+    assert "journal is damaged" in said[0] if damaged == "applying/*" else contents(world.project) == OLD
+
+
+async def test_a_cancel_that_comes_too_late_does_not_hide_the_apply(world, monkeypatch):
+    made, _ = await three_changes(world)
+    scope, clear_up, landed = anyio.CancelScope(), Journal.clear_up, None
+    monkeypatch.setattr(Journal, "clear_up", lambda it: (anyio.from_thread.run_sync(scope.cancel), clear_up(it)))
+
+    with scope:
+        landed = await made.apply()
+    assert landed.files == ["a.txt", "b.txt", "z.txt"]
 
 
 async def test_any_next_command_rolls_back_says_so_and_keeps_both_of_what_was_changed_since(world, monkeypatch):

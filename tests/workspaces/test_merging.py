@@ -244,3 +244,84 @@ async def test_a_branch_holds_head_and_the_childs_changes_alone(either):
         with pytest.raises((Refused, ConfigError), match=words):
             await made.apply(branch=name)
     assert exactly(either.project) == before
+
+
+async def test_undo_brings_back_folders_modes_and_line_ends_exactly(world):
+    put(world.project, {"private/key": "x", "script": "x", "mixed.txt": "a\nb\r\n", ".gitattributes": "*.txt text\n"})
+    for name in ("empty", "spot/inner"):
+        (world.project / name).mkdir(parents=True)
+    for name, mode in {"private": 0o700, "script": 0o744}.items():
+        (world.project / name).chmod(mode)
+    world.make_repository()
+    before = exactly(world.project)
+    made = await attempt(world, {"private/key": None, "empty/a/new": "x", "spot": "x", "mixed.txt": "b\r\n"})
+    (made.workspace.tree / "script").chmod(0o644)
+
+    await made.apply()
+    await made.undo()
+    assert exactly(world.project) == before
+
+
+async def test_an_edit_of_an_empty_file_does_not_go_to_another_empty_one(world):
+    put(world.project, {"a/__init__.py": ""})
+    world.make_repository()
+    made = await attempt(world, {"a/__init__.py": "code"})
+    put(world.project, {"a/__init__.py": None, "b/.keep": ""})
+
+    with pytest.raises(Conflict, match="__init__"):
+        await made.apply()
+
+
+async def test_notes_name_a_broken_hard_link_and_an_apply_that_changed_no_file(world):
+    world.make_repository()
+    first, second = [await attempt(world, {"notes.txt": "beta"}) for _ in range(2)]
+    (world.root / "twin").hardlink_to(world.project / "notes.txt")
+
+    assert (await first.apply()).notes == ["Other hard links to notes.txt keep the earlier content."]
+    assert (await second.apply()).notes == ["No file had to change: the project had these changes already."]
+
+
+async def test_ignored_files_land_one_by_one_and_again(either):
+    put(either.project, {".gitignore": "build/\n"})
+    either.make_repository()
+    made = await attempt(either, {"build/a.py": "a", "build/b.py": "b", "notes.txt": "beta"})
+    await made.apply(["build/a.py"])
+    await made.put({"build/a.py": "later"})
+    await made.apply(["build/a.py"])
+
+    [note] = (await made.apply()).notes
+    assert "build/b.py" in note and "a.py" not in note
+    await made.apply(["build/b.py"])
+    assert contents(either.project / "build") == {"a.py": b"later", "b.py": b"b"}
+
+
+async def test_an_edit_of_the_users_ignored_file_lands_after_the_rest(layered):
+    put(layered.project, {".gitignore": "local.ini\n", "local.ini": LINES})
+    layered.make_repository()
+    made = await attempt(layered, {"local.ini": ONE, "notes.txt": "beta"})
+    await made.apply()
+
+    await made.apply(["local.ini"])
+    assert (layered.project / "local.ini").read_text() == ONE
+
+
+async def test_a_damaged_description_and_store_are_mended_from_the_files_or_named(world):
+    world.make_repository()
+    made = await attempt(world, {"notes.txt": "beta"})
+    folder = made.workspace.folder
+
+    def damage(*patterns):
+        for file in (file for pattern in patterns for file in folder.glob(pattern)):
+            file.write_bytes(file.read_bytes()[:9])
+
+    await made.diff()
+    damage("workspace.json", "store/objects/??/*")
+    await made.apply()
+    assert contents(world.project) == {"notes.txt": b"beta"}
+    await made.undo()
+    for pattern in ("store/objects/??/*", "changes.json"):
+        damage(pattern)
+        for action in (made.diff, made.apply):
+            with pytest.raises(Refused, match="damaged"):
+                await action()
+    assert contents(world.project) == {"notes.txt": b"alpha\n"}

@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from sidecar.base import folders
-from sidecar.base.errors import LedgerError
+from sidecar.base.errors import LedgerError, Refused
 from sidecar.cli.records.sessions import SHORT_ID, opened_store
 from sidecar.history import locks
 from sidecar.history.store import Store, deletion
+from sidecar.workspaces.applying.recovery import require_finished
 from sidecar.workspaces.description import is_open
 from sidecar.workspaces.placing.throwaway import remove_abandoned
 from sidecar.workspaces.shelf import Shelf
@@ -37,9 +38,11 @@ def prune_command(days: float, dry_run: bool) -> int:
             if about.holds_work:
                 print(f"Kept the worktree {workspace.folder.name[:SHORT_ID]}: apply or discard it first.")
             else:
-                with suppress(InUse):
+                try:
                     _remove(shelf, workspace, dry_run)
                     strays += 1
+                except Refused as error:
+                    print(f"Kept the worktree {workspace.folder.name[:SHORT_ID]}: {error}.")
     if not dry_run:
         shelf.drop_frozen(unused_since=before)
         remove_abandoned(shelf.state)
@@ -65,10 +68,17 @@ def _prune_session(store: Store, shelf: Shelf, session_id: str, dry_run: bool) -
     except (locks.Busy, InUse):
         print(f"Kept {session_id[:SHORT_ID]}: it is open.")
         return False
+    except Refused as error:
+        print(f"Kept {session_id[:SHORT_ID]}: {error}.")
+        return False
     return True
 
 
 def _remove(shelf: Shelf, workspace: Workspace, dry_run: bool) -> None:
     with workspace.claimed():
+        workspace.reload()
+        if workspace.about.holds_work:  # an undo may have come between
+            raise Refused("it has unapplied work")
+        require_finished(workspace)
         if not dry_run:
             shelf.remove(workspace)

@@ -11,23 +11,24 @@ Before 3, the steps are taken back in reverse. That only renames, so it works on
 import errno
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sidecar.base import log
 from sidecar.base.errors import Refused
 from sidecar.base.files import PLAIN, folder_of, parents_of, status, walk
 from sidecar.base.tasks import NO_EXIT
-from sidecar.base.text import file_name, listed
+from sidecar.base.text import file_name
 from sidecar.workspaces.changes import DRAFT
-from sidecar.workspaces.description import FILE_NAME, JOURNALS, Description, draft_json, read_json, write_json
+from sidecar.workspaces.description import FILE_NAME, Description, draft_json, write_json
 from sidecar.workspaces.store import Changes, File, alike
 from sidecar.workspaces.survey import is_file
-from sidecar.workspaces.waiting import Tell, checkpoint
+from sidecar.workspaces.waiting import checkpoint
 from sidecar.workspaces.workspace import Workspace
+
+_TO_SYNC = os.O_RDWR if os.name == "nt" else os.O_RDONLY
 
 
 class Step(NamedTuple):
@@ -37,20 +38,32 @@ class Step(NamedTuple):
     spare: str = ""
     """Where the file waits: the old one after `take`, the new one before `put`."""
     file: File | None = None
+    mode: int = 0
+    """Of a folder that is made again."""
 
 
+@dataclass
 class Journal:
-    def __init__(self, workspace: Workspace, root: Path, file: Path, steps: list[Step]) -> None:
-        self._workspace, self._root, self._file, self._steps = workspace, root, file, steps
-        self.kept: list[str] = []
-        """Sentences on the files that somebody changed meanwhile."""
+    _workspace: Workspace
+    _root: Path
+    _file: Path
+    _steps: list[Step]
+    _spared: Sequence[str]
+    """The folders that stay even if they are left empty."""
+    kept: list[str] = field(default_factory=list)
+    """Sentences on the files that somebody changed meanwhile."""
+
+    def __post_init__(self) -> None:
+        self._inode = self._root.stat().st_ino
 
     @classmethod
-    def of(cls, workspace: Workspace, root: Path, shelf: Path, name: str, moves: Changes) -> "Journal":
-        """`shelf` is the folder for its file."""
-        new = [each for each, move in moves.items() if move.new]
+    def of(cls, workspace: Workspace, root: Path, file: Path, moves: Changes, folders: Mapping[str, int]) -> "Journal":
+        """`folders` are those that there were before the apply that this takes back, with their modes."""
+        new, name = [each for each, move in moves.items() if move.new], file.stem
         emptied = {each for each in new if _is_folder(root, each)}
-        missing = {folder for each in new for folder in parents_of(each) if not _is_folder(root, folder)}
+        replaced = [each for each in folders if not moves.keys().isdisjoint((each, *parents_of(each)))]
+        needed = {*replaced, *(folder for each in (*new, *replaced) for folder in parents_of(each))}
+        missing = {folder for folder in needed if not _is_folder(root, folder)}
 
         def step(action: Literal["take", "put"], target: str, file: File | None) -> Step:
             above = list(parents_of(target))
@@ -61,23 +74,25 @@ class Journal:
 
         steps = [step("take", each, move.old) for each, move in moves.items() if not move.new]
         steps += [step("take", each, None) for each in sorted(emptied)]
-        steps += [Step("make", folder) for folder in sorted(missing)]
+        steps += [Step("make", folder, mode=folders.get(folder, 0)) for folder in sorted(missing)]
         for each in new:
             steps += [step("take", each, old)] if (old := moves[each].old) else []
             steps.append(step("put", each, moves[each].new))
-        return cls(workspace, root, shelf / f"{name}.staging", steps)
+        return cls(workspace, root, file, steps, list(folders))
 
     def carry_out(self, about: Description) -> None:
         """`about` becomes the workspace's description, and its `settled` is this journal's name."""
         with NO_EXIT:
             try:
                 self._file.parent.mkdir(mode=0o700, exist_ok=True)
-                write_json(self._file, {"workspace": str(self._workspace.folder), "steps": self._steps})
+                place = {"workspace": str(self._workspace.folder), "root": str(self._root), "inode": self._inode}
+                write_json(self._file, place | {"steps": self._steps, "spared": self._spared})
                 self._stage()
                 draft = draft_json(self._workspace.folder / FILE_NAME, asdict(about))
                 self._mark(".swapping")
                 for step in self._steps:
-                    self._do(step)
+                    with _naming(step.name):
+                        self._do(step)
                 os.replace(draft, self._workspace.folder / FILE_NAME)
             except BaseException:
                 self._file.with_name(f"{self._file.name}.new").unlink(missing_ok=True)
@@ -95,24 +110,23 @@ class Journal:
         puts = [(step, step.file) for step in self._steps if step.action == "put" and step.file]
         for step, file in puts:
             checkpoint()
-            with folder_of(self._root, step.spare) as (folder, leaf):
-                if stat.S_ISLNK(file.mode):
-                    os.symlink(os.fsdecode(self._workspace.store.read(file)), leaf, dir_fd=folder)
-                    continue
-                with open(
-                    os.open(leaf, os.O_WRONLY | os.O_CREAT | os.O_EXCL | PLAIN, 0o600, dir_fd=folder), "wb"
-                ) as new:
-                    new.writelines(self._workspace.store.chunks(file.blob))
-                    new.flush()
-                    self._like_the_old(step.name, new.fileno())
-                os.chmod(
-                    leaf, stat.S_IMODE(file.mode) & (0o7777 if status(self._root, step.name) else 0o777), dir_fd=folder
-                )
+            with _naming(step.name):
+                self._write(step.spare, file, step.name)
         for step, _ in puts:  # afterwards, so that the disk can take them together
             with suppress(PermissionError), folder_of(self._root, step.spare) as (folder, leaf):
                 if stat.S_ISREG(os.stat(leaf, dir_fd=folder, follow_symlinks=False).st_mode):
-                    with open(os.open(leaf, os.O_RDWR | PLAIN, dir_fd=folder), "wb") as new:
+                    with open(os.open(leaf, _TO_SYNC | PLAIN, dir_fd=folder), "rb") as new:
                         os.fsync(new.fileno())
+
+    def _write(self, name: str, file: File, target: str) -> None:
+        with folder_of(self._root, name) as (folder, leaf):
+            if stat.S_ISLNK(file.mode):
+                return os.symlink(os.fsdecode(self._workspace.store.read(file)), leaf, dir_fd=folder)
+            with open(os.open(leaf, os.O_WRONLY | os.O_CREAT | os.O_EXCL | PLAIN, 0o600, dir_fd=folder), "wb") as new:
+                new.writelines(self._workspace.store.chunks(file.blob))
+                new.flush()
+                self._like_the_old(target, new.fileno())
+            os.chmod(leaf, file.mode & (0o7777 if status(self._root, target) else 0o777), dir_fd=folder)
 
     def _like_the_old(self, name: str, new: int) -> None:
         """Its owner, group and access list, as far as we may set them."""
@@ -129,6 +143,8 @@ class Journal:
             if step.action == "make":
                 with folder_of(self._root, step.name) as (folder, leaf):
                     os.mkdir(leaf, dir_fd=folder)
+                    if step.mode:
+                        os.chmod(leaf, step.mode | stat.S_IRWXU, dir_fd=folder)
             elif step.action == "put":
                 self._move(step.spare, step.name)
             else:
@@ -165,22 +181,42 @@ class Journal:
 
     def _remove(self, name: str) -> None:
         """A file, or a folder that holds only empty ones."""
+        if not status(self._root, name):  # a read-only disk refuses to remove even that
+            return
         inside = [each for each, _ in walk(self._root, start=name)] if _is_folder(self._root, name) else None
         for each in reversed([name, *(inside or ())]):
             with suppress(FileNotFoundError, NotADirectoryError), folder_of(self._root, each) as (folder, leaf):
                 (os.unlink if inside is None else os.rmdir)(leaf, dir_fd=folder)
 
-    def take_back(self) -> None:
+    def _require_root(self) -> None:
+        """In a folder that has been moved away, every step would seem to need nothing."""
+        if self._root.stat().st_ino != self._inode:
+            raise FileNotFoundError(errno.ENOENT, "The project has been moved", str(self._root))
+
+    def take_back(self, *, later: bool = False) -> None:
+        """`later`, the files that were set aside may be gone: to `git clean` they are litter."""
         if self._file.suffix == ".swapping":
+            olds = {step.name: step.file for step in self._steps if step.action == "take" and step.file}
             for step in reversed(self._steps):
-                self._undo(step)
+                if later and step.action == "take" and step.file:
+                    self._write_again(step, step.file)
+                self._undo(step, olds.get(step.name))
+            self._require_root()
             self._mark(".staging")
         for step in self._steps:
             if step.action == "put":
                 self._remove(step.spare)
+        self._require_root()
         self._file.unlink(missing_ok=True)
 
-    def _undo(self, step: Step) -> None:
+    def _write_again(self, step: Step, file: File) -> None:
+        self._remove(draft := f"{step.spare}.new")
+        if not (status(self._root, step.spare) or status(self._root, step.name)):
+            with suppress(NotADirectoryError), folder_of(self._root, draft, create=True):
+                self._write(draft, file, step.name)
+                self._rename(draft, step.spare)
+
+    def _undo(self, step: Step, old: File | None) -> None:
         if step.action == "make":
             with suppress(OSError), folder_of(self._root, step.name) as (folder, leaf):
                 os.rmdir(leaf, dir_fd=folder)
@@ -191,7 +227,7 @@ class Journal:
         elif step.action == "put":
             if not spare and self._is_intact(step.name, step.file):
                 self._rename(step.name, step.spare)
-            elif not spare and target:
+            elif not spare and target and not (old and self._is_intact(step.name, old)):
                 self.kept.append(f"{file_name(step.name)} was changed since, and stays as it is.")
         elif spare:
             try:
@@ -202,10 +238,11 @@ class Journal:
 
     def _keep_both(self, step: Step) -> None:
         home, leaf = step.spare.rpartition("/")[0], step.name.rpartition("/")[2]
-        self._move(step.spare, name := f"{home}/{leaf[:200]}.before-{step.spare[-8:]}".lstrip("/"))
+        self._rename(step.spare, name := f"{home}/{leaf[:200]}.before-{step.spare[-8:]}".lstrip("/"))
         self.kept.append(f"The earlier {file_name(step.name)} is kept as {file_name(name)}.")
 
     def clear_up(self) -> None:
+        self._workspace.save_copy()
         taken = [step for step in self._steps if step.action == "take"]
         for step in taken:
             if status(self._root, step.spare) and not self._is_intact(step.spare, step.file):
@@ -213,9 +250,10 @@ class Journal:
             self._remove(step.spare)
         working = Path(self._workspace.about.prefix)
         for emptied in sorted({folder for step in taken for folder in parents_of(step.name)}, reverse=True):
-            if not working.is_relative_to(emptied):
+            if not working.is_relative_to(emptied) and emptied not in self._spared:
                 with suppress(OSError), folder_of(self._root, emptied) as (folder, leaf):
                     os.rmdir(leaf, dir_fd=folder)
+        self._require_root()
         self._file.unlink()
 
 
@@ -223,45 +261,14 @@ def _is_folder(root: Path, name: str) -> bool:
     return bool((found := status(root, name)) and stat.S_ISDIR(found.st_mode))
 
 
-def _unfinished(shelf: Path) -> Iterator[tuple[Path, Workspace]]:
-    for file in sorted(shelf.glob("*ing")):
-        if (stored := read_json(file)) and (workspace := Workspace.at(Path(stored["workspace"]))):
-            yield file, workspace
-
-
-def _finish(file: Path, workspace: Workspace, root: Path, tell: Tell) -> None:
-    """The caller holds the lock under which the journal was written, so its writer is gone."""
-    if (stored := read_json(file)) is None:
-        return
-    workspace.reload()
-    steps = [Step(action, name, spare, each and File(*each)) for action, name, spare, each in stored["steps"]]
-    journal, whose = Journal(workspace, root, file, steps), f"An apply or undo of {workspace.folder.name[:8]}"
-    stands = workspace.about.settled == file.stem
+@contextmanager
+def _naming(target: str) -> Iterator[None]:
+    """The user knows no staged file by its name."""
     try:
-        with NO_EXIT:
-            (journal.clear_up if stands else journal.take_back)()
+        yield
     except OSError as error:
-        raise Refused(
-            f"{whose} in {workspace.project} was cut short, and cannot be put right yet: {error}. "
-            "Mend that, and try again"
-        ) from None
-    names = listed(sorted({step.name for step in steps if step.file}), 5)
-    result = "It has now been completed" if stands else "It has now been rolled back"
-    tell(" ".join([f"{whose} in {workspace.project} was cut short ({names}). {result}.", *journal.kept]))
-
-
-def recover(state: Path, tell: Tell = log.warning) -> None:
-    """Complete or take back what a kill has interrupted in any project."""
-    for file, workspace in _unfinished(state / JOURNALS):
-        with suppress(Refused):
-            workspace.find_project(Path())
-        if workspace.project.is_dir():
-            with workspace.alone_in_project(tell):
-                for phase in (".staging", ".swapping"):
-                    _finish(file.with_suffix(phase), workspace, workspace.project, tell)
-
-
-def recover_in(parent: Workspace, root: Path) -> None:
-    """The same for what was being applied to a workspace, which the caller has just claimed."""
-    for file, workspace in _unfinished(parent.folder / JOURNALS):
-        _finish(file, workspace, root, log.warning)
+        folder = file_name(target.rpartition("/")[0]) or "the project"
+        error.filename = f"writing {file_name(target)}" + f": is {folder} read-only?" * isinstance(
+            error, PermissionError
+        )
+        raise

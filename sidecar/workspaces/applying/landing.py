@@ -1,21 +1,24 @@
 """`apply` and `undo`: what lands where, and what the workspace is afterwards. All of this blocks."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from sidecar.base.errors import ConfigError, Refused
-from sidecar.base.files import parents_of, status, walk
+from sidecar.base.files import parents_of, remove_tree, status, walk
 from sidecar.base.text import file_name, listed
 from sidecar.permissions.fence import Fence
 from sidecar.workspaces.applying.journal import Journal
 from sidecar.workspaces.applying.merging import Conflict, Merge
+from sidecar.workspaces.applying.recovery import recover_in
 from sidecar.workspaces.changes import Work, folded, relative_to, shown, work_in
 from sidecar.workspaces.description import JOURNALS, read_json, write_json
 from sidecar.workspaces.making.copying import copy_files, linked
-from sidecar.workspaces.store import Change, Changes, File, changes_from
+from sidecar.workspaces.store import Change, Changes, File, alike, changes_from
 from sidecar.workspaces.survey import is_file, survey
 from sidecar.workspaces.waiting import Tell, explained
 from sidecar.workspaces.workspace import Workspace
@@ -36,33 +39,49 @@ class Target:
     tell: Tell
     parent: Workspace | None = None
 
+    @property
+    def name(self) -> str:
+        return f"the worktree of child {self.parent.about.child_id}" if self.parent else "the project"
 
-def _landing(workspace: Workspace, name: str, part: str) -> Changes:
-    """`work` is what it took of the child's, and `moves` what it did to the files."""
+
+def _landing(workspace: Workspace, name: str) -> Any:
+    """`work` is what it took of the child's, `moves` what it did `into` where, and `folders` those that it found."""
     stored = read_json(workspace.folder / "landings" / f"{name}.json")
     if stored is None:
         raise Refused(f"the workspace {workspace.folder} has lost the account of an apply. `diff` still shows its work")
-    return changes_from(stored[part])
+    return stored
+
+
+def _landed(workspace: Workspace) -> Changes:
+    """All that the applies in effect took."""
+    landed: Changes = {}
+    for landing in workspace.about.landings:
+        for name, change in changes_from(_landing(workspace, landing)["work"]).items():
+            landed[name] = Change(landed.get(name, change).old, change.new)
+    return landed
 
 
 def pending(workspace: Workspace, work: Work) -> Changes:
     """What has not landed yet."""
-    first, last = dict[str, Change](), dict[str, File | None]()
-    for name in workspace.about.landings:
-        taken = _landing(workspace, name, "work")
-        first, last = taken | first, last | {each: change.new for each, change in taken.items()}
-    return relative_to(work.changes, {name: file for name, file in last.items() if name not in work.others}, first)
+    landed = _landed(workspace)
+    return relative_to(
+        work.changes, {name: new for name, (_, new) in landed.items() if name not in work.others}, landed
+    )
+
+
+def _ignored_start(workspace: Workspace, name: str) -> File | None:
+    start = workspace.frozen / "ignored" if workspace.frozen else None
+    return workspace.store.take(start, name) if start and (found := status(start, name)) and is_file(found) else None
 
 
 def chosen(workspace: Workspace, work: Work, changes: Changes, paths: Sequence[str], fence: Fence) -> Changes:
     """Those of `changes` that `paths` name, from the project's top. A path that has none may name ignored files."""
-    picked = {} if paths else changes
+    picked, landed = {} if paths else changes, _landed(workspace)
     for path in paths:
         found = {name: change for name, change in changes.items() if path in ("", name, *parents_of(name))}
         for name, (root, inner) in work.others.items() if path and not found else ():
             if path in (name, *parents_of(name)) and (there := status(root, inner)) and is_file(there):
-                start = workspace.frozen / "ignored" if workspace.frozen else None
-                old = workspace.store.take(start, name) if start and start.is_dir() and status(start, name) else None
+                old = landed[name].new if name in landed else _ignored_start(workspace, name)
                 found[name] = Change(old, workspace.store.take(root, inner))
         if not found:
             left = listed(shown(workspace, changes)) or "none"
@@ -83,7 +102,7 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
     """The caller has claimed the workspace."""
     with explained("nothing was applied"):
         work = work_in(workspace)
-        waiting = pending(workspace, work)
+        waiting, landed = pending(workspace, work), _landed(workspace)
         changes = chosen(workspace, work, waiting, paths, target.fence)
         rest, name = [each for each in waiting if each not in changes], os.urandom(4).hex()
         state = "open" if rest else "applied"
@@ -91,14 +110,20 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
         advice = "Name the other files to apply those alone, take these from the diff by hand, or discard the work"
         with _merged(workspace, target, changes, "applied", advice) as moves:
             (workspace.folder / "landings").mkdir(exist_ok=True)
-            write_json(workspace.folder / "landings" / f"{name}.json", {"work": changes, "moves": moves})
-            notes = _land(workspace, target, name, moves, state=state, landings=landings)
+            account = {"work": changes, "moves": moves, "into": target.name, "folders": _folders(target.root, moves)}
+            write_json(workspace.folder / "landings" / f"{name}.json", account)
+            others = [
+                each for each in work.others if each not in changes and not _has_landed(workspace, work, each, landed)
+            ]
+            notes = _land(workspace, target, name, moves, {}, state=state, landings=landings)
+    if changes and not moves:
+        notes.append(f"No file had to change: {target.name} had these changes already.")
     if rest:
         notes.append(f"Not applied yet: {listed(folded(shown(workspace, rest)))}.")
     else:
-        with suppress(OSError):  # then its files stay, and nothing is lost
+        with suppress(OSError, Refused):  # then its files stay, and nothing is lost
             _let_files_go(workspace, work)
-    if others := [each for each in work.others if each not in changes]:
+    if others:
         where = workspace.written if workspace.has_files else workspace.folder / "kept"
         notes.append(
             f"Not applied, since git would not track them: {listed(folded(others))}. They are kept in {where} until "
@@ -107,16 +132,39 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
     return Landed(shown(workspace, sorted({*moves} or changes)), notes)
 
 
+def _has_landed(workspace: Workspace, work: Work, name: str, landed: Changes) -> bool:
+    return name in landed and alike(landed[name].new, workspace.store.take(*work.others[name], keep=False))
+
+
+def _folders(root: Path, moves: Changes) -> dict[str, int]:
+    """Those that hold these files or give way to them, with their modes."""
+    near = {each: status(root, each) for each in {each for name in moves for each in (name, *parents_of(name))}}
+    near |= {
+        each: found for name in moves if not moves[name].old and near[name] for each, found in walk(root, start=name)
+    }
+    return {name: stat.S_IMODE(found.st_mode) for name, found in near.items() if found and stat.S_ISDIR(found.st_mode)}
+
+
 def undo(workspace: Workspace, target: Target) -> Landed:
     """The latest apply that stands. The caller has claimed the workspace."""
     if not workspace.about.landings:
-        raise Refused(f"nothing of child {workspace.about.child_id} has been applied, so there is nothing to undo")
+        raise Refused(
+            f"there is nothing to undo: no apply of child {workspace.about.child_id} to the files is in effect"
+        )
     *earlier, latest = workspace.about.landings
     with explained("nothing was undone"):
-        back = {name: Change(move.new, move.old) for name, move in _landing(workspace, latest, "moves").items()}
+        account = _landing(workspace, latest)
+        if account["into"] != target.name:
+            raise Refused(
+                f"nothing was undone: it was applied to {account['into']}, which has been applied or discarded since. "
+                "Undo that child instead"
+            )
+        back = {name: Change(move.new, move.old) for name, move in changes_from(account["moves"]).items()}
         _check_fence(workspace, back, target.fence, "undone")
         with _merged(workspace, target, back, "undone", "Take back your later edits there first") as moves:
-            notes = _land(workspace, target, os.urandom(4).hex(), moves, state="open", landings=earlier)
+            notes = _land(
+                workspace, target, os.urandom(4).hex(), moves, account["folders"], state="open", landings=earlier
+            )
     return Landed(shown(workspace, sorted(moves)), notes)
 
 
@@ -129,17 +177,26 @@ def _merged(workspace: Workspace, target: Target, changes: Changes, verb: str, a
         return [name for name in names if not target.fence.objection_to_resolved(target.root / name, write=True)]
 
     with workspace.alone_in_project(target.tell):
+        if not target.parent:  # whoever had the turn may have been killed in it
+            recover_in(workspace.folder.parent.parent, target.root, target.tell)
         try:
-            moves = Merge(workspace.store, target.root, workspace.project, newcomers).moves(changes)
+            moves = Merge(workspace.store, target.root, workspace.project, newcomers, back=verb == "undone").moves(
+                changes
+            )
         except Conflict as conflict:
             words = f"nothing was {verb}: the changes conflict with the project's in {listed(conflict.paths)}. {advice}"
             raise Conflict(conflict.paths, words) from None
         yield moves
 
 
-def _land(workspace: Workspace, target: Target, name: str, moves: Changes, **after: object) -> list[str]:
+def _land(
+    workspace: Workspace, target: Target, name: str, moves: Changes, folders: dict[str, int], **after: object
+) -> list[str]:
     shelf = (target.parent.folder if target.parent else workspace.folder.parent.parent) / JOURNALS
-    journal = Journal.of(workspace, target.root, shelf, name, moves)
+    journal = Journal.of(workspace, target.root, shelf / f"{name}.staging", moves, folders)
+    shared = [
+        each for each, move in moves.items() if move.old and (it := status(target.root, each)) and it.st_nlink > 1
+    ]
     try:
         journal.carry_out(replace(workspace.about, settled=name, untouched=False, **after))  # type: ignore[arg-type]
     except OSError as error:
@@ -151,7 +208,10 @@ def _land(workspace: Workspace, target: Target, name: str, moves: Changes, **aft
         raise
     except Refused as error:
         raise Refused(" ".join([f"nothing was changed: {error}.", *journal.kept])) from None
-    return journal.kept
+    notes = [f"Other hard links to {listed(shown(workspace, shared))} keep the earlier content."] if shared else []
+    if target.parent and moves:
+        notes.append(f"That is in {target.name}, not in the project.")
+    return [*journal.kept, *notes]
 
 
 def _let_files_go(workspace: Workspace, work: Work) -> None:
@@ -159,6 +219,7 @@ def _let_files_go(workspace: Workspace, work: Work) -> None:
     if not workspace.has_files:
         return
     kept, in_git = workspace.folder / "kept", False
+    remove_tree(kept)  # an earlier try may have left half a file
     for name, (root, inner) in work.others.items():
         top, is_git, _ = f"/{name}".partition("/.git/")
         if is_git:
@@ -175,6 +236,7 @@ def _let_files_go(workspace: Workspace, work: Work) -> None:
     write_json(workspace.folder / "kept.json", list(work.others))
     write_json(workspace.folder / "changes.json", work.changes)
     workspace.remove_files()
-    if not in_git:  # a kept git folder finds its objects through the frozen copy
+    # In the frozen copy a kept git folder finds its objects, and a kept file what it was changed from.
+    if not in_git and not any(_ignored_start(workspace, name) for name in work.others):
         workspace.about.frozen = None
         workspace.save()

@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Callable, Iterable
 from difflib import SequenceMatcher
+from functools import cache
 from pathlib import Path
 
 from sidecar.base.errors import Refused
@@ -24,8 +25,14 @@ class Conflict(Refused):
 
 
 class Merge:
-    def __init__(self, store: Store, root: Path, project: Path, newcomers: Callable[[], Iterable[str]]) -> None:
-        """`newcomers` are the files in `root` that a missing one may have been renamed to."""
+    def __init__(
+        self, store: Store, root: Path, project: Path, newcomers: Callable[[], Iterable[str]], *, back: bool = False
+    ) -> None:
+        """`newcomers` are the files in `root` that a missing one may have been renamed to.
+
+        On the way `back`, a file that is still as it was left becomes exactly what it was.
+        """
+        self._back, self._names_in = back, cache(lambda folder: set(os.listdir(folder)))
         self._store, self._root, self._project, self._newcomers = store, root, project, newcomers
 
     def moves(self, changes: Changes) -> Changes:
@@ -53,7 +60,7 @@ class Merge:
     def _present(self, name: str, *, exact: bool = False) -> File | None:
         checkpoint()
         found, place = status(self._root, name), self._root / name
-        if not (found and is_file(found)) or (exact and place.name not in os.listdir(place.parent)):
+        if not (found and is_file(found)) or (exact and place.name not in self._names_in(place.parent)):
             return None
         return self._store.take(self._root, name)
 
@@ -69,15 +76,20 @@ class Merge:
     def _following_renames(self, changes: Changes, now: dict[str, File | None]) -> Changes:
         """Each change under the name that its file has on the other side. `now` gains those names."""
         changes, store = dict(changes), self._store
-        if missing := {name: old for name, (old, _) in changes.items() if old and not now[name]}:
-            largest = 3 * max(len(store.read(file)) for file in missing.values())
+        empty = store.add(b"", keep=False)  # all empty files are alike, so none is known by its content
+        if missing := {name: old for name, (old, _) in changes.items() if old and old.blob != empty and not now[name]}:
+            largest = 3 * max(sum(map(len, store.chunks(file.blob))) for file in missing.values())
             sizes = {name: found.st_size for name in self._newcomers() if (found := status(self._root, name))}
             similar = {name: self._present(name) for name in sizes if name not in changes and sizes[name] <= largest}
             for old, new in store.renames(missing, {name: file for name, file in similar.items() if file}).items():
                 if not changes[old].new:
                     raise Conflict([old, new])
                 changes[new], now[new] = changes.pop(old), similar[new]
-        edited = {name: old for name, (old, new) in changes.items() if old and not new and now[name] not in (None, old)}
+        edited = {
+            name: old
+            for name, (old, new) in changes.items()
+            if old and not new and now[name] not in (None, old) and old.blob != empty
+        }
         added = {name: new for name, (old, new) in changes.items() if new and not old and not now[name]}
         for old, new in store.renames(edited, added).items():
             changes[new] = Change(None, self._merged(old, edited[old], now[old], added[new]))
@@ -87,6 +99,8 @@ class Merge:
     def _merged(self, name: str, old: File | None, present: File | None, new: File | None) -> File | None:
         if alike(present, new):
             return present
+        if self._back and present == old:
+            return new
         if not (old and present and new and all(stat.S_ISREG(file.mode) for file in (old, present, new))):
             if not alike(present, old):
                 raise Conflict([name])
@@ -96,13 +110,16 @@ class Merge:
             mode = mode | (mode & 0o444) >> 2 if new.mode & stat.S_IXUSR else mode & ~0o111
         if new.blob in (old.blob, present.blob):
             return File(mode, present.blob)
+        if any(b"\0" in next(self._store.chunks(file.blob))[:8000] for file in (old, present, new)):
+            if present.blob != old.blob:
+                raise Conflict([name])
+            return File(mode, new.blob)  # a binary file may be too large to hold
         return File(mode, self._store.add(self._merged_text(name, *map(self._store.read, (old, present, new)))))
 
     def _merged_text(self, name: str, old: bytes, present: bytes, new: bytes) -> bytes:
         """Line ends are content, unless the user's side has changed them or git would overlook the child's change."""
         before, ours, theirs = map(_line_ends, (old, present, new))
-        binary = any(b"\0" in text[:8000] for text in (old, present, new))
-        loose = not binary and (self._git_converts(name) if theirs != before else bool(before) and ours != before)
+        loose = self._git_converts(name) if theirs != before else bool(before) and ours != before
         if not loose:
             return new if old == present else _merged_lines(name, old, present, new)
         base, mine, other = (text.replace(b"\r\n", b"\n") for text in (old, present, new))

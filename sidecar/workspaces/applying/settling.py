@@ -15,12 +15,13 @@ from sidecar.sandbox import probe
 from sidecar.sandbox.overlays import Overlays
 from sidecar.workspaces.applying import landing
 from sidecar.workspaces.applying.branch import make_branch
-from sidecar.workspaces.applying.journal import recover
 from sidecar.workspaces.applying.landing import Landed, Target
+from sidecar.workspaces.applying.recovery import recover
 from sidecar.workspaces.changes import folded, shown, work_in
 from sidecar.workspaces.description import JOURNALS
+from sidecar.workspaces.git import GitFailed
 from sidecar.workspaces.shelf import Shelf
-from sidecar.workspaces.waiting import Tell, explained
+from sidecar.workspaces.waiting import Tell, checkpoint, explained
 from sidecar.workspaces.workspace import InUse, Workspace
 
 _run = anyio.to_thread.run_sync
@@ -40,7 +41,14 @@ class Settling:
         """All of the child's changes, applied or not."""
         options = ("--stat=100", "--summary") if stat else ("--patch", "--binary")
         with explained("the changes could not be read"):
-            return await _run(lambda: self.workspace.store.compared(work_in(self.workspace).changes, *options))
+            await _run(_drop_damaged, self.workspace)
+            changes = (await _run(work_in, self.workspace)).changes
+            try:
+                return await _run(self.workspace.store.compared, changes, *options)
+            except GitFailed:
+                for file in (file for change in changes.values() for file in change if file):
+                    await _run(_read_through, self.workspace, file.blob)  # it names the damage
+                raise
 
     async def summary(self, record_id: str | None = None) -> Landed:
         """The files that it has changed, and a note on the others. `record_id` is of a turn that has just ended."""
@@ -61,12 +69,15 @@ class Settling:
         workspace = self.workspace
         async with self._claimed() as target:
             names = list(map(self._name, paths))
+            await _run(_drop_damaged, workspace)
             if branch is not None:
+                if target.parent:
+                    raise Refused(f"no branch was made: this work belongs in {target.name}. Apply it there first")
                 return await _run(make_branch, workspace, branch, target.fence, names)
             if workspace.about.state == "applied" and not names:
                 raise Refused(f"the worktree of child {workspace.about.child_id} has been applied or discarded already")
             landed = await _run(landing.apply, workspace, target, names)
-            with suppress(OSError, Refused):  # `prune` does it
+            with anyio.CancelScope(shield=True), suppress(OSError, Refused):  # it stands, and `prune` can do this
                 await _run(self.shelf.drop_frozen)
             return landed
 
@@ -76,17 +87,25 @@ class Settling:
 
     async def discard(self) -> None:
         await _run(recover, self.shelf.state, self.tell)
+        await self._recover_in(self.workspace.parent)
         with explained("it was not discarded"), self.workspace.claimed():
-            await _run(self.shelf.remove, self.workspace)
+            await anyio.lowlevel.checkpoint()
+            with anyio.CancelScope(shield=True):
+                await _run(self.shelf.remove, self.workspace)
+
+    async def _recover_in(self, workspace: Workspace | None) -> None:
+        """Opening it puts right what was being applied to it."""
+        if workspace and any((workspace.folder / JOURNALS).glob("*ing")):
+            async with self.shelf.opened(workspace, await _overlays_for(workspace)):
+                if not any((workspace.folder / JOURNALS).glob("*ing")):
+                    self.tell(f"An apply to child {workspace.about.child_id} was cut short, and has been put right.")
 
     @asynccontextmanager
     async def _claimed(self) -> AsyncIterator[Target]:
         workspace = self.workspace
         await _run(workspace.find_project, self.here)
-        await _run(recover, self.shelf.state, self.tell)
-        if any((workspace.folder / JOURNALS).glob("*ing")):
-            async with self.shelf.opened(workspace, await _overlays_for(workspace)):
-                pass  # that has put right what was being applied to it
+        await _run(recover, self.shelf.state, self.tell, workspace.project)
+        await self._recover_in(workspace)
         with explained("nothing was changed"), workspace.claimed():
             workspace.reload()
             about = workspace.about
@@ -99,12 +118,28 @@ class Settling:
 
     def _name(self, path: str) -> str:
         """From the project's top. A caller who stands outside the project names it from the session's folder."""
+        if "\0" in path:
+            raise ConfigError(f"{path!r} cannot be the name of a file")
         top, here = self.workspace.project, self.here.resolve()
         whole = (here if here.is_relative_to(top) else top / self.workspace.about.prefix) / os.path.expanduser(path)
         for reading in (Path(os.path.normpath(whole)), whole.parent.resolve() / whole.name):
             if reading.is_relative_to(top):
                 return "/".join(reading.relative_to(top).parts)
         raise ConfigError(f"{path} is not in the project, {top}")
+
+
+def _read_through(workspace: Workspace, blob: str) -> None:
+    for _ in workspace.store.chunks(blob):
+        checkpoint()
+
+
+def _drop_damaged(workspace: Workspace) -> None:
+    """As long as the files are there, the store takes them again."""
+    for file in workspace.store.folder.glob("objects/??/*") if workspace.has_files else ():
+        try:
+            _read_through(workspace, file.parent.name + file.name)
+        except Refused:
+            file.unlink(missing_ok=True)
 
 
 async def _overlays_for(workspace: Workspace) -> Overlays | None:
