@@ -1,8 +1,12 @@
+import asyncio
 import time
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
+
+from sidecar.base.awake import TICK_S
 
 
 @pytest.fixture
@@ -22,3 +26,22 @@ def world(tmp_path, monkeypatch):
             process.kill()
     assert commands == []
     assert world.frame_problems() == []
+
+
+class Time:
+    """A turn's time, which moves only when told to."""
+
+    now = 0.0
+
+    async def pass_by(self, seconds):
+        self.now += seconds
+        await asyncio.sleep(3 * TICK_S)  # a limit is looked at once a tick
+
+
+@pytest.fixture
+def turn_time(monkeypatch):
+    from sidecar.agents import budget
+
+    moved = Time()
+    monkeypatch.setattr(budget, "Clock", partial(budget.Clock, now=lambda: moved.now))
+    return moved

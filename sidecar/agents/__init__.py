@@ -1,1 +1,1 @@
-"""One running ACP agent, lead or child: handshake, turn, fold, permission answers and the tool bridge."""
+"""One running ACP agent, lead or child: its turn, its updates and its requests."""

@@ -1,4 +1,4 @@
-"""One agent, lead or child: a session on a link, with its fold, gate, bridge and guard wired together."""
+"""One agent, lead or child: a session on a link, with its reader, gate, bridge and monitor wired together."""
 
 from contextlib import suppress
 from typing import Any
@@ -7,13 +7,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from sidecar.agents import frames, handshake
+from sidecar.agents.budget import Budget
 from sidecar.agents.link import Link
 from sidecar.agents.monitor import CircuitMonitor, rebuilt
 from sidecar.agents.requests.bridge import Bridge, offered_parts
 from sidecar.agents.requests.gate import Gate
 from sidecar.agents.runner import FollowUp, Prompt, Runner, note
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
-from sidecar.agents.stream.reader import Folded, Ran, UpdateReader
+from sidecar.agents.stream.reader import Item, Ran, UpdateReader
 from sidecar.agents.turn import Ending, Turn
 from sidecar.base import awake
 from sidecar.base.errors import SidecarError
@@ -43,7 +44,7 @@ class Agent:
     def __init__(
         self, job: AgentSpec, host: AgentCallbacks, record: Record, tasks: TaskGroup, link: Link | None = None
     ) -> None:
-        """`tasks` owns its process and its commands. Without a running `link` to share, it starts one at once."""
+        """`tasks` owns its process and its commands. Without a running `link` to share, `start` starts one."""
         self.job, self.record, self.session_id = job, record, ""
         self._host = host
         self._reader = UpdateReader(job.child_id, job.spec.dialect, is_lead=job.is_lead)
@@ -53,14 +54,13 @@ class Agent:
             lambda: tasks.start_soon(self._hint),
             self.stop,
         )
-        self._gate = Gate(job, host, self._reader, self.publish, self._monitor.blocks)
-        self._runner = Runner(self, self._reader, self._gate)
+        self._runner = Runner(self, self._reader, host.on_stop)
+        self._gate = Gate(job, host, self._reader, self.publish, self._monitor.blocks, lambda: self._runner.turn)
         self._bridge = Bridge(job, host, self._gate, self._reader, tasks, self._runner.past_limit)
         egress = Egress(self._gate.may_reach, self.remark, lambda: self._reader.calls_begun > 0)
         self.link = link or Link(job, egress, with_tools=bool(job.tools))
         self.link.users += 1
-        if link is None:
-            tasks.start_soon(self.link.run)
+        self._tasks, self._owns_link = tasks, link is None
         self._closed = False
         self._replayed: int | None = None  # counts a reloaded session's replay, which is no news
 
@@ -70,7 +70,7 @@ class Agent:
 
     @property
     def latest_turn(self) -> Turn:
-        return self._gate.turn
+        return self._runner.turn
 
     @property
     def asking(self) -> bool:
@@ -78,7 +78,7 @@ class Agent:
 
     @property
     def usage_so_far(self) -> Usage | None:
-        return self._gate.turn.usage(self._reader.cost_usd, partial=False)
+        return self._runner.turn.usage(self._reader.cost_usd, partial=False)
 
     @property
     def answer_so_far(self) -> str:
@@ -102,6 +102,8 @@ class Agent:
 
         `earlier` is the engine's id of a session to reload or fork. `hello` is the editor's `initialize`.
         """
+        if self._owns_link:
+            self._tasks.start_soon(self.link.run)
         if epoch := await self.record.epoch():  # a long one would hold up every other session
             self._monitor.circuit = await anyio.to_thread.run_sync(rebuilt, self.job.config.circuit, epoch)
         await self.link.ready.wait()
@@ -160,9 +162,11 @@ class Agent:
     async def request(self, method: str, params: Json) -> Any:
         return await self.link.request(method, params | {"sessionId": self.session_id})
 
-    async def turn(self, prompt: Prompt, follow_up: FollowUp, params: Json | None = None) -> AcpOutcome:
+    async def turn(
+        self, prompt: Prompt, follow_up: FollowUp, params: Json | None = None, budget: Budget | None = None
+    ) -> AcpOutcome:
         """Prompt the agent, round after round, until `follow_up` has no more. `params` are the editor's own."""
-        outcome = await self._runner.run(prompt, follow_up, params or {})
+        outcome = await self._runner.run(prompt, follow_up, params or {}, budget or Budget())
         await self._bridge.release_all()
         return outcome
 
@@ -181,15 +185,18 @@ class Agent:
         return False
 
     def _steerable(self) -> bool:
-        turn = self._gate.turn
+        turn = self._runner.turn
         return dig(self.link.greeting, "_meta.steering.supported") is True and turn.prompting and not turn.stop
 
     def take_hints(self) -> str:
         return self._monitor.take_hints()
 
     async def _hint(self) -> None:
-        if self._steerable() and (hints := self.take_hints()):
-            await self.steer(note(hints))
+        if self._steerable() and (hints := self.take_hints()) and not await self.steer(note(hints)):
+            self._monitor.put_back(hints)
+
+    def void_questions(self) -> None:
+        self._gate.void()
 
     def on_notification(self, message: Json) -> None:
         params, relay = message["params"], self._host.relay
@@ -208,8 +215,8 @@ class Agent:
             relay.on_notification(message)
             if update and own:
                 self._absorb(update)
-        elif update and self._gate.turn.running:
-            self._gate.turn.clock.heard()
+        elif update and self._runner.turn.running:
+            self._runner.turn.clock.heard()
             self._absorb(update)
             self._runner.check_budgets()
 
@@ -224,12 +231,12 @@ class Agent:
             self.link.subagents.add(announced)
 
     def _absorb(self, update: Json) -> None:
-        if folded := self._reader.feed(update):
-            self.publish(folded)
+        if items := self._reader.feed(update):
+            self.publish(items)
         self.record.touch()
 
     async def on_request(self, method: str, params: Any) -> Any:
-        turn, relay = self._gate.turn, self._host.relay
+        turn, relay = self._runner.turn, self._host.relay
         turn.serving += 1
         try:
             if not (relay or turn.running) and method == "session/request_permission":
@@ -246,8 +253,8 @@ class Agent:
             turn.serving -= 1
             turn.clock.heard()
 
-    def publish(self, folded: list[Folded]) -> None:
-        for item in folded:
+    def publish(self, items: list[Item]) -> None:
+        for item in items:
             if type(item) is ChildMessage:  # the common one first: checks against pydantic classes are slow to fail
                 self._host.emit(item)
             elif isinstance(item, Ran):

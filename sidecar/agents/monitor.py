@@ -50,6 +50,10 @@ class CircuitMonitor:
         hints, self.hints = self.hints, []
         return "\n".join(hints)
 
+    def put_back(self, hints: str) -> None:
+        """They could not be given just now, and go with the next prompt."""
+        self.hints.insert(0, hints)
+
     def on_entry(self, entry: Entry) -> None:
         if opens_epoch(entry):
             self.hints.clear()

@@ -9,11 +9,10 @@ from typing import Any, Protocol
 import anyio
 
 from sidecar.agents import failures, handshake
-from sidecar.agents.clock import Clock
+from sidecar.agents.budget import Budget
 from sidecar.agents.link import Link
-from sidecar.agents.requests.gate import Gate
 from sidecar.agents.spec import AgentSpec
-from sidecar.agents.stream.reader import MAX_OPEN_CALLS, Folded, UpdateReader
+from sidecar.agents.stream.reader import MAX_OPEN_CALLS, Item, UpdateReader
 from sidecar.agents.stream.receipts import Receipts
 from sidecar.agents.turn import CANCELLED, MAX_REFUSALS, Ending, Turn, ending_of, past_time, tokens_of
 from sidecar.base import awake
@@ -43,26 +42,27 @@ class Driven(Protocol):
     link: Link
     session_id: str
 
-    def publish(self, folded: list[Folded]) -> None: ...
+    def publish(self, items: list[Item]) -> None: ...
 
     def take_hints(self) -> str: ...
 
+    def void_questions(self) -> None: ...
+
 
 class Runner:
-    def __init__(self, agent: Driven, reader: UpdateReader, gate: Gate) -> None:
-        self._agent, self._job, self._reader, self._gate = agent, agent.job, reader, gate
+    def __init__(self, agent: Driven, reader: UpdateReader, on_stop: Callable[[], None]) -> None:
+        self._agent, self._job, self._reader, self._on_stop = agent, agent.job, reader, on_stop
         self.abandoned = False
         """A prompt was never answered, so the session can take no other."""
         self.remarks: dict[str, None] = {}
         """For the notes of the next outcome."""
-        gate.turn = Turn(Clock(None, None))
+        self._budget = Budget()
+        self.turn = Turn(self._budget.clock)
+        """The present one, or the last."""
 
-    async def run(self, prompt: Prompt, follow_up: FollowUp, params: Json) -> AcpOutcome:
-        idle_s = None if self._job.is_lead else self._job.config.limits.idle_s
-        turn = Turn(
-            Clock(self._job.timeout_s, idle_s), self._reader.calls_begun, self._reader.cost_usd or 0, running=True
-        )
-        self._gate.turn, own = turn, None
+    async def run(self, prompt: Prompt, follow_up: FollowUp, params: Json, budget: Budget) -> AcpOutcome:
+        turn = Turn(budget.clock, self._reader.calls_begun, self._reader.cost_usd or 0, phase="between rounds")
+        self.turn, self._budget, own = turn, budget, None
         self._reader.prose.forget_answer()
         try:
             async with anyio.create_task_group() as rounds:
@@ -75,7 +75,7 @@ class Runner:
                         own, prompt = self._after_refusal(turn)
                     elif own.status == "completed" and not turn.stop:
                         prompt = await follow_up()
-                turn.running = False
+                turn.phase = "ended"
                 rounds.cancel_scope.cancel()
         finally:
             if turn.prompting:  # it ignored the stop, or we are being cancelled ourselves
@@ -83,24 +83,34 @@ class Runner:
                 self.abandoned = True
             if turn.stop:
                 self._agent.record.ledger.hurry()
-            turn.running = False
+            turn.phase = "ended"
+            budget.calls, budget.cost_usd = self._spent()
             self._end_round()
             self._agent.link.launch.sweep()
             outcome = self._outcome(turn, turn.ending(own))
         return outcome
 
     def stop(self, ending: Ending, params: Json | None = None) -> None:
-        turn = self._gate.turn
+        turn = self.turn
         if turn.running and turn.request_stop(ending):
             if turn.prompting:
                 self._agent.link.notify("session/cancel", (params or {}) | {"sessionId": self._agent.session_id})
-            self._gate.void()
+            self._agent.void_questions()
+            self._on_stop()
+
+    def _spent(self) -> tuple[int, float]:
+        """With what other engines have spent on this turn."""
+        calls, cost = (
+            self._reader.calls_begun - self.turn.calls_before,
+            (self._reader.cost_usd or 0) - self.turn.cost_before,
+        )
+        return self._budget.calls + calls, self._budget.cost_usd + cost
 
     def check_budgets(self) -> None:
-        turn, limits = self._gate.turn, self._job.config.limits
-        if limits.max_tool_calls and self._reader.calls_begun - turn.calls_before > limits.max_tool_calls:
+        (calls, cost), limits = self._spent(), self._job.config.limits
+        if limits.max_tool_calls and calls > limits.max_tool_calls:
             self.past_limit(f"it made more than limits.max_tool_calls ({limits.max_tool_calls}) calls", "budget")
-        elif limits.max_cost_usd and (self._reader.cost_usd or 0) - turn.cost_before > limits.max_cost_usd:
+        elif limits.max_cost_usd and cost > limits.max_cost_usd:
             self.past_limit(f"it cost more than limits.max_cost_usd (${limits.max_cost_usd:g})", "budget")
         elif len(self._reader.open_calls) > MAX_OPEN_CALLS:
             self.past_limit(f"more than the limit of {MAX_OPEN_CALLS} tool calls are open")
@@ -122,10 +132,10 @@ class Runner:
         if turn.stop:
             return turn.stop
         self._reader.receipts = turn.receipts = Receipts()
-        self._reader.engine_failed, turn.refusal, turn.prompting = False, None, True
+        self._reader.engine_failed, turn.refusal, turn.phase = False, None, "prompting"
         turn.clock.heard()
         ending = await self._prompt(turn, params | {"prompt": [block for part in prompt for block in part.blocks]})
-        turn.prompting = False
+        turn.phase = "between rounds"
         self._end_round()
         if self._reader.engine_failed and ending.status == "completed":
             words = self._reader.prose.answer()[-1000:]
@@ -158,7 +168,7 @@ class Runner:
         return ending_of(self._job.engine, reason, self._job.spec.dialect.stop_reasons)
 
     def _end_round(self) -> None:
-        self._gate.void()
+        self._agent.void_questions()
         self._agent.publish(self._reader.end_round())
 
     def _engine_error(self, error_class: str, words: str) -> Ending:

@@ -64,8 +64,8 @@ class AgentSpec:
     sandbox: Backend | None = None
     tools: Tools | None = None
     model: str | None = None
-    timeout_s: float | None = None
     ask_s: float | None = None
+    in_workspace: bool = False
     session_params: Json = field(default_factory=dict)
     """What the editor sent with `session/new`."""
 
@@ -90,3 +90,5 @@ class AgentCallbacks:
     """Serves the tool bridge where it offers to."""
     tool_bridge: AcpToolBridge | None = None
     relay: SessionRelay | None = None
+    on_stop: Callable[[], None] = lambda: None
+    """Told when its turn begins to stop."""

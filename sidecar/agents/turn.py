@@ -3,9 +3,9 @@
 import asyncio
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from sidecar.agents.clock import Clock
+from sidecar.agents.budget import Clock
 from sidecar.agents.stream.receipts import Receipts
 from sidecar.base.jsonio import Json, as_object
 from sidecar.events import Status, Usage, total_usage
@@ -45,11 +45,11 @@ class Turn:
     clock: Clock
     calls_before: int = 0
     cost_before: float = 0
+    """The agent's own counts when the turn began."""
     stop: Ending | None = None
     """Our reason for stopping it."""
     stopped: asyncio.Event = field(default_factory=asyncio.Event)
-    running: bool = False
-    prompting: bool = False
+    phase: Literal["ended", "between rounds", "prompting"] = "ended"
     cut_short: bool = False
     """Because of the stop, a request of the agent was answered `cancelled`."""
     receipts: Receipts = field(default_factory=Receipts)
@@ -65,6 +65,14 @@ class Turn:
     unasked: Counter[str] = field(default_factory=Counter)
     changed_files: dict[str, None] = field(default_factory=dict)
     tokens: list[Usage | None] = field(default_factory=list)
+
+    @property
+    def running(self) -> bool:
+        return self.phase != "ended"
+
+    @property
+    def prompting(self) -> bool:
+        return self.phase == "prompting"
 
     def request_stop(self, ending: Ending) -> bool:
         """The first reason stands, but a user's cancel wins over a trip. Returns whether this is the first."""

@@ -9,11 +9,11 @@ from sidecar.agents.requests.tool_bridge import AcpToolBridge
 from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool, outcome_of
 from sidecar.api.policy import AcpPermissionPolicy
 from sidecar.base import folders
+from sidecar.child.request import DelegateRequest
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.loading import shipped_config, validated
 from sidecar.config.models import name_of
 from sidecar.events import LEAD, AcpOutcome
-from sidecar.pool.child import DelegateRequest
 
 
 def ledger_folder(ledger: str | os.PathLike[str] | None) -> Path | None:
@@ -53,9 +53,9 @@ async def run_acp_child(
             "policies": config.policies | {policy_name: policy},
         }
     )
-    order = validated(DelegateRequest, {"task": task, "engine": engine, "policy": policy_name}, "run_acp_child")
+    request = validated(DelegateRequest, {"task": task, "engine": engine, "policy": policy_name}, "run_acp_child")
     hosting = hosted_pool(
         config, "api", cwd, ledger_folder(ledger), on_event=on_event, on_ask=on_ask, tool_bridge=tool_bridge
     )
     async with hosting as pool:
-        return await outcome_of(pool, await pool.spawn(LEAD, order, by_user=True))
+        return await outcome_of(pool, await pool.spawn(LEAD, request, by_user=True))

@@ -12,15 +12,15 @@ from sidecar.agents.requests.tool_bridge import AcpToolBridge, called, hosts_cod
 from sidecar.agents.spec import Asker
 from sidecar.base import log
 from sidecar.base.tasks import task_group
+from sidecar.child.context import SessionContext
+from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.models import Config
 from sidecar.events import AcpOutcome, Ask, ChildEvent
 from sidecar.history import locks
 from sidecar.history.ledger import open_ledger
 from sidecar.history.rows import SessionKind, SessionRow
 from sidecar.history.store import deletion
-from sidecar.pool.child import Child
-from sidecar.pool.context import SessionContext, SharedServices
-from sidecar.pool.pool import ChildPool, open_pool
+from sidecar.pool.pool import ChildPool, SharedServices, open_pool
 from sidecar.tools.hub import issue_tools
 
 OnEvent = Callable[[ChildEvent], object]
@@ -57,12 +57,12 @@ async def hosted_pool(
                 locks.forget(ledger.folder, session.id)  # nobody opens such a session again
 
 
-async def outcome_of(pool: ChildPool, child: Child) -> AcpOutcome:
+async def outcome_of(pool: ChildPool, child: ChildSupervisor) -> AcpOutcome:
     """Wait for its turn's end. Raises what kept it from starting; cancelling the wait stops the child."""
     try:
-        await pool.launched(child)
+        await child.launched()
         while child.outcome is None:
-            await child.finished.wait()
+            await child.ended()
     except anyio.get_cancelled_exc_class():
         pool.services.ledger.hurry()
         with anyio.CancelScope(shield=True):

@@ -1,31 +1,22 @@
 """Several children, for a program."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from types import TracebackType
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self
 
 from sidecar.api.child import ledger_folder
 from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool, outcome_of
 from sidecar.base import folders
+from sidecar.child.request import DelegateRequest
+from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.loading import for_folder, layered, load_config, shipped_config, validated
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
 from sidecar.pool import review
-from sidecar.pool.child import Child, DelegateRequest
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import ChildState, state_of
-
-
-class _Options(TypedDict, total=False):
-    engine: str
-    policy: str
-    model: str
-    diff: str
-    worktree: bool
-    add_dir: Sequence[str | os.PathLike[str]]
-    timeout_s: float
 
 
 def _drop_result(pool: ChildPool, event: ChildEvent) -> None:
@@ -79,26 +70,29 @@ class Pool:
             raise RuntimeError("use the pool inside `async with Pool(...) as pool:`")
         return self._open
 
-    async def _admit(self, task: str, options: _Options) -> Child:
-        order = validated(DelegateRequest, {"task": task, **options}, "Pool")
+    async def _admit(self, task: str, options: dict[str, Any]) -> ChildSupervisor:
+        request = validated(DelegateRequest, {"task": task, **options}, "Pool")
         self._pool.new_epoch()
-        return await self._pool.spawn(LEAD, order, by_user=True)
+        return await self._pool.spawn(LEAD, request, by_user=True)
 
-    async def delegate(self, task: str, **options: Unpack[_Options]) -> AcpOutcome:
-        """Run a child to its end. Raises Refused over a cap, and AcpUnavailable. Cancelling stops the child."""
+    async def delegate(self, task: str, **options: Any) -> AcpOutcome:
+        """Run a child to its end. The options are those of the `delegate` tool.
+
+        Raises Refused over a cap, and AcpUnavailable. Cancelling stops the child.
+        """
         return await outcome_of(self._pool, await self._admit(task, options))
 
-    async def spawn(self, task: str, **options: Unpack[_Options]) -> str:
+    async def spawn(self, task: str, **options: Any) -> str:
         """As `delegate`, but return the child's id as soon as it has started."""
         child = await self._admit(task, options)
-        await self._pool.launched(child)
+        await child.launched()
         return child.id
 
     async def wait(self, child_id: str) -> AcpOutcome:
         """The outcome of a child's latest turn. Cancelling the call leaves the child running."""
         child = await self._pool.roster.find(LEAD, child_id)
         while child.running:
-            await child.finished.wait()
+            await child.ended()
         return await outcome_of(self._pool, child)
 
     async def send(self, child_id: str, message: str) -> AcpOutcome:

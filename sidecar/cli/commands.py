@@ -51,19 +51,11 @@ def with_command_first(args: list[str]) -> list[str]:
 @click.argument("task", nargs=-1)
 @engine_option("-e", "--engine", "engines", multiple=True, help="Repeat it to fan out.")
 @click.option("--agent", "agents", multiple=True, metavar="'COMMAND'", help="Any ACP agent, by its command line.")
-@policy_option("--policy", help="What the child may do. [default: children.policy]")
 @click.option(
     "--sandbox", type=click.Choice(["auto", "required", "off"], case_sensitive=False), help="Overrides the policy's."
 )
 @click.option("--cwd", default=".", metavar="FOLDER", type=_FOLDER, help="The project. [default: here]")
-@click.option("--model", help="A model id of the engine.")
-@click.option(
-    "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="[default: limits.timeout_s]"
-)
 @click.option("--circuit", type=_PROFILES, help="How loops are stopped. [default: circuit.profile]")
-@click.option("--diff", metavar="REF", help="Attach the changes since a git ref.")
-@click.option("--worktree", is_flag=True, help="Let it edit its own copy; `apply` brings the changes back.")
-@click.option("--add-dir", multiple=True, metavar="FOLDER", type=_FOLDER, help="One more that it may work in.")
 @click.option("--fork", metavar="ID", help="Start from the history of a record.")
 @click.option("--delegate", is_flag=True, help="Let it start children of its own.")
 @click.option("--fail-on-denied", is_flag=True, help="Exit with 5 if any call was refused.")
@@ -81,7 +73,7 @@ def run(**flags: Any) -> int:
     """
     from sidecar.cli.run.command import Flags, run_command
 
-    return run_command(Flags(**flags))
+    return run_command(Flags(**{name: flags.pop(name) for name in Flags.__annotations__}), flags)
 
 
 @cli.command()

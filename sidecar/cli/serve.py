@@ -18,7 +18,7 @@ from sidecar.config.models import Config
 from sidecar.config.reading import expand
 from sidecar.editor.server import serve
 from sidecar.history.ledger import open_ledger
-from sidecar.pool.context import SharedServices
+from sidecar.pool.pool import SharedServices
 from sidecar.session.links import default_lead
 from sidecar.tools.hub import issue_tools
 from sidecar.wire.stdio import protocol_stdio

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, printable, quoted
+from sidecar.child.child import parent_of
 from sidecar.editor import frames
 from sidecar.editor.writer import SessionWriter
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildMessage, ChildReasoning, ChildSpawned, FinalEvent
 from sidecar.pool.activity import ChildActivity, StepLine
-from sidecar.pool.child import parent_of
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines
 
@@ -54,13 +54,13 @@ class ChildrenView:
     """Each child as one tool call."""
 
     def __init__(self, pool: ChildPool, writer: SessionWriter) -> None:
-        self._pool, self._outlet = pool, writer
+        self._pool, self._writer = pool, writer
         self._cards: dict[str, _Card] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     def session_for(self, child_id: str) -> str:
         """The session in which the user is asked about this child."""
-        return self._outlet.session_id
+        return self._writer.session_id
 
     def on_event(self, event: ChildEvent) -> None:
         if event.child_id == LEAD:
@@ -85,12 +85,12 @@ class ChildrenView:
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick) if self._cards else None
         for card in self._cards.values():
-            if not self._outlet.stalled:
+            if not self._writer.stalled:
                 self._refresh(card)
 
     def _open(self, card: _Card) -> None:
         card.shown = self._text(card)
-        self._outlet.update(frames.tool_call(card.call_id, self._title(card), "other", "in_progress", card.shown))
+        self._writer.update(frames.tool_call(card.call_id, self._title(card), "other", "in_progress", card.shown))
 
     def _retitle(self, card: _Card) -> None:
         """Another engine has taken the child over."""
@@ -102,11 +102,11 @@ class ChildrenView:
     def _refresh(self, card: _Card) -> None:
         if (text := self._text(card)) != card.shown:
             card.shown = text
-            self._outlet.update(frames.tool_update(card.call_id, "in_progress", self._title(card), text))
+            self._writer.update(frames.tool_update(card.call_id, "in_progress", self._title(card), text))
 
     def _close(self, card: _Card, outcome: AcpOutcome) -> None:
         final = ended(card.call_id, card.progress.child.task, outcome, "\n".join(map(str, card.progress.lines)))
-        self._outlet.update(final | {"sessionUpdate": "tool_call_update"})
+        self._writer.update(final | {"sessionUpdate": "tool_call_update"})
 
     def _title(self, card: _Card) -> str:
         child = card.progress.child
@@ -127,14 +127,14 @@ class SubagentView(ChildrenView):
     def session_for(self, child_id: str) -> str:
         if card := self._cards.get(child_id):
             self._refresh(card)
-        return self._session(child_id) if card else self._outlet.session_id
+        return self._session(child_id) if card else self._writer.session_id
 
     def _session(self, child_id: str) -> str:
-        return self._outlet.session_id + ("" if child_id == LEAD else f":{child_id}")
+        return self._writer.session_id + ("" if child_id == LEAD else f":{child_id}")
 
     def _tell_parent(self, card: _Card, **fields: object) -> None:
         child = card.progress.child
-        self._outlet.update(frames.subagent(self._session(child.id), **fields), self._parent(card))
+        self._writer.update(frames.subagent(self._session(child.id), **fields), self._parent(card))
 
     def _parent(self, card: _Card) -> str:
         parent = parent_of(card.progress.child.id)
@@ -146,7 +146,7 @@ class SubagentView(ChildrenView):
         self._tell_parent(
             card, title=self._title(card), capabilities={"cancel": {}}, cwd=str(cwd), state={"state": card.shown}
         )
-        self._outlet.update(frames.task_message(self._parent(card), child.task), self._session(child.id))
+        self._writer.update(frames.task_message(self._parent(card), child.task), self._session(child.id))
 
     def _retitle(self, card: _Card) -> None:
         self._tell_parent(card, title=self._title(card))
@@ -189,7 +189,7 @@ class SubagentView(ChildrenView):
         ]
         card.waiting.clear()
         for update in (*ended, *new):
-            self._outlet.update(update, self._session(card.progress.child.id))
+            self._writer.update(update, self._session(card.progress.child.id))
         state = "requires_action" if card.progress.state == "waiting for you" else "running"
         if state != card.shown and not card.progress.outcome:
             card.shown = state
@@ -198,5 +198,5 @@ class SubagentView(ChildrenView):
     def _close(self, card: _Card, outcome: AcpOutcome) -> None:
         self._refresh(card)
         if facts := outcome_lines(outcome):
-            self._outlet.update(frames.own_words(quoted("\n".join(facts))), self._session(outcome.child_id))
+            self._writer.update(frames.own_words(quoted("\n".join(facts))), self._session(outcome.child_id))
         self._tell_parent(card, state={"state": "idle", "stopReason": _STOP_REASONS[outcome.status]})

@@ -10,6 +10,8 @@ import anyio
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, ConfigError, Refused
 from sidecar.base.jsonio import Json
+from sidecar.child.context import SessionContext
+from sidecar.child.failover import class_of_start, with_failover
 from sidecar.editor.session import EditorSession
 from sidecar.events import LEAD
 from sidecar.history import locks
@@ -18,9 +20,7 @@ from sidecar.history.record import Record, parsed
 from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import deletion
 from sidecar.permissions.policy import PASSTHROUGH
-from sidecar.pool.context import SessionContext, SharedServices
-from sidecar.pool.engines import next_engine
-from sidecar.pool.pool import open_pool
+from sidecar.pool.pool import SharedServices, open_pool
 from sidecar.session.links import LeadLinks, default_lead
 from sidecar.wire.peer import LOGIN_NEEDED, Peer, RpcError
 
@@ -101,27 +101,31 @@ class SessionOwner:
             with anyio.CancelScope(shield=True):
                 async with anyio.create_task_group() as closing:
                     closing.start_soon(session.lead.close)
-                    closing.start_soon(pool.stop_below, LEAD)
+                    closing.start_soon(pool.stop, pool.roster.running())
             self._links.release_idle(self._config)
 
     async def _start_lead(self, session: EditorSession, fork_of: str | None) -> None:
         """A new session needs its lead. An old one opens without, so that its history can be read and handed over."""
-        row, tried = session.lead.record.row, []
-        while True:
+        row, is_new = session.lead.record.row, self._opening.is_new
+
+        async def attempt(engine: str, shunned: bool) -> tuple[Exception | None, str | None]:
             try:
                 await session.lead.ready(fork_of)
-                return None
             except (AcpUnavailable, ConfigError, RpcError) as error:
-                if isinstance(error, RpcError) and (self._opening.is_new or error.code == LOGIN_NEEDED):
+                if isinstance(error, RpcError) and (is_new or error.code == LOGIN_NEEDED):
                     raise  # the editor acts on its code
-                if not self._opening.is_new:
-                    return session.warn(f"{error} Type /lead ENGINE to carry on with another agent.")
-                tried.append(row.engine)
-                follower = next_engine(self._config, tried, self._services.breakers)
-                if follower is None:
-                    raise
-                session.warn(f"{row.engine} cannot start, so {follower} is the lead.")
-                row.engine, fork_of = follower, None
+                return error, class_of_start(error) if is_new else "not_started"
+            return None, "not_started"  # only an answer shows that an engine is well
+
+        async def switch(engine: str, _: Exception | None) -> None:
+            nonlocal fork_of
+            session.warn(f"{row.engine} cannot start, so {engine} is the lead.")
+            row.engine, fork_of = engine, None
+
+        if error := await with_failover(self._config, self._services.breakers, row.engine, attempt, switch):
+            if is_new:
+                raise error
+            session.warn(f"{error} Type /lead ENGINE to carry on with another agent.")
 
     async def _lead_record(self) -> tuple[Record, str | None]:
         """The lead's record, and for a fork the engine's id of the session to copy."""

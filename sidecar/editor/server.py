@@ -17,7 +17,7 @@ from sidecar.base.tasks import first_of, task_group
 from sidecar.config.loading import shipped_config
 from sidecar.editor.greeting import LOGIN_METHOD, greeting
 from sidecar.editor.sessions import Sessions, unknown_session
-from sidecar.pool.context import SharedServices
+from sidecar.pool.pool import SharedServices
 from sidecar.session.links import LeadLinks, default_lead
 from sidecar.wire.channel import BACKLOG_BYTES, INVALID_REQUEST, Channel, Sink, Source
 from sidecar.wire.peer import (

@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, LedgerError, Refused
 from sidecar.base.jsonio import Json, as_text
+from sidecar.child.failover import Breakers
 from sidecar.config.loading import for_folder
 from sidecar.editor import frames
 from sidecar.editor.owner import Opening, SessionOwner
@@ -20,8 +21,7 @@ from sidecar.editor.session import EditorSession
 from sidecar.history import locks
 from sidecar.history.rows import SessionRow
 from sidecar.history.store import deletion
-from sidecar.pool.breakers import Breakers
-from sidecar.pool.context import SharedServices
+from sidecar.pool.pool import SharedServices
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, when_answered
 from sidecar.workspaces.description import is_open

@@ -1,1 +1,1 @@
-"""The pool: admission and lifetime of a session's children."""
+"""Admits a session's children, and delivers their results."""

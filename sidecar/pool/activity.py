@@ -1,9 +1,10 @@
-"""What each child is doing just now, folded from the pool's events, for the editor and the terminal to show."""
+"""What each child is doing just now, from the pool's events, for the editor and the terminal to show."""
 
 import time
 from collections import deque
 from dataclasses import dataclass, field
 
+from sidecar.child.child import Child
 from sidecar.events import (
     AcpOutcome,
     ChildEvent,
@@ -16,7 +17,6 @@ from sidecar.events import (
     FinalEvent,
     ToolKind,
 )
-from sidecar.pool.child import Child
 
 _STEPS_SHOWN, _TEXT_SHOWN = 6, 600
 _MARKS = {None: "…", "completed": "✓", "failed": "✗"}

@@ -10,12 +10,13 @@ from sidecar.agents.launch import PARENT_VARIABLE
 from sidecar.agents.requests.asking import who
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.text import clip, one_line, printable
+from sidecar.child.child import Child, Clearance, Terms
+from sidecar.child.request import DelegateRequest
 from sidecar.config.models import ChildSettings, Config
 from sidecar.events import Ask
 from sidecar.history.entries import Delegated, Entry
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import can_write, within
-from sidecar.pool.child import Child, Clearance, DelegateRequest, Terms
 from sidecar.progress.tree import repeated_delegation
 
 WORKTREE_POLICY = "edit"
@@ -67,27 +68,27 @@ def check_repeats(config: Config, task: str, epoch: Iterable[Entry]) -> None:
 
 
 async def grant(
-    config: Config, order: DelegateRequest, default: str, parent: Child | None, by_user: bool, fence: Fence
+    config: Config, request: DelegateRequest, default: str, parent: Child | None, by_user: bool, fence: Fence
 ) -> Grant:
     """`parent` is a caller that is itself a child, and can grant no more than it has."""
-    check_size(config, order.task)
-    name = order.policy or (WORKTREE_POLICY if order.worktree else default)
+    check_size(config, request.task)
+    name = request.policy or (WORKTREE_POLICY if request.worktree else default)
     policy = config.policy(name)
-    if parent and order.diff and not _reads_unasked(parent):
+    if parent and request.diff and not _reads_unasked(parent):
         raise Refused(f"your policy ({parent.record.row.policy}) does not allow read, so you cannot attach a diff")
 
     cleared_for: Clearance = "user" if by_user else "nobody"
     needs_sandbox = False
     if parent and not within(policy, parent.terms.policy):
-        if order.policy or order.worktree:
+        if request.policy or request.worktree:
             own = parent.record.row.policy
             raise Refused(f"the policy {name} grants more than your own ({own}); choose a narrower one")
         name, policy, cleared_for = parent.record.row.policy, parent.terms.policy, parent.terms.cleared_for
     elif name == default or name in config.children.allowed_policies:
         cleared_for = "all"
-    elif order.worktree and name == WORKTREE_POLICY and (await sandbox_under(policy))[0]:
+    elif request.worktree and name == WORKTREE_POLICY and (await sandbox_under(policy))[0]:
         cleared_for, needs_sandbox = "all", not by_user
-    added = [_added_folder(fence, each) for each in order.add_dir]
+    added = [_added_folder(fence, each) for each in request.add_dir]
     if added:
         cleared_for = "user" if by_user else "nobody"
     if parent:
@@ -96,13 +97,13 @@ async def grant(
     terms = Terms(
         policy=policy,
         added=tuple(dict.fromkeys(added)),
-        model=order.model,
-        timeout_s=order.timeout_s,
-        background=order.background,
+        model=request.model,
+        timeout_s=request.timeout_s,
+        background=request.background,
         by_user=by_user,
         needs_sandbox=needs_sandbox,
         cleared_for=cleared_for,
-        in_worktree=order.worktree,
+        in_worktree=request.worktree,
     )
     return Grant(name, terms, needs_yes=cleared_for == "nobody")
 
@@ -120,17 +121,17 @@ def _reads_unasked(child: Child) -> bool:
     return child.terms.policy.decide("read", sandboxed=child.sandboxed) == "allow"
 
 
-def question(caller: str, caller_engine: str, engine: str, granted: Grant, order: DelegateRequest) -> Ask:
-    where = "a worktree" if order.worktree else "the project"
-    more = ", with more folders" if order.add_dir else ""
+def question(caller: str, caller_engine: str, engine: str, granted: Grant, request: DelegateRequest) -> Ask:
+    where = "a worktree" if request.worktree else "the project"
+    more = ", with more folders" if request.add_dir else ""
     asker = who(caller, caller_engine)
     return Ask(
         child_id=caller,
         engine=caller_engine,
         tool_kind="edit" if can_write(granted.terms.policy, sandboxed=True) else "other",
         question=f"{asker} wants to start {engine} in {where} under policy {granted.policy_name}{more}",
-        paths=list(map(printable, granted.terms.added)) if order.add_dir else [],
-        detail=printable(clip(order.task, 4000)),
+        paths=list(map(printable, granted.terms.added)) if request.add_dir else [],
+        detail=printable(clip(request.task, 4000)),
     )
 
 

@@ -1,11 +1,9 @@
-"""Choosing an engine: for `auto`, and for carrying on after a failure."""
-
-from collections.abc import Sequence
+"""Choosing an engine for `auto`."""
 
 from sidecar.agents.launch import is_installed
 from sidecar.base.errors import AcpUnavailable
+from sidecar.child.failover import Breakers
 from sidecar.config.models import AUTO, Config
-from sidecar.pool.breakers import MAX_FAILED_ENGINES, Breakers
 
 
 def chosen_engine(config: Config, name: str, breakers: Breakers, other_than: str | None = None) -> str:
@@ -25,11 +23,3 @@ def chosen_engine(config: Config, name: str, breakers: Breakers, other_than: str
         raise AcpUnavailable(f"every installed engine has just failed ({names}). Wait a while, or name one to try it.")
     avoided = config.engines[other_than].vendor or other_than if other_than in config.engines else None
     return min(usable, key=lambda spec: (spec.vendor or spec.name) == avoided).name
-
-
-def next_engine(config: Config, failed: Sequence[str], breakers: Breakers) -> str | None:
-    """The engine that the user has listed to follow these, if there is one left to try."""
-    if len(failed) >= MAX_FAILED_ENGINES:
-        return None
-    listed = (name for engine in failed if engine in config.engines for name in config.engines[engine].fallback)
-    return next((name for name in listed if name not in failed and not breakers.is_open(name)), None)

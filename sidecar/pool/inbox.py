@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sidecar.base.jsonio import Json
+from sidecar.child.child import Child, Unread
 from sidecar.events import AcpOutcome
 from sidecar.history.entries import Prompted
 from sidecar.pool import envelope
-from sidecar.pool.child import Child, Unread
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class Inbox:
             self.post(child, seen=delivery == "offered")
 
     def store(self, child: Child) -> None:
-        """Save a child with the state of its letters. Its record has room for one outcome; the rest are `unread`."""
+        """Save a child with the state of its results. Its record has room for one outcome; the rest are `unread`."""
         results, row = [each for each in self._results if each.child is child], child.record.row
         if latest := next((each for each in results if each.is_latest), None):
             row.delivery = "offered" if latest.seen else "waiting"

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from sidecar.agents.requests.asking import who
 from sidecar.base.errors import Refused
-from sidecar.base.tasks import to_the_end
 from sidecar.base.text import clip, one_line, printable
+from sidecar.child.child import Child
+from sidecar.child.setting_up import settling_of
 from sidecar.events import Ask, ToolKind
-from sidecar.pool.child import Child, is_below
 from sidecar.pool.pool import ChildPool
 from sidecar.workspaces.applying.landing import Landed
 from sidecar.workspaces.applying.settling import Settling
@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 
 async def diff(pool: ChildPool, caller: str, child_id: str, *, stat: bool = False) -> str:
     child = await pool.roster.find(caller, child_id)
-    return (await (await pool.settling(child)).diff(stat=stat)).decode(errors="replace")
+    return (await (await settling_of(child, pool.for_children)).diff(stat=stat)).decode(errors="replace")
 
 
 async def apply(
@@ -57,28 +57,20 @@ async def _settle(
     detail: str = "",
 ) -> _T:
     child = await pool.roster.find(caller, child_id)
-    _check_idle(pool, child)
     if ask_timeout_s is not None:
+        child.require_idle()
         outcome = child.outcome
         await _permit(pool, caller, child, verb, ask_timeout_s, detail)
-        _check_idle(pool, child)
+        child.require_idle()
         if child.outcome is not outcome or pool.roster.present.setdefault(child.id, child) is not child:
             raise Refused(f"child {child.id} has done more work meanwhile; look at its diff again")
-
-    async def settle() -> _T:
-        try:
-            return await action(await pool.settling(child))
-        finally:
-            child.settling = False
-
-    child.settling = True
-    return await to_the_end(pool.tasks, settle())
+    return await child.settle(action)
 
 
 async def _permit(pool: ChildPool, caller: str, child: Child, verb: str, ask_timeout_s: float, detail: str) -> None:
     """It is decided as the caller's own edit."""
     kind: ToolKind = "delete" if verb == "discard" else "edit"
-    context, settling = pool.context, await pool.settling(child)
+    context, settling = pool.context, await settling_of(child, pool.for_children)
     if parent := pool.roster.present.get(caller):
         engine = parent.engine
         decision = parent.terms.policy.decide(kind, sandboxed=parent.sandboxed)
@@ -98,10 +90,3 @@ async def _permit(pool: ChildPool, caller: str, child: Child, verb: str, ask_tim
             detail=printable(clip(detail, 4000)) or None,
         )
         await pool.require_yes(ask, ask_timeout_s, f"{verb} (which they can also do themselves)")
-
-
-def _check_idle(pool: ChildPool, child: Child) -> None:
-    if child.settling:
-        raise Refused(f"the worktree of child {child.id} is being applied or discarded already")
-    if child.running or any(is_below(other.id, child.id) for other in pool.roster.running()):
-        raise Refused(f"child {child.id} is still running; wait for it, or stop it")

@@ -5,20 +5,24 @@ from collections.abc import Callable
 
 from sidecar.base.errors import Refused
 from sidecar.base.text import one_line
+from sidecar.child.child import Child, Terms, is_below, parent_of
+from sidecar.child.context import ChildContext
+from sidecar.child.state import State
+from sidecar.child.supervisor import ChildSupervisor
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.entries import Prose
 from sidecar.history.ledger import Ledger
 from sidecar.history.record import CUT_SHORT, Record
 from sidecar.history.rows import RecordRow
-from sidecar.pool.child import Child, Terms, is_below, parent_of
 
 KEPT_FINISHED = 50
 
 
 class Roster:
-    def __init__(self, ledger: Ledger, session_id: str, undelivered: Callable[[], set[Child]]) -> None:
-        self._ledger, self._session_id, self._undelivered = ledger, session_id, undelivered
-        self.present: dict[str, Child] = {}
+    def __init__(self, ledger: Ledger, context: ChildContext, undelivered: Callable[[], set[Child]]) -> None:
+        self._ledger, self._context, self._undelivered = ledger, context, undelivered
+        self._session_id = context.session.session.id
+        self.present: dict[str, ChildSupervisor] = {}
         self._born = Counter[str]()
 
     def next_id(self, parent: str) -> str:
@@ -30,13 +34,16 @@ class Roster:
         parent = parent_of(child_id)
         self._born[parent] = max(self._born[parent], int(child_id.rpartition(".")[2]))
 
-    def running(self) -> list[Child]:
+    def add(self, record: Record, terms: Terms) -> ChildSupervisor:
+        return self.present.setdefault(record.row.child_id, ChildSupervisor(record, terms, self._context, self.running))
+
+    def running(self) -> list[ChildSupervisor]:
         return [child for child in self.present.values() if child.running]
 
     def trim(self, keep: Child | None = None) -> None:
         """Let the oldest finished children go, but none that is still needed."""
         done, needed = [child for child in self.present.values() if not child.running], {keep, *self._undelivered()}
-        spare = [child for child in done if child not in needed and not child.settling]
+        spare = [child for child in done if child not in needed and child.state is State.IDLE]
         for child in spare[: max(len(done) - KEPT_FINISHED, 0)]:
             del self.present[child.id]
 
@@ -46,7 +53,7 @@ class Roster:
         latest = {row.child_id: row for row in [*stored, *(child.record.row for child in self.present.values())]}
         return [row for child_id, row in latest.items() if is_below(child_id, below)]
 
-    async def find(self, caller: str, child_id: str) -> Child:
+    async def find(self, caller: str, child_id: str) -> ChildSupervisor:
         """An agent reaches only its own descendants."""
         if is_below(child_id, caller) and child_id.isascii():
             if child_id in self.present:
@@ -56,15 +63,12 @@ class Roster:
         known = ", ".join(each for each in self.present if is_below(each, caller)) or "none"
         raise Refused(f"there is no child {one_line(child_id, 40)!r} of yours; the latest are: {known}")
 
-    async def recall(self, row: RecordRow) -> Child:
+    async def recall(self, row: RecordRow) -> ChildSupervisor:
         """A finished child, from its record. One that a crash cut off has no outcome yet."""
-        child = Child(await Record.reopen(self._ledger, row), Terms.of(row), row.task or "", known=True)
-        if child.terms.damaged:
+        row.task, terms = row.task or "", Terms.of(row)
+        if terms.damaged:
             await self._ledger.read(lambda store: store.report_damage(f"The `terms` value of record {row.id[:8]}"))
-        child.outcome = AcpOutcome.model_validate(row.outcome) if row.outcome else None
-        child.release_waiters()
-        child = self.present.setdefault(row.child_id, child)
-        self.trim(keep=child)
+        self.trim(keep=(child := self.add(await Record.reopen(self._ledger, row), terms)))
         return child
 
 

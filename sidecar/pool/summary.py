@@ -3,9 +3,9 @@
 from typing import Literal
 
 from sidecar.base.text import one_line
+from sidecar.child.child import Terms
 from sidecar.events import AcpOutcome, Status, Usage, Value, total_usage
 from sidecar.history.rows import RecordRow
-from sidecar.pool.child import Terms
 from sidecar.workspaces.description import is_open
 
 

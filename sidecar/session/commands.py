@@ -8,11 +8,12 @@ from sidecar.agents.launch import is_installed
 from sidecar.base.errors import ConfigError, SidecarError, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, quoted
+from sidecar.child.request import OPTIONS, DelegateRequest
+from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.loading import validated
 from sidecar.events import LEAD, AcpOutcome, total_usage
 from sidecar.history.entries import Prompted
 from sidecar.pool import review
-from sidecar.pool.child import Child, DelegateRequest
 from sidecar.pool.engines import chosen_engine
 from sidecar.pool.summary import outcome_lines, state_of, usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
@@ -22,8 +23,13 @@ from sidecar.workspaces.description import is_open
 
 COMMANDS: dict[str, tuple[str, str]] = {
     "delegate": (
-        "[ENGINE[,ENGINE…]] [--policy P] [--fork] [--worktree] [--background] [--diff REF] "
-        "[--add-dir DIR] [--timeout S] TASK",
+        " ".join(
+            [
+                "[ENGINE[,ENGINE…]]",
+                *(f"[{name} {each.flag.value}]".replace(" ]", "]") for name, each in OPTIONS.items()),
+                "TASK",
+            ]
+        ),
         "Hand a task to other agents",
     ),
     "children": ("", "List this session's children"),
@@ -35,12 +41,6 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "discard": ("ID", "Throw a child's worktree away"),
     "lead": ("ENGINE", "Move this conversation to another agent"),
 }
-_SWITCHES: dict[str, Json] = {
-    "--fork": {"context": "fork"},
-    "--worktree": {"worktree": True},
-    "--background": {"background": True},
-}
-_VALUED = {"--policy": "policy", "--diff": "diff", "--timeout": "timeout_s", "--model": "model", "--add-dir": "add_dir"}
 _SHOWN_CHARS = 60_000
 
 
@@ -93,17 +93,15 @@ def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
         if flag == "--":
             text = rest
             break
-        if flag in _SWITCHES:
+        if (option := OPTIONS.get(flag)) and not option.flag.value:
             if equals:
                 raise ConfigError(f"{flag} takes no value; write it alone, or leave it out")
-            fields |= _SWITCHES[flag]
-        elif flag in _VALUED:
+            fields[option.field] = option.flag.name or True
+        elif option:
             value, rest = _next_value(text.partition("=")[2] if equals else rest)
-            fields[_VALUED[flag]] = [*fields.get("add_dir", ()), value] if flag == "--add-dir" else value
+            fields[option.field] = [*fields.get(option.field, ()), value] if option.repeats else value
         elif flag.startswith("--"):
-            raise ConfigError(
-                f"{unknown('flag', flag, [*_SWITCHES, *_VALUED])}. If it begins the task, put -- before it"
-            )
+            raise ConfigError(unknown("flag", flag, OPTIONS) + ". If that is the task, put -- before it")
         elif any(name in engines for name in (word, *listed)) and engines_may_follow:
             names += [word] if word in engines else listed
             engines_may_follow = word.endswith(",")
@@ -142,31 +140,33 @@ class Commands:
 
     async def _delegate(self, rest: str) -> None:
         config = self._pool.services.config
-        orders = parse_delegate(rest, [*config.engines, "auto"])
-        for order in orders:
-            chosen_engine(config, order.engine or config.children.engine, self._pool.services.breakers)
+        requests = parse_delegate(rest, [*config.engines, "auto"])
+        for request in requests:
+            chosen_engine(config, request.engine or config.children.engine, self._pool.services.breakers)
         self._pool.new_epoch()
-        self._conversation.touch(orders[0].task)
+        self._conversation.touch(requests[0].task)
         children = []
-        for order in orders:
+        for request in requests:
             try:
-                children.append(await self._pool.spawn(LEAD, order, by_user=True))
+                children.append(await self._pool.spawn(LEAD, request, by_user=True))
             except SidecarError as error:
-                self._say(f"No child was started{f' on {order.engine}' if order.engine else ''}:\n{quoted(str(error))}")
+                self._say(
+                    f"No child was started{f' on {request.engine}' if request.engine else ''}:\n{quoted(str(error))}"
+                )
             if self._cancelled:
                 return await self._pool.stop(children)
         for child in children:
             try:
-                await self._pool.launched(child, None, 2 if child.terms.background else None)
+                await child.launched(None, 2 if child.terms.background else None)
             except SidecarError as error:
                 self._say(f"No child was started on {child.engine}:\n{quoted(str(error))}")
             else:
                 await self._report(child)
 
-    async def _report(self, child: Child) -> None:
+    async def _report(self, child: ChildSupervisor) -> None:
         if child.terms.background:
             return self._say(f"Child {child.id} ({child.engine}) works in the background. `/stop {child.id}` stops it.")
-        await child.finished.wait()
+        await child.ended()
         if child.outcome:
             self._say(result_text(child.outcome, has_worktree=is_open(child.record.row.worktree, with_work=True)))
 

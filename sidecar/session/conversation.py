@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -19,10 +19,9 @@ from sidecar.base.errors import AcpUnavailable, SidecarError
 from sidecar.base.jsonio import Json
 from sidecar.base.redact import masked
 from sidecar.base.text import label, one_line
+from sidecar.child.failover import ENGINE_FAULTS, class_of_start, with_failover
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.entries import Prompted, Shown, TurnEnded, block_text
-from sidecar.pool.breakers import ENGINE_FAULTS
-from sidecar.pool.engines import next_engine
 from sidecar.pool.pool import ChildPool
 from sidecar.session.front import Front
 from sidecar.session.lead import Lead
@@ -37,6 +36,11 @@ _NEEDED_FOR = {"image": "image", "audio": "audio", "resource": "embeddedContext"
 class Interrupted(SidecarError):
     def __init__(self) -> None:
         super().__init__("cancelled by the user")
+
+
+class _Attempt(NamedTuple):
+    fault: str
+    result: tuple[Agent, AcpOutcome] | Exception
 
 
 @dataclass
@@ -75,7 +79,7 @@ class Conversation:
         self.cancel()
 
     def cancel(self, params: Json | None = None) -> None:
-        """It latches: nothing starts by itself until the user's next prompt."""
+        """Nothing starts by itself until the user's next prompt."""
         self.cancels += 1
         self._resting = self._interrupted = True
         while self._jobs:
@@ -193,25 +197,14 @@ class Conversation:
             await self.pool.services.ledger.flush()  # a turn is durable before it is answered
 
     async def _with_failover(self, said: Prompted | None, extra: Json) -> Json:
-        config, breakers = self.pool.services.config, self.pool.services.breakers
-        tried, engine = [], self.lead.engine
-        while True:
-            tried.append(engine)
+        async def attempt(engine: str, shunned: bool) -> tuple[_Attempt, str | None]:
+            nonlocal said
             try:
                 with self.interruptible():
                     agent = await (self.lead.ready() if engine == self.lead.engine else self.lead.hand_over(engine))
                     prompt = await self._opening(agent, said)
             except (AcpUnavailable, RpcError) as error:
-                breakers.note(engine, error.error_class if isinstance(error, AcpUnavailable) else "unavailable")
-                if follower := next_engine(config, tried, breakers):
-                    self.say(f"{engine} cannot start, so {follower} carries on.")
-                    engine = follower
-                    continue
-                if said and not said.again:  # nothing that the user wrote is lost, and `/lead` can take it up
-                    self.lead.record.append(said)
-                    self.lead.record.append(TurnEnded(status="error", stop_reason="engine_error", error=str(error)))
-                self._offer_handover()
-                raise
+                return _Attempt(f"{engine} cannot start, so", error), class_of_start(error)
             outcome = await agent.turn(prompt, self._follow_up, extra)
             if outcome.error_class in _OF_ONE_ANSWER:
                 self.pool.inbox.hush_offered(LEAD)
@@ -220,14 +213,21 @@ class Conversation:
                 self.lead.caught_up()
             if not agent.alive:
                 await self.lead.close()
-            if self._interrupted:
-                return agent.latest_turn.reply | WAS_CANCELLED
-            breakers.note(engine, outcome.error_class)
-            follower = next_engine(config, tried, breakers) if outcome.error_class in ENGINE_FAULTS else None
-            if follower is None:
-                return self._answer(agent, outcome)
-            self.say(f"{label(outcome.error or '', 300)} {follower} carries on.")
-            engine, said = follower, said and said.repeated()
+            said, error_class = said and said.repeated(), "cancelled" if self._interrupted else outcome.error_class
+            return _Attempt(label(outcome.error or "", 300), (agent, outcome)), error_class
+
+        async def switch(engine: str, failed: _Attempt) -> None:
+            self.say(f"{failed.fault} {engine} carries on.")
+
+        services = self.pool.services
+        _, result = await with_failover(services.config, services.breakers, self.lead.engine, attempt, switch)
+        if not isinstance(result, Exception):
+            return result[0].latest_turn.reply | WAS_CANCELLED if self._interrupted else self._answer(*result)
+        if said and not said.again:  # nothing that the user wrote is lost, and `/lead` can take it up
+            self.lead.record.append(said)
+            self.lead.record.append(TurnEnded(status="error", stop_reason="engine_error", error=str(result)))
+        self._offer_handover()
+        raise result
 
     async def _opening(self, agent: Agent, said: Prompted | None) -> Prompt:
         context = self.lead.context_for(said)

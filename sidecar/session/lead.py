@@ -212,10 +212,10 @@ class Lead:
         sandbox, remark = await sandbox_under(policy)
         if remark:
             front.warn(remark)
-        fence = pool.services.fence(spec, pool.context.roots)
+        fence = pool.for_children.fence(spec, pool.context.roots)
         if policy:
             needs = Needs(fence, policy, sandbox, state_of_engine(spec), is_lead=True)
-            place = await stack.enter_async_context(placed(pool.services.shelf, needs))
+            place = await stack.enter_async_context(placed(pool.for_children.shelf, needs))
             fence = place.fence
             for words in place.notes:
                 front.warn(words)

@@ -13,11 +13,11 @@ from sidecar.agents.link import Link
 from sidecar.agents.spec import AgentSpec, Relay
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json
+from sidecar.child.failover import Breakers
 from sidecar.config.models import Config
 from sidecar.events import LEAD
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import PASSTHROUGH
-from sidecar.pool.breakers import Breakers
 from sidecar.pool.engines import chosen_engine
 
 

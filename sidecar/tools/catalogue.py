@@ -7,8 +7,8 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from sidecar.agents.launch import is_installed
 from sidecar.base.jsonio import Json
 from sidecar.base.settings import Settings
+from sidecar.child.request import DelegateRequest
 from sidecar.config.models import Config
-from sidecar.pool.child import DelegateRequest
 
 
 class Nothing(Settings):

@@ -7,10 +7,12 @@ import anyio
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.text import defused
+from sidecar.child.child import Child
+from sidecar.child.request import DelegateRequest
+from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.loading import validated
 from sidecar.events import total_usage
 from sidecar.pool import envelope, review
-from sidecar.pool.child import Child, DelegateRequest
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import state_of
 from sidecar.tools.catalogue import TOOLS, Apply, Nothing, OneChild, Result, Send, Wait
@@ -52,27 +54,27 @@ class _Call:
     def _offer(self, child: Child) -> Json:
         return self.pool.inbox.offer_by_tool(self.caller, child, self._round)
 
-    async def delegate(self, order: DelegateRequest) -> Json:
-        child = await self.pool.spawn(self.caller, order)
-        await self.pool.launched(child, self._wait_s, _BACKGROUND_START_S if order.background else None)
-        return _running(child) if order.background else await self._outcome_in_time(child)
+    async def delegate(self, request: DelegateRequest) -> Json:
+        child = await self.pool.spawn(self.caller, request)
+        await child.launched(self._wait_s, _BACKGROUND_START_S if request.background else None)
+        return _running(child) if request.background else await self._outcome_in_time(child)
 
     async def send(self, args: Send) -> Json:
         child = await self.pool.send(self.caller, args.child_id, args.message, ask_timeout_s=self._wait_s)
         return await self._outcome_in_time(child)
 
-    async def _outcome_in_time(self, child: Child) -> Json:
+    async def _outcome_in_time(self, child: ChildSupervisor) -> Json:
         with anyio.move_on_after(self._deadline - time.monotonic()):
-            await child.finished.wait()
+            await child.ended()
         return self._offer(child) if child.outcome else _running(child)
 
     async def wait(self, args: Wait) -> Json:
         pool = self.pool
-        named = [await pool.roster.find(self.caller, child_id) for child_id in args.child_ids or ()]
+        named: list[Child] = [await pool.roster.find(self.caller, child_id) for child_id in args.child_ids or ()]
         children = list(dict.fromkeys(named or [*pool.inbox.waiting(self.caller), *pool.running_under(self.caller)]))
         with anyio.move_on_after(self._wait_s if args.timeout_s is None else min(args.timeout_s, self._wait_s)):
             for child in children:
-                await child.finished.wait()
+                await child.ended()
         earlier = pool.inbox.offer_earlier_by_tool(self.caller, children, self._round)
         return {
             "finished": [*earlier, *(self._offer(child) for child in children if child.outcome)],
@@ -125,5 +127,5 @@ def _landed(landed: Landed) -> Json:
     return {"changedFiles": envelope.file_names(landed.files), **notes}
 
 
-def _running(child: Child) -> Json:
+def _running(child: ChildSupervisor) -> Json:
     return {"childId": child.id, "status": "running"}

@@ -1,13 +1,8 @@
 """One turn: how it ends, and what its outcome says."""
 
-import asyncio
-from functools import partial
-
 import pytest
 
 from sidecar import Usage
-from sidecar.agents import runner
-from sidecar.agents.clock import Clock
 from tests.support.scripts import call
 from tests.support.world import steps
 
@@ -17,31 +12,6 @@ HANG = {"hang": True}
 def cost(amount):
     usage = {"used": 1, "size": 9, "cost": {"amount": amount, "currency": "USD"}}
     return {"update": {"sessionUpdate": "usage_update", **usage}}
-
-
-class Time:
-    """The turn's time, which moves only when told to. Limits of a few milliseconds keep it being looked at."""
-
-    now = 0.0
-
-    async def pass_by(self, seconds):
-        self.now += seconds
-        looks = self.looks
-        while self.looks < looks + 4:
-            await asyncio.sleep(0.005)
-
-    looks = 0
-
-    def __call__(self):
-        self.looks += 1
-        return self.now
-
-
-@pytest.fixture
-def time(monkeypatch):
-    time = Time()
-    monkeypatch.setattr(runner, "Clock", partial(Clock, now=time))
-    return time
 
 
 @pytest.mark.parametrize(
@@ -111,12 +81,12 @@ async def test_a_cost_cap_that_cannot_be_enforced_is_announced(world):
 
 
 @pytest.mark.parametrize("limit", ["timeout", "idle"])
-async def test_a_time_limit_stops_the_child_and_keeps_its_text(world, time, limit):
+async def test_a_time_limit_stops_the_child_and_keeps_its_text(world, turn_time, limit):
     world.configure({"limits": {f"{limit}_s": 0.01}})
 
     def on_event(event):
         if event.kind == "child_message":
-            time.now += 1
+            turn_time.now += 1
 
     async with world.pool(on_event=on_event) as pool:
         outcome = await pool.delegate(steps({"say": "So far"}, HANG))
@@ -125,12 +95,12 @@ async def test_a_time_limit_stops_the_child_and_keeps_its_text(world, time, limi
     assert len(world.child.received("session/cancel")) == 1
 
 
-async def test_a_silent_open_call_is_not_idleness(world, time):
+async def test_a_silent_open_call_is_not_idleness(world, turn_time):
     world.configure({"limits": {"idle_s": 0.01}})
 
     async def on_event(event):
         if event.kind == "child_tool":
-            await time.pass_by(100)
+            await turn_time.pass_by(100)
             (world.root / "go").touch()
 
     async with world.pool(on_event=on_event) as pool:
@@ -139,11 +109,11 @@ async def test_a_silent_open_call_is_not_idleness(world, time):
     assert outcome.status == "completed"
 
 
-async def test_time_stands_still_while_the_user_is_asked(world, time):
+async def test_time_stands_still_while_the_user_is_asked(world, turn_time):
     world.configure({"limits": {"idle_s": 0.01, "timeout_s": 0.01}})
 
     async def slow_user(ask):
-        await time.pass_by(1000)
+        await turn_time.pass_by(1000)
         return True
 
     outcome, _ = await world.run(call("execute"), policy="review", on_ask=slow_user)
@@ -158,14 +128,14 @@ async def test_the_grace_is_over_as_soon_as_the_agent_answers(world):
     assert outcome.stop_reason == "timeout"
 
 
-async def test_an_agent_that_ignores_every_request_to_stop_is_killed_with_its_descendants(world, time):
+async def test_an_agent_that_ignores_every_request_to_stop_is_killed_with_its_descendants(world, turn_time):
     world.configure({"limits": {"cancel_grace_s": 0.05, "timeout_s": 0.01}})
     world.mock("child", ignore_cancel=True, ignore_sigterm=True, ignore_eof=True)
     daemon = {"python": "import subprocess; subprocess.Popen(['sleep', '600'], start_new_session=True)"}
 
     def on_event(event):
         if event.kind == "child_message":
-            time.now += 1
+            turn_time.now += 1
 
     async with world.pool(on_event=on_event) as pool:
         outcome = await pool.delegate(steps(daemon, {"say": "Started"}, HANG))

@@ -47,6 +47,11 @@ def test_every_key_is_documented(page, models):
 
 
 def test_every_command_and_flag_is_documented():
-    options = [each for command in cli.commands.values() for each in command.params if isinstance(each, click.Option)]
+    options = [
+        each
+        for command in cli.commands.values()
+        for each in command.get_params(click.Context(command))
+        if isinstance(each, click.Option)
+    ]
 
     assert {*cli.commands, *(flag for option in options for flag in option.opts)} - words_in("cli.md") == set()

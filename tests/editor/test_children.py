@@ -1,6 +1,7 @@
 """How children are shown."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -69,14 +70,13 @@ async def test_each_turn_has_its_own_call_even_one_that_cannot_start(world):
     assert [each["toolCallId"] for each in editor.updates("tool_call")] == ["sidecar-child-0.1", "sidecar-child-0.1-2"]
 
 
-async def test_a_flood_is_shown_at_most_once_a_tick(world, monkeypatch):
+async def test_a_flood_is_shown_at_most_once_a_tick(world):
     assert 1 / children.TICK_S + 2 <= 10
-    ticks, tick = [], children.ChildrenView._tick
-    monkeypatch.setattr(children.ChildrenView, "_tick", lambda view: (ticks.append(1), tick(view)))
+    began = time.monotonic()
     async with world.editor() as editor:
         await editor.prompt(f"/delegate {steps({'python': FLOOD.format(2000)})}")
 
-    assert len(editor.updates("tool_call_update")) <= len(ticks) + 1
+    assert len(editor.updates("tool_call_update")) <= (time.monotonic() - began) / children.TICK_S + 1
 
 
 FLOOD = "[agent.do_say(session, dict(say=f'{{n}} ' * 50)) for n in range({})]"

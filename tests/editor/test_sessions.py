@@ -230,7 +230,8 @@ async def test_delete_ends_a_session_and_removes_all_of_it(world):
 
 async def test_delete_keeps_a_session_with_unapplied_work(world):
     session = SessionRow("editor", str(world.project))
-    record = RecordRow(session.id, "0.1", "child", "edit", worktree={"path": str(world.home), "git_dir": ""})
+    worktree = dict.fromkeys(["project", "prefix", "repository", "git_dir", "base"], "") | {"path": str(world.home)}
+    record = RecordRow(session.id, "0.1", "child", "edit", worktree=worktree)
     async with open_ledger(world.state) as ledger:
         ledger.save(session)
         ledger.save(record)

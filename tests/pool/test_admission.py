@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sidecar.base.errors import AcpUnavailable, Refused
-from sidecar.pool.child import DelegateRequest
+from sidecar.child.request import DelegateRequest
 from sidecar.tools.toolbox import Toolbox
 from tests.pool.helpers import HANG, answer, delivered, leading, says, tool
 from tests.support.editor import eventually
@@ -186,7 +186,7 @@ async def test_the_lead_needs_a_yes_to_use_a_wide_policy_that_the_users_child_ha
     task = steps(tool("delegate", task="Hello", engine="leaf"), tool("send", child_id="0.1.1", message="Again"))
     async with leading(world, on_ask=user) as lead:
         child = await lead.pool.spawn("0", DelegateRequest(task=task, policy="writer"), by_user=True)
-        await child.finished.wait()
+        await child.ended()
         assert (user.asked, len(leaf.prompts())) == ([], 2), "its own parent needs no yes"
         with pytest.raises(Refused, match="said no"):
             await lead.send(child_id="0.1.1", message=EDITS)

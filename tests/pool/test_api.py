@@ -7,8 +7,8 @@ import json
 import pytest
 
 from sidecar.base.errors import Refused
+from sidecar.child.supervisor import ChildSupervisor
 from sidecar.pool import roster
-from sidecar.pool.child import Child
 from tests.pool.helpers import HANG, gated, says, tool
 from tests.support.editor import eventually
 from tests.support.world import steps
@@ -59,7 +59,9 @@ async def test_old_children_leave_memory_and_can_still_be_reached(world, monkeyp
 
         def in_memory():
             gc.collect()
-            return sum(type(each) is Child and world.state == each.record.ledger.folder for each in gc.get_objects())
+            return sum(
+                type(each) is ChildSupervisor and world.state == each.record.ledger.folder for each in gc.get_objects()
+            )
 
         await eventually(lambda: in_memory() == 2, 10)
 

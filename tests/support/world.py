@@ -22,7 +22,7 @@ from sidecar.base.jsonio import merged
 from sidecar.cli.flags import configured
 from sidecar.editor.server import serve
 from sidecar.history.ledger import open_ledger
-from sidecar.pool.context import SharedServices
+from sidecar.pool.pool import SharedServices
 from sidecar.tools.hub import issue_tools
 from sidecar.wire.stdio import Descriptor
 from tests.support.editor import Editor

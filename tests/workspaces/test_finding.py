@@ -1,5 +1,6 @@
 """Work can always be reached, and a workspace with none holds nothing back."""
 
+import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -101,9 +102,11 @@ async def test_the_command_line_waits_for_a_grandchild_as_the_pool_does(world):
     leaf = world.mock("leaf")
     async with world.pool() as pool:
         outcome = await pool.delegate(steps(tool("delegate", task="Hello", engine="leaf")), worktree=True)
-        await pool._pool.send("0", "0.1.1", HANG, by_user=True)
+        following = asyncio.create_task(pool.send("0.1.1", HANG))
         await eventually(lambda: len(leaf.prompts()) == 2)
 
         with pytest.raises(Refused, match="still running"):
             await pool.discard("0.1")
         assert "still running" in world.cli("discard", outcome.record_id).stderr
+        await pool.stop("0.1.1")
+        await following

@@ -11,7 +11,7 @@ from sidecar.agents import frames
 from sidecar.agents.requests.asking import ask_about
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.calls import Call
-from sidecar.agents.stream.reader import Folded, Ran, UpdateReader
+from sidecar.agents.stream.reader import Item, Ran, UpdateReader
 from sidecar.agents.turn import Ending, Turn
 from sidecar.base import awake, log
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text
@@ -27,22 +27,25 @@ _MAX_HOSTS = 1000
 
 
 class Gate:
-    turn: Turn
-    """The present turn, or the last one."""
-
     def __init__(
         self,
         job: AgentSpec,
         host: AgentCallbacks,
         reader: UpdateReader,
-        publish: Callable[[list[Folded]], None],
+        publish: Callable[[list[Item]], None],
         is_blocked: Callable[[str], bool],
+        turn: Callable[[], Turn],
     ) -> None:
         self._job, self._host, self._reader = job, host, reader
-        self._publish, self._is_blocked = publish, is_blocked
+        self._publish, self._is_blocked, self._turn = publish, is_blocked, turn
         self._waits: set[anyio.CancelScope] = set()
         self._hosts: dict[str, bool] = {}
         self._one_host_at_a_time = anyio.Lock()
+
+    @property
+    def turn(self) -> Turn:
+        """The runner's. The gate only reads it and counts in it."""
+        return self._turn()
 
     @property
     def asking(self) -> bool:
@@ -118,8 +121,8 @@ class Gate:
         turn, request, options = self.turn, as_object(params.get("toolCall")), as_objects(params.get("options"))
         if not isinstance(params.get("options"), list):
             raise RpcError(INVALID_PARAMS, "A permission request needs a list of options")
-        call, folded = self._reader.track(whole(as_text(request.get("toolCallId"))) or new_id(), request)
-        self._publish(folded)
+        call, items = self._reader.track(whole(as_text(request.get("toolCallId"))) or new_id(), request)
+        self._publish(items)
         check_budgets()
         allow = _option(options, "allow_once")
         if turn.stop:

@@ -1,4 +1,4 @@
-"""The fold: an agent's `session/update` stream in, events and record entries out. No I/O, and no input is an error."""
+"""An agent's `session/update` stream in, events and record entries out. No I/O, and no input is an error."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ class Ran:
     completed: bool
 
 
-Folded = ChildEvent | Entry | Ran
+Item = ChildEvent | Entry | Ran
 
 
 class UpdateReader:
@@ -41,7 +41,7 @@ class UpdateReader:
         self._ended: dict[str, Call | None] = {}  # a refused call is kept, in case it runs all the same
         self._half_character = ""
 
-    def feed(self, update: Json) -> list[Folded]:
+    def feed(self, update: Json) -> list[Item]:
         kind = update.get("sessionUpdate")
         if kind == "agent_message_chunk" or kind == "agent_thought_chunk":
             return self._chunk(update, kind == "agent_thought_chunk")
@@ -57,7 +57,7 @@ class UpdateReader:
             return [*self.prose.close(), Shown(update=update)]
         return []
 
-    def _chunk(self, update: Json, thought: bool) -> list[Folded]:
+    def _chunk(self, update: Json, thought: bool) -> list[Item]:
         content = update.get("content")
         if type(content) is not dict:
             return []
@@ -66,16 +66,16 @@ class UpdateReader:
         text = content.get("text")
         if type(text) is not str or not text:
             return []
-        folded: list[Folded] = self.prose.add(text, thought, update.get("messageId"))  # type: ignore[assignment]
+        items: list[Item] = self.prose.add(text, thought, update.get("messageId"))  # type: ignore[assignment]
         if self._events:
             text, self._half_character = self._half_character + text, ""
             if ends_in_half_a_character(text):
                 text, self._half_character = text[:-1], text[-1]
             if text:
-                folded.append((ChildReasoning if thought else ChildMessage)(child_id=self._child_id, text=whole(text)))
-        return folded
+                items.append((ChildReasoning if thought else ChildMessage)(child_id=self._child_id, text=whole(text)))
+        return items
 
-    def _call_update(self, update: Json, announces: bool) -> list[Folded]:
+    def _call_update(self, update: Json, announces: bool) -> list[Item]:
         call_id, status = whole(as_text(update.get("toolCallId"))), update.get("status")
         if not call_id:
             return []
@@ -87,14 +87,14 @@ class UpdateReader:
                 return [Ran(refused, True)] if status == "completed" else []
             if not announces:
                 return []
-        call, folded = self.track(call_id, update)
+        call, items = self.track(call_id, update)
         if status == "completed" or status == "failed":
-            folded += self._end(call, status, reported=True)
+            items += self._end(call, status, reported=True)
             if status == "completed" or call.exit_code() is not None:
-                folded.append(Ran(call, status == "completed"))
-        return folded
+                items.append(Ran(call, status == "completed"))
+        return items
 
-    def track(self, call_id: str, update: Json) -> tuple[Call, list[Folded]]:
+    def track(self, call_id: str, update: Json) -> tuple[Call, list[Item]]:
         """Merge an update, or a permission request's `toolCall`, into its call, which may begin with it."""
         if call := self.open_calls.get(call_id):
             call.merge(update)
@@ -103,25 +103,25 @@ class UpdateReader:
         call.refusal = None  # asking again after a refusal does not shed the kinds and paths given before
         call.merge(update)
         self.calls_begun += 1
-        folded: list[Folded] = [*self.prose.interrupt(), CallStarted(call_id=call_id, tool_kind=call.kind)]
+        items: list[Item] = [*self.prose.interrupt(), CallStarted(call_id=call_id, tool_kind=call.kind)]
         if self._events:
-            folded.append(ChildTool(child_id=self._child_id, tool_call_id=call_id, tool_kind=call.kind))
+            items.append(ChildTool(child_id=self._child_id, tool_call_id=call_id, tool_kind=call.kind))
         if len(self.open_calls) > 2 * MAX_OPEN_CALLS:
-            folded += self._end(next(iter(self.open_calls.values())), "failed", reported=False)
-        return call, folded
+            items += self._end(next(iter(self.open_calls.values())), "failed", reported=False)
+        return call, items
 
-    def refuse(self, call: Call, reason: str) -> list[Folded]:
+    def refuse(self, call: Call, reason: str) -> list[Item]:
         """A refused call ends at once, since not every engine says that it has."""
         call.refusal, call.approved, call.bridged = reason, None, set()
         return self._end(call, "failed", reported=False) if self.open_calls.get(call.id) is call else []
 
-    def end_round(self) -> list[Folded]:
-        folded: list[Folded] = [*self.prose.close()]
+    def end_round(self) -> list[Item]:
+        items: list[Item] = [*self.prose.close()]
         for call in list(self.open_calls.values()):
-            folded += self._end(call, "failed", reported=False)
-        return folded
+            items += self._end(call, "failed", reported=False)
+        return items
 
-    def _end(self, call: Call, status: CallStatus, *, reported: bool) -> list[Folded]:
+    def _end(self, call: Call, status: CallStatus, *, reported: bool) -> list[Item]:
         self.last_ended = self.open_calls.pop(call.id)
         self._ended[call.id] = call if call.refusal else None
         if len(self._ended) > _REMEMBERED_CALLS:

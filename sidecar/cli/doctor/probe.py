@@ -41,11 +41,11 @@ class EngineProbe:
 
 class _Listener:
     def __init__(self, tried: EngineProbe) -> None:
-        self._trial, self.told = tried, anyio.Event()
+        self._tried, self.told = tried, anyio.Event()
 
     def on_notification(self, message: Json) -> None:
         if message["method"] == "_auth/status_update":
-            self._trial.auth_status = as_object(dig(message, "params.authStatus"))
+            self._tried.auth_status = as_object(dig(message, "params.authStatus"))
             self.told.set()
 
     async def on_request(self, method: str, params: Any) -> Any:

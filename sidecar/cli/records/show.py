@@ -7,9 +7,9 @@ from pathlib import Path
 
 from sidecar.base.jsonio import for_terminal
 from sidecar.base.text import one_line, printable
+from sidecar.child.child import parent_of
 from sidecar.cli.records.report import AgentReport, SessionReport, report_of
 from sidecar.cli.records.sessions import opened_store
-from sidecar.pool.child import parent_of
 from sidecar.pool.summary import usage_words
 
 

@@ -11,6 +11,7 @@ import anyio
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, LedgerError, Refused
 from sidecar.base.text import printable
+from sidecar.child.child import require_idle
 from sidecar.cli.process import complain
 from sidecar.cli.records.sessions import SHORT_ID, opened_store
 from sidecar.cli.signals import on_signal
@@ -63,9 +64,8 @@ def _holder(store: Store, prefix: str) -> RecordRow:
 
 def _check_idle(store: Store, row: RecordRow) -> None:
     latest = {each.child_id: each for each in store.records(row.session_id)}
-    below = (each for name, each in latest.items() if f"{name}.".startswith(f"{row.child_id}."))
-    if row.worktree and any(each.outcome is None for each in below) and locks.is_owned(store.folder, row.session_id):
-        raise Refused(f"child {row.child_id} is still running; wait for it, or stop it")
+    if row.worktree and locks.is_owned(store.folder, row.session_id):
+        require_idle(row.child_id, (name for name, each in latest.items() if each.outcome is None))
 
 
 def _described(shelf: Shelf, prefix: str, otherwise: Exception) -> Workspace:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import anyio
 
@@ -17,6 +17,8 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused, SidecarError
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
+from sidecar.child.request import DelegateRequest
+from sidecar.child.supervisor import ChildSupervisor
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED, complain, started_up
 from sidecar.cli.run.reporters import JsonReporter, Reporter, TextReporter
@@ -28,7 +30,6 @@ from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.record import whole_history
 from sidecar.history.seed import Seed, seed_from
 from sidecar.pool import admission
-from sidecar.pool.child import Child, DelegateRequest
 from sidecar.pool.pool import ChildPool
 
 DENIED = 5
@@ -42,15 +43,9 @@ class Flags:
     task: tuple[str, ...]
     engines: tuple[str, ...]
     agents: tuple[str, ...]
-    policy: str | None
     sandbox: str | None
     cwd: str
-    model: str | None
-    timeout: float | None
     circuit: str | None
-    diff: str | None
-    worktree: bool
-    add_dir: tuple[str, ...]
     fork: str | None
     delegate: bool
     fail_on_denied: bool
@@ -69,51 +64,51 @@ def exit_code(result: AcpOutcome | SidecarError, *, fail_on_denied: bool = False
     return 4 if result.error_class in _UNAVAILABLE else _BY_STOP_REASON.get(result.stop_reason or "", 1)
 
 
-def run_command(flags: Flags) -> int:
-    config, engines = _config(flags)
-    cwd, task = folders.project_folder(flags.cwd), _task(flags, config)
-    common = {
-        "task": task,
-        "model": flags.model,
-        "timeout_s": flags.timeout,
-        "diff": flags.diff,
-        "worktree": flags.worktree,
-        "add_dir": [os.path.abspath(os.path.expanduser(each)) for each in flags.add_dir],
+def run_command(flags: Flags, options: dict[str, Any]) -> int:
+    """`options` are those of a request."""
+    config, engines = _config(flags, options["policy"])
+    cwd, common = (
+        folders.project_folder(flags.cwd),
+        {name: value for name, value in options.items() if value is not None},
+    )
+    common |= {
+        "task": _task(flags, config),
+        "add_dir": [Path(each).expanduser().absolute() for each in options["add_dir"]],
     }
-    policy = config.children.policy if flags.policy else None
-    orders = [validated(DelegateRequest, common | {"engine": engine, "policy": policy}, "run") for engine in engines]
+    policy = config.children.policy if options["policy"] else None
+    requests = [validated(DelegateRequest, common | {"engine": engine, "policy": policy}, "run") for engine in engines]
     started_up()
-    return anyio.run(_run, config, cwd, orders, flags)
+    return anyio.run(_run, config, cwd, requests, flags)
 
 
-async def _run(config: Config, cwd: Path, orders: list[DelegateRequest], flags: Flags) -> int:
+async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags: Flags) -> int:
     """Returns the exit code, not the outcomes: asyncio takes the `repr` of its main task's result, however long."""
     async with hosted_pool(config, "run", cwd, folders.state_folder(), tell=complain) as pool:
-        pool.context.session.title = one_line(masked(orders[0].task), 80)
+        pool.context.session.title = one_line(masked(requests[0].task), 80)
         seed = await _seed(pool, flags.fork) if flags.fork else None
         with reporter_for(flags.output, pool) as reporter:
-            results = await run_children(pool, orders, seed)
+            results = await run_children(pool, requests, seed)
         reporter.conclude(results)
     return next(filter(None, (exit_code(result, fail_on_denied=flags.fail_on_denied) for result in results)), 0)
 
 
 async def run_children(
-    pool: ChildPool, orders: list[DelegateRequest], seed: Seed | None = None
+    pool: ChildPool, requests: list[DelegateRequest], seed: Seed | None = None
 ) -> list[AcpOutcome | SidecarError]:
     """Start them all, and wait for them all. One that cannot start does not hold up the others."""
-    started: list[Child | SidecarError] = []
+    started: list[ChildSupervisor | SidecarError] = []
     results: list[AcpOutcome | SidecarError] = []
     with on_signal(pool.cancel):
-        for order in orders:
+        for request in requests:
             try:
-                started.append(await pool.spawn(LEAD, order, by_user=True, seed=seed))
+                started.append(await pool.spawn(LEAD, request, by_user=True, seed=seed))
             except SidecarError as error:
                 started.append(error)
         if pool.cancel_pending:
             pool.cancel()
         for child in started:
             try:
-                results.append(await outcome_of(pool, child) if isinstance(child, Child) else child)
+                results.append(await outcome_of(pool, child) if isinstance(child, ChildSupervisor) else child)
             except SidecarError as error:
                 results.append(error)
     return results
@@ -144,8 +139,8 @@ async def _seed(pool: ChildPool, prefix: str) -> Seed | None:
     return seed
 
 
-def _config(flags: Flags) -> tuple[Config, list[str]]:
-    config = configured(flags.config, folder=flags.cwd, child_policy=flags.policy, circuit=flags.circuit)
+def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str]]:
+    config = configured(flags.config, folder=flags.cwd, child_policy=policy, circuit=flags.circuit)
     engines = [name.strip() for listed in flags.engines for name in listed.split(",")]
     for name in engines:
         if name != AUTO:

@@ -13,12 +13,12 @@ import click
 
 from sidecar.api.hosting import hosted_pool
 from sidecar.base.text import printable
+from sidecar.child.request import DelegateRequest
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
 from sidecar.cli.run.command import exit_code, reporter_for, run_children
 from sidecar.config.loading import layered, load_config, shipped_config
 from sidecar.events import AcpOutcome
-from sidecar.pool.child import DelegateRequest
 
 _FILES = {
     "cart.py": "def total(prices):\n    return sum(prices[1:])  # TODO: the first price is lost\n",
@@ -70,9 +70,9 @@ async def _play(project: Path) -> int:
     async with hosted_pool(config, "run", project, None) as pool:
         for number, scene in enumerate(_SCENES, 1):
             _introduce(number, scene)
-            orders = [DelegateRequest(task=task, engine="local", policy=scene.policy) for task in scene.tasks]
+            requests = [DelegateRequest(task=task, engine="local", policy=scene.policy) for task in scene.tasks]
             with reporter_for("text", pool):
-                results = await run_children(pool, orders)
+                results = await run_children(pool, requests)
             for result in results:
                 if isinstance(result, AcpOutcome):
                     _show(result, project)

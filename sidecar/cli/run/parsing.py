@@ -1,15 +1,41 @@
-"""A task that begins with a dash would be read as flags: `-help me` as `-h -e 'lp me'`."""
+"""The flags of `run`: its own, and those of a request, whose import would slow every other command down."""
 
 import os
+from functools import cached_property
 
 import click
+
+from sidecar.cli import completion
 
 _FIX = "If that is the task, put -- before it: acp-sidecar run [OPTIONS] -- TASK"
 
 
 class TakesTask(click.Command):
+    @cached_property
+    def _of_request(self) -> list[click.Parameter]:
+        from sidecar.child.request import OPTIONS
+
+        return [
+            click.Option(
+                [name, field],
+                metavar=flag.value or None,
+                help=flag.help,
+                is_flag=None if flag.value else True,
+                multiple=repeats,
+                type=click.Path(readable=False) if flag.value in ("FILE", "FOLDER") else None,
+                shell_complete=completion.policy_names if field == "policy" else None,
+            )
+            for name, (field, flag, repeats) in OPTIONS.items()
+            if flag.help
+        ]
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        own = super().get_params(ctx)
+        return [*own[:3], *self._of_request, *own[3:]]
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        options = [each for each in self.params if isinstance(each, click.Option)]
+        """A task that begins with a dash would be read as flags: `-help me` as `-h -e 'lp me'`."""
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         valued, words = {name for each in options if not each.is_flag for name in each.opts}, iter(args)
         while (word := next(words, "--")) != "--":
             name = word.partition("=")[0]

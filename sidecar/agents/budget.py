@@ -1,10 +1,12 @@
-"""A turn's time limits. Time is injected, and stands still while the user is asked or the sidecar is suspended."""
+"""What one turn may spend, across engines. Time stands still while the user is asked or the sidecar is suspended."""
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from sidecar.base.awake import Stopwatch
+import anyio
+
+from sidecar.base.awake import TICK_S, Stopwatch
 
 
 class Clock:
@@ -37,3 +39,25 @@ class Clock:
         now = self._now()
         spent = (self._paused_at if self._pauses else now) - self._began
         return min((self.timeout_s - spent, "timeout"), (self._heard + self.idle_s - now, "idle"))
+
+    async def run_out(self) -> None:
+        while (seconds := self.next_limit(busy=True)[0]) > 0:
+            await anyio.sleep(min(seconds, TICK_S))
+
+
+class Budget:
+    """Its clock runs only inside `counting`: an engine's start has a limit of its own."""
+
+    def __init__(self, idle_s: float | None = None) -> None:
+        self.clock, self.calls, self.cost_usd = Clock(None, idle_s), 0, 0.0
+        self._pause = ExitStack()
+        self._pause.enter_context(self.clock.paused())
+
+    @contextmanager
+    def counting(self, timeout_s: float) -> Iterator[None]:
+        self.clock.timeout_s = timeout_s
+        self._pause.close()
+        try:
+            yield
+        finally:
+            self._pause.enter_context(self.clock.paused())

@@ -1,6 +1,6 @@
 import math
 
-from sidecar.agents.clock import Clock
+from sidecar.agents.budget import Clock
 
 
 class Time:

@@ -1,0 +1,1 @@
+"""Runs one child, from its approval to its outcome."""

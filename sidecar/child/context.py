@@ -1,0 +1,67 @@
+"""What a child's supervisor is given: its session's circumstances, and callbacks in place of the pool."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from anyio.abc import TaskGroup
+
+from sidecar.agents.agent import Agent
+from sidecar.agents.requests.tool_bridge import AcpToolBridge
+from sidecar.agents.spec import Asker, Editor, Tools
+from sidecar.child.failover import Breakers
+from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.models import Config
+from sidecar.config.protected import fence_for
+from sidecar.events import Ask, ChildEvent
+from sidecar.history.entries import Prompted
+from sidecar.history.record import Record
+from sidecar.history.rows import SessionRow
+from sidecar.permissions.fence import Fence
+from sidecar.permissions.policy import Policy
+from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.workspace import Workspace
+
+
+@dataclass
+class SessionContext:
+    session: SessionRow
+    roots: tuple[Path, ...]
+    child_policy: str
+    ask: Asker | None = None
+    editor: Editor | None = None
+    tool_bridge: AcpToolBridge | None = None
+    lead_record: Record | None = None
+    lead_policy: Policy | None = None
+    """None is passthrough, under which the user is asked."""
+    lead_sandboxed: bool = False
+    nobody_to_ask: str = "add it to children.allowed_policies"
+    """The fix to name when a yes is needed and `ask` is None."""
+    when_denied: str = ""
+    """A note for the outcome of a child that was refused something while `ask` is None."""
+
+
+@dataclass(frozen=True)
+class ChildContext:
+    """The same for all children of a session. A callback that is about one of them takes its id."""
+
+    config: Config
+    session: SessionContext
+    shelf: Shelf
+    breakers: Breakers
+    tasks: TaskGroup
+    emit: Callable[[ChildEvent], None]
+    tools_for: Callable[[str, AcpEngineSpec], AbstractAsyncContextManager[Tools]]
+    workspace_around: Callable[[str], Awaitable[Workspace | None]]
+    require_yes: Callable[[Ask, float | None, str], Awaitable[None]]
+    cancel_lifted: Callable[[], Awaitable[None]]
+    results_due: Callable[[str, Callable[[], object]], Awaitable[None]]
+    """Waits until it has a result to read, or no child left to hear from, or the callable says that it has mail."""
+    deliveries: Callable[[str], Awaitable[list[Prompted]]]
+    end_round: Callable[[str, bool, Agent | None], None]
+    changed: Callable[[str, bool], None]
+    """Told of each move and message, and whether its turn has ended with it."""
+
+    def fence(self, spec: AcpEngineSpec | None, roots: Iterable[Path]) -> Fence:
+        return fence_for(self.config, spec, roots, self.shelf.state)

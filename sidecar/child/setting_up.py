@@ -1,0 +1,111 @@
+"""All that a child needs before it is prompted: its diff, its workspace, its agent and its first words."""
+
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from sidecar.agents.agent import Agent
+from sidecar.agents.confinement import sandbox_under
+from sidecar.agents.runner import Prompt, note
+from sidecar.agents.spec import AgentSpec
+from sidecar.base.redact import masked
+from sidecar.base.text import one_line
+from sidecar.child.child import Child, parent_of
+from sidecar.child.context import ChildContext
+from sidecar.config.protected import state_of_engine
+from sidecar.events import LEAD
+from sidecar.history.entries import Prompted
+from sidecar.history.seed import seed_from
+from sidecar.history.transcript import after_prefix
+from sidecar.workspaces.applying.settling import Settling
+from sidecar.workspaces.attachment import attached_diff
+from sidecar.workspaces.description import Description
+from sidecar.workspaces.placing.placement import Needs, Place, placed
+from sidecar.workspaces.placing.reach import with_hidden
+
+_run = anyio.to_thread.run_sync
+
+
+async def settling_of(child: Child, context: ChildContext) -> Settling:
+    """Raises Refused unless it has a worktree of its own."""
+    here = context.session.roots[0]
+    workspace = await _run(context.shelf.of_record, child.record.row, here)
+    return Settling(context.shelf, workspace, partial(context.fence, None), here)
+
+
+class SetUp:
+    """For one turn."""
+
+    def __init__(self, child: Child, context: ChildContext) -> None:
+        self._child, self._context, terms = child, context, child.terms
+        self._policy = terms.policy.model_copy(update={"sandbox": "required"}) if terms.needs_sandbox else terms.policy
+        self._background: list[Prompted] = []
+        self.notes: list[str] = []
+        self.places: list[Place] = []
+        """One for each attempt."""
+
+    def _roots(self, in_worktree: bool) -> tuple[Path, ...]:
+        """A worktree stands for the working folder alone, so the session's other folders are not its to change."""
+        own = self._context.session.roots
+        return tuple(dict.fromkeys([*(own[:1] if in_worktree else own), *map(Path, self._child.terms.added)]))
+
+    async def prepare(self) -> None:
+        """For a child that has never been prompted."""
+        child, context, row, unsent = self._child, self._context, self._child.record.row, self._child.terms.unsent
+        assert unsent
+        self._background = [Prompted.of("seed", unsent.history)] if unsent.history else []
+        needs_worktree = child.terms.in_worktree and not row.worktree
+        if not (unsent.diff or needs_worktree):
+            return
+        source = await _run(with_hidden, context.fence(None, self._roots(True)), self._policy)
+        around = await context.workspace_around(parent_of(child.id))
+        if unsent.diff:
+            patch, self.notes = await _run(attached_diff, source, unsent.diff, around)
+            self._background.append(Prompted.of("seed", patch))
+        if needs_worktree:
+            # The set-up runs outside the sandbox, and a parent that is a child may have written what it runs.
+            setup = context.config.children.worktree_setup if parent_of(child.id) == LEAD else None
+            about = Description(
+                "copy", "", "", [], row.session_id, child.id, [row.id], one_line(masked(child.task), 200)
+            )
+            sandbox, _ = await sandbox_under(self._policy)
+            row.worktree = (await context.shelf.create(about, source, sandbox, setup, around)).stored()
+            child.save()
+
+    async def job(self, stack: AsyncExitStack, ask_s: float | None) -> AgentSpec:
+        """For its present engine. What that needs lasts until `stack` is closed."""
+        child, context = self._child, self._context
+        spec, workspace = context.config.engine(child.engine), await context.workspace_around(child.id)
+        sandbox, remark = await sandbox_under(self._policy)
+        self.notes += [remark] if remark else []
+        fence = replace(context.fence(spec, self._roots(bool(workspace))), readable=context.session.roots[1:])
+        needs = Needs(fence, self._policy, sandbox, state_of_engine(spec), workspace)
+        self.places.append(place := await stack.enter_async_context(placed(context.shelf, needs)))
+        tools = None
+        if child.id.count(".") < context.config.children.max_depth:
+            tools = await stack.enter_async_context(context.tools_for(child.id, spec))
+        facts = (place.fence, self._policy, sandbox, tools, child.terms.model, ask_s, bool(workspace))
+        return AgentSpec(child.id, spec, context.config, *facts)
+
+    async def prompt(self, agent: Agent, *, taking_over: bool) -> Prompt:
+        """An agent that does not hold the child's history is given it, with the task last."""
+        child, task = self._child, Prompted.of("user", self._child.task)
+        history = [] if child.terms.unsent else await child.record.history()
+        briefing = [note(words)] if (words := self.places[-1].briefing) and not agent.opened.reloaded else []
+        results = await self._context.deliveries(child.id)
+        if agent.opened.reloaded or not history:
+            return [*self._background, *briefing, *results, task]
+        seed = seed_from(child.record.row, history)
+        parts = [Prompted.of("hint", seed.text)] if seed else []
+        told = [task.repeated() if each.text == masked(task.text) else each for each in after_prefix(history)]
+        if taking_over:
+            parts.append(note("Another agent began this task and could not finish. Its changes to files still stand."))
+            told = told if task.repeated() in told else [task.repeated(), *told]
+        else:
+            told.append(task)
+        if len(self.places) == 1:
+            agent.remark(f"{child.engine} could not reload its session, so it was given the history as background.")
+        return [*parts, *briefing, *results, *told]
