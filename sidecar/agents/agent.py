@@ -6,9 +6,10 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from sidecar.agents import frames, handshake
+from sidecar.agents import frames
 from sidecar.agents.budget import Budget
-from sidecar.agents.link import Link
+from sidecar.agents.connection import handshake
+from sidecar.agents.connection.link import Link
 from sidecar.agents.monitor import CircuitMonitor, rebuilt
 from sidecar.agents.requests.bridge import Bridge, offered_parts
 from sidecar.agents.requests.gate import Gate

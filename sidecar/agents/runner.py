@@ -8,9 +8,10 @@ from typing import Any, Protocol
 
 import anyio
 
-from sidecar.agents import failures, handshake
+from sidecar.agents import failures
 from sidecar.agents.budget import Budget
-from sidecar.agents.link import Link
+from sidecar.agents.connection import handshake
+from sidecar.agents.connection.link import Link
 from sidecar.agents.spec import AgentSpec
 from sidecar.agents.stream.reader import MAX_OPEN_CALLS, Item, UpdateReader
 from sidecar.agents.stream.receipts import Receipts

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from sidecar.agents.requests.tool_bridge import AcpToolBridge
+from sidecar.agents.tool_bridge import AcpToolBridge
 from sidecar.base.jsonio import Json
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config, name_of

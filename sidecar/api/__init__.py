@@ -1,6 +1,6 @@
 """The public Python API, which `sidecar` exports."""
 
-from sidecar.agents.requests.tool_bridge import AcpToolBridge as AcpToolBridge
+from sidecar.agents.tool_bridge import AcpToolBridge as AcpToolBridge
 from sidecar.api.child import run_acp_child as run_acp_child
 from sidecar.api.policy import AcpPermissionPolicy as AcpPermissionPolicy
 from sidecar.api.pool import Pool as Pool

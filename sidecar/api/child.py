@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sidecar.agents.requests.tool_bridge import AcpToolBridge
+from sidecar.agents.tool_bridge import AcpToolBridge
 from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool, outcome_of
 from sidecar.api.policy import AcpPermissionPolicy
 from sidecar.base import folders

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.agents.requests.tool_bridge import AcpToolBridge, called, hosts_code
 from sidecar.agents.spec import Asker
+from sidecar.agents.tool_bridge import AcpToolBridge, called, hosts_code
 from sidecar.base import log
 from sidecar.base.tasks import task_group
 from sidecar.child.context import SessionContext

@@ -8,8 +8,8 @@ from pathlib import Path
 from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
-from sidecar.agents.requests.tool_bridge import AcpToolBridge
 from sidecar.agents.spec import Asker, Editor, Tools
+from sidecar.agents.tool_bridge import AcpToolBridge
 from sidecar.child.failover import Breakers
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config

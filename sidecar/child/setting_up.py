@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio
 
 from sidecar.agents.agent import Agent
-from sidecar.agents.confinement import sandbox_under
+from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.agents.runner import Prompt, note
 from sidecar.agents.spec import AgentSpec
 from sidecar.base.redact import masked
@@ -20,11 +20,11 @@ from sidecar.events import LEAD
 from sidecar.history.entries import Prompted
 from sidecar.history.seed import seed_from
 from sidecar.history.transcript import after_prefix
-from sidecar.workspaces.applying.settling import Settling
 from sidecar.workspaces.attachment import attached_diff
 from sidecar.workspaces.description import Description
 from sidecar.workspaces.placing.placement import Needs, Place, placed
 from sidecar.workspaces.placing.reach import with_hidden
+from sidecar.workspaces.settling import Settling
 
 _run = anyio.to_thread.run_sync
 

@@ -29,7 +29,7 @@ from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
-from sidecar.workspaces.applying.settling import Settling
+from sidecar.workspaces.settling import Settling
 
 _T = TypeVar("_T")
 _AT_WORK = (State.WORKING, State.CHECKING, State.CLOSING)  # here an agent gets its grace, and is not cut off

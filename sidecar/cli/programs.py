@@ -9,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 
-from sidecar.agents.launch import find_program, own_environment
+from sidecar.agents.connection.launch import find_program, own_environment
 from sidecar.base.errors import ConfigError
 from sidecar.config.engine import AcpEngineSpec
 

@@ -1,7 +1,7 @@
 """A session's config options and commands: the lead's own, with the sidecar's beside them."""
 
-from sidecar.agents import handshake
-from sidecar.agents.launch import is_installed
+from sidecar.agents.connection import handshake
+from sidecar.agents.connection.launch import is_installed
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text
 from sidecar.editor import frames
 from sidecar.pool.pool import ChildPool

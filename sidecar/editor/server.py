@@ -8,8 +8,8 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
+from sidecar.agents.connection.link import Link
 from sidecar.agents.frames import PROTOCOL_VERSION
-from sidecar.agents.link import Link
 from sidecar.base import log
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, as_object, as_text, encode

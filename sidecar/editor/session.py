@@ -4,8 +4,8 @@ import asyncio
 import os
 from typing import Any
 
-from sidecar.agents import handshake
 from sidecar.agents.agent import Agent
+from sidecar.agents.connection import handshake
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
 from sidecar.base.redact import masked

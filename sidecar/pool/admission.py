@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sidecar.agents.confinement import sandbox_under
-from sidecar.agents.launch import PARENT_VARIABLE
+from sidecar.agents.connection.confinement import sandbox_under
+from sidecar.agents.connection.launch import PARENT_VARIABLE
 from sidecar.agents.requests.asking import who
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.text import clip, one_line, printable

@@ -1,6 +1,6 @@
 """Choosing an engine for `auto`."""
 
-from sidecar.agents.launch import is_installed
+from sidecar.agents.connection.launch import is_installed
 from sidecar.base.errors import AcpUnavailable
 from sidecar.child.failover import Breakers
 from sidecar.config.models import AUTO, Config

@@ -12,7 +12,7 @@ from sidecar.child.setting_up import settling_of
 from sidecar.events import Ask, ToolKind
 from sidecar.pool.pool import ChildPool
 from sidecar.workspaces.applying.landing import Landed
-from sidecar.workspaces.applying.settling import Settling
+from sidecar.workspaces.settling import Settling
 
 _T = TypeVar("_T")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from sidecar.agents.launch import is_installed
+from sidecar.agents.connection.launch import is_installed
 from sidecar.base.errors import ConfigError, SidecarError, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, quoted
@@ -101,7 +101,7 @@ def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
             value, rest = _next_value(text.partition("=")[2] if equals else rest)
             fields[option.field] = [*fields.get(option.field, ()), value] if option.repeats else value
         elif flag.startswith("--"):
-            raise ConfigError(unknown("flag", flag, OPTIONS) + ". If that is the task, put -- before it")
+            raise ConfigError(unknown("flag", flag, OPTIONS) + ". If it begins the task, put -- before it")
         elif any(name in engines for name in (word, *listed)) and engines_may_follow:
             names += [word] if word in engines else listed
             engines_may_follow = word.endswith(",")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from sidecar.agents import handshake
 from sidecar.agents.agent import Agent
+from sidecar.agents.connection import handshake
 from sidecar.agents.runner import Prompt, note
 from sidecar.agents.turn import CANCELLED
 from sidecar.base import log

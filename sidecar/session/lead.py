@@ -8,9 +8,9 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from sidecar.agents import handshake
 from sidecar.agents.agent import Agent
-from sidecar.agents.confinement import sandbox_under
+from sidecar.agents.connection import handshake
+from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.agents.runner import note
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.calls import SERVER_NAME

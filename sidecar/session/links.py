@@ -8,8 +8,8 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
-from sidecar.agents import handshake
-from sidecar.agents.link import Link
+from sidecar.agents.connection import handshake
+from sidecar.agents.connection.link import Link
 from sidecar.agents.spec import AgentSpec, Relay
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from sidecar.agents.launch import is_installed
+from sidecar.agents.connection.launch import is_installed
 from sidecar.base.jsonio import Json
 from sidecar.base.settings import Settings
 from sidecar.child.request import DelegateRequest

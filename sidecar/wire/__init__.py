@@ -1,1 +1,1 @@
-"""The wire: framing, JSON-RPC peers, processes and the sandbox."""
+"""JSON-RPC over pipes and sockets."""

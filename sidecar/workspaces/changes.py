@@ -12,9 +12,9 @@ from pathlib import Path
 from sidecar.base.errors import Refused
 from sidecar.base.files import folder_of, open_regular, parents_of, status, walk
 from sidecar.base.text import file_name
+from sidecar.workspaces.copying import copy_files, is_opaque, is_whiteout
 from sidecar.workspaces.description import read_json
 from sidecar.workspaces.git import GitFailed, as_listing, names_in, run_git
-from sidecar.workspaces.making.copying import copy_files, is_opaque, is_whiteout
 from sidecar.workspaces.store import Change, Changes, File, alike, changes_from
 from sidecar.workspaces.survey import Stamps, empty_repository, is_file, stamp_of
 from sidecar.workspaces.workspace import Workspace

@@ -15,13 +15,13 @@ from sidecar.base.files import remove_tree
 from sidecar.history.rows import RecordRow
 from sidecar.permissions.fence import Fence
 from sidecar.sandbox import Backend
+from sidecar.sandbox.caches import home_caches
 from sidecar.sandbox.overlays import Mounted, Overlays
 from sidecar.workspaces.applying.recovery import recover, recover_in, require_finished
 from sidecar.workspaces.description import FILE_NAME, FOLDER, Description, folder_of
 from sidecar.workspaces.git import top_of
 from sidecar.workspaces.making import creation
 from sidecar.workspaces.making.frozen import frozen_in
-from sidecar.workspaces.placing.caches import home_caches
 from sidecar.workspaces.survey import names_below
 from sidecar.workspaces.waiting import explained, in_turn
 from sidecar.workspaces.workspace import COPY, FROZEN, LOCKS, InUse, Workspace, identity_of

@@ -11,8 +11,8 @@ from sidecar import sandbox
 from sidecar.cli.flags import configured
 from sidecar.config.protected import fence_for
 from sidecar.history.rows import new_id
-from sidecar.workspaces.applying.settling import Settling
 from sidecar.workspaces.description import Description
+from sidecar.workspaces.settling import Settling
 from sidecar.workspaces.shelf import Shelf
 
 LINES = "".join(f"line {number}\n" for number in range(20))

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sidecar import Pool
-from sidecar.agents.confinement import sandbox_under
+from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.base.errors import Refused
 from sidecar.cli.flags import configured
 from tests.pool.helpers import HANG, leading, tool, writes

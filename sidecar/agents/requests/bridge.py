@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from sidecar.agents.launch import Launch
+from sidecar.agents.connection.launch import Launch
 from sidecar.agents.requests import files
 from sidecar.agents.requests.gate import Gate
 from sidecar.agents.requests.terminals import MAX_TERMINALS, Runner, Terminal, command_runner
-from sidecar.agents.requests.tool_bridge import called
 from sidecar.agents.spec import AgentCallbacks, AgentSpec, Editor
 from sidecar.agents.stream.reader import UpdateReader
+from sidecar.agents.tool_bridge import called
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
 from sidecar.base.text import one_line, whole
 from sidecar.config.engine import BridgePart

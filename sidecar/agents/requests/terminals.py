@@ -8,7 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.agents.launch import Launch
+from sidecar.agents.connection.launch import Launch
 from sidecar.base import log
 from sidecar.base.jsonio import Json
 from sidecar.process.supervised import signal_name, supervised

@@ -8,9 +8,10 @@ from typing import Any
 
 import anyio
 
-from sidecar.agents import frames, handshake
-from sidecar.agents.confinement import sandbox_under
-from sidecar.agents.link import Link
+from sidecar.agents import frames
+from sidecar.agents.connection import handshake
+from sidecar.agents.connection.confinement import sandbox_under
+from sidecar.agents.connection.link import Link
 from sidecar.agents.requests.bridge import offered_parts
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.base import awake

@@ -21,8 +21,8 @@ from sidecar.history import locks
 from sidecar.history.rows import RecordRow
 from sidecar.history.store import Store
 from sidecar.workspaces.applying.landing import Landed
-from sidecar.workspaces.applying.settling import Settling
 from sidecar.workspaces.description import folder_of, is_open
+from sidecar.workspaces.settling import Settling
 from sidecar.workspaces.shelf import Shelf
 from sidecar.workspaces.workspace import Workspace
 

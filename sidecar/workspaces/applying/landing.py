@@ -16,8 +16,8 @@ from sidecar.workspaces.applying.journal import Journal
 from sidecar.workspaces.applying.merging import Conflict, Merge
 from sidecar.workspaces.applying.recovery import recover_in
 from sidecar.workspaces.changes import Work, folded, relative_to, shown, work_in
+from sidecar.workspaces.copying import copy_files, linked
 from sidecar.workspaces.description import JOURNALS, read_json, write_json
-from sidecar.workspaces.making.copying import copy_files, linked
 from sidecar.workspaces.store import Change, Changes, File, alike, changes_from
 from sidecar.workspaces.survey import is_file, survey
 from sidecar.workspaces.waiting import Tell, explained

@@ -19,9 +19,9 @@ from sidecar.config.reading import read_text
 from sidecar.permissions.patterns import matcher
 from sidecar.process.supervised import shell, supervised
 from sidecar.workspaces.changes import work_in
+from sidecar.workspaces.copying import copy_files, copy_tree, linked, make_opaque
 from sidecar.workspaces.description import read_json, write_json
 from sidecar.workspaces.git import GitFailed, git_line, plain_environment
-from sidecar.workspaces.making.copying import copy_files, copy_tree, linked, make_opaque
 from sidecar.workspaces.making.frozen import freeze
 from sidecar.workspaces.making.private_git import commit_all
 from sidecar.workspaces.survey import Stamps, is_file, names_below, stamp_of, survey

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from sidecar.base.files import parents_of, remove_tree, walk
 from sidecar.base.text import listed
+from sidecar.workspaces.copying import copy_files
 from sidecar.workspaces.description import read_json, write_json
-from sidecar.workspaces.making.copying import copy_files
 from sidecar.workspaces.making.private_git import Origin, commit_all, make_private
 from sidecar.workspaces.survey import Stamps, Survey, is_file, names_below, stamp_of, survey, tracked
 from sidecar.workspaces.waiting import key_of

@@ -12,9 +12,9 @@ from sidecar.base.view import View
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy, can_allow, can_write
 from sidecar.sandbox import Backend
+from sidecar.sandbox.caches import home_caches
 from sidecar.sandbox.overlays import Mounted
 from sidecar.workspaces.placing import briefing
-from sidecar.workspaces.placing.caches import home_caches
 from sidecar.workspaces.placing.reach import repository_around, with_hidden, writable_paths
 from sidecar.workspaces.placing.throwaway import throwaway_layers
 from sidecar.workspaces.placing.traces import lost_edits, stamps_in

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from sidecar.agents.launch import Launch, prepared
+from sidecar.agents.connection.launch import Launch, prepared
 from sidecar.agents.spec import AgentSpec, Relay
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, SidecarError, explained

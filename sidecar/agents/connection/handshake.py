@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sidecar.agents import failures, frames
-from sidecar.agents.link import Link, LinkDown
+from sidecar.agents.connection.link import Link, LinkDown
 from sidecar.agents.spec import AgentSpec
 from sidecar.base import awake, log, redact
 from sidecar.base.errors import AcpUnavailable

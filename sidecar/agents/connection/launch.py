@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sidecar.agents.confinement import confinement_for
+from sidecar.agents.connection.confinement import confinement_for
 from sidecar.agents.spec import AgentSpec
 from sidecar.base import folders, redact
 from sidecar.base.errors import AcpUnavailable, ConfigError
