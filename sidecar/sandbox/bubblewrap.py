@@ -16,7 +16,7 @@ from sidecar.sandbox.overlays import Overlays, joining
 from sidecar.sandbox.placeholders import placeholders
 from sidecar.sandbox.proxy import Proxy
 from sidecar.sandbox.submodules import with_submodules
-from sidecar.sandbox.terms import Confinement, Egress, Jail, find_program
+from sidecar.sandbox.terms import NO_UPDATE_CHECKS, Confinement, Egress, Jail, find_program
 from sidecar.wire.sockets import accepting
 
 _RELAY = str(Path(__file__).with_name("relay.py"))
@@ -56,7 +56,7 @@ class Bubblewrap:
                 sockets[n]: proxy.forwarder(host, n) for n, host in forwards.items()
             }
             async with accepting({await anyio.create_unix_listener(path): serve for path, serve in handlers.items()}):
-                yield Jail(wrap, env, sweep)
+                yield Jail(wrap, env | NO_UPDATE_CHECKS, sweep)
 
 
 async def probe() -> Bubblewrap | str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from sidecar.base.jsonio import Json
 from sidecar.permissions.hosts import is_loopback, split_host
 from sidecar.sandbox.submodules import with_submodules
-from sidecar.sandbox.terms import Confinement, Egress, Jail, find_program
+from sidecar.sandbox.terms import NO_UPDATE_CHECKS, Confinement, Egress, Jail, find_program
 
 
 @dataclass
@@ -25,7 +25,8 @@ class Srt:
         """`srt` has a proxy of its own, which cannot ask: a host that is not listed is refused."""
         file = scratch / "srt.json"
         file.write_text(json.dumps(settings(await with_submodules(terms), scratch)))
-        yield Jail(lambda argv, cwd: [self.program, "--settings", str(file), "-c", shlex.join(argv)], {})
+        start = [self.program, "--settings", str(file), "-c"]
+        yield Jail(lambda argv, cwd: [*start, shlex.join(argv)], NO_UPDATE_CHECKS)
 
 
 def settings(terms: Confinement, scratch: Path) -> Json:

@@ -11,6 +11,9 @@ from typing import Literal, Protocol
 from sidecar.base.view import View
 from sidecar.sandbox.overlays import Overlays
 
+NO_UPDATE_CHECKS = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+"""Or a plain `npm test` would reach for its registry, and end in a question or a refusal."""
+
 
 @dataclass(frozen=True)
 class HostList:
