@@ -53,4 +53,4 @@ def test_the_mcp_entries_are_accepted_by_their_clients(world: World) -> None:
     with (world.home / ".codex/config.toml").open("a") as file:
         file.write("\n" + world.run("setup", "codex").stdout)
     listed = world.acpx("codex", "/mcp", direct=True).text
-    assert re.search(r"sidecar.*8 tools", listed), listed
+    assert re.search(r"sidecar.*9 tools", listed), listed
