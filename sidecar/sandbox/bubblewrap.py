@@ -20,6 +20,7 @@ from sidecar.sandbox.terms import NO_UPDATE_CHECKS, Confinement, Egress, Jail, f
 from sidecar.wire.sockets import accepting
 
 _RELAY = str(Path(__file__).with_name("relay.py"))
+_RENAMES = str(Path(__file__).with_name("renames.py"))
 _APART = ["--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--die-with-parent", "--new-session"]
 _APART += ["--cap-drop", "ALL"]  # or root could mount the project writable again
 _PROXY_PORT = 3128
@@ -39,6 +40,8 @@ class Bubblewrap:
         port = next(port for port in range(_PROXY_PORT, 65536) if port not in forwards)
         sockets = {port: scratch / "proxy"} | {number: scratch / str(number) for number in forwards}
         relay = [sys.executable, "-IS", _RELAY, *(f"{number}={path}" for number, path in sockets.items()), "--"]
+        if terms.view.holder and terms.view.private:
+            relay = [sys.executable, "-IS", _RENAMES, *map(str, terms.view.private), "--", *relay]
         url = f"http://127.0.0.1:{port}"
         env = {"HTTPS_PROXY": url, "HTTP_PROXY": url, "ALL_PROXY": url, "NO_PROXY": "localhost,127.0.0.1,::1"}
         env |= {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1", "TMPDIR": "/tmp"}

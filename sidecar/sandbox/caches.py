@@ -33,8 +33,11 @@ _VARIABLES = (
 
 
 @contextmanager
-def home_caches(*apart: Path) -> Iterator[list[Path]]:
-    """Those that neither hold nor lie in any of `apart`. One that is missing stands empty meanwhile, to be covered."""
+def home_caches(apart: list[Path], state: Path) -> Iterator[list[Path]]:
+    """Those that hold none of `apart`, and lie neither in one nor in `state`.
+
+    One that is missing stands empty meanwhile, to be covered.
+    """
     home = Path(os.path.realpath(os.path.expanduser("~")))
     named = [Path(value) for name in _VARIABLES if os.path.isabs(value := os.environ.get(name, ""))]
     with ExitStack() as stack:
@@ -45,4 +48,4 @@ def home_caches(*apart: Path) -> Iterator[list[Path]]:
             Path(os.path.realpath(path)) for path in (*(home / name for name in _IN_HOME), *named) if path.is_dir()
         }
         found = {path for path in found if not any(other.is_relative_to(path) for other in (home, *apart))}
-        yield sorted(path for path in found if {*found, *apart}.isdisjoint(path.parents))
+        yield sorted(path for path in found if {*found, *apart, state}.isdisjoint(path.parents) and path != state)

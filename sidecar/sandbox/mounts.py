@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from sidecar.base.view import View
+from sidecar.sandbox.placeholders import is_placeholder
 from sidecar.sandbox.terms import Confinement
 
 Mode = Literal["read", "write", "hide", "fresh"]
@@ -18,8 +19,9 @@ _NOT_SEARCHED = frozenset({".git", "node_modules", "__pycache__", "site-packages
 class Mounts:
     """A mode for each path. The deepest path that covers a file decides."""
 
-    def __init__(self, view: View) -> None:
-        self.view = view
+    def __init__(self, view: View, blank: Path) -> None:
+        """`blank` is shown in the place of each placeholder."""
+        self.view, self.blank = view, blank
         self.modes: dict[Path, Mode] = {Path("/"): "read"}
         self.links: dict[Path, Path] = dict(view.links)
 
@@ -53,7 +55,9 @@ class Mounts:
             name, here = str(path), self.view.at(path)
             if self.view.real(path) != path or not here.exists():  # it was changed from outside since the plan
                 continue
-            if mode in ("read", "write"):
+            if mode in ("read", "hide") and is_placeholder(here):
+                args += ["--ro-bind", str(self.blank), name]
+            elif mode in ("read", "write"):
                 args += ["--ro-bind" if mode == "read" else "--bind", str(self.view.source(path)), name]
             elif here.is_dir():
                 args += ["--tmpfs", name]
@@ -70,7 +74,7 @@ class Mounts:
 
 def plan(terms: Confinement, scratch: Path) -> Mounts:
     view, real = terms.view, terms.view.real
-    mounts, roots = Mounts(view), [real(root) for root in terms.roots]
+    mounts, roots = Mounts(view, _ignored_folder(scratch)), [real(root) for root in terms.roots]
     inside = [real(path) for path in terms.hidden if not any(real(path) in root.parents for root in roots)]
 
     def unless_hidden(paths: Iterable[Path]) -> list[Path]:
@@ -98,6 +102,13 @@ def plan(terms: Confinement, scratch: Path) -> Mounts:
     mounts.pin_parents()
     mounts.keep_links([*terms.roots, *terms.programs, *terms.surroundings])
     return mounts
+
+
+def _ignored_folder(scratch: Path) -> Path:
+    """`git clean -d` and `git stash -u` would try to remove an empty one, and fail on its mount."""
+    (folder := scratch / "blank").mkdir(exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    return folder
 
 
 def _installation(*paths: Path) -> Iterator[Path]:

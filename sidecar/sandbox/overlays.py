@@ -39,6 +39,11 @@ class Layer:
     def merged(self) -> Path:
         return self.folder / "merged"
 
+    @property
+    def stacked(self) -> tuple[Path, ...]:
+        """The lowers of a layer on top of it. One may not lie in another, as in a cache that holds our own folder."""
+        return self.lowers if any(map(self.upper.is_relative_to, self.lowers)) else (self.upper, *self.lowers)
+
 
 @dataclass(frozen=True)
 class Mounted:

@@ -87,6 +87,13 @@ def empty_folder(path: Path) -> Iterator[None]:
         os.close(folder)
 
 
+def is_placeholder(path: Path) -> bool:
+    try:
+        return path.stat().st_mtime == _MARK and not os.listdir(path)
+    except OSError:
+        return False
+
+
 def _link(path: Path) -> str | None:
     try:
         return os.readlink(path)

@@ -174,9 +174,7 @@ def _worth_keeping(workspace: Workspace, ignored: set[str]) -> Places:
 def _is_cache(workspace: Workspace, name: str, marked: set[str]) -> bool:
     for folder in parents_of(name):
         leaf, users = folder.rpartition("/")[2], workspace.project / folder
-        copied = (
-            workspace.frozen and (workspace.frozen / "ignored" / folder).is_dir()
-        )  # not what came to be there since
+        copied = any((given / folder).is_dir() for given in workspace.ignored)  # not what came to be there since
         had = folder in workspace.about.large or (copied and not (workspace.base / folder).exists())
         if leaf in CACHES or leaf.endswith(".egg-info") or folder in marked or (leaf in _BUILD_FOLDERS and had):
             return True

@@ -35,6 +35,8 @@ class Description:
     head: str = ""
     """A commit of the project's, by which it is known on another disk."""
     frozen: str | None = None
+    links: str | None = None
+    """Beside the frozen copy: hard links to the files of large ignored folders."""
     repositories: list[str] = field(default_factory=lambda: [""])
     large: list[str] = field(default_factory=list)
     """The ignored files and folders that it takes from the project as they are."""

@@ -170,8 +170,10 @@ class Shelf:
         for key in {place.name.partition("-")[0] for place in shelf.glob("*")}:
             with suppress(InUse), _if_free(self.folder / LOCKS / key):
                 known = [each for each in frozen_in(shelf) if each.name.startswith(key)]
-                used = {each.name for each in known[:1] if each.size >= _WORTH_KEEPING and each.surveyed > unused_since}
-                used |= {each.about.frozen for each in self.all() if each.about.frozen}
+                kept = [each for each in known[:1] if each.size >= _WORTH_KEEPING and each.surveyed > unused_since]
+                users = [each.about for each in self.all() if each.about.frozen]
+                used = {name for each in kept for name in (each.name, each.links)}
+                used |= {name for about in users for name in (about.frozen, about.links)}
                 for place in shelf.glob(f"{key}-*"):
                     if place.name not in used:
                         (place / "frozen.json").unlink(missing_ok=True)
@@ -212,7 +214,7 @@ async def _open(workspace: Workspace, overlays: Overlays | None, stack: AsyncExi
                 "off. Turn it on, or apply the work and start a new child",
                 "sandbox",
             )
-        caches = stack.enter_context(home_caches(workspace.project, workspace.folder))
+        caches = stack.enter_context(home_caches([workspace.project], workspace.folder))
         layers = [*workspace.layers(), *(workspace.layer(path, path) for path in caches)]
     with explained("the worktree could not be opened"):
         mounted = await stack.enter_async_context(overlays.mounted(layers)) if overlays else Mounted(None, [], {})

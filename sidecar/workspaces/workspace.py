@@ -89,6 +89,14 @@ class Workspace:
         return self.folder.with_name(FROZEN) / self.about.frozen if self.about.frozen else None
 
     @property
+    def ignored(self) -> list[Path]:
+        """The folders that hold the user's ignored files as it got them: the copied ones, then the linked ones."""
+        if self.frozen is None:
+            return []
+        links = [self.frozen.with_name(self.about.links) / "files"] if self.about.links else []
+        return [self.frozen / "ignored", *links]
+
+    @property
     def tree(self) -> Path:
         return Path(self.about.linked["path"]) if self.about.linked else self.files / "tree"
 
@@ -139,11 +147,11 @@ class Workspace:
         return Layer(path, lowers, self.files / "layers" / name)
 
     def layers(self) -> list[Layer]:
-        """For the project: the whole of it, then each large ignored folder."""
+        """For the project: the whole of it, then each large ignored folder that could not be linked."""
         assert self.frozen
         folders = [self.project / name for name in self.about.large if (self.files / "large" / name).is_dir()]
         return [
-            self.layer(self.project, self.base, self.frozen / "ignored", self.files / "large"),
+            self.layer(self.project, self.base, *self.ignored, self.files / "large"),
             *(self.layer(folder, folder if folder.is_dir() else self._nothing()) for folder in folders),
         ]
 

@@ -8,7 +8,7 @@ import pytest
 
 from sidecar.base.errors import Refused
 from sidecar.cli.records.prune import prune_command
-from sidecar.workspaces.making import frozen
+from sidecar.workspaces.making import frozen, linking
 from tests.support.jail import shell
 from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, lend, put
@@ -238,9 +238,10 @@ async def test_from_a_hook_the_users_index_is_untouched(world, monkeypatch):
     assert outcome.changed_files == ["new.txt"] and exactly(world.project) == before
 
 
-@pytest.mark.parametrize("ignored", ["copied", "mounted"])
+@pytest.mark.parametrize("ignored", ["copied", "linked", "mounted"])
 async def test_ignored_files_are_copy_on_write_and_stay_for_a_follow_up(layered, monkeypatch, ignored):
     monkeypatch.setattr(frozen, "_SMALL_BYTES", 10**6 if ignored == "copied" else 0)
+    monkeypatch.setattr(linking, "_MOST_ENTRIES", 0 if ignored == "mounted" else 100)
     put(layered.project, {".gitignore": "node_modules/\n.env\n", "node_modules/a/index.js": "a\n", ".env": "A=1\n"})
     layered.make_repository()
     before = exactly(layered.project)
@@ -252,6 +253,36 @@ async def test_ignored_files_are_copy_on_write_and_stay_for_a_follow_up(layered,
     assert (first.answer, first.changed_files) == ("", []) and first.notes[-1].endswith(": .env.")
     assert later.answer.split() == ["A=1", "B=2", "a", f"{layered.home}/.cache:", "builder", "node_modules:", "b"]
     assert exactly(layered.project) == before and os.listdir(layered.home) == []
+
+
+async def test_a_large_ignored_folder_can_be_removed_and_made_again_and_shows_nothing_hidden(layered, monkeypatch):
+    monkeypatch.setattr(frozen, "_SMALL_BYTES", 0)
+    layered.configure({"policies": {"edit": {"hidden": ["*.key"]}}})
+    put(layered.project, {".gitignore": "deps/\n", "app/deps/a/index.js": "a\n", "app/deps/a/my.key": "dummy-key"})
+    layered.make_repository()
+    before = exactly(layered.project)
+    script = shell("ls app/deps/a", "mv app lib", "rm -r lib/deps && mv lib app && mkdir app/deps && ls app/deps app")
+    outcome, _ = await layered.run(script, worktree=True, policy="edit")
+
+    assert outcome.answer.split() == ["index.js", "app:", "deps", "app/deps:"] and exactly(layered.project) == before
+
+
+async def test_links_to_a_large_ignored_folder_are_shared_until_it_changes(layered, monkeypatch):
+    monkeypatch.setattr(frozen, "_SMALL_BYTES", 0)
+    put(layered.project, {".gitignore": "deps/\n", "deps/old": "x"})
+    layered.make_repository()
+    first = await attempt(layered)
+    put(layered.project, {"notes.txt": "beta\n"})
+    second = await attempt(layered)
+    put(layered.project, {"deps/old": None, "deps/new": "y"})
+    third = await attempt(layered)
+
+    assert first.workspace.about.links == second.workspace.about.links != third.workspace.about.links
+    for made, names in ((first, ["old"]), (second, ["old"]), (third, ["new"])):
+        async with made.files() as root:
+            assert os.listdir(root / "deps") == names
+        await made.discard()
+    assert os.listdir(first.workspace.frozen.parent) == []
 
 
 MAKE = """

@@ -2,16 +2,17 @@
 
 import asyncio
 import os
+import sys
 
 import pytest
 
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.sandbox.overlays import Overlays
 from tests.pool.helpers import leading, tool
-from tests.support.jail import shell, writable
+from tests.support.jail import shell, unasked, writable
 from tests.support.scripts import User, call, decisions, error_codes, read, start, terminal, write
 from tests.support.world import steps
-from tests.workspaces.helpers import contents, exactly, put
+from tests.workspaces.helpers import contents, exactly, lend, put
 
 KINDS = [{"policy": "review"}, {"policy": "edit"}, {"policy": "edit", "worktree": True}]
 
@@ -119,6 +120,63 @@ async def test_a_child_in_a_subfolder_reads_and_builds_in_its_whole_repository(l
 
     assert outcome.answer.split() == ["alpha", "Begin"] and error_codes(layered.child) == [None, 403]
     assert not (top / "target").exists()
+
+
+RENAMES = """
+import os
+os.rename(os.path.abspath("lib/deep"), "deep")
+os.chmod("one", 0o750)
+os.rename("one", "two", src_dir_fd=(top := os.open(".", 0)), dst_dir_fd=top)
+print(*sorted(os.listdir("deep")), oct(os.stat("two").st_mode), os.readlink("two/link"))
+"""
+
+
+@pytest.mark.parametrize("options", KINDS[::2], ids=str)
+async def test_a_folder_that_a_layer_began_with_can_be_renamed(layered, options):
+    put(layered.project, {"src/a": "a", "src/deep/b": "b", "src/deep/er/c": "c", "one/d": "d"})
+    (layered.project / "one/link").symlink_to("d")
+    layered.make_repository()
+    before = exactly(layered.project)
+    script = (shell("git mv src lib && git ls-files lib/a"), unasked(sys.executable, "-c", RENAMES))
+    outcome, _ = await layered.run(*script, shell("cat lib/a deep/er/c", "ls -d .acp* 2>/dev/null"), **options)
+
+    assert outcome.answer.split() == ["lib/a", "b", "er", "0o40750", "d", "ac"]
+    assert exactly(layered.project) == before
+    if options.get("worktree"):
+        assert layered.cli("apply", outcome.record_id).returncode == 0
+        assert sorted(contents(layered.project)) == ["deep/b", "deep/er/c", "lib/a", "notes.txt", "two/d", "two/link"]
+
+
+async def test_a_folder_that_cannot_be_moved_whole_stays_whole(layered):
+    put(layered.project, {f"src/{name}": name for name in ("a", "b/1", "closed/2", "y/3", "z")})
+    layered.make_repository()
+    lend(layered, "chmod")
+    script = shell("chmod 555 src/closed", "git mv src lib 2>/dev/null || echo failed", "git status --short")
+    outcome, _ = await layered.run(script, worktree=True, policy="edit")
+
+    assert (outcome.answer, outcome.changed_files) == ("failed", [])
+
+
+@pytest.mark.parametrize("options", KINDS, ids=str)
+async def test_git_clean_passes_over_the_folders_that_stand_for_missing_settings(layered, options):
+    layered.make_repository()
+    outcome, _ = await layered.run(shell("touch new", "git clean -fd", "git status --short"), **options)
+
+    assert outcome.answer == "Removing new"
+
+
+@pytest.mark.parametrize("place", ["project/.state", "home/.cache/sidecar"])
+@pytest.mark.parametrize("options", [*KINDS[::2], {"policy": "review", "worktree": True}], ids=str)
+async def test_the_state_folder_may_lie_in_the_project_or_in_a_cache(layered, monkeypatch, place, options):
+    layered.make_repository()
+    layered.state = layered.root / place
+    monkeypatch.setenv("ACP_SIDECAR_STATE", str(layered.state))
+    put(layered.state, {"private.txt": "dummy-key"})
+    peek = f"cat {layered.state}/private.txt 2>/dev/null"
+    script = shell("touch ~/.cache/x", peek, "git status --short", "git log --format=%s")
+    outcome, _ = await layered.run(script, **options)
+
+    assert (outcome.answer, outcome.notes) == ("Begin", []) and not (layered.home / ".cache/x").exists()
 
 
 async def test_three_worktree_children_each_see_only_their_own_changes_while_the_user_edits(layered):

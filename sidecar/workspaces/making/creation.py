@@ -42,14 +42,16 @@ async def from_project(
         copied = await run(_stamps, workspace.tree)
         await _set_up(setup, workspace)
         await run(_take_as_start, workspace, copied)
-    await run(_add_ignored, workspace)
+    await run(_add_ignored, workspace, in_place)
 
 
 def _freeze(workspace: Workspace, hidden: tuple[Path, ...], with_ignored: bool, since: float) -> None:
     about, top = workspace.about, workspace.project
     with workspace.alone_in_project():
-        frozen = freeze(top, hidden, workspace.folder.with_name(FROZEN), with_ignored=with_ignored, since=since)
-        about.frozen, about.repositories, about.large = frozen.name, frozen.repositories, list(frozen.large)
+        shelf, link = workspace.folder.with_name(FROZEN), about.kind == "overlay"
+        frozen = freeze(top, hidden, shelf, with_ignored=with_ignored, link=link, since=since)
+        about.frozen, about.links, about.repositories = frozen.name, frozen.links, frozen.repositories
+        about.large = [name for name in frozen.large if name not in frozen.linked]
         about.notes, about.identity = about.notes + frozen.notes, identity_of(top)
         about.head = git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
         workspace.save()  # under the lock, so that the frozen copy is never seen to be unused
@@ -91,7 +93,7 @@ def _take_as_start(workspace: Workspace, copied: Stamps) -> None:
     """What the set-up made is no change of the child's."""
     about, tree = workspace.about, workspace.tree
     assert workspace.frozen
-    in_place = any((workspace.frozen / "ignored").iterdir()) or about.large
+    in_place = any((workspace.frozen / "ignored").iterdir()) or about.large or about.links
     for name, found in walk(tree, lambda name, _: name.rpartition("/")[2] != ".git") if in_place else ():
         # A link to the user's own `node_modules` would lead to itself, once the copy stands in the project's place.
         if stat.S_ISLNK(found.st_mode) and (tree / name).resolve() == (workspace.project / name).resolve():
@@ -111,13 +113,15 @@ def _take_as_start(workspace: Workspace, copied: Stamps) -> None:
             make_opaque(tree / name)
 
 
-def _add_ignored(workspace: Workspace) -> None:
+def _add_ignored(workspace: Workspace, in_place: bool) -> None:
     """The user's ignored files, wherever the set-up has made none of its own."""
     about, tree = workspace.about, workspace.tree
     assert workspace.frozen
     about.large = [name for name in about.large if not os.path.lexists(tree / name)]
     holder = workspace.files / "large" if about.kind == "overlay" else tree
     (holder / about.prefix).mkdir(parents=True, exist_ok=True)
+    for name in names_below(workspace.project, [workspace.folder.parents[1]]) if in_place else ():
+        (holder / name).mkdir(parents=True, exist_ok=True)  # where the sandbox hides the state folder
     for name in about.large:
         is_folder = (workspace.project / name).is_dir()
         (holder / name if is_folder else (holder / name).parent).mkdir(parents=True, exist_ok=True)

@@ -19,11 +19,11 @@ from sidecar.base.files import parents_of, remove_tree, walk
 from sidecar.base.text import listed
 from sidecar.workspaces.copying import copy_files
 from sidecar.workspaces.description import read_json, write_json
-from sidecar.workspaces.making.private_git import Origin, commit_all, make_private
+from sidecar.workspaces.making.linking import link_folders
+from sidecar.workspaces.making.private_git import Origin, commit_all, exclude, make_private
 from sidecar.workspaces.survey import Stamps, Survey, is_file, names_below, stamp_of, survey, tracked
 from sidecar.workspaces.waiting import key_of
 
-# A copied folder can be removed and made again, as `rm -rf build` does. A mounted one can only be emptied.
 _SMALL_FILES, _SMALL_BYTES = 1000, 8 << 20
 _ALL_SMALL_FILES, _ALL_SMALL_BYTES = 10_000, 64 << 20
 
@@ -40,6 +40,9 @@ class Frozen:
     large: list[str] = field(default_factory=list)
     """The ignored files and folders that were not copied."""
     notes: list[str] = field(default_factory=list)
+    links: str | None = None
+    """The folder beside it that has hard links for some of `large`."""
+    linked: list[str] = field(default_factory=list)
 
 
 def frozen_in(shelf: Path, project: Path | None = None) -> list[Frozen]:
@@ -48,10 +51,10 @@ def frozen_in(shelf: Path, project: Path | None = None) -> list[Frozen]:
     return sorted((Frozen(**each) for each in found if each), key=lambda each: -each.surveyed)
 
 
-def freeze(top: Path, hidden: Iterable[Path], shelf: Path, *, with_ignored: bool, since: float) -> Frozen:
+def freeze(top: Path, hidden: Iterable[Path], shelf: Path, *, with_ignored: bool, link: bool, since: float) -> Frozen:
     """The files as they are at some moment after `since`. The caller holds the project's lock."""
     left_out = names_below(top, hidden)
-    terms, earlier, now = key_of(repr((sorted(left_out), with_ignored))), frozen_in(shelf, top), time.time()
+    terms, earlier, now = key_of(repr((sorted(left_out), with_ignored, link))), frozen_in(shelf, top), time.time()
     if fresh := next((each for each in earlier if each.terms == terms and since <= each.surveyed <= now), None):
         return fresh
     found = survey(top, hidden)
@@ -75,6 +78,7 @@ def freeze(top: Path, hidden: Iterable[Path], shelf: Path, *, with_ignored: bool
         except BaseException:
             remove_tree(place)
             raise
+    frozen.links, frozen.linked = link_folders(top, large, left_out, shelf) if link else (None, [])
     frozen.surveyed = now
     write_json(shelf / name / "frozen.json", asdict(frozen))
     return frozen
@@ -96,6 +100,8 @@ def _add_git(top: Path, place: Path, found: Survey, origins: dict[str, Origin], 
     for number, (name, origin) in reversed(list(enumerate(origins.items()))):
         (link := place / "origin" / str(number)).symlink_to(origin.common, target_is_directory=True)
         make_private(origin, (checkout := place / "files" / name) / ".git", link)
+        for state in names_below(top / name, [place.parents[2]]):  # a sandbox shows `origin/` in there
+            exclude(checkout / ".git", state)
         lacking = []
         for file, is_submodule in tracked(found.indexes[name]):
             whole = f"{name}/{file}" if name else file

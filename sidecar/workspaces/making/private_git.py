@@ -4,6 +4,7 @@ Git runs in one only while it is made. Once a child has had it, its filters and 
 """
 
 import os
+import re
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -95,6 +96,11 @@ def make_private(origin: Origin, folder: Path, link: Path) -> None:
             f"[core]\n    repositoryFormatVersion = 1\n[extensions]\n    objectFormat = {origin.object_format}"
         )
     (folder / "config").write_bytes(os.fsencode("\n".join([*config, ""])))
+
+
+def exclude(folder: Path, name: str) -> None:
+    with open(folder / "info/exclude", "ab") as rules:
+        rules.write(os.fsencode("\n/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", name) + "\n"))
 
 
 def _quoted(value: object) -> str:

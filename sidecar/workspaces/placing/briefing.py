@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-_FOLDERS = "rename a folder with `mv`, and empty a large ignored folder rather than remove it"
 IN_PLACE = (
     "You are in your own copy of the user's project, at its usual path, with its ignored files and a git history of "
-    "your own ({hint}). Your edits and commits stay there until the user applies them."
+    "your own{hint}. Your edits and commits stay there until the user applies them."
 )
-LAYERED = IN_PLACE.format(hint=_FOLDERS)
-COPIED = IN_PLACE.format(hint="large ignored folders are read-only")
+LAYERED = IN_PLACE.format(hint="")
+COPIED = IN_PLACE.format(hint=" (large ignored folders are read-only)")
 THROWN_AWAY = (
     "You are in the user's project, under a private layer. Builds and tests can write as usual, but all that you write "
     "is thrown away when you end, so put your findings in your answer."

@@ -75,7 +75,7 @@ class _Placing:
         place.fence = replace(place.fence, writable=await _run(writable_paths, place.fence, needs.policy, place.notes))
         await (self._in_workspace(needs.workspace) if needs.workspace else self._in_project())
         if self._places:
-            disk = [path.resolve() for path in (*needs.engine_state, *place.fence.writable)]
+            disk = [path.resolve() for path in (*needs.engine_state, *place.fence.writable, self._shelf.state)]
             self._places = {path: path for path in disk} | self._places
         view = View(self._places, tuple(self._private), tuple(self._shown), self._links, self._holder)
         place.fence = replace(place.fence, view=view)
@@ -129,7 +129,7 @@ class _Placing:
             self._private += [project] if self._writes else []
         elif self._runs and not self._writes:
             place.briefing = briefing.THROWN_AWAY
-            await self._throw_away({each.path: (each.upper, *each.lowers) for each in mounted.layers}, None)
+            await self._throw_away({each.path: each.stacked for each in mounted.layers}, None)
         else:
             place.briefing = briefing.LAYERED if self._writes else ""
             self._take(mounted, private=self._writes)
@@ -158,7 +158,7 @@ class _Placing:
         assert self._overlays
         shelf, writable = self._shelf, self.place.fence.writable
         if apart is not None:
-            lowers = lowers | {path: (path,) for path in self._stack.enter_context(home_caches(*apart, shelf.state))}
+            lowers = lowers | {path: (path,) for path in self._stack.enter_context(home_caches(apart, shelf.state))}
             lowers = {path: each for path, each in lowers.items() if not any(map(path.is_relative_to, writable))}
         layers = throwaway_layers(self._overlays, lowers, shelf.state if shelf.stores else None)
         mounted = await self._stack.enter_async_context(layers) if lowers else Mounted(None, [], {})
