@@ -75,6 +75,8 @@ def freeze(top: Path, hidden: Iterable[Path], shelf: Path, *, with_ignored: bool
             if unreadable := sorted({*found.unreadable, *missed}):
                 frozen.notes.append(f"Left out of the workspace, since you cannot read them: {listed(unreadable)}.")
             frozen.notes += _add_git(top, place, found, origins, {*left_out, *unreadable})
+            for own in names_below(top, [shelf.parents[1]]) if with_ignored else ():
+                exclude(place / "files/.git", own)  # the state folder, in which a sandbox shows `origin/`
         except BaseException:
             remove_tree(place)
             raise
@@ -100,8 +102,6 @@ def _add_git(top: Path, place: Path, found: Survey, origins: dict[str, Origin], 
     for number, (name, origin) in reversed(list(enumerate(origins.items()))):
         (link := place / "origin" / str(number)).symlink_to(origin.common, target_is_directory=True)
         make_private(origin, (checkout := place / "files" / name) / ".git", link)
-        for state in names_below(top / name, [place.parents[2]]):  # a sandbox shows `origin/` in there
-            exclude(checkout / ".git", state)
         lacking = []
         for file, is_submodule in tracked(found.indexes[name]):
             whole = f"{name}/{file}" if name else file
