@@ -4,11 +4,10 @@ import json
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sidecar.local.cancel import CancelToken
 from sidecar.local.context import answer_in, describe_child
+from sidecar.local.direct import search
 from sidecar.local.mcp import SERVER, McpClient
-from sidecar.local.rpc import Json, as_object, objects_in
-from sidecar.local.search import search
+from sidecar.local.rpc import CancelToken, Json, as_object, objects_in
 from sidecar.local.session import Session
 from sidecar.local.steps import Call, Delegate, Read, Run, Search, StepFailed, ToolStep, Write
 from sidecar.local.workspace import Workspace

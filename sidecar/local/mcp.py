@@ -5,8 +5,7 @@ import subprocess
 import threading
 from typing import NamedTuple
 
-from sidecar.local.cancel import Cancelled, CancelToken
-from sidecar.local.rpc import METHOD_NOT_FOUND, Json, Peer, RpcError, objects_in, texts_in
+from sidecar.local.rpc import METHOD_NOT_FOUND, Cancelled, CancelToken, Json, Peer, RpcError, objects_in, texts_in
 from sidecar.local.steps import StepFailed
 from sidecar.version import __version__
 

@@ -1,14 +1,12 @@
-"""Blocking JSON-RPC over a pair of pipes, a message a line. ACP and MCP both use it."""
+"""Blocking JSON-RPC over a pair of pipes, a message a line. ACP and MCP both use it, and a turn can cancel it."""
 
 import contextlib
 import itertools
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from queue import Empty, SimpleQueue
 from typing import IO, Any
-
-from sidecar.local.cancel import Cancelled, CancelToken
 
 Json = dict[str, Any]
 
@@ -20,6 +18,42 @@ INTERNAL_ERROR = -32603
 NOT_FOUND = -32002
 
 _CLOSED: Json = {"error": {"code": INTERNAL_ERROR, "message": "The other side closed the connection."}}
+
+
+class Cancelled(Exception):
+    """The turn was cancelled."""
+
+
+class CancelToken:
+    """A latch that wakes whatever the thread of a turn is blocked on."""
+
+    def __init__(self) -> None:
+        self.cancelled = False
+        self._lock = threading.Lock()
+        self._wakers: list[Callable[[], None]] = []
+
+    def cancel(self) -> None:
+        with self._lock:
+            self.cancelled = True
+            for wake in self._wakers:
+                wake()
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise Cancelled
+
+    @contextlib.contextmanager
+    def waking(self, wake: Callable[[], None]) -> Iterator[None]:
+        """Call `wake` if the token is cancelled before the block ends, or already is."""
+        with self._lock:
+            self._wakers.append(wake)
+            if self.cancelled:
+                wake()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._wakers.remove(wake)
 
 
 class RpcError(Exception):

@@ -3,9 +3,8 @@
 import itertools
 import os
 
-from sidecar.local.cancel import Cancelled, CancelToken
 from sidecar.local.mcp import McpClient
-from sidecar.local.rpc import Json, Peer, as_object
+from sidecar.local.rpc import Cancelled, CancelToken, Json, Peer, as_object
 from sidecar.local.workspace import Workspace
 
 _OPTIONS = [

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 from sidecar.local import context
 from sidecar.local.actions import Action, Done, prepare, text_content
-from sidecar.local.cancel import Cancelled, CancelToken
 from sidecar.local.parser import NotSteps, parse
-from sidecar.local.rpc import Json, RpcError
+from sidecar.local.rpc import Cancelled, CancelToken, Json, RpcError
 from sidecar.local.session import Session
 from sidecar.local.steps import Recall, Repeat, Say, Step, StepFailed, ToolStep
 

@@ -6,9 +6,8 @@ import signal
 import sys
 
 from sidecar.local import direct
-from sidecar.local.cancel import Cancelled, CancelToken
 from sidecar.local.direct import MAX_TEXT, Finished
-from sidecar.local.rpc import Json, Peer, RpcError, as_object
+from sidecar.local.rpc import Cancelled, CancelToken, Json, Peer, RpcError, as_object
 from sidecar.local.steps import StepFailed
 
 _SHELL = ["cmd", "/c"] if sys.platform == "win32" else ["sh", "-c"]

@@ -1,9 +1,10 @@
 """A sandbox's only way out: an HTTP proxy with an allow-list, and fixed forwards to allowed ports on loopback."""
 
 import base64
-import re
 import socket
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import anyio
@@ -14,8 +15,11 @@ from sidecar.permissions.hosts import host_matches, is_loopback, is_plainly_priv
 from sidecar.sandbox.terms import Egress, HostList
 from sidecar.wire.sockets import BROKEN, Handler
 
+if TYPE_CHECKING:
+    import h11
+
 _HEAD_BYTES, _HEAD_S, _CONNECT_S = 65536, 30, 30
-_HOP_HEADERS = (b"proxy-", b"connection:", b"keep-alive:", b"host:")
+_HOP_HEADERS = {b"connection", b"keep-alive", b"host"}
 
 
 class _Denied(Exception):
@@ -33,22 +37,27 @@ class Proxy:
     def forwarder(self, host: str, port: int) -> Handler:
         async def forward(client: ByteStream) -> None:
             async with await anyio.connect_tcp(host, port) as server:
-                await _splice(client, server)
+                await _splice(client, server, client)
 
         return forward
 
     async def serve(self, client: ByteStream) -> None:
-        reader = BufferedByteReceiveStream(client)
+        import h11
+
+        reader, asked, sent = BufferedByteReceiveStream(client), h11.Connection(h11.SERVER), h11.Connection(h11.CLIENT)
         with anyio.fail_after(_HEAD_S):
-            first, *headers = (await reader.receive_until(b"\r\n\r\n", _HEAD_BYTES)).split(b"\r\n")
+            head = await reader.receive_until(b"\r\n\r\n", _HEAD_BYTES) + b"\r\n\r\n"
+        asked.receive_data(head.replace(b" HTTP/1.1\r\n", b" HTTP/1.0\r\n", 1))  # which needs no Host: we ignore that
         try:
-            method, target, _ = first.decode("ascii").split(" ")
+            if not isinstance(request := asked.next_event(), h11.Request):
+                raise ValueError
+            method, target = request.method.decode(), request.target.decode()
             host, port = split_host(target)
             proxied = method == "CONNECT" or (method.isalpha() and target.startswith("http://"))
             if port is None or "*" in host or not proxied:
                 raise ValueError
             server, upstream = await self._connect(host, port, "https" if method == "CONNECT" else "http")
-        except ValueError:
+        except (ValueError, h11.ProtocolError):
             return await client.send(_response("400 Bad Request", "This is an HTTP proxy; give it a host and a port."))
         except _Denied as denial:
             return await client.send(_response("403 Forbidden", str(denial)))
@@ -56,15 +65,17 @@ class Proxy:
             return await client.send(_response("502 Bad Gateway", f"Cannot reach that host: {error}"))
         async with server:
             if upstream or method != "CONNECT":
-                await server.send(_head(method, target, join_host(host, port), headers, upstream))
-            if method == "CONNECT":
-                if upstream and not await _tunnel_opened(server):
-                    return await client.send(_response("502 Bad Gateway", "The upstream proxy refused that host."))
-                await client.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            if method == "CONNECT" or not upstream:
-                await _splice(client, server, reader.buffer)
-            else:  # an upstream proxy would carry a second request on this connection to any host
-                await _one_request(reader, headers, client, server)
+                await server.send(sent.send(h11.Request(**_head(request, join_host(host, port), upstream))))
+            if method != "CONNECT":
+                return await _splice(client, server, _one_body(reader, asked, sent))
+            with anyio.fail_after(_CONNECT_S), suppress(h11.ProtocolError):
+                while upstream and sent.their_state is h11.SEND_RESPONSE:
+                    if sent.next_event() is h11.NEED_DATA:
+                        sent.receive_data(await server.receive())
+            if upstream and sent.their_state is not h11.SWITCHED_PROTOCOL:
+                return await client.send(_response("502 Bad Gateway", "The upstream proxy refused that host."))
+            await client.send(b"HTTP/1.1 200 Connection established\r\n\r\n" + sent.trailing_data[0])
+            await _splice(client, server, reader)
 
     async def _connect(self, host: str, port: int, scheme: str) -> tuple[ByteStream, SplitResult | None]:
         def listed(patterns: tuple[str, ...]) -> bool:
@@ -124,26 +135,20 @@ def _upstream(scheme: str, host: str, port: int) -> SplitResult | None:
     return urlsplit(url if "://" in url else f"http://{url}")
 
 
-def _head(method: str, target: str, authority: str, headers: list[bytes], upstream: SplitResult | None) -> bytes:
-    url = urlsplit(target)
+def _head(request: "h11.Request", authority: str, upstream: SplitResult | None) -> dict[str, Any]:
+    url, tunnel = urlsplit(request.target.decode()), request.method == b"CONNECT"
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
-    target = authority if method == "CONNECT" else f"http://{authority}{path}" if upstream else path
-    lines = [f"{method} {target} HTTP/1.1", f"Host: {authority.removesuffix(':80')}"]
+    headers = [(b"Host", authority.removesuffix(":80").encode())]
     if upstream and upstream.username:
         login = f"{unquote(upstream.username)}:{unquote(upstream.password or '')}"
-        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}")
-    kept = [line for line in headers if not line.lower().startswith(_HOP_HEADERS) and not re.search(rb"[\r\n]", line)]
-    rest = [] if method == "CONNECT" else [*kept, b"Connection: close"]
-    return b"\r\n".join([*(line.encode() for line in lines), *rest, b"", b""])
-
-
-async def _tunnel_opened(upstream: ByteStream) -> bool:
-    """Byte by byte, since what follows the answer belongs to the tunnel."""
-    answer = b""
-    with anyio.fail_after(_CONNECT_S):
-        while not answer.endswith(b"\r\n\r\n") and len(answer) < 8192:
-            answer += await upstream.receive(1)
-    return re.match(rb"HTTP/\S+ 2", answer) is not None
+        headers.append((b"Proxy-Authorization", b"Basic " + base64.b64encode(login.encode())))
+    dropped = {name for name, _ in request.headers if name in _HOP_HEADERS or name.startswith(b"proxy-")}
+    if b"transfer-encoding" in dict(request.headers):  # the next hop might go by the length instead
+        dropped.add(b"content-length")
+    kept = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
+    headers += [] if tunnel else [*kept, (b"Connection", b"close")]
+    target = authority if tunnel else f"http://{authority}{path}" if upstream else path
+    return {"method": request.method, "target": target, "headers": headers}
 
 
 def _response(status: str, text: str) -> bytes:
@@ -152,27 +157,23 @@ def _response(status: str, text: str) -> bytes:
     return head.encode() + body
 
 
-async def _one_request(
-    reader: BufferedByteReceiveStream, headers: list[bytes], client: ByteStream, server: ByteStream
-) -> None:
-    """Pass on a body of the declared length, and nothing after it."""
-    if any(line.lower().startswith(b"transfer-encoding") for line in headers):
-        return await client.send(_response("411 Length Required", "Through an upstream proxy, use https or a length."))
-    lengths = [found[1] for line in headers if (found := re.fullmatch(rb"(?i)content-length: *(\d{1,15}) *", line))]
-    left = min(map(int, lengths), default=0)
-    while left:
-        data = await reader.receive(min(left, 65536))
-        left -= len(data)
-        await server.send(data)
-    async for data in server:
-        await client.send(data)
+async def _one_body(
+    client: AsyncIterable[bytes], asked: "h11.Connection", sent: "h11.Connection"
+) -> AsyncIterator[bytes]:
+    """And nothing after it: an upstream proxy would carry a second request on this connection to any host."""
+    import h11
+
+    with suppress(h11.ProtocolError):
+        async for data in client:
+            if asked.their_state is h11.SEND_BODY:
+                asked.receive_data(data)
+            while asked.their_state is h11.SEND_BODY and isinstance(event := asked.next_event(), h11.Event):
+                yield sent.send(event) or b""
 
 
-async def _splice(client: ByteStream, server: ByteStream, already_read: bytes = b"") -> None:
-    async def copy(source: ByteStream, target: ByteStream, first: bytes) -> None:
+async def _splice(client: ByteStream, server: ByteStream, outgoing: AsyncIterable[bytes]) -> None:
+    async def copy(source: AsyncIterable[bytes], target: ByteStream) -> None:
         try:
-            if first:
-                await target.send(first)
             async for data in source:
                 await target.send(data)
             await target.send_eof()
@@ -180,5 +181,5 @@ async def _splice(client: ByteStream, server: ByteStream, already_read: bytes = 
             both.cancel_scope.cancel()
 
     async with anyio.create_task_group() as both:
-        both.start_soon(copy, client, server, already_read)
-        both.start_soon(copy, server, client, b"")
+        both.start_soon(copy, outgoing, server)
+        both.start_soon(copy, server, client)

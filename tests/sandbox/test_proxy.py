@@ -204,3 +204,11 @@ async def test_a_socks_proxy_is_named_as_the_cause_and_not_bypassed(net, monkeyp
     await net.tunnel("api.test:443", provider=("api.test",))
 
     assert "cannot use a socks5 proxy" in net.notes[0] and net.dialled == []
+
+
+async def test_a_chunked_body_goes_through_an_upstream_proxy_with_no_second_length(upstream):
+    head = "POST http://api.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\nContent-Length: 1\r\n\r\n"
+    await upstream.send(f"{head}2\r\nhi\r\n0\r\n\r\nGET http://other.test/ HTTP/1.1\r\n\r\n", provider=("api.test",))
+
+    [(_, _, headers)] = upstream.site.requests
+    assert headers["Transfer-Encoding"] == "chunked" and "Content-Length" not in headers
