@@ -8,11 +8,12 @@ from sidecar.local.rpc import Json
 from sidecar.local.steps import USAGE, Call, Delegate, Read, Recall, Repeat, Run, Say, Search, Step, Write
 
 # An apostrophe inside a word, or a quote that never closes, is an ordinary character.
-_QUOTED = r"""(?<!\w)(?:"(?:\\.|[^"\\])*+"|'(?:[^']|'(?=\w))*+')"""
+# Atomic groups stand for `++`, which loses a last character in Debian 12's Python, 3.11.2.
+_QUOTED = r"""(?<!\w)(?:"(?>(?:\\.|[^"\\])*)"|'(?>(?:[^']|'(?=\w))*)')"""
 _PIECE = re.compile(_QUOTED, re.DOTALL)
-_WHOLE = re.compile(rf"(?:{_QUOTED})++", re.DOTALL)
-_WORD = re.compile(rf"(?:{_QUOTED}|\S)++", re.DOTALL)
-_STATEMENT = re.compile(rf"(?:{_QUOTED}|[^;\n])++", re.DOTALL)
+_WHOLE = re.compile(rf"(?>(?:{_QUOTED})+)", re.DOTALL)
+_WORD = re.compile(rf"(?>(?:{_QUOTED}|\S)+)", re.DOTALL)
+_STATEMENT = re.compile(rf"(?>(?:{_QUOTED}|[^;\n])+)", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", '"': '"'}
 _BULLET = re.compile(r"(?:[-*+•]|\d+[.)])\s+(?:\[[ xX]\]\s+)?")
 _FENCE = re.compile(r"```\w*")

@@ -15,6 +15,7 @@ AWKWARD = """python -c 'print("a"); print(1)'; echo it's"""
         ("say don't; say it's fine", [Say("don't"), Say("it's fine")]),
         ('read "a b.txt"; read C:\\new', [Read("a b.txt"), Read("C:\\new")]),
         ("search 'a; b' src; search x", [Search("a; b", "src"), Search("x", ".")]),
+        ("run ls *; say hi!", [Run("ls *"), Say("hi!")]),
         (
             r'write a one\ntwo; write b "x;\\n\"y\""; write c ""',
             [Write("a", "one\ntwo"), Write("b", 'x;\\n"y"'), Write("c", "")],
