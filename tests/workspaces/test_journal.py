@@ -14,6 +14,7 @@ import anyio
 import pytest
 
 from sidecar.base.errors import Refused
+from sidecar.permissions.fence import Fence
 from sidecar.workspaces import changes
 from sidecar.workspaces.applying import landing, merging
 from sidecar.workspaces.applying.journal import Journal
@@ -25,7 +26,7 @@ from tests.support.world import SIDECAR
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, put
 
 SEEDS = int(os.environ.get("APPLY_SEEDS", "0"))
-"""With it, every step of so many trees is tried, some 300 faults a seed. Without it, a sample of one tree's."""
+"""With it, every step of so many trees is tried, some 350 faults a seed. Without it, a sample of one tree's."""
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 TAKE_SPACE = {"os.mkdir", "os.link", "os.symlink", "open"}
 CHANGES = {*TAKE_SPACE, "os.rename", "os.remove", "os.rmdir", "os.chmod"}
@@ -91,19 +92,20 @@ def edit_at_random(dice, child, project, files):
                 ours.rename(f"{ours}-moved")
 
 
-def ask_git_once(monkeypatch):
-    """These only read, and starting git is most of what a fault costs."""
+def ask_once(monkeypatch):
+    """These only read, and git and the fence are most of what a fault costs."""
     answers = {}
 
     def remember(owner, name, question):
         real = getattr(owner, name)
 
-        def once(*args):
+        def once(*args, **options):
             key = name, repr(question(*args))
-            return answers[key] if key in answers else answers.setdefault(key, real(*args))
+            return answers[key] if key in answers else answers.setdefault(key, real(*args, **options))
 
         monkeypatch.setattr(owner, name, once)
 
+    remember(Fence, "objection_to_resolved", lambda _, path: path)
     remember(merging, "_merged_lines", lambda *args: args)
     remember(Store, "renames", lambda _, *sides: [sorted(side.items()) for side in sides])
     remember(changes, "_ignored", lambda _, new, *rest: sorted(new))
@@ -127,7 +129,7 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
     await made.put({"was-folder": "a file", "kept.log": "precious"})
     edit_at_random(dice, made.workspace.tree, project, files)
     target, faults = landing.Target(project, made.fence_of([project]), print), 0
-    ask_git_once(monkeypatch)
+    ask_once(monkeypatch)
     work = work_in(made.workspace, keep=False).changes
 
     def stored():
