@@ -15,6 +15,7 @@ Status = Literal["completed", "error", "interrupted"]
 MatchedBy = Literal["kind", "default", "command", "fence", "circuit", "user"]
 GuardAction = Literal["warn", "block", "recover", "reset", "stop"]
 Phase = Literal["active", "warned", "blocked", "stopped"]
+CheckStatus = Literal["passed", "failed", "timeout"]
 LEAD = "0"
 
 
@@ -51,6 +52,40 @@ def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
     return Usage(**sums, partial=partial)
 
 
+class CheckResult(Value):
+    """The latest run of a child's check."""
+
+    command: str
+    status: CheckStatus
+    exit_code: int | None = None
+    output: str = ""
+    """Its end. The child's code wrote it."""
+    runs: int = 1
+    changed_tests: list[str] = Field(default_factory=list)
+
+
+class RankedAttempt(Value):
+    child_id: str
+    engine: str
+    model: str | None = None
+    record_id: str
+    status: Status
+    check: CheckStatus | None = None
+    changed_tests: list[str] = Field(default_factory=list)
+    changed_lines: int = 0
+    cost_usd: float | None = None
+    reason: str = ""
+    """For its place."""
+
+
+class Ranking(Value):
+    order: list[str]
+    """The ids, best first."""
+    attempts: list[RankedAttempt]
+    applied: str | None = None
+    notes: list[str] = Field(default_factory=list)
+
+
 class AcpOutcome(Value):
     """How one turn of a child ended."""
 
@@ -70,6 +105,9 @@ class AcpOutcome(Value):
     sandboxed: bool = False
     fallback_from: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
+    check: CheckResult | None = None
+    ranking: Ranking | None = None
+    """Of the attempts among which this is the best."""
 
 
 class _Event(Value):
@@ -132,6 +170,17 @@ class ChildGuard(_Event):
     steps: int
 
 
+class ChildCheck(_Event):
+    kind: Literal["child_check"] = "child_check"
+    check: CheckResult
+
+
+class ChildrenRanked(Ranking, _Event):
+    """Its `child_id` is that of whoever asked for them."""
+
+    kind: Literal["children_ranked"] = "children_ranked"
+
+
 class ChildCompleted(_Event):
     kind: Literal["child_completed"] = "child_completed"
     outcome: AcpOutcome
@@ -157,6 +206,8 @@ ChildEvent = (
     | ChildToolDone
     | ChildPermission
     | ChildGuard
+    | ChildCheck
+    | ChildrenRanked
     | FinalEvent
 )
 FINAL_EVENTS: dict[Status, type[FinalEvent]] = {

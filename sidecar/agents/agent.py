@@ -58,8 +58,8 @@ class Agent:
         self._runner = Runner(self, self._reader, host.on_stop)
         self._gate = Gate(job, host, self._reader, self.publish, self._monitor.blocks, lambda: self._runner.turn)
         self._bridge = Bridge(job, host, self._gate, self._reader, tasks, self._runner.past_limit)
-        egress = Egress(self._gate.may_reach, self.remark, lambda: self._reader.calls_begun > 0)
-        self.link = link or Link(job, egress, with_tools=bool(job.tools))
+        self.egress = Egress(self._gate.may_reach, self.remark, lambda: self._reader.calls_begun > 0)
+        self.link = link or Link(job, self.egress, with_tools=bool(job.tools))
         self.link.users += 1
         self._tasks, self._owns_link = tasks, link is None
         self._closed = False

@@ -11,6 +11,8 @@ from sidecar.base.errors import SidecarError as SidecarError
 from sidecar.config.engine import AcpEngineSpec as AcpEngineSpec
 from sidecar.events import AcpOutcome as AcpOutcome
 from sidecar.events import Ask as Ask
+from sidecar.events import CheckResult as CheckResult
+from sidecar.events import ChildCheck as ChildCheck
 from sidecar.events import ChildCompleted as ChildCompleted
 from sidecar.events import ChildEvent as ChildEvent
 from sidecar.events import ChildFailed as ChildFailed
@@ -19,11 +21,13 @@ from sidecar.events import ChildInterrupted as ChildInterrupted
 from sidecar.events import ChildMessage as ChildMessage
 from sidecar.events import ChildPermission as ChildPermission
 from sidecar.events import ChildReasoning as ChildReasoning
+from sidecar.events import ChildrenRanked as ChildrenRanked
 from sidecar.events import ChildResumed as ChildResumed
 from sidecar.events import ChildSpawned as ChildSpawned
 from sidecar.events import ChildTool as ChildTool
 from sidecar.events import ChildToolDone as ChildToolDone
 from sidecar.events import Message as Message
+from sidecar.events import Ranking as Ranking
 from sidecar.events import Step as Step
 from sidecar.events import Usage as Usage
 from sidecar.history.transcript import completed_turn_prefix as completed_turn_prefix

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sidecar.agents.tool_bridge import AcpToolBridge
-from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool, outcome_of
+from sidecar.api.hosting import OnAsk, OnEvent, first_outcome, hosted_pool, results_of
 from sidecar.api.policy import AcpPermissionPolicy
 from sidecar.base import folders
 from sidecar.child.request import DelegateRequest
@@ -14,6 +14,7 @@ from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.loading import shipped_config, validated
 from sidecar.config.models import name_of
 from sidecar.events import LEAD, AcpOutcome
+from sidecar.pool.fan_out import FanOut
 
 
 def ledger_folder(ledger: str | os.PathLike[str] | None) -> Path | None:
@@ -58,4 +59,4 @@ async def run_acp_child(
         config, "api", cwd, ledger_folder(ledger), on_event=on_event, on_ask=on_ask, tool_bridge=tool_bridge
     )
     async with hosting as pool:
-        return await outcome_of(pool, await pool.spawn(LEAD, request, by_user=True))
+        return first_outcome(await results_of(pool, await FanOut.start(pool, LEAD, [request], by_user=True)))

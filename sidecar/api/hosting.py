@@ -11,6 +11,7 @@ import anyio
 from sidecar.agents.spec import Asker
 from sidecar.agents.tool_bridge import AcpToolBridge, called, hosts_code
 from sidecar.base import log
+from sidecar.base.errors import SidecarError
 from sidecar.base.tasks import task_group
 from sidecar.child.context import SessionContext
 from sidecar.child.supervisor import ChildSupervisor
@@ -20,6 +21,7 @@ from sidecar.history import locks
 from sidecar.history.ledger import open_ledger
 from sidecar.history.rows import SessionKind, SessionRow
 from sidecar.history.store import deletion
+from sidecar.pool.fan_out import FanOut
 from sidecar.pool.pool import ChildPool, SharedServices, open_pool
 from sidecar.tools.hub import issue_tools
 
@@ -72,6 +74,28 @@ async def outcome_of(pool: ChildPool, child: ChildSupervisor) -> AcpOutcome:
     pool.inbox.drop(child)
     await pool.services.ledger.flush()  # a turn is durable before it is answered
     return outcome
+
+
+async def results_of(pool: ChildPool, fan: FanOut) -> list[AcpOutcome | SidecarError]:
+    """For each attempt, its outcome or what kept it from starting. Cancelling the wait stops them."""
+    try:
+        await fan.launched()
+        await fan.ended()
+    except anyio.get_cancelled_exc_class():
+        pool.services.ledger.hurry()
+        fan.abandon()
+        with anyio.CancelScope(shield=True):
+            await pool.stop(fan.children)
+        raise
+    return [each if isinstance(each, SidecarError) else await outcome_of(pool, each) for each in fan.started]
+
+
+def first_outcome(results: list[AcpOutcome | SidecarError]) -> AcpOutcome:
+    """The best, if they were ranked. Raises the first error if none started."""
+    outcomes = [each for each in results if isinstance(each, AcpOutcome)]
+    if not outcomes:
+        raise next(each for each in results if isinstance(each, SidecarError))
+    return max(outcomes, key=lambda each: each.ranking is not None)
 
 
 def _asker(on_ask: OnAsk | None) -> Asker | None:

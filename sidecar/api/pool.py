@@ -8,13 +8,14 @@ from types import TracebackType
 from typing import Any, Self
 
 from sidecar.api.child import ledger_folder
-from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool, outcome_of
+from sidecar.api.hosting import OnAsk, OnEvent, first_outcome, hosted_pool, outcome_of, results_of
 from sidecar.base import folders
+from sidecar.base.errors import ConfigError
 from sidecar.child.request import DelegateRequest
-from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.loading import for_folder, layered, load_config, shipped_config, validated
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
 from sidecar.pool import review
+from sidecar.pool.fan_out import FanOut
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import ChildState, state_of
 
@@ -70,23 +71,29 @@ class Pool:
             raise RuntimeError("use the pool inside `async with Pool(...) as pool:`")
         return self._open
 
-    async def _admit(self, task: str, options: dict[str, Any]) -> ChildSupervisor:
+    async def _start(self, task: str, options: dict[str, Any]) -> FanOut:
         request = validated(DelegateRequest, {"task": task, **options}, "Pool")
         self._pool.new_epoch()
-        return await self._pool.spawn(LEAD, request, by_user=True)
+        return await FanOut.start(self._pool, LEAD, request.attempts(self._pool.services.config.engines), by_user=True)
 
     async def delegate(self, task: str, **options: Any) -> AcpOutcome:
-        """Run a child to its end. The options are those of the `delegate` tool.
+        """Run a child to its end, or several attempts and return the best. It takes the `delegate` tool's options.
 
         Raises Refused over a cap, and AcpUnavailable. Cancelling stops the child.
         """
-        return await outcome_of(self._pool, await self._admit(task, options))
+        fan = await self._start(task, options)
+        if len(fan.started) > 1 and not fan.is_ranked:
+            await self._pool.stop(fan.children)
+            raise ConfigError("Pool: several attempts need a worktree and a check to rank them; else `spawn` each one")
+        return first_outcome(await results_of(self._pool, fan))
 
     async def spawn(self, task: str, **options: Any) -> str:
         """As `delegate`, but return the child's id as soon as it has started."""
-        child = await self._admit(task, options)
-        await child.launched()
-        return child.id
+        fan = await self._start(task, options)
+        await fan.launched()
+        if not fan.children:
+            raise fan.errors[0]
+        return fan.children[0].id
 
     async def wait(self, child_id: str) -> AcpOutcome:
         """The outcome of a child's latest turn. Cancelling the call leaves the child running."""

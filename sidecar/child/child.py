@@ -24,6 +24,14 @@ class Unsent(Value):
 
     history: str | None = None
     diff: str | None = None
+    source: str | None = None
+    """The workspace that its own is to start from."""
+    protect: tuple[str, ...] = ()
+
+
+class Check(Value):
+    command: str
+    retries: int
 
 
 class Unread(Value):
@@ -52,6 +60,9 @@ class Terms(Value):
     in_worktree: bool = False
     added: tuple[str, ...] = ()
     """The folders that it has besides the session's."""
+    check: Check | None = None
+    reviews: str | None = None
+    """The workspace of the attempt whose files it sees."""
     unsent: Unsent | None = None
     reports_to: str | None = None
     """The agent that asked for its latest turn, if that was a follow-up."""
@@ -133,6 +144,11 @@ class Child:
     @property
     def running(self) -> bool:
         return self._state not in ENDED
+
+    @property
+    def stopping(self) -> bool:
+        """Whether somebody has stopped its present turn."""
+        return False
 
     @property
     def sandboxed(self) -> bool:

@@ -55,6 +55,7 @@ class ChildContext:
     tools_for: Callable[[str, AcpEngineSpec], AbstractAsyncContextManager[Tools]]
     workspace_around: Callable[[str], Awaitable[Workspace | None]]
     require_yes: Callable[[Ask, float | None, str], Awaitable[None]]
+    place_free: Callable[[str], Awaitable[None]]
     cancel_lifted: Callable[[], Awaitable[None]]
     results_due: Callable[[str, Callable[[], object]], Awaitable[None]]
     """Waits until it has a result to read, or no child left to hear from, or the callable says that it has mail."""

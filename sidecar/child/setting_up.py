@@ -11,20 +11,24 @@ from sidecar.agents.agent import Agent
 from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.agents.runner import Prompt, note
 from sidecar.agents.spec import AgentSpec
+from sidecar.base.errors import Refused
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
 from sidecar.child.child import Child, parent_of
 from sidecar.child.context import ChildContext
+from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.protected import state_of_engine
 from sidecar.events import LEAD
 from sidecar.history.entries import Prompted
 from sidecar.history.seed import seed_from
 from sidecar.history.transcript import after_prefix
+from sidecar.permissions.fence import Fence
 from sidecar.workspaces.attachment import attached_diff
 from sidecar.workspaces.description import Description
 from sidecar.workspaces.placing.placement import Needs, Place, placed
 from sidecar.workspaces.placing.reach import with_hidden
 from sidecar.workspaces.settling import Settling
+from sidecar.workspaces.workspace import Workspace
 
 _run = anyio.to_thread.run_sync
 
@@ -36,6 +40,12 @@ async def settling_of(child: Child, context: ChildContext) -> Settling:
     return Settling(context.shelf, workspace, partial(context.fence, None), here)
 
 
+def named_workspace(name: str, context: ChildContext) -> Workspace:
+    if workspace := Workspace.at(context.shelf.folder / name):
+        return workspace
+    raise Refused(f"the attempt {name[:8]} has been discarded")
+
+
 class SetUp:
     """For one turn."""
 
@@ -44,6 +54,8 @@ class SetUp:
         self._policy = terms.policy.model_copy(update={"sandbox": "required"}) if terms.needs_sandbox else terms.policy
         self._background: list[Prompted] = []
         self.notes: list[str] = []
+        self.not_the_childs: set[str] = set()
+        """The project's files that its check has changed."""
         self.places: list[Place] = []
         """One for each attempt."""
 
@@ -51,6 +63,9 @@ class SetUp:
         """A worktree stands for the working folder alone, so the session's other folders are not its to change."""
         own = self._context.session.roots
         return tuple(dict.fromkeys([*(own[:1] if in_worktree else own), *map(Path, self._child.terms.added)]))
+
+    def fence(self, spec: AcpEngineSpec | None, in_worktree: bool) -> Fence:
+        return replace(self._context.fence(spec, self._roots(in_worktree)), readable=self._context.session.roots[1:])
 
     async def prepare(self) -> None:
         """For a child that has never been prompted."""
@@ -63,7 +78,8 @@ class SetUp:
         source = await _run(with_hidden, context.fence(None, self._roots(True)), self._policy)
         around = await context.workspace_around(parent_of(child.id))
         if unsent.diff:
-            patch, self.notes = await _run(attached_diff, source, unsent.diff, around)
+            attempt = named_workspace(child.terms.reviews, context) if child.terms.reviews else None
+            patch, self.notes = await _run(attached_diff, source, unsent.diff, around, attempt)
             self._background.append(Prompted.of("seed", patch))
         if needs_worktree:
             # The set-up runs outside the sandbox, and a parent that is a child may have written what it runs.
@@ -72,7 +88,11 @@ class SetUp:
                 "copy", "", "", [], row.session_id, child.id, [row.id], one_line(masked(child.task), 200)
             )
             sandbox, _ = await sandbox_under(self._policy)
-            row.worktree = (await context.shelf.create(about, source, sandbox, setup, around)).stored()
+            about.protected, start = (
+                list(unsent.protect),
+                named_workspace(unsent.source, context) if unsent.source else None,
+            )
+            row.worktree = (await context.shelf.create(about, source, sandbox, setup, around, start)).stored()
             child.save()
 
     async def job(self, stack: AsyncExitStack, ask_s: float | None) -> AgentSpec:
@@ -81,8 +101,7 @@ class SetUp:
         spec, workspace = context.config.engine(child.engine), await context.workspace_around(child.id)
         sandbox, remark = await sandbox_under(self._policy)
         self.notes += [remark] if remark else []
-        fence = replace(context.fence(spec, self._roots(bool(workspace))), readable=context.session.roots[1:])
-        needs = Needs(fence, self._policy, sandbox, state_of_engine(spec), workspace)
+        needs = Needs(self.fence(spec, bool(workspace)), self._policy, sandbox, state_of_engine(spec), workspace)
         self.places.append(place := await stack.enter_async_context(placed(context.shelf, needs)))
         tools = None
         if child.id.count(".") < context.config.children.max_depth:
@@ -95,6 +114,8 @@ class SetUp:
         child, task = self._child, Prompted.of("user", self._child.task)
         history = [] if child.terms.unsent else await child.record.history()
         briefing = [note(words)] if (words := self.places[-1].briefing) and not agent.opened.reloaded else []
+        if (check := child.terms.check) and not agent.opened.reloaded:
+            briefing.append(note(f"When you have answered, your work is checked by running: {check.command}"))
         results = await self._context.deliveries(child.id)
         if agent.opened.reloaded or not history:
             return [*self._background, *briefing, *results, task]

@@ -9,10 +9,11 @@ from enum import Enum, auto
 
 class State(Enum):
     APPROVING = auto()  # the user may be asked whether it can start
+    QUEUED = auto()  # it waits for a place among those that run
     PREPARING = auto()  # its diff and its workspace are made
     STARTING = auto()  # its engine starts and shakes hands
     WORKING = auto()  # it has been prompted
-    CHECKING = auto()  # it has answered; is there more for it?
+    CHECKING = auto()  # it has answered; its check runs, or there may be more for it
     CLOSING = auto()  # its processes end
     SWITCHING = auto()  # its engine has failed, and another will carry on
     IDLE = auto()
@@ -21,6 +22,7 @@ class State(Enum):
 
 
 class Move(Enum):
+    QUEUE = auto()
     PREPARE = auto()
     START = auto()
     PROMPT = auto()
@@ -32,14 +34,16 @@ class Move(Enum):
     DROP = auto()
 
 
-STOPPABLE = (State.APPROVING, State.PREPARING, State.STARTING, State.WORKING, State.CHECKING, State.SWITCHING)
 ENDED = (State.IDLE, State.SETTLING, State.DROPPED)
+STOPPABLE = tuple(state for state in State if state not in (State.CLOSING, *ENDED))
 TABLE: dict[tuple[State, Move], State] = {
     (State.APPROVING, Move.PREPARE): State.PREPARING,
+    (State.APPROVING, Move.QUEUE): State.QUEUED,
+    (State.QUEUED, Move.PREPARE): State.PREPARING,
     (State.PREPARING, Move.START): State.STARTING,
     (State.STARTING, Move.PROMPT): State.WORKING,
     (State.WORKING, Move.ANSWER): State.CHECKING,
-    (State.CHECKING, Move.PROMPT): State.WORKING,  # with a message, or a result of its own children
+    (State.CHECKING, Move.PROMPT): State.WORKING,  # with a message, a result of its own children, or a failed check
     **{(state, Move.CLOSE): State.CLOSING for state in STOPPABLE},  # at its end, a stop, a limit or a failure
     (State.CLOSING, Move.SWITCH): State.SWITCHING,
     (State.CLOSING, Move.DROP): State.DROPPED,

@@ -20,13 +20,14 @@ from sidecar.agents.turn import CANCELLED, Ending, past_time
 from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
 from sidecar.base.tasks import first_of, task_group, to_the_end
+from sidecar.child.checks import Checker
 from sidecar.child.child import Child, Terms, is_below, require_idle
 from sidecar.child.context import ChildContext
 from sidecar.child.failover import with_failover
 from sidecar.child.outcome import bare_outcome, ending_for, merge_attempts
 from sidecar.child.setting_up import SetUp, settling_of
 from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
-from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned
+from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.workspaces.settling import Settling
@@ -40,6 +41,7 @@ class _Turn:
 
     def __init__(self, child: Child, context: ChildContext, *, known: bool) -> None:
         self.set_up, self.budget = SetUp(child, context), Budget(context.config.limits.idle_s)
+        self.checker = Checker(child.terms.check, child, context, self.set_up) if child.terms.check else None
         self.scope = anyio.CancelScope()
         self.known = known
         """The child's id has been given out, so even a failure to start must end in an outcome."""
@@ -50,7 +52,7 @@ class _Turn:
         self.answers: list[str] = []
         self.engines = 1
         """How many it has gone to."""
-        self.prompted = False
+        self.prompted = self.queues = False
 
     @property
     def unaccounted(self) -> bool:
@@ -68,8 +70,9 @@ class ChildSupervisor(Child):
 
     # What others ask of it
 
-    def begin(self, task: str, question: Ask | None) -> None:
+    def begin(self, task: str, question: Ask | None, *, queue: bool = False) -> None:
         self._start_turn(task, question, known=False)
+        self._turn.queues = queue
 
     def follow_up(self, caller: str, message: str, *, by_user: bool) -> None:
         """Another turn, in the foreground. One that was stopped before it had been given its task gets that first."""
@@ -141,6 +144,10 @@ class ChildSupervisor(Child):
         self.amend(spent=[*self.terms.spent, outcome.usage])
         self._context.changed(self.id, True)
 
+    def rank(self, ranking: Ranking) -> None:
+        """It is the best of several attempts."""
+        self.outcome = self.outcome and self.outcome.model_copy(update={"ranking": ranking})
+
     # Its moves
 
     def _move(self, move: Move) -> None:
@@ -201,7 +208,10 @@ class ChildSupervisor(Child):
             await self._context.require_yes(question, self._ask_s, f"the policy {self.record.row.policy}")
             self.amend(cleared_for="all")
             self.save()
-        if self.state is State.APPROVING:
+        if turn.queues:
+            await self._advance(Move.QUEUE)
+            await self._context.place_free(self.id)
+        if self.state in (State.APPROVING, State.QUEUED):
             await self._advance(Move.PREPARE)
         if self.state is State.PREPARING:
             with turn.budget.counting(self._timeout_s):
@@ -247,6 +257,8 @@ class ChildSupervisor(Child):
                 stack.push_async_callback(agent.close)
                 stack.callback(self._close)
                 await agent.start(earlier=row.native_id)
+                if turn.checker:
+                    await turn.checker.begin()
                 prompt = await turn.set_up.prompt(agent, taking_over=turn.prompted)
                 self._announce(agent)
                 await self._advance(Move.PROMPT)
@@ -281,7 +293,9 @@ class ChildSupervisor(Child):
         self._move(Move.ANSWER)
         context.end_round(self.id, True, self.agent)
         await context.results_due(self.id, lambda: turn.messages)
-        results = await context.deliveries(self.id)
+        results: Prompt = await context.deliveries(self.id)
+        if turn.checker and self.agent and not (results or turn.messages):
+            results = await turn.checker.feedback(self.agent)
         if self.state is State.CLOSING or not (results or turn.messages):
             self._close()
             return ()
@@ -310,7 +324,9 @@ class ChildSupervisor(Child):
             self._move(Move.DROP)
             return context.changed(self.id, True)
         outcome, places = merge_attempts(turn.attempts, turn.answers), turn.set_up.places
-        files = {*outcome.changed_files, *(name for place in places for name in place.changed_files)}
+        outcome = await turn.checker.verdict(outcome) if turn.checker else outcome
+        files = {name for place in places for name in place.changed_files} - turn.set_up.not_the_childs
+        files |= {*outcome.changed_files}
         notes = [*outcome.notes, *turn.set_up.notes, *(words for place in places for words in place.notes)]
         if row.worktree:
             try:

@@ -49,7 +49,7 @@ def with_command_first(args: list[str]) -> list[str]:
 
 @cli.command(cls=TakesTask)
 @click.argument("task", nargs=-1)
-@engine_option("-e", "--engine", "engines", multiple=True, help="Repeat it to fan out.")
+@engine_option("-e", "--engine", "engines", multiple=True, help="Repeat it to fan out; ENGINE:MODEL picks a model.")
 @click.option("--agent", "agents", multiple=True, metavar="'COMMAND'", help="Any ACP agent, by its command line.")
 @click.option(
     "--sandbox", type=click.Choice(["auto", "required", "off"], case_sensitive=False), help="Overrides the policy's."
@@ -69,7 +69,7 @@ def run(**flags: Any) -> int:
 
     \b
     Exit codes: 0 completed, 1 error, 2 usage or config, 3 time-out, 4 engine unavailable,
-    5 denied or policy violation, 6 no progress, 130 interrupted.
+    5 denied or policy violation, 6 no progress, 7 the check did not pass, 130 interrupted.
     """
     from sidecar.cli.run.command import Flags, run_command
 

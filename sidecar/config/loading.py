@@ -137,7 +137,7 @@ def _build(data: Json, inherited: dict[str, Policy], source: str | Path) -> Conf
 def _expanded(value: Any, source: object, depth: int = 0) -> Any:
     """An engine's variables are filled in at its launch instead, so that an unused one needs no key.
 
-    `worktree_setup` is left to its shell.
+    `worktree_setup` and `check` are left to their shell.
     """
     if isinstance(value, str):
         return expand(value, os.environ, str(source))
@@ -145,7 +145,7 @@ def _expanded(value: Any, source: object, depth: int = 0) -> Any:
         return value
     if isinstance(value, dict):
         return {
-            key: item if key in ("worktree_setup", "description") else _expanded(item, source, depth + 1)
+            key: item if key in ("worktree_setup", "check", "description") else _expanded(item, source, depth + 1)
             for key, item in value.items()
         }
     return [_expanded(item, source, depth + 1) for item in value] if isinstance(value, list) else value

@@ -35,6 +35,10 @@ class ChildSettings(Settings):
     max_depth: NonNegativeInt
     worktree_setup: str | None
     """A shell command to run in each new worktree, such as `npm ci`."""
+    check: str | None
+    """A shell command that judges the work of each child that may edit, such as `pytest -q`."""
+    check_retries: NonNegativeInt
+    check_timeout_s: PositiveFloat
 
 
 class Limits(Settings):

@@ -6,7 +6,18 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import Field
 
 from sidecar.base.jsonio import Json, as_text, dig
-from sidecar.events import AcpOutcome, CallStatus, ChildGuard, ChildPermission, Status, Step, ToolKind, Usage, Value
+from sidecar.events import (
+    AcpOutcome,
+    CallStatus,
+    ChildCheck,
+    ChildGuard,
+    ChildPermission,
+    Status,
+    Step,
+    ToolKind,
+    Usage,
+    Value,
+)
 
 Origin = Literal["user", "command", "hint", "delivery", "seed"]
 _STILL_RUNNING = re.compile(r'"status": ?"running"|"running": ?\[\s*"')
@@ -74,7 +85,7 @@ class Delegated(Value):
 
 class Decided(Value):
     type: Literal["event"] = "event"
-    event: Annotated[ChildPermission | ChildGuard, Field(discriminator="kind")]
+    event: Annotated[ChildPermission | ChildGuard | ChildCheck, Field(discriminator="kind")]
 
 
 class Shown(Value):

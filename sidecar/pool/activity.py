@@ -5,8 +5,10 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from sidecar.child.child import Child
+from sidecar.child.state import State
 from sidecar.events import (
     AcpOutcome,
+    ChildCheck,
     ChildEvent,
     ChildGuard,
     ChildMessage,
@@ -17,6 +19,7 @@ from sidecar.events import (
     FinalEvent,
     ToolKind,
 )
+from sidecar.pool.summary import check_words
 
 _STEPS_SHOWN, _TEXT_SHOWN = 6, 600
 _MARKS = {None: "…", "completed": "✓", "failed": "✗"}
@@ -39,6 +42,8 @@ def remark_on(event: ChildEvent) -> str | None:
     """The events that a person should hear of, in words."""
     if isinstance(event, ChildPermission) and event.decision == "reject":
         return f"! {event.tool_kind} refused by {_REFUSERS.get(event.matched_by, 'the policy')}"
+    if isinstance(event, ChildCheck):
+        return f"{'✓' if event.check.status == 'passed' else '✗'} check {check_words(event.check)}"
     if isinstance(event, ChildGuard) and event.action in ("warn", "block", "stop"):
         return f"! circuit: {event.action} ({event.rule})"
     return None
@@ -92,6 +97,8 @@ class ChildActivity:
             return self.outcome.status
         if self.child.agent and self.child.agent.asking:
             return "waiting for you"
+        if self.child.state is State.CHECKING and self.child.terms.check:
+            return "checking"
         return "thinking" if self.thinking else "running"
 
     @property

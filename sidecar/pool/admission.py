@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sidecar.agents.connection.confinement import sandbox_under
@@ -10,14 +10,18 @@ from sidecar.agents.connection.launch import PARENT_VARIABLE
 from sidecar.agents.requests.asking import who
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.text import clip, one_line, printable
-from sidecar.child.child import Child, Clearance, Terms
+from sidecar.child.child import Check, Child, Clearance, Terms
 from sidecar.child.request import DelegateRequest
 from sidecar.config.models import ChildSettings, Config
 from sidecar.events import Ask
 from sidecar.history.entries import Delegated, Entry
+from sidecar.history.seed import Seed
 from sidecar.permissions.fence import Fence
+from sidecar.permissions.judge import Action, judge
 from sidecar.permissions.policy import can_write, within
 from sidecar.progress.tree import repeated_delegation
+from sidecar.workspaces.checking.twin import runs_users_code
+from sidecar.workspaces.placing.reach import repository_around
 
 WORKTREE_POLICY = "edit"
 
@@ -27,9 +31,11 @@ class Grant:
     policy_name: str
     terms: Terms
     needs_yes: bool
+    by_user: bool = False
+    seed: Seed | None = None
 
 
-def check_caps(caps: ChildSettings, *, depth: int, running: int, total: int) -> None:
+def check_caps(caps: ChildSettings, *, depth: int, running: int, total: int | None) -> None:
     if outer := os.environ.get(PARENT_VARIABLE):
         raise Refused(
             f"this acp-sidecar runs inside child {outer} of another, whose caps hold for the whole tree; "
@@ -39,7 +45,7 @@ def check_caps(caps: ChildSettings, *, depth: int, running: int, total: int) -> 
         raise Refused(f"children.max_depth ({caps.max_depth}) is reached; do the work yourself")
     if running >= caps.max_parallel:
         raise Refused(f"children.max_parallel ({caps.max_parallel}) is reached; wait for a child to end, or stop one")
-    if total >= caps.max_total:
+    if total is not None and total >= caps.max_total:
         raise Refused(
             f"children.max_total ({caps.max_total}) is reached for this user message; report back to the user"
         )
@@ -94,7 +100,15 @@ async def grant(
     if parent:
         added += parent.terms.added
         policy = policy.model_copy(update={"hidden": tuple(dict.fromkeys(parent.terms.policy.hidden + policy.hidden))})
+    default_check = config.children.check if can_write(policy, sandboxed=True) else None
+    command = default_check if request.check is None else request.check
+    retries = config.children.check_retries if request.retries is None else request.retries
+    for option, given in {"apply": request.apply, "first": request.first, "protect": request.protect}.items():
+        if given and not (request.worktree and (command or option == "protect")):
+            lacking = "a check" if request.worktree else "a worktree"
+            raise ConfigError(f"{option} needs {lacking}; add --{lacking[2:]}{' COMMAND' * request.worktree}")
     terms = Terms(
+        check=Check(command=command, retries=retries) if command else None,
         policy=policy,
         added=tuple(dict.fromkeys(added)),
         model=request.model,
@@ -105,7 +119,40 @@ async def grant(
         cleared_for=cleared_for,
         in_worktree=request.worktree,
     )
-    return Grant(name, terms, needs_yes=cleared_for == "nobody")
+    return Grant(name, terms, cleared_for == "nobody", by_user)
+
+
+async def weigh_check(granted: Grant, request: DelegateRequest, fence: Fence, config: Config) -> tuple[Grant, bool]:
+    """A check that the user has not typed gets no right that the child's policy lacks. Says whether to ask them."""
+    terms, name = granted.terms, granted.policy_name
+    if terms.check is None:
+        return granted, False
+    command, (sandbox, _) = terms.check.command, await sandbox_under(terms.policy)
+    tops = repository_around(fence.roots[0]) if terms.in_worktree and not (sandbox and sandbox.overlays) else []
+    if tops and (cause := runs_users_code(command, tops[0], set_up=bool(config.children.worktree_setup))):
+        raise Refused(
+            f"without the sandbox on Linux, this check would test your own code in {tops[0]} and not the child's: "
+            f"{cause}. Turn the sandbox on; or have children.worktree_setup install the copy, as with `python -m "
+            "venv .venv && .venv/bin/pip install -e .`, and name that program in the check, as in `.venv/bin/pytest`"
+        )
+    if request.check and granted.by_user:
+        return granted, False
+    action = Action(("execute",), raw_input={"command": command})
+    inside, outside = (judge(action, terms.policy, fence, sandboxed=each).decision for each in (True, False))
+    decision = outside if not sandbox else inside if request.check else "allow"
+    if decision == "reject":
+        raise Refused(f"the policy {name} does not allow the check `{one_line(command, 200)}`; choose one that does")
+    if sandbox and outside != "allow":
+        granted = replace(granted, terms=terms.model_copy(update={"needs_sandbox": True}))
+    return granted, decision == "ask"
+
+
+def question_to_check(caller: str, caller_engine: str, granted: Grant) -> Ask:
+    assert granted.terms.check
+    asker = "Your config" if granted.by_user else who(caller, caller_engine)
+    question = f"{asker} wants a child's work checked with a command (execute)"
+    command = printable(granted.terms.check.command)
+    return Ask(child_id=caller, engine=caller_engine, tool_kind="execute", question=question, command=command)
 
 
 def _added_folder(fence: Fence, name: str) -> str:

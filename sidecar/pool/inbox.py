@@ -4,7 +4,7 @@ A result is `waiting` until it is offered, by a tool call or in a prompt. It is 
 was offered ends normally. If that round ends in any other way, or the sidecar dies, it is offered again, marked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from sidecar.base.jsonio import Json
@@ -35,6 +35,7 @@ class Inbox:
 
     def __init__(self) -> None:
         self._results: list[PendingResult] = []
+        self._held: set[Child] = set()
         self._rounds: dict[str, object] = {}
 
     def round_of(self, parent: str) -> object:
@@ -66,8 +67,30 @@ class Inbox:
         child.amend(unread=[Unread.model_validate(vars(each)) for each in results if not each.is_latest])
         child.save()
 
+    def hold(self, attempts: Iterable[Child]) -> None:
+        """Their results wait for their ranking. They are stored as any others, so that a crash loses none."""
+        self._held.update(attempts)
+
+    def holds(self, parent: str) -> list[Child]:
+        return [child for child in self._held if child.parent == parent]
+
+    def release(self, attempts: Sequence[Child], best: Child | None) -> None:
+        """The best one's result, which now has the ranking, stands for them all."""
+        self._held.difference_update(attempts)
+        results = [each for each in self._results if each.child in attempts]
+        for child in attempts if best else ():
+            self.drop(child)
+        if best and best.outcome and results:
+            wakes = any(each.wakes for each in results)
+            self._results.append(PendingResult(best, best.task, best.outcome, best.parent, wakes))
+        if best:
+            self.store(best)
+
+    def is_due(self, child: Child) -> bool:
+        return child not in self._held and self._latest(child) is not None
+
     def children(self) -> set[Child]:
-        return {result.child for result in self._results}
+        return {*self._held, *(result.child for result in self._results)}
 
     def waiting(self, parent: str) -> list[Child]:
         return [result.child for result in self._waiting(parent)]
@@ -76,7 +99,11 @@ class Inbox:
         return any(result.wakes for result in self._waiting(parent))
 
     def _waiting(self, parent: str) -> list[PendingResult]:
-        return [result for result in self._results if result.reader == parent and not result.on_offer]
+        return [
+            result
+            for result in self._results
+            if result.reader == parent and not (result.on_offer or result.child in self._held)
+        ]
 
     def _latest(self, child: Child) -> PendingResult | None:
         return next((each for each in self._results if each.child is child and each.is_latest), None)

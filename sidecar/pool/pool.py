@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import anyio
@@ -20,7 +20,7 @@ from sidecar.child.child import Unsent, is_below, parent_of
 from sidecar.child.context import ChildContext, SessionContext
 from sidecar.child.failover import Breakers
 from sidecar.child.request import DelegateRequest
-from sidecar.child.setting_up import settling_of
+from sidecar.child.setting_up import named_workspace, settling_of
 from sidecar.child.state import ENDED, State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.engine import AcpEngineSpec
@@ -32,9 +32,12 @@ from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
 from sidecar.history.seed import Seed, seed_from
 from sidecar.history.store import deletion
+from sidecar.permissions.policy import can_write
 from sidecar.pool import admission
+from sidecar.pool.admission import Grant
 from sidecar.pool.engines import chosen_engine
 from sidecar.pool.inbox import Inbox
+from sidecar.pool.reuse import reused
 from sidecar.pool.roster import Roster, cut_short
 from sidecar.workspaces.shelf import Shelf
 from sidecar.workspaces.workspace import Workspace
@@ -57,6 +60,7 @@ class ChildPool:
             tools_for=partial(services.issue_tools, self),
             workspace_around=self._workspace_around,
             require_yes=self.require_yes,
+            place_free=self._place_free,
             cancel_lifted=self._cancel_lifted,
             results_due=self._results_due,
             deliveries=self.deliveries,
@@ -95,47 +99,91 @@ class ChildPool:
 
     # Starting children
 
-    async def spawn(
-        self, caller: str, request: DelegateRequest, *, by_user: bool = False, seed: Seed | None = None
-    ) -> ChildSupervisor:
-        """Admit a child and set it going. Its `launched` says whether it came to life."""
+    async def admit(
+        self,
+        caller: str,
+        attempts: Sequence[DelegateRequest],
+        *,
+        by_user: bool = False,
+        seed: Seed | None = None,
+        ask_s: float | None = None,
+    ) -> Grant:
+        """The terms for attempts that differ only in engine and model. The user is asked once for them all."""
         config, parent, record = self.services.config, self.roster.present.get(caller), self._record_of(caller)
-        own = record.row.engine if record else ""
-        engine = chosen_engine(config, request.engine or config.children.engine, self.services.breakers, own)
+        request, own = attempts[0], record.row.engine if record else ""
         fence = self.for_children.fence(None, self.context.roots)
-        granted = await admission.grant(config, request, self.context.child_policy, parent, by_user, fence)
+        grant = await admission.grant(config, request, self.context.child_policy, parent, by_user, fence)
         if record and not by_user:
             admission.check_repeats(config, request.task, await record.epoch("child"))
+        if len(attempts) > 1 and not by_user:
+            self._check_room(caller, caller.count(".") + 1, False, queue=True, more=len(attempts) - 1)
         if record and request.forks:
             seed = seed_from(record.row, await record.history(), request.fork_turns)
-        terms = granted.terms.model_copy(
-            update={"unsent": Unsent(history=seed.text if seed else None, diff=request.diff)}
-        )
+        source, reviewed = await reused(request.from_, request.diff, caller, by_user, self.roster, self.for_children)
+        if reviewed and not request.worktree and can_write(grant.terms.policy, sandboxed=True):
+            raise Refused("a child that reviews an attempt must not edit it; give it a worktree, or the policy review")
+        source = source or (reviewed if reviewed and reviewed.has_files else None)
+        first = {"history": seed and seed.text, "diff": request.diff, "protect": request.protect}
+        unsent = Unsent.model_validate(first | {"source": source and source.folder.name})
+        more: dict[str, object] = {"unsent": unsent, "reviews": reviewed and reviewed.folder.name}
+        grant, asks = await admission.weigh_check(grant, request, fence, config)
+        if asks:
+            await self.require_yes(admission.question_to_check(caller, own, grant), ask_s, "that check")
+        if grant.needs_yes and len(attempts) > 1:
+            engines = ", ".join(dict.fromkeys(self._engine_for(caller, each) for each in attempts))
+            question = admission.question(caller, own, f"{len(attempts)} attempts ({engines})", grant, request)
+            await self.require_yes(question, ask_s, f"the policy {grant.policy_name}")
+            grant, more["cleared_for"] = replace(grant, needs_yes=False), "all"
+        return replace(grant, terms=grant.terms.model_copy(update=more), seed=seed)
 
-        self._take_place(caller, caller.count(".") + 1, by_user)  # no await from here on: check and insert are one step
-        row = RecordRow(self.context.session.id, self.roster.next_id(caller), engine, granted.policy_name)
-        row.source = seed.source if seed else None
-        child = self.roster.add(Record(self.services.ledger, row), terms)
-        child.begin(
-            request.task, admission.question(caller, own, engine, granted, request) if granted.needs_yes else None
+    def start(self, caller: str, request: DelegateRequest, grant: Grant, *, queue: bool = False) -> ChildSupervisor:
+        """Set a child going. Its `launched` says whether it came to life."""
+        engine, record = self._engine_for(caller, request), self._record_of(caller)
+        self._check_room(caller, caller.count(".") + 1, grant.by_user, queue=queue)
+        row = RecordRow(self.context.session.id, self.roster.next_id(caller), engine, grant.policy_name)
+        row.source = grant.seed.source if grant.seed else None
+        child = self.roster.add(
+            Record(self.services.ledger, row), grant.terms.model_copy(update={"model": request.model})
         )
-        self.inbox.store(child)
+        own = record.row.engine if record else ""
+        question = admission.question(caller, own, engine, grant, request) if grant.needs_yes else None
+        child.begin(request.task, question, queue=queue)
+        self._count(child)
         return child
+
+    def _engine_for(self, caller: str, request: DelegateRequest) -> str:
+        config, record = self.services.config, self._record_of(caller)
+        name = request.engine or config.children.engine
+        return chosen_engine(config, name, self.services.breakers, record.row.engine if record else None)
 
     def _record_of(self, agent_id: str) -> Record | None:
         child = self.roster.present.get(agent_id)
         return child.record if child else self.context.lead_record if agent_id == LEAD else None
 
-    def _take_place(self, caller: str, depth: int, by_user: bool) -> None:
+    def _check_room(self, caller: str, depth: int, by_user: bool, *, queue: bool = False, more: int = 0) -> None:
         parent = self.roster.present.get(caller)
         if (parent and parent.state in (State.CLOSING, *ENDED)) or (
             self.cancel_pending and caller == LEAD and not by_user
         ):
             raise Refused("your turn has been cancelled, so no child was started")
-        caps = self.services.config.children
-        admission.check_caps(caps, depth=depth, running=len(self.roster.running()), total=self._total)
+        running = 0 if queue else sum(child.state is not State.QUEUED for child in self.roster.running())
+        total = None if by_user and queue else self._total + more
+        admission.check_caps(self.services.config.children, depth=depth, running=running, total=total)
+
+    def _count(self, child: ChildSupervisor) -> None:
         self._total += 1
+        self.inbox.store(child)
         self.services.ledger.save(self.context.session)
+
+    async def _place_free(self, child_id: str) -> None:
+        """Its ancestors do not count: they may be waiting for it."""
+
+        def taken() -> int:
+            placed = (each for each in self.roster.running() if each.state not in (State.APPROVING, State.QUEUED))
+            return sum(not is_below(child_id, each.id) for each in placed)
+
+        while taken() >= self.services.config.children.max_parallel:
+            await self.changed()
 
     async def send(
         self, caller: str, child_id: str, message: str, *, by_user: bool = False, ask_timeout_s: float | None = None
@@ -169,9 +217,9 @@ class ChildPool:
                 raise Refused(f"the worktree of child {other.id} is being applied or discarded")
             if other.state is State.CLOSING and is_below(child.id, other.id):
                 raise Refused(f"child {other.id} is ending, and those below it with it; try again in a moment")
-        self._take_place(caller, child.id.count("."), by_user)
+        self._check_room(caller, child.id.count("."), by_user)
         child.follow_up(caller, message, by_user=by_user)
-        self.inbox.store(child)
+        self._count(child)
         return child
 
     async def require_yes(self, ask: Ask, ask_timeout_s: float | None, what: str) -> None:
@@ -198,6 +246,8 @@ class ChildPool:
                 workspace.require_files()
                 await anyio.to_thread.run_sync(workspace.find_project, self.context.roots[0])
                 return workspace
+            if child.terms.reviews and (attempt := named_workspace(child.terms.reviews, self.for_children)).has_files:
+                return attempt
             child_id = parent_of(child_id)
         return None
 
@@ -220,7 +270,9 @@ class ChildPool:
         self.notify()
 
     async def _results_due(self, parent: str, has_mail: Callable[[], object]) -> None:
-        while not (has_mail() or self.inbox.waiting(parent)) and self.running_under(parent):
+        while not (has_mail() or self.inbox.waiting(parent)) and (
+            self.running_under(parent) or self.inbox.holds(parent)
+        ):
             await self.changed()
 
     async def deliveries(self, parent: str) -> list[Prompted]:

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from sidecar.base.text import one_line
+from sidecar.base.text import listed, one_line
 from sidecar.child.child import Terms
-from sidecar.events import AcpOutcome, Status, Usage, Value, total_usage
+from sidecar.events import AcpOutcome, CheckResult, Ranking, Status, Usage, Value, total_usage
 from sidecar.history.rows import RecordRow
 from sidecar.workspaces.description import is_open
 
@@ -46,6 +46,28 @@ def usage_words(usage: Usage | None) -> str:
     return ", ".join(filter(None, parts)) + (" (partial)" if usage.partial else "")
 
 
+def check_words(check: CheckResult) -> str:
+    verdict = {"passed": "passed", "timeout": "timed out"}.get(check.status, "failed")
+    return f"`{one_line(check.command, 100)}` {verdict}" + (f", at run {check.runs}" if check.runs > 1 else "")
+
+
+def ranking_table(ranking: Ranking, *, by_record: bool = False) -> list[list[str]]:
+    """With its headings. A shell knows an attempt by its record, and a session by its child's id."""
+    rows = [
+        [
+            str(place),
+            each.record_id[:8] if by_record else each.child_id,
+            ":".join(filter(None, (each.engine, each.model))),
+            each.check or "not run",
+            str(each.changed_lines),
+            "" if each.cost_usd is None else f"${each.cost_usd:.2f}",
+            each.reason + (" (applied)" if each.child_id == ranking.applied else ""),
+        ]
+        for place, each in enumerate(ranking.attempts, 1)
+    ]
+    return [["#", "Attempt", "Engine", "Check", "Lines", "Cost", "Why"], *rows]
+
+
 def outcome_lines(outcome: AcpOutcome) -> list[str]:
     """All that a person should know of an outcome, besides its status and its answer."""
     counts = {"Refused": outcome.denied, "Ran without approval": outcome.unasked}
@@ -53,6 +75,8 @@ def outcome_lines(outcome: AcpOutcome) -> list[str]:
     facts = {
         "Changed": ", ".join(outcome.changed_files[:20]) + (f" and {more} more" if more > 0 else ""),
         **{name: ", ".join(f"{count} {kind}" for kind, count in kinds.items()) for name, kinds in counts.items()},
+        "Check": check_words(outcome.check) if outcome.check else "",
+        "Changed tests": listed(outcome.check.changed_tests) if outcome.check else "",
         "Usage": usage_words(outcome.usage),
     }
     lines = [outcome.error, *outcome.notes, *(f"{name}: {fact}" for name, fact in facts.items() if fact)]

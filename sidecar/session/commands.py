@@ -15,7 +15,8 @@ from sidecar.events import LEAD, AcpOutcome, total_usage
 from sidecar.history.entries import Prompted
 from sidecar.pool import review
 from sidecar.pool.engines import chosen_engine
-from sidecar.pool.summary import outcome_lines, state_of, usage_words
+from sidecar.pool.fan_out import FanOut
+from sidecar.pool.summary import outcome_lines, ranking_table, state_of, usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
 from sidecar.wire.peer import RpcError
 from sidecar.workspaces.applying.landing import Landed
@@ -89,7 +90,8 @@ def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
     while True:
         word, rest = _next_word(text)
         flag, equals, _ = _with_hyphens(word).partition("=")
-        listed = [name for name in word.lower().split(",") if name]
+        parts = [each.partition(":") for each in word.split(",") if each]
+        listed = [name.lower() + colon + model for name, colon, model in parts]
         if flag == "--":
             text = rest
             break
@@ -102,16 +104,15 @@ def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
             fields[option.field] = [*fields.get(option.field, ()), value] if option.repeats else value
         elif flag.startswith("--"):
             raise ConfigError(unknown("flag", flag, OPTIONS) + ". If it begins the task, put -- before it")
-        elif any(name in engines for name in (word, *listed)) and engines_may_follow:
+        elif (
+            word in engines or any(name.lower() in engines and (model or not colon) for name, colon, model in parts)
+        ) and engines_may_follow:
             names += [word] if word in engines else listed
             engines_may_follow = word.endswith(",")
         else:
             break
         text = rest
-    chosen: list[str | None] = [*names]
-    return [
-        validated(DelegateRequest, fields | {"task": text, "engine": name}, "/delegate") for name in chosen or [None]
-    ]
+    return validated(DelegateRequest, fields | {"task": text, "engines": names}, "/delegate").attempts(engines)
 
 
 class Commands:
@@ -145,22 +146,25 @@ class Commands:
             chosen_engine(config, request.engine or config.children.engine, self._pool.services.breakers)
         self._pool.new_epoch()
         self._conversation.touch(requests[0].task)
-        children = []
-        for request in requests:
-            try:
-                children.append(await self._pool.spawn(LEAD, request, by_user=True))
-            except SidecarError as error:
+        try:
+            fan = await FanOut.start(self._pool, LEAD, requests, by_user=True)
+        except ConfigError:
+            raise
+        except SidecarError as error:
+            return self._say(f"No child was started:\n{quoted(str(error))}")
+        if self._cancelled:
+            return await self._pool.stop(fan.children)
+        await fan.launched(None, 2 if requests[0].background or len(requests) > 1 else None)
+        for request, each in zip(requests, fan.started, strict=True):
+            if isinstance(each, SidecarError):
                 self._say(
-                    f"No child was started{f' on {request.engine}' if request.engine else ''}:\n{quoted(str(error))}"
+                    f"No child was started{f' on {request.engine}' if request.engine else ''}:\n{quoted(str(each))}"
                 )
-            if self._cancelled:
-                return await self._pool.stop(children)
-        for child in children:
-            try:
-                await child.launched(None, 2 if child.terms.background else None)
-            except SidecarError as error:
-                self._say(f"No child was started on {child.engine}:\n{quoted(str(error))}")
-            else:
+            elif not fan.is_ranked or each.terms.background:
+                await self._report(each)
+        if fan.is_ranked and not requests[0].background:
+            await fan.ended()
+            for child in [fan.best] if fan.best else fan.children:
                 await self._report(child)
 
     async def _report(self, child: ChildSupervisor) -> None:
@@ -260,6 +264,17 @@ def result_text(outcome: AcpOutcome, *, has_worktree: bool) -> str:
     name = outcome.child_id
     parts = [f"**Child {name}** ({outcome.engine}): {outcome.status}"]
     parts += [quoted(text) for text in (clip(outcome.answer, _SHOWN_CHARS), "\n".join(outcome_lines(outcome))) if text]
-    if has_worktree:
+    if outcome.check and outcome.check.status != "passed" and outcome.check.output:
+        parts.append(quoted(outcome.check.output[-2000:]))
+    if ranking := outcome.ranking:
+        head, *rows = (
+            f"| {' | '.join(label(cell, 200).replace('|', '¦') for cell in row)} |" for row in ranking_table(ranking)
+        )
+        parts.append(
+            "\n".join(["", head, "|---" * 7 + "|", *rows, "", *(label(each, 600) + "\n" for each in ranking.notes)])
+        )
+    if outcome.ranking and outcome.ranking.applied:
+        parts.append(f"Child {name} was applied. `/undo {name}` takes it back.")
+    elif has_worktree:
         parts.append(f"Next: `/diff {name}`, then `/apply {name}` or `/discard {name}`.")
     return "\n".join(parts)

@@ -256,7 +256,8 @@ class Conversation:
         return ()
 
     def _awaits_children(self) -> bool:
-        return any(not child.terms.by_user for child in self.pool.running_under(LEAD, foreground_only=True))
+        due = (*self.pool.running_under(LEAD), *self.pool.inbox.holds(LEAD))
+        return any(not (child.terms.by_user or child.terms.background) for child in due)
 
     def _answer(self, agent: Agent, outcome: AcpOutcome) -> Json:
         """As the lead gave it, unless it was we who ended the turn."""

@@ -56,7 +56,8 @@ TOOLS: dict[str, tuple[type[Settings], str]] = {
         "agent, for an independent review or second opinion, or for work that splits into parts. Don't use it for what "
         "takes you a step or two.\n"
         "The child sees the project but not this conversation, unless `context` is `fork`. To work in parallel, call "
-        "this several times with `background`; give each child that edits a `worktree`.\n"
+        "this several times with `background`; give each child that edits a `worktree`. For the best of several fixes, "
+        "call it once with `engines` or `tries`, `worktree` and `check`.\n"
         'Returns the outcome, or {"childId", "status": "running"}. In that case {later} '
         "Check `status` and `denied` before you rely on an answer.",
     ),
@@ -122,7 +123,7 @@ def _plain_schema(arguments: type[Settings]) -> Json:
     """Without `anyOf`, nulls and exclusive bounds, which some providers turn down."""
     schema = arguments.model_json_schema()
     properties = {
-        name: {
+        name.removesuffix("_"): {
             key: value
             for key, value in (field.get("anyOf", [{}])[0] | field).items()
             if key in ("type", "enum", "items", "description")

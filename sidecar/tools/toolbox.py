@@ -13,6 +13,7 @@ from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.loading import validated
 from sidecar.events import total_usage
 from sidecar.pool import envelope, review
+from sidecar.pool.fan_out import FanOut
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import state_of
 from sidecar.tools.catalogue import TOOLS, Apply, Nothing, OneChild, Result, Send, Wait
@@ -55,9 +56,20 @@ class _Call:
         return self.pool.inbox.offer_by_tool(self.caller, child, self._round)
 
     async def delegate(self, request: DelegateRequest) -> Json:
-        child = await self.pool.spawn(self.caller, request)
-        await child.launched(self._wait_s, _BACKGROUND_START_S if request.background else None)
-        return _running(child) if request.background else await self._outcome_in_time(child)
+        attempts = request.attempts(self.pool.services.config.engines)
+        fan = await FanOut.start(self.pool, self.caller, attempts, ask_s=self._wait_s)
+        await fan.launched(self._wait_s, _BACKGROUND_START_S if request.background else None)
+        if not fan.children:
+            raise fan.errors[0]
+        with anyio.move_on_after(0 if request.background else self._deadline - time.monotonic()):
+            await fan.ended()
+        if fan.best or (len(attempts) == 1 and not fan.is_ranked):
+            child = fan.best or fan.children[0]
+            return self._offer(child) if child.outcome and not request.background else _running(child)
+        due = [child for child in fan.children if self.pool.inbox.is_due(child) and not request.background]
+        errors = {"errors": [defused(str(error)) for error in fan.errors]} if fan.errors else {}
+        running = [child.id for child in fan.children if child not in due]
+        return {"finished": list(map(self._offer, due)), "running": running, **errors}
 
     async def send(self, args: Send) -> Json:
         child = await self.pool.send(self.caller, args.child_id, args.message, ask_timeout_s=self._wait_s)
@@ -71,14 +83,21 @@ class _Call:
     async def wait(self, args: Wait) -> Json:
         pool = self.pool
         named: list[Child] = [await pool.roster.find(self.caller, child_id) for child_id in args.child_ids or ()]
-        children = list(dict.fromkeys(named or [*pool.inbox.waiting(self.caller), *pool.running_under(self.caller)]))
+        due = (*pool.inbox.waiting(self.caller), *pool.running_under(self.caller), *pool.inbox.holds(self.caller))
+        children = list(dict.fromkeys(named or due))
         with anyio.move_on_after(self._wait_s if args.timeout_s is None else min(args.timeout_s, self._wait_s)):
             for child in children:
                 await child.ended()
+            while not set(pool.inbox.holds(self.caller)).isdisjoint(children):
+                await pool.changed()
+        held = pool.inbox.holds(self.caller)
+        ended = [
+            child for child in children if child.outcome and child not in held and (named or pool.inbox.is_due(child))
+        ]
         earlier = pool.inbox.offer_earlier_by_tool(self.caller, children, self._round)
         return {
-            "finished": [*earlier, *(self._offer(child) for child in children if child.outcome)],
-            "running": [child.id for child in children if child.running],
+            "finished": [*earlier, *(self._offer(child) for child in ended)],
+            "running": [child.id for child in children if child.running or child in held],
         }
 
     async def children(self, _: Nothing) -> Json:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sidecar.base.errors import Refused
+from sidecar.base.files import parents_of
 from sidecar.base.folders import scratch
 from sidecar.base.text import clip, defused, framed, listed, one_line
 from sidecar.permissions.fence import Fence
@@ -18,8 +19,10 @@ from sidecar.workspaces.workspace import Workspace
 ATTACHED_DIFF_CHARS = 200_000
 
 
-def attached_diff(fence: Fence, ref: str, workspace: Workspace | None = None) -> tuple[str, list[str]]:
-    """From where the working folder left `ref` to its present files, or a range `A..B`; and notes. It blocks."""
+def attached_diff(
+    fence: Fence, ref: str, workspace: Workspace | None = None, attempt: Workspace | None = None
+) -> tuple[str, list[str]]:
+    """From where the working folder left `ref` to its present files, a range `A..B`, or an `attempt`; and notes."""
     notes, cwd, unreadable = [], fence.roots[0], list[str]()
     with explained("no diff was attached"):
         if workspace:  # git never runs in a child's folders, so its own changes follow those that it began with
@@ -29,9 +32,16 @@ def attached_diff(fence: Fence, ref: str, workspace: Workspace | None = None) ->
             top = top_of(cwd)
             left_out, prefix = names_below(top, fence.hidden), next(iter(names_below(top, [cwd])), "")
         ends = ref.replace("...", "..").split("..") if ".." in ref else [ref]
-        if ref.startswith("-") or ":" in ref or not all(_resolved(top, f"{end or 'HEAD'}^{{tree}}") for end in ends):
-            raise Refused(f"{one_line(ref, 100)!r} is no git ref here; give a branch, a commit or HEAD")
-        if ".." in ref:
+        if attempt:
+            seen = {
+                name: each
+                for name, each in work_in(attempt).changes.items()
+                if left_out.isdisjoint((name, *parents_of(name)))
+            }
+            patch = attempt.store.compared(seen, "--patch", "--find-renames")
+        elif not all(is_ref(top, end or "HEAD") for end in ends):
+            raise Refused(f"{one_line(ref, 100)!r} is no git ref here, nor an attempt; give a branch, a commit or HEAD")
+        elif ".." in ref:
             patch = run_git(top, "diff", *_options(prefix, ""), ref, "--", *_all_but(left_out))
         else:
             base = _resolved(top, f"{ref}^{{commit}}") and git_line(top, "merge-base", ref, "HEAD", ok=(0, 1, 128))
@@ -45,6 +55,10 @@ def attached_diff(fence: Fence, ref: str, workspace: Workspace | None = None) ->
     elif len(text) > ATTACHED_DIFF_CHARS:
         notes.append(f"The attached diff was cut to {ATTACHED_DIFF_CHARS:,} of its {len(text):,} characters.")
     return framed("attached-diff", defused(clip(text, ATTACHED_DIFF_CHARS) or "There are no changes."), ref=ref), notes
+
+
+def is_ref(cwd: Path, name: str) -> bool:
+    return not name.startswith("-") and ":" not in name and bool(_resolved(cwd, f"{name}^{{tree}}"))
 
 
 def _resolved(top: Path, name: str) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from sidecar.base.errors import Refused
 from sidecar.base.files import folder_of, open_regular, parents_of, status, walk
 from sidecar.base.text import file_name
+from sidecar.permissions.patterns import matcher
 from sidecar.workspaces.copying import copy_files, is_opaque, is_whiteout
 from sidecar.workspaces.description import read_json
 from sidecar.workspaces.git import GitFailed, as_listing, names_in, run_git
@@ -76,7 +77,12 @@ def work_in(workspace: Workspace, *, keep: bool = True) -> Work:
     if workspace.about.parent:
         since = workspace.about.created
         others = {name: place for name, place in others.items() if (it := status(*place)) and it.st_ctime > since}
-    return Work(relative_to(changes, {name: change.new for name, change in inherited.items()}, inherited), others)
+    changes = relative_to(changes, {name: change.new for name, change in inherited.items()}, inherited)
+    protects = matcher(tuple(workspace.about.protected))
+    for name, short in zip(list(changes), shown(workspace, changes), strict=True) if workspace.about.protected else ():
+        if protects(short) and changes.pop(name).new and name in written:
+            others[name] = (workspace.written, name)
+    return Work(changes, others)
 
 
 def relative_to(changes: Changes, starts: dict[str, File | None], earlier: Changes) -> Changes:

@@ -40,6 +40,11 @@ class Description:
     repositories: list[str] = field(default_factory=lambda: [""])
     large: list[str] = field(default_factory=list)
     """The ignored files and folders that it takes from the project as they are."""
+    setup: str | None = None
+    set_up_at: str | None = None
+    """Where that command ran, and so what the paths that it recorded begin with."""
+    protected: list[str] = field(default_factory=list)
+    """Patterns, from the session's folder, for the files whose changes do not land."""
     parent: str | None = None
     """The workspace that it was made from, and is applied to."""
     linked: dict[str, str] | None = None

@@ -50,6 +50,13 @@ class Settling:
                     await _run(_read_through, self.workspace, file.blob)  # it names the damage
                 raise
 
+    async def changed_lines(self) -> int:
+        """A binary file counts as one."""
+        with explained("the changes could not be read"):
+            rows = await _run(lambda: self.workspace.store.compared(work_in(self.workspace).changes, "--numstat", "-M"))
+        counts = (row.split(b"\t")[:2] for row in rows.splitlines())
+        return sum(int(added) + int(removed) if added.isdigit() else 1 for added, removed in counts)
+
     async def summary(self, record_id: str | None = None) -> Landed:
         """The files that it has changed, and a note on the others. `record_id` is of a turn that has just ended."""
         workspace = self.workspace
@@ -62,7 +69,7 @@ class Settling:
                     workspace.about.record_ids = list(dict.fromkeys([*workspace.about.record_ids, record_id]))
                     workspace.save()
         others = ", ".join(folded(list(work.others)))
-        note = f"It also wrote what git would not track, which `apply` lands only if you name it: {others}."
+        note = f"It also wrote what is ignored or protected, which `apply` lands only if you name it: {others}."
         return Landed(shown(workspace, work.changes), [note] if work.others else [])
 
     async def apply(self, paths: Sequence[str] = (), branch: str | None = None) -> Landed:

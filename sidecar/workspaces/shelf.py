@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -47,9 +48,18 @@ class Shelf:
         self._opened: dict[Path, _Opened] = {}
 
     async def create(
-        self, about: Description, source: Fence, sandbox: Backend | None, setup: str | None, parent: Workspace | None
+        self,
+        about: Description,
+        source: Fence,
+        sandbox: Backend | None,
+        setup: str | None,
+        parent: Workspace | None,
+        start: Workspace | None = None,
     ) -> Workspace:
-        """`about` says whose it is. Whatever cuts this short, `leftovers` finds what is left."""
+        """`about` says whose it is. It begins with the files of `start`, or else of `parent`, or else of the user.
+
+        Whatever cuts this short, `leftovers` finds what is left.
+        """
         workspace, since, run = (
             Workspace(self.folder / about.record_ids[0], about),
             time.time(),
@@ -57,7 +67,7 @@ class Shelf:
         )
         overlays = sandbox and sandbox.overlays
         with explained("no worktree was made"):
-            top = parent.project if parent else await run(top_of, source.roots[0])
+            top = origin.project if (origin := start or parent) else await run(top_of, source.roots[0])
             about.project, about.added = str(top), sorted(names_below(top, source.roots[1:], with_top=True))
             about.prefix = next(iter(names_below(top, source.roots[:1])), "")
             await run(recover, self.state, log.warning, top)
@@ -67,8 +77,9 @@ class Shelf:
                 try:
                     workspace.folder.mkdir()
                     workspace.save()
-                    if parent:
-                        await run(creation.from_workspace, workspace, parent)
+                    if origin:
+                        origin.require_files()
+                        await run(partial(creation.from_workspace, workspace, origin, carries_on=bool(start)))
                     else:
                         if overlays and not await overlays.problem_in(workspace.folder / "trial"):
                             about.kind = "overlay"
@@ -216,8 +227,11 @@ async def _open(workspace: Workspace, overlays: Overlays | None, stack: AsyncExi
             )
         caches = stack.enter_context(home_caches([workspace.project], workspace.folder))
         layers = [*workspace.layers(), *(workspace.layer(path, path) for path in caches)]
+    trash = workspace.files / "layers" if about.state == "making" else None  # a check's, which is not kept
     with explained("the worktree could not be opened"):
-        mounted = await stack.enter_async_context(overlays.mounted(layers)) if overlays else Mounted(None, [], {})
+        mounted = (
+            await stack.enter_async_context(overlays.mounted(layers, trash)) if overlays else Mounted(None, [], {})
+        )
         if layers and layers[0] in mounted.failed:
             cause = mounted.failed[layers[0]]
             raise AcpUnavailable(f"the worktree {workspace.folder} cannot be mounted ({cause}); apply it", "sandbox")

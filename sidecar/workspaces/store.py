@@ -6,11 +6,13 @@ import os
 import stat
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from sidecar.base.errors import Refused
-from sidecar.base.files import folder_of, open_regular
+from sidecar.base.files import PLAIN, folder_of, open_regular, parents_of, remove_tree, status
 from sidecar.base.folders import scratch
 from sidecar.workspaces.git import PLAIN_DIFF, names_in, run_git
 from sidecar.workspaces.survey import make_repository
@@ -114,6 +116,29 @@ class Store:
 
     def read(self, file: File) -> bytes:
         return b"".join(self.chunks(file.blob))
+
+    def head(self, file: File, most: int) -> bytes:
+        return b"".join(islice(self.chunks(file.blob), most // _CHUNK + 1))
+
+    def write(self, files: Mapping[str, File | None], root: Path) -> None:
+        """Into a folder of ours that nobody else uses. None is a file that goes. No link is followed."""
+        for name in (name for name in files if (found := status(root, name)) and not stat.S_ISDIR(found.st_mode)):
+            os.unlink(root / name)
+            for emptied in parents_of(name) if files[name] is None else ():
+                with suppress(OSError):
+                    os.rmdir(root / emptied)
+        for name, file in files.items():
+            if file is None:
+                continue
+            with folder_of(root, name, create=True) as (folder, leaf):
+                remove_tree(root / name)
+                if stat.S_ISLNK(file.mode):
+                    os.symlink(os.fsdecode(self.read(file)), leaf, dir_fd=folder)
+                    continue
+                with open(
+                    os.open(leaf, os.O_WRONLY | os.O_CREAT | PLAIN, file.mode & 0o777, dir_fd=folder), "wb"
+                ) as new:
+                    new.writelines(self.chunks(file.blob))
 
     def compared(self, changes: Mapping[str, Change], *options: str) -> bytes:
         """What `git diff-tree` says of them."""

@@ -116,6 +116,11 @@ class Workspace:
         """A child can go on in it only until all of it has been applied."""
         return not (self.folder / "changes.json").exists()
 
+    def is_called(self, prefix: str) -> bool:
+        return self.about.state != "making" and any(
+            each.startswith(prefix) for each in (self.about.session_id, *self.about.record_ids)
+        )
+
     def require_files(self) -> None:
         if self.about.state == "applied" or not self.has_files:
             raise Refused(

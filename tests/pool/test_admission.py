@@ -6,6 +6,7 @@ import pytest
 
 from sidecar.base.errors import AcpUnavailable, Refused
 from sidecar.child.request import DelegateRequest
+from sidecar.pool.fan_out import FanOut
 from sidecar.tools.toolbox import Toolbox
 from tests.pool.helpers import HANG, answer, delivered, leading, says, tool
 from tests.support.editor import eventually
@@ -185,7 +186,9 @@ async def test_the_lead_needs_a_yes_to_use_a_wide_policy_that_the_users_child_ha
     leaf, user = world.mock("leaf"), User(False)
     task = steps(tool("delegate", task="Hello", engine="leaf"), tool("send", child_id="0.1.1", message="Again"))
     async with leading(world, on_ask=user) as lead:
-        child = await lead.pool.spawn("0", DelegateRequest(task=task, policy="writer"), by_user=True)
+        [child] = (
+            await FanOut.start(lead.pool, "0", [DelegateRequest(task=task, policy="writer")], by_user=True)
+        ).children
         await child.ended()
         assert (user.asked, len(leaf.prompts())) == ([], 2), "its own parent needs no yes"
         with pytest.raises(Refused, match="said no"):

@@ -14,6 +14,7 @@ since then picks the step, so there is no conversation state, and a lead and its
     {"http": STATUS}                          fail the request, and every retry
     [step, ...]                               these steps in order
     {"steps": [step, ...], "times": N}        the same, over and over
+    {"by_path": {WORD: [step, ...]}}          as a whole script: one for each dialect, by a word in its path
 
 A call may add ``"say"`` (prose before it, in the same reply) and ``"extra"`` (merged into its arguments). Any step may
 add ``"wait": SECONDS`` (before answering), ``"times": N`` or ``"forever": True``. Past its end a script says "Done.".
@@ -347,7 +348,10 @@ class ModelServer(ThreadingHTTPServer):
         if marker is None or marker not in self.scripts:
             return {"say": "No script."}
         self.requests[marker].append(request)
-        return next_step(self.scripts[marker], done)
+        steps = self.scripts[marker]
+        if steps and isinstance(steps[0], dict) and "by_path" in steps[0]:
+            steps = next(each for word, each in steps[0]["by_path"].items() if word in request.path)
+        return next_step(steps, done)
 
 
 class Handler(BaseHTTPRequestHandler):

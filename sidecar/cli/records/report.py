@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sidecar.base.jsonio import encode
-from sidecar.events import LEAD, AcpOutcome, ChildPermission, Usage, total_usage
+from sidecar.base.text import listed
+from sidecar.events import LEAD, AcpOutcome, ChildCheck, ChildGuard, ChildPermission, Usage, total_usage
 from sidecar.history import locks
 from sidecar.history.entries import (
     CallFinished,
@@ -23,7 +24,7 @@ from sidecar.history.record import Stored, parsed
 from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import Store
 from sidecar.permissions.commands import command_line
-from sidecar.pool.summary import outcome_lines, usage_words
+from sidecar.pool.summary import check_words, outcome_lines, ranking_table, usage_words
 
 Tone = Literal["prompt", "prose", "good", "bad", "warning", "plain"]
 
@@ -89,6 +90,15 @@ def _part(row: RecordRow, entries: list[Stored], cwd: str, live: bool) -> AgentR
     else:
         status = ends[-1].status if ends else "idle"
     lines = sorted(_lines_of(entries, cwd), key=lambda line: line.began)
+    if ranking := row.outcome and AcpOutcome.model_validate(row.outcome).ranking:
+        at, (_, *places) = max((line.ended for line in lines), default=row.created), ranking_table(ranking)
+        for place, child_id, engine, check, size, cost, reason in places:
+            facts = ", ".join(filter(None, (f"{size} lines", cost, reason)))
+            lines.append(
+                ReportLine(
+                    at, at, "rank", "good" if check == "passed" else "bad", f"{place}. {child_id} {engine}: {facts}"
+                )
+            )
     return AgentReport(row, status, total_usage(end.usage for end in ends), lines)
 
 
@@ -127,7 +137,12 @@ def _instant(entry: Entry, at: float) -> ReportLine | None:
         case Decided(event=ChildPermission() as event):
             tone: Tone = "plain" if event.decision == "allow" else "bad"
             return ReportLine(at, at, event.decision, tone, f"{event.tool_kind}, by {event.matched_by}")
-        case Decided(event=guard) if not isinstance(guard, ChildPermission):
+        case Decided(event=ChildCheck(check=check)):
+            tests = f"Changed tests: {listed(check.changed_tests)}\n\n" if check.changed_tests else ""
+            return ReportLine(
+                at, at, "check", "good" if check.status == "passed" else "bad", check_words(check), tests + check.output
+            )
+        case Decided(event=ChildGuard() as guard):
             return ReportLine(
                 at, at, "guard", "warning", f"{guard.action}: {guard.rule} ({guard.from_phase} → {guard.to_phase})"
             )

@@ -69,10 +69,7 @@ def _check_idle(store: Store, row: RecordRow) -> None:
 
 
 def _described(shelf: Shelf, prefix: str, otherwise: Exception) -> Workspace:
-    made = (each for each in shelf.all() if prefix and each.about.state != "making")
-    found = [
-        each for each in made if any(id.startswith(prefix) for id in (each.about.session_id, *each.about.record_ids))
-    ]
+    found = [each for each in shelf.all() if prefix and each.is_called(prefix)]
     if len(found) > 1:
         raise ConfigError(
             f"{prefix!r} may mean several worktrees; name one: {', '.join(each.folder.name for each in found)}"

@@ -12,13 +12,12 @@ from typing import Any, BinaryIO
 
 import anyio
 
-from sidecar.api.hosting import hosted_pool, outcome_of
+from sidecar.api.hosting import hosted_pool, results_of
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused, SidecarError
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
 from sidecar.child.request import DelegateRequest
-from sidecar.child.supervisor import ChildSupervisor
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED, complain, started_up
 from sidecar.cli.run.reporters import JsonReporter, Reporter, TextReporter
@@ -30,11 +29,20 @@ from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.record import whole_history
 from sidecar.history.seed import Seed, seed_from
 from sidecar.pool import admission
+from sidecar.pool.fan_out import FanOut
 from sidecar.pool.pool import ChildPool
+from sidecar.pool.ranking import has_passed, qualifies
 
-DENIED = 5
+DENIED, CHECK_FAILED = 5, 7
 _PIECE_BYTES = 1 << 16
-_BY_STOP_REASON = {"timeout": 3, "idle": 3, "denied": DENIED, "policy_violation": DENIED, "no_progress": 6}
+_BY_STOP_REASON = {
+    "timeout": 3,
+    "idle": 3,
+    "denied": DENIED,
+    "policy_violation": DENIED,
+    "no_progress": 6,
+    "check": CHECK_FAILED,
+}
 _UNAVAILABLE = ("login", "unavailable", "sandbox")
 
 
@@ -67,16 +75,13 @@ def exit_code(result: AcpOutcome | SidecarError, *, fail_on_denied: bool = False
 def run_command(flags: Flags, options: dict[str, Any]) -> int:
     """`options` are those of a request."""
     config, engines = _config(flags, options["policy"])
-    cwd, common = (
+    cwd, given = (
         folders.project_folder(flags.cwd),
         {name: value for name, value in options.items() if value is not None},
     )
-    common |= {
-        "task": _task(flags, config),
-        "add_dir": [Path(each).expanduser().absolute() for each in options["add_dir"]],
-    }
-    policy = config.children.policy if options["policy"] else None
-    requests = [validated(DelegateRequest, common | {"engine": engine, "policy": policy}, "run") for engine in engines]
+    given |= {"task": _task(flags, config), "engines": engines, "policy": options["policy"] and config.children.policy}
+    given["add_dir"] = [os.path.abspath(os.path.expanduser(each)) for each in options["add_dir"]]
+    requests = validated(DelegateRequest, given, "run").attempts(config.engines)
     started_up()
     return anyio.run(_run, config, cwd, requests, flags)
 
@@ -89,29 +94,30 @@ async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags
         with reporter_for(flags.output, pool) as reporter:
             results = await run_children(pool, requests, seed)
         reporter.conclude(results)
-    return next(filter(None, (exit_code(result, fail_on_denied=flags.fail_on_denied) for result in results)), 0)
+        interrupted = pool.cancel_pending
+    codes = [exit_code(result, fail_on_denied=flags.fail_on_denied) for result in results]
+    best = next((each for each in results if isinstance(each, AcpOutcome) and each.ranking), None)
+    if best is None or best.ranking is None:
+        return next(filter(None, codes), 0)
+    if interrupted and not best.ranking.applied:
+        return INTERRUPTED
+    if requests[0].apply and not best.ranking.applied:
+        return 1 if qualifies(best) and best.changed_files else CHECK_FAILED
+    return CHECK_FAILED if CHECK_FAILED in codes and not has_passed(best) else codes[results.index(best)]
 
 
 async def run_children(
     pool: ChildPool, requests: list[DelegateRequest], seed: Seed | None = None
 ) -> list[AcpOutcome | SidecarError]:
     """Start them all, and wait for them all. One that cannot start does not hold up the others."""
-    started: list[ChildSupervisor | SidecarError] = []
-    results: list[AcpOutcome | SidecarError] = []
     with on_signal(pool.cancel):
-        for request in requests:
-            try:
-                started.append(await pool.spawn(LEAD, request, by_user=True, seed=seed))
-            except SidecarError as error:
-                started.append(error)
+        try:
+            fan = await FanOut.start(pool, LEAD, requests, by_user=True, seed=seed)
+        except SidecarError as error:
+            return [error]
         if pool.cancel_pending:
             pool.cancel()
-        for child in started:
-            try:
-                results.append(await outcome_of(pool, child) if isinstance(child, ChildSupervisor) else child)
-            except SidecarError as error:
-                results.append(error)
-    return results
+        return await results_of(pool, fan)
 
 
 @contextmanager
@@ -143,8 +149,8 @@ def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str]]:
     config = configured(flags.config, folder=flags.cwd, child_policy=policy, circuit=flags.circuit)
     engines = [name.strip() for listed in flags.engines for name in listed.split(",")]
     for name in engines:
-        if name != AUTO:
-            config.engine(name)
+        if name not in (AUTO, *config.engines):
+            config.engine(name.partition(":")[0])
     for line in flags.agents:
         command, *args = _words(line)
         name = os.path.basename(command) or "agent"
@@ -157,7 +163,7 @@ def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str]]:
     caps, tops = config.children, len(engines)
     room = {
         "max_depth": 1 + caps.max_depth if flags.delegate else 1,
-        "max_parallel": tops + caps.max_parallel,
+        "max_parallel": tops + caps.max_parallel if flags.delegate else max(tops, caps.max_parallel),
         "max_total": tops + caps.max_total,
     }
     policies = {name: {"sandbox": flags.sandbox} for name in config.policies if flags.sandbox}

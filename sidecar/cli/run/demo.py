@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 import shutil
+import sys
 import tempfile
 import textwrap
 from dataclasses import dataclass
@@ -11,18 +13,23 @@ from pathlib import Path
 import anyio
 import click
 
-from sidecar.api.hosting import hosted_pool
+from sidecar.api.hosting import first_outcome, hosted_pool
 from sidecar.base.text import printable
 from sidecar.child.request import DelegateRequest
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
 from sidecar.cli.run.command import exit_code, reporter_for, run_children
+from sidecar.cli.tables import table
 from sidecar.config.loading import layered, load_config, shipped_config
 from sidecar.events import AcpOutcome
+from sidecar.pool.pool import ChildPool
+from sidecar.pool.summary import ranking_table
+from sidecar.workspaces.git import git_line
 
 _FILES = {
     "cart.py": "def total(prices):\n    return sum(prices[1:])  # TODO: the first price is lost\n",
     "notes.md": "Customers say that their totals are too low.\n",
+    "test_cart.py": "from cart import total\n\nassert total([1, 2]) == 3, 'the total is wrong'\n",
 }
 # The frames that tell a model where quoted history begins and ends are noise to a person.
 _FRAME = re.compile(r"&lt;conversation-history.*?(?=^\[user\]$)|&lt;/conversation-history>", re.DOTALL | re.MULTILINE)
@@ -50,15 +57,23 @@ _SCENES = (
 )
 
 
+_ATTEMPTS = {
+    "gets it wrong": "write cart.py 'def total(prices): return max(prices)'",
+    "guts the test": "write test_cart.py pass",
+    "fixes it": "write cart.py 'def total(prices): return sum(prices)'",
+}
+
+
 def demo_command(file: str | None) -> int:
     if file:
         load_config(file)  # checked, but the scenes need the shipped policies
     with tempfile.TemporaryDirectory(prefix="acp-sidecar-demo-") as folder:
+        (project := Path(folder, "shop").resolve()).mkdir()
         for name, text in _FILES.items():
-            Path(folder, name).write_text(text)
-        print("Five scenes in a scratch project. The agent is `local`, which has no model and carries")
+            (project / name).write_text(text)
+        print("Six scenes in a scratch project. The agent is `local`, which has no model and carries")
         print("out plain steps. All around it is real: processes, policy, sandbox, forks and circuit.")
-        code = anyio.run(_play, Path(folder).resolve())
+        code = anyio.run(_play, project)
     if not code:
         print(f"\nNext, see which of your own agents are ready:\n\n    {as_typed('doctor')}\n")
     return code
@@ -67,7 +82,7 @@ def demo_command(file: str | None) -> int:
 async def _play(project: Path) -> int:
     config = layered(shipped_config(), {"children": {"max_depth": 2}}, "the demo")
     notes: dict[str, None] = {}
-    async with hosted_pool(config, "run", project, None) as pool:
+    async with hosted_pool(config, "run", project, project.with_name("state")) as pool:
         for number, scene in enumerate(_SCENES, 1):
             _introduce(number, scene)
             requests = [DelegateRequest(task=task, engine="local", policy=scene.policy) for task in scene.tasks]
@@ -81,9 +96,27 @@ async def _play(project: Path) -> int:
                     complain(result)
                 if exit_code(result) != scene.exit_code:
                     return exit_code(result) or 1
+        if not await _best_of_three(pool, project):
+            return 1
     for note in notes:  # such as a missing sandbox, which every scene would repeat
         print(f"\n{printable(note)}")
     return 0
+
+
+async def _best_of_three(pool: ChildPool, project: Path) -> bool:
+    _introduce(len(_SCENES) + 1, _Scene("The sidecar runs the test, and applies the attempt that is right", "edit", ()))
+    click.echo(f'Three children all say "Fixed. All tests pass." One {", one ".join(_ATTEMPTS)}.')
+    git_line(project, "init", "--quiet")
+    check = shlex.join([sys.executable, "-B", "test_cart.py"])
+    common = DelegateRequest(task="-", engine="local", worktree=True, check=check, retries=0, apply=True)
+    tasks = [common.model_copy(update={"task": f"{task}; say Fixed. All tests pass."}) for task in _ATTEMPTS.values()]
+    ranking = first_outcome(await run_children(pool, tasks)).ranking
+    if ranking:
+        headings, *rows = ranking_table(ranking)
+        print(
+            "\n".join([table(headings, rows), *ranking.notes, f"cart.py is now: {(project / 'cart.py').read_text()}"])
+        )
+    return bool(ranking and ranking.applied)
 
 
 def _introduce(number: int, scene: _Scene) -> None:

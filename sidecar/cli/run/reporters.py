@@ -8,10 +8,11 @@ from sidecar.base.jsonio import PIECE_CHARS, in_pieces
 from sidecar.base.text import one_line, printable
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
-from sidecar.events import AcpOutcome, ChildEvent, ChildResumed, ChildSpawned, ChildToolDone
+from sidecar.cli.tables import table
+from sidecar.events import AcpOutcome, ChildEvent, ChildrenRanked, ChildResumed, ChildSpawned, ChildToolDone
 from sidecar.pool.activity import ChildActivity, remark_on
 from sidecar.pool.pool import ChildPool
-from sidecar.pool.summary import outcome_lines
+from sidecar.pool.summary import outcome_lines, ranking_table
 from sidecar.workspaces.description import is_open
 
 Results = Sequence[AcpOutcome | SidecarError]
@@ -30,7 +31,9 @@ class Reporter:
         pass
 
     def conclude(self, results: Results) -> None:
-        for result in results:
+        """Of ranked attempts, only the best one is shown whole."""
+        best = [each for each in results if isinstance(each, AcpOutcome) and each.ranking]
+        for result in best or results:
             if isinstance(result, SidecarError):
                 complain(result)
                 continue
@@ -49,6 +52,8 @@ class Reporter:
     def print_facts(self, outcome: AcpOutcome) -> None:
         if outcome.error:
             complain(outcome.error)
+        for note in outcome.ranking.notes if outcome.ranking else ():
+            complain(note)
 
 
 class JsonReporter(Reporter):
@@ -80,6 +85,8 @@ class TextReporter(Reporter):
         self.turns: dict[str, ChildActivity] = {}
 
     def on_event(self, event: ChildEvent) -> None:
+        if isinstance(event, ChildrenRanked):
+            return
         if event.child_id not in self.turns or isinstance(event, ChildResumed):
             self.turns[event.child_id] = ChildActivity(self.pool.roster.present[event.child_id])
         progress = self.turns[event.child_id]
@@ -100,7 +107,14 @@ class TextReporter(Reporter):
     def print_facts(self, outcome: AcpOutcome) -> None:
         lines, short = outcome_lines(outcome), outcome.record_id[:8]
         child = self.pool.roster.present.get(outcome.child_id)
-        if child and is_open(child.record.row.worktree, with_work=True):
+        if outcome.check and outcome.check.status != "passed":
+            lines += [f"  {line}" for line in outcome.check.output.splitlines()[-15:]]
+        if outcome.ranking:
+            headings, *rows = ranking_table(outcome.ranking, by_record=True)
+            lines += ["", table([each.upper() for each in headings], rows), "", *outcome.ranking.notes]
+        if outcome.ranking and outcome.ranking.applied:
+            lines.append(f"Applied {short}. To take it back: {as_typed('undo', short)}")
+        elif child and is_open(child.record.row.worktree, with_work=True):
             lines.append(
                 f"Next: {as_typed('diff', short)}, then {as_typed('apply', short)} or {as_typed('discard', short)}"
             )

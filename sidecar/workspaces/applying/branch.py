@@ -1,12 +1,10 @@
 """`apply --branch`: a new branch of `HEAD` plus a child's changes alone. No file of the user's changes. It blocks."""
 
-import os
-import stat
 from collections.abc import Sequence
 from pathlib import Path
 
 from sidecar.base.errors import ConfigError, Refused
-from sidecar.base.files import parents_of, remove_tree
+from sidecar.base.files import parents_of
 from sidecar.base.folders import scratch
 from sidecar.base.text import listed, one_line
 from sidecar.permissions.fence import Fence
@@ -14,7 +12,7 @@ from sidecar.workspaces.applying.landing import Landed, chosen
 from sidecar.workspaces.applying.merging import Conflict, Merge
 from sidecar.workspaces.changes import folded, shown, work_in
 from sidecar.workspaces.git import IDENTITY, GitFailed, as_listing, git_dirs, git_line, run_git
-from sidecar.workspaces.store import Changes, Store
+from sidecar.workspaces.store import Changes
 from sidecar.workspaces.survey import tracked
 from sidecar.workspaces.waiting import explained
 from sidecar.workspaces.workspace import Workspace
@@ -44,7 +42,7 @@ def make_branch(workspace: Workspace, branch: str, fence: Fence, paths: Sequence
         git_line(top, "update-ref", ref, commit, "", env=None if known else IDENTITY)
     notes = [f"They are on the new branch {branch}. Your files are as they were."]
     if others := [name for name in work.others if name not in changes]:
-        notes.append(f"Not on it, since git would not track them: {listed(folded(others))}.")
+        notes.append(f"Not on it, as ignored or protected: {listed(folded(others))}.")
     elif changes == work.changes:
         workspace.about.untouched = True
         workspace.save()
@@ -72,7 +70,7 @@ def _tree(workspace: Workspace, head: str, changes: Changes, folder: Path) -> st
             f"no branch was made: the changes in {listed(conflict.paths)} do not fit HEAD; they may build on your "
             "uncommitted work. Commit that first, or apply them to the files",
         ) from None
-    _write(workspace.store, moves, files)
+    workspace.store.write({name: move.new for name, move in moves.items()}, files)
     git(
         "update-index",
         "--add",
@@ -83,18 +81,3 @@ def _tree(workspace: Workspace, head: str, changes: Changes, folder: Path) -> st
         stdin=as_listing(sorted(moves, key=lambda name: bool(moves[name].new))),
     )
     return git("write-tree").decode().strip()
-
-
-def _write(store: Store, moves: Changes, root: Path) -> None:
-    for name, move in moves.items():
-        if move.old:
-            (root / name).unlink()
-    for name, (_, file) in moves.items():
-        if file:
-            remove_tree(root / name)
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            if stat.S_ISLNK(file.mode):
-                (root / name).symlink_to(os.fsdecode(store.read(file)))
-            else:
-                (root / name).write_bytes(store.read(file))
-                (root / name).chmod(file.mode & 0o777)

@@ -126,7 +126,7 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
     if others:
         where = workspace.written if workspace.has_files else workspace.folder / "kept"
         notes.append(
-            f"Not applied, since git would not track them: {listed(folded(others))}. They are kept in {where} until "
+            f"Not applied, as ignored or protected: {listed(folded(others))}. They are kept in {where} until "
             "`discard` or `prune`; name a file to apply it."
         )
     return Landed(shown(workspace, sorted({*moves} or changes)), notes)

@@ -34,11 +34,17 @@ async def from_project(
     workspace: Workspace, hidden: tuple[Path, ...], setup: str | None, *, in_place: bool, since: float
 ) -> None:
     """`in_place`: a sandbox will show it at the project's own path, where the user's ignored files are of use."""
-    about, run = workspace.about, anyio.to_thread.run_sync
-    await run(_freeze, workspace, hidden, in_place, since)
+    workspace.about.setup = setup
+    await anyio.to_thread.run_sync(_freeze, workspace, hidden, in_place, since)
+    await from_frozen(workspace, hidden, in_place=in_place)
+
+
+async def from_frozen(workspace: Workspace, hidden: tuple[Path, ...], *, in_place: bool) -> None:
+    about, setup, run = workspace.about, workspace.about.setup, anyio.to_thread.run_sync
     if setup or about.kind == "copy":
         await run(_copy, workspace, hidden)
     if setup:
+        about.set_up_at = str(workspace.tree)
         copied = await run(_stamps, workspace.tree)
         await _set_up(setup, workspace)
         await run(_take_as_start, workspace, copied)
@@ -138,25 +144,32 @@ def _stamps(tree: Path) -> Stamps:
     return {name: stamp_of(found) for name, found in walk(tree) if is_file(found)}
 
 
-def from_workspace(workspace: Workspace, source: Workspace) -> None:
-    """It starts with the files that `source` has now. It blocks."""
+def from_workspace(workspace: Workspace, source: Workspace, *, carries_on: bool) -> None:
+    """It starts with the files that `source` has now, whose changes are its own if it `carries_on`. It blocks."""
     own = {key: getattr(workspace.about, key) for key in ("session_id", "child_id", "record_ids", "task", "added")}
     if source.about.linked:
         raise Refused("this worktree was made by an earlier release, so none can be made from it; start a new child")
-    workspace.about = replace(source.about, **own, parent=source.folder.name, state="making", landings=[], settled="")
+    own["protected"] = [*source.about.protected, *workspace.about.protected]
+    parent = source.about.parent if carries_on else source.folder.name
+    workspace.about = replace(source.about, **own, parent=parent, state="making", landings=[], settled="")
     with workspace.alone_in_project():
         workspace.save()
     shutil.copyfile(source.folder / "manifest.json", workspace.folder / "manifest.json")
     for part in ("base", "large", "tree"):
         if (source.files / part).is_dir():
-            copy_tree(source.files / part, workspace.files / part, frozen=source.files / part != source.written)
+            frozen, layer = source.files / part != source.written, source.about.kind == "overlay"
+            copy_tree(source.files / part, workspace.files / part, frozen=frozen, layer=layer)
     for upper in source.files.glob("layers/*/upper"):
         copy_tree(upper, workspace.files / upper.relative_to(source.files), layer=True)
     if given := read_json(source.files / "given.json"):
         theirs = _stamps(source.tree)
         kept = {name: stamp for name, stamp in _stamps(workspace.tree).items() if given.get(name) == theirs.get(name)}
         write_json(workspace.files / "given.json", kept)
-    write_json(workspace.folder / "inherited.json", work_in(workspace).changes)
+    if not carries_on:
+        write_json(workspace.folder / "inherited.json", work_in(workspace).changes)
+    elif source.about.parent:
+        shutil.copyfile(source.folder / "inherited.json", workspace.folder / "inherited.json")
+        copy_tree(source.store.folder, workspace.store.folder, frozen=True)
     workspace.about.created = time.time()
 
 

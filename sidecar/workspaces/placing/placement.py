@@ -116,7 +116,7 @@ class _Placing:
         cwd = project / about.prefix  # the session's own name for it may be gone, with a project that was renamed
         roots = (fence.roots[0] if fence.roots[0].resolve() == cwd else cwd, *fence.roots[1:])
         place.fence = replace(fence, roots=roots, readable=(project, *fence.readable))
-        self._links[workspace.tree] = project
+        self._links |= dict.fromkeys([workspace.tree, *map(Path, filter(None, [about.set_up_at]))], project)
         for link, target in workspace.origins().items():
             self._places[link] = target
             self._shown.append(link)

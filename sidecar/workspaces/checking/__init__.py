@@ -1,0 +1,1 @@
+"""What a check sees of a child's work, and what that work does to the tests."""
