@@ -1,5 +1,6 @@
 """Patterns for files in a project, spelled as in `.gitignore`."""
 
+import unicodedata
 from collections.abc import Callable
 from functools import cache
 
@@ -11,6 +12,10 @@ def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
         return lambda name: False
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(
-        each.removeprefix(".") if each[:2] == "./" else each for each in patterns
-    ).match_file
+    spec = GitIgnoreSpec.from_lines(_composed(each[1:] if each[:2] == "./" else each) for each in patterns)
+    return lambda name: spec.match_file(_composed(name))
+
+
+def _composed(text: str) -> str:
+    """One spelling of an accented name, whichever an editor, the disk or an ASCII locale has chosen."""
+    return unicodedata.normalize("NFC", text.encode(errors="surrogateescape").decode(errors="surrogateescape"))

@@ -151,6 +151,18 @@ def test_a_syntax_error_in_a_worktree_fails_the_childs_tests(world: World) -> No
     assert code != 0 and "SyntaxError" in output and "passed" not in output
 
 
+def test_with_no_sandbox_a_set_up_installs_the_copy_and_a_syntax_error_fails(world: World) -> None:
+    move_in(world, "py")
+    setup = 'python -m venv --without-pip .venv && cd .venv/lib/*/site-packages && echo "$OLDPWD/src" > cart.pth'
+    policy = {"by_kind": {"execute": "allow"}, "sandbox": "off"}
+    world.configure({"children": {"worktree_setup": setup}, "policies": {"edit": policy}})
+    task = "write src/cart/__init__.py def (\nrun .venv/bin/python -c 'import cart'"
+
+    outcome = world.child("local", task, "--worktree", "--config", str(world.config), policy="edit").outcome
+
+    assert "SyntaxError" in outcome["answer"] and "editable install" in outcome["notes"][0]
+
+
 @pytest.mark.parametrize(
     ("name", "engine", "install", "use"),
     [

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from sidecar.base.errors import ConfigError, Refused
+from sidecar.permissions.patterns import matcher
 from sidecar.sandbox.overlays import Overlays
 from tests.pool.helpers import leading, tool
 from tests.support.jail import shell, unasked, writable
@@ -97,6 +98,11 @@ async def test_writable_paths_reach_the_disk_but_never_a_protected_one(layered, 
 
     assert [path.exists() for path in (*wanted, *unwanted)] == [True, True, False, False, False]
     assert sum("writable path" in note for note in outcome.notes) == 2
+
+
+@pytest.mark.parametrize("name", ["caf\u00e9.cfg", "cafe\u0301.cfg", "caf\udcc3\udca9.cfg"])
+def test_a_hidden_pattern_matches_each_spelling_of_an_accent(name):
+    assert matcher(("caf\u00e9.*",))(name) and matcher(("cafe\u0301.*",))(name) and not matcher(("cafe.*",))(name)
 
 
 @pytest.mark.parametrize("in_git", [True, False])
