@@ -30,6 +30,7 @@ from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
+from sidecar.process.bounds import bounded
 from sidecar.workspaces.settling import Settling
 
 _T = TypeVar("_T")
@@ -172,6 +173,9 @@ class ChildSupervisor(Child):
         for child in self._below():
             child.stop()
 
+    def _on_excess(self, limit: str) -> None:
+        self.stop(Ending("budget", f"{self.engine} was stopped: {limit}. Raise that, or ask for less.", "limit"))
+
     # One turn
 
     def _start_turn(self, task: str, question: Ask | None, *, known: bool) -> None:
@@ -184,8 +188,10 @@ class ChildSupervisor(Child):
         turn, context, ending = self._turn, self._context, None
         try:
             with turn.scope:
-                await self._prepare(question)
-                await with_failover(context.config, context.breakers, self.engine, self._attempt, self._switch)
+                limits = context.config.limits
+                async with bounded(limits.max_memory_mb, limits.max_processes, self._on_excess):
+                    await self._prepare(question)
+                    await with_failover(context.config, context.breakers, self.engine, self._attempt, self._switch)
         except Exception as error:
             if not isinstance(error, SidecarError):
                 log.survived("a child could not be run", child=self.id)

@@ -52,6 +52,9 @@ class Limits(Settings):
     cancel_grace_s: NonNegativeFloat
     max_tool_calls: PositiveInt | None
     max_cost_usd: PositiveFloat | None
+    max_memory_mb: PositiveInt | None
+    """Bounds all of one child's processes together, with its commands and its check."""
+    max_processes: PositiveInt | None
     max_line_bytes: PositiveInt
 
 

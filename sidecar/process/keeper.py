@@ -1,6 +1,6 @@
 """Runs one command and sees to it that none of its descendants outlives it, or the sidecar.
 
-Usage: python -IS keeper.py LIFELINE_FD SCRATCH_FOLDER COMMAND...
+Usage: python -IS keeper.py LIFELINE_FD SCRATCH_FOLDER NICENESS COMMAND...
 
 The sidecar holds the other end of the lifeline. A byte on it asks for SIGTERM; its end, which comes also when the
 sidecar is killed, means SIGKILL. Agents start commands in sessions of their own, so a process group is not enough:
@@ -84,11 +84,13 @@ class Tree:
             time.sleep(0.005)
 
 
-def start(argv: list[str]) -> int:
+def start(argv: list[str], niceness: int) -> int:
     if pid := os.fork():
         return pid
     try:
         os.setpgid(0, 0)
+        if niceness:
+            os.nice(niceness)
         prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a child would inherit that
             signal.signal(number, signal.SIG_DFL)
@@ -117,11 +119,11 @@ def watch(tree: Tree, lifeline: int) -> None:
             tree.signal(signal.SIGTERM)
 
 
-def main(inherited: str, scratch: str, *argv: str) -> None:
+def main(inherited: str, scratch: str, niceness: str, *argv: str) -> None:
     lifeline = os.dup(int(inherited))  # a low number, as select needs, that the command does not inherit
     os.close(int(inherited))
     prctl(PR_SET_CHILD_SUBREAPER, 1)
-    tree = Tree(start(list(argv)))
+    tree = Tree(start(list(argv), int(niceness)))
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)

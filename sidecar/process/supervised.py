@@ -15,6 +15,7 @@ from anyio.abc import ByteReceiveStream, ByteSendStream
 from sidecar.base import awake
 from sidecar.base.redact import masked
 from sidecar.base.text import printable
+from sidecar.process import bounds
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -105,9 +106,12 @@ async def supervised(
     `scratch` is removed if the sidecar dies first.
     """
     theirs = ours = None
-    if sys.platform != "win32":
+    niceness, flags = bounds.NICENESS * bounds.in_group(), 0
+    if sys.platform == "win32":
+        flags = subprocess.BELOW_NORMAL_PRIORITY_CLASS if niceness else 0
+    else:
         theirs, ours = os.pipe()
-        argv = [sys.executable, "-IS", _KEEPER, str(theirs), str(scratch or ""), *argv]
+        argv = [sys.executable, "-IS", _KEEPER, str(theirs), str(scratch or ""), str(niceness), *argv]
     try:
         with anyio.CancelScope(shield=True):
             started = await anyio.open_process(
@@ -115,6 +119,7 @@ async def supervised(
                 env=env,
                 cwd=cwd,
                 stderr=subprocess.PIPE if is_agent else subprocess.STDOUT,
+                creationflags=flags,
                 start_new_session=theirs is not None,
                 pass_fds=() if theirs is None else (theirs,),
             )
@@ -127,7 +132,8 @@ async def supervised(
             os.close(theirs)
     process = Process(started, ours)
     try:
-        yield process
+        with bounds.counted(started.pid):
+            yield process
     finally:
         with anyio.CancelScope(shield=True):
             await process.stop(gently=is_agent)

@@ -33,7 +33,7 @@ async def test_leaving_the_block_ends_an_orphan_that_ignores_sigterm(world):
 
 def test_the_death_of_the_sidecar_ends_the_tree_and_removes_its_scratch_folder(world):
     theirs, ours = os.pipe()
-    argv = [sys.executable, "-IS", keeper.__file__, str(theirs), str(world.home), *COMMAND]
+    argv = [sys.executable, "-IS", keeper.__file__, str(theirs), str(world.home), "0", *COMMAND]
     with subprocess.Popen(argv, pass_fds=[theirs], stdout=subprocess.PIPE) as process:
         os.close(theirs)
         process.stdout.readline()
