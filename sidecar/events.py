@@ -150,6 +150,7 @@ class ChildToolDone(_Event):
     kind: Literal["child_tool_done"] = "child_tool_done"
     tool_call_id: str
     status: CallStatus
+    exit_code: int | None = None
 
 
 class ChildPermission(_Event):

@@ -13,7 +13,7 @@ from sidecar.agents.connection.link import Link
 from sidecar.agents.monitor import CircuitMonitor, rebuilt
 from sidecar.agents.requests.bridge import Bridge, offered_parts
 from sidecar.agents.requests.gate import Gate
-from sidecar.agents.runner import FollowUp, Prompt, Runner, note
+from sidecar.agents.runner import FollowUp, Moments, Prompt, Runner, note
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.reader import Item, Ran, UpdateReader
 from sidecar.agents.turn import Ending, Turn
@@ -74,6 +74,11 @@ class Agent:
         return self._runner.turn
 
     @property
+    def commands(self) -> set[str] | None:
+        """Its own slash commands, once it has named them."""
+        return self._reader.commands
+
+    @property
     def asking(self) -> bool:
         return self._gate.asking
 
@@ -87,8 +92,8 @@ class Agent:
 
     def subject_of(self, call_id: str) -> str:
         """The command or path of an open call or the one just ended, for people to see. It is the agent's text."""
-        call = self._reader.open_calls.get(call_id) or self._reader.last_ended
-        if call is None or call.id != call_id:
+        calls = (self._reader.open_calls.get(call_id), self._reader.last_ended, *self._reader.open_calls.values())
+        if (call := next((each for each in calls if each and each.id == call_id), None)) is None:
             return ""
         path = self._runner.relative(next(iter(call.paths), ""))
         return one_line(call.own_tool or call.command or (path.strip(".") and path), 200)
@@ -164,10 +169,15 @@ class Agent:
         return await self.link.request(method, params | {"sessionId": self.session_id})
 
     async def turn(
-        self, prompt: Prompt, follow_up: FollowUp, params: Json | None = None, budget: Budget | None = None
+        self,
+        prompt: Prompt,
+        follow_up: FollowUp,
+        params: Json | None = None,
+        budget: Budget | None = None,
+        moments: Moments | None = None,
     ) -> AcpOutcome:
         """Prompt the agent, round after round, until `follow_up` has no more. `params` are the editor's own."""
-        outcome = await self._runner.run(prompt, follow_up, params or {}, budget or Budget())
+        outcome = await self._runner.run(prompt, follow_up, params or {}, budget or Budget(), moments or Moments())
         await self._bridge.release_all()
         return outcome
 
@@ -238,7 +248,7 @@ class Agent:
 
     async def on_request(self, method: str, params: Any) -> Any:
         turn, relay = self._runner.turn, self._host.relay
-        turn.serving += 1
+        turn.serving, turn.requests = turn.serving + 1, turn.requests + 1
         try:
             if not (relay or turn.running) and method == "session/request_permission":
                 return frames.permission_answer(None)  # a child has nothing to do outside its turn

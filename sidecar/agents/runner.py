@@ -1,10 +1,11 @@
 """The one turn runner, for lead and children: rounds of prompts, limits, stopping, and the outcome."""
 
+import asyncio
 import math
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import anyio
 
@@ -28,6 +29,15 @@ from sidecar.wire.peer import RpcError
 Prompt = Sequence[Prompted]
 FollowUp = Callable[[], Awaitable[Prompt]]
 """Called each time that a round has ended normally. Returns the next round's prompt, or nothing to end the turn."""
+_LATE_WAITS = 20
+
+
+class Moments(NamedTuple):
+    """Told at once, before any further message is read, for whoever must keep the order of the agent's."""
+
+    prompted: Callable[[], None] = lambda: None
+    failed: Callable[[], None] = lambda: None
+    """Its answer to a prompt has ended the turn, and not normally."""
 
 
 def note(text: str) -> Prompted:
@@ -61,8 +71,11 @@ class Runner:
         self.turn = Turn(self._budget.clock)
         """The present one, or the last."""
 
-    async def run(self, prompt: Prompt, follow_up: FollowUp, params: Json, budget: Budget) -> AcpOutcome:
-        turn = Turn(budget.clock, self._reader.calls_begun, self._reader.cost_usd or 0, phase="between rounds")
+    async def run(
+        self, prompt: Prompt, follow_up: FollowUp, params: Json, budget: Budget, moments: Moments
+    ) -> AcpOutcome:
+        reader = self._reader
+        turn = Turn(budget.clock, reader.calls_begun, reader.cost_usd or 0, reader.said, phase="between rounds")
         self.turn, self._budget, own = turn, budget, None
         self._reader.prose.forget_answer()
         try:
@@ -70,12 +83,13 @@ class Runner:
                 rounds.start_soon(self._watch, turn, rounds.cancel_scope)
                 while prompt and not turn.stop:
                     own = None
-                    own = await self._round(turn, prompt, params)
-                    prompt, params = (), {}
-                    if own.stop_reason == "cancelled" and turn.refusal:
-                        own, prompt = self._after_refusal(turn)
-                    elif own.status == "completed" and not turn.stop:
+                    own = await self._round(turn, prompt, params, moments)
+                    own, prompt = self._weighed(turn, own)
+                    params = {}
+                    if own.status == "completed" and not turn.stop:
                         prompt = await follow_up()
+                    elif not (prompt or turn.stop):
+                        moments.failed()
                 turn.phase = "ended"
                 rounds.cancel_scope.cancel()
         finally:
@@ -120,10 +134,10 @@ class Runner:
         if not self._job.is_lead:
             self.stop(Ending("budget", f"{self._job.engine} was stopped: {limit}.", error_class))
 
-    async def _round(self, turn: Turn, prompt: Prompt, params: Json) -> Ending:
+    async def _round(self, turn: Turn, prompt: Prompt, params: Json, moments: Moments) -> Ending:
         """One `session/prompt`."""
         record = self._agent.record
-        self._agent.publish([*self._reader.prose.interrupt()])
+        self._agent.publish([*self._reader.prose.interrupt(supersedes=any(part.origin == "user" for part in prompt))])
         for part in prompt:
             if part.origin != "seed" or not self._job.is_lead:  # a lead's history is in its session already
                 record.append(part)
@@ -135,8 +149,11 @@ class Runner:
         self._reader.receipts = turn.receipts = Receipts()
         self._reader.engine_failed, turn.refusal, turn.phase = False, None, "prompting"
         turn.clock.heard()
+        asyncio.get_running_loop().call_soon(moments.prompted)  # the request is posted before its first wait
         ending = await self._prompt(turn, params | {"prompt": [block for part in prompt for block in part.blocks]})
         turn.phase = "between rounds"
+        if not (self._job.is_lead or turn.stop) and self._agent.link.alive:
+            await self._late_text(turn)
         self._end_round()
         if self._reader.engine_failed and ending.status == "completed":
             words = self._reader.prose.answer()[-1000:]
@@ -168,6 +185,16 @@ class Runner:
         reason = one_line(str(turn.reply.get("stopReason") or ""), 60) or None
         return ending_of(self._job.engine, reason, self._job.spec.dialect.stop_reasons)
 
+    async def _late_text(self, turn: Turn) -> None:
+        """Some agents let their response overtake their last words. A child's process would not live to send them."""
+        self._agent.void_questions()
+        for _ in range(_LATE_WAITS if self._job.spec.dialect.late_text_s else 0):
+            said = self._reader.said
+            with awake.move_on_after(self._job.spec.dialect.late_text_s):
+                await turn.stopped.wait()
+            if said == self._reader.said:
+                break
+
     def _end_round(self) -> None:
         self._agent.void_questions()
         self._agent.publish(self._reader.end_round())
@@ -176,10 +203,24 @@ class Runner:
         message = failures.described(self._job.spec, self._agent.link.greeting, error_class, words)
         return Ending("engine_error", message, error_class)
 
-    def _after_refusal(self, turn: Turn) -> tuple[Ending, Prompt]:
+    def _weighed(self, turn: Turn, own: Ending) -> tuple[Ending, Prompt]:
+        """What a round's ending really means, and the prompt that may mend it."""
+        if own.stop_reason == "cancelled" and turn.refusal:
+            return self._after_refusal(turn, turn.refusal)
+        if own.status != "completed" or self._job.is_lead:
+            return own, ()
+        if self._reader.refused_last and (reason := turn.refusal or turn.quit_at):
+            self.remarks[f"It quit at a refusal ({one_line(reason, 300)}), and was told to go on."] = None
+            return self._after_refusal(turn, reason)
+        if self._reader.said == turn.said_before and not (self._made_calls(turn) or turn.requests):
+            silence = self._agent.link.explain("ended its turn with no answer and no tool call; try it again")
+            return Ending(own.stop_reason, silence, "empty"), ()
+        return own, ()
+
+    def _after_refusal(self, turn: Turn, refusal: str) -> tuple[Ending, Prompt]:
         """Some engines end their prompt at a refusal. Tell them why, and let them go on."""
         turn.refusals_in_a_row += 1
-        reason = one_line(turn.refusal or "", 300)
+        reason = turn.quit_at = one_line(refusal, 300)
         error = f"{self._job.engine} could not go on: {reason}. Give it a policy that allows what the task needs."
         again = f"Your last tool call was refused: {reason}. Do not try it again. Go on without it, and answer."
         return Ending("denied", error, "denied"), [note(again)] if turn.refusals_in_a_row < MAX_REFUSALS else []

@@ -14,6 +14,7 @@ from sidecar.wire.peer import RpcError
 MAX_REFUSALS = 3
 _CUT_OFF = {
     "max_tokens": ("cut_off", "its answer was cut off at the model's token limit; ask for less, or send it on"),
+    "max_turn_requests": ("cut_off", "it stopped at a limit of its own on steps or cost; ask for less, or send it on"),
     "refusal": ("refusal", "it refused the task"),
     "cancelled": ("engine", "it cancelled its own turn"),
     "no_progress": ("no_progress", "it stopped itself in a loop"),
@@ -45,6 +46,7 @@ class Turn:
     clock: Clock
     calls_before: int = 0
     cost_before: float = 0
+    said_before: int = 0
     """The agent's own counts when the turn began."""
     stop: Ending | None = None
     """Our reason for stopping it."""
@@ -56,10 +58,13 @@ class Turn:
     """Of its latest round."""
     reply: Json = field(default_factory=dict)
     rpc_error: RpcError | None = None
+    requests: int = 0
     serving: int = 0
     """Requests of the agent that we have not answered yet."""
     refusal: str | None = None
     """Why the latest request of this round was refused."""
+    quit_at: str | None = None
+    """The latest refusal at which it ended a round."""
     refusals_in_a_row: int = 0
     denied: Counter[str] = field(default_factory=Counter)
     unasked: Counter[str] = field(default_factory=Counter)
@@ -118,7 +123,7 @@ def tokens_of(reply: Json) -> Usage | None:
 
 def ending_of(engine: str, stop_reason: str | None, remapped: dict[str, str]) -> Ending:
     reason = remapped.get(stop_reason or "", stop_reason)
-    if reason in (None, "end_turn", "max_turn_requests"):
+    if reason in (None, "end_turn"):
         return Ending(reason)
     error_class, words = _CUT_OFF.get(reason or "", ("engine", f"it stopped with the reason {reason!r}"))
     return Ending(reason, f"{engine}: {words}.", error_class, "engine_loop" if reason == "no_progress" else None)

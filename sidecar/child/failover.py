@@ -8,7 +8,7 @@ from sidecar.base.errors import AcpUnavailable
 from sidecar.config.models import Config
 
 _T = TypeVar("_T")
-ENGINE_FAULTS = frozenset({"login", "quota", "rate_limit", "provider", "crash", "unavailable", "engine"})
+ENGINE_FAULTS = frozenset({"login", "quota", "rate_limit", "provider", "crash", "unavailable", "engine", "empty"})
 """The error classes that are the engine's doing, not the task's. Only these count, and only these fail over."""
 MAX_FAILED_ENGINES = 3
 _AT_ONCE = {"login": 300.0, "quota": 900.0, "rate_limit": 120.0}  # an engine reports these after its own retries

@@ -1,7 +1,7 @@
 """One outcome from a turn's attempts, one on each engine. No I/O."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sidecar.agents.turn import Ending
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError
@@ -19,6 +19,13 @@ def ending_for(error: SidecarError) -> Ending:
     if isinstance(error, AcpUnavailable):
         return Ending("engine_error", str(error), error.error_class)
     return Ending("denied" if isinstance(error, Refused) else "engine_error", str(error), "not_started")
+
+
+def unless_changed(outcome: AcpOutcome, files: Collection[str]) -> AcpOutcome:
+    """An agent that reported nothing has not failed for that, if it changed files."""
+    if outcome.error_class == "empty" and files:
+        return outcome.model_copy(update={"status": "completed", "error": None, "error_class": None})
+    return outcome
 
 
 def merge_attempts(attempts: Sequence[AcpOutcome], earlier_answers: Sequence[str] = ()) -> AcpOutcome:

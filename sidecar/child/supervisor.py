@@ -24,7 +24,7 @@ from sidecar.child.checks import Checker
 from sidecar.child.child import Child, Terms, is_below, require_idle
 from sidecar.child.context import ChildContext
 from sidecar.child.failover import with_failover
-from sidecar.child.outcome import bare_outcome, ending_for, merge_attempts
+from sidecar.child.outcome import bare_outcome, ending_for, merge_attempts, unless_changed
 from sidecar.child.setting_up import SetUp, settling_of
 from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
@@ -343,6 +343,8 @@ class ChildSupervisor(Child):
                 )
             except SidecarError as error:
                 notes.append(f"The changes in its worktree, {row.worktree['path']}, could not be read: {error}")
+        if not (row.worktree and self.terms.spent):  # there, the files may be those of an earlier turn
+            outcome = unless_changed(outcome, files)
         if outcome.denied and context.session.ask is None and context.session.when_denied:
             notes.append(context.session.when_denied)
         if turn.messages:

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import merged
@@ -104,6 +104,14 @@ class Dialect(Settings):
     output_delta: tuple[str, ...] = ("_meta.terminal_output_delta.data", "_meta.terminal_output.data")
     output: tuple[str, ...] = ("rawOutput", "rawOutput.output", "rawOutput.result.content", "rawOutput.error.message")
     """Where a call's whole output is; without one, its text content is taken."""
+    command_reports: tuple[Annotated[str, AfterValidator(_compiles)], ...] = ()
+    """Patterns for the whole text of a finished command, with any of the groups `output`, `code` and `failed`."""
+    failure_reports: tuple[Annotated[str, AfterValidator(_compiles)], ...] = ()
+    """The same, but only for a command that the engine reports as failed."""
+    command_in_title: bool = False
+    """A call that runs a command has no arguments, and the command as its title."""
+    late_text_s: NonNegativeFloat = 0.2
+    """How long after its answer to a prompt a child may still send text."""
     errors: dict[str, Any] = Field(default_factory=dict)
     """An update with one of these values means that the turn failed, whatever its stop reason."""
     asides: dict[str, Any] = Field(default_factory=dict)

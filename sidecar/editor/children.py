@@ -36,6 +36,18 @@ def ended(call_id: str, task: str, outcome: AcpOutcome, steps: str = "") -> Json
     return frames.tool_call(call_id, title_of(outcome.child_id, outcome.engine, task), "other", status, text)
 
 
+def ended_session(parent: str, task: str, outcome: AcpOutcome) -> list[tuple[str, Json]]:
+    """The same as a sub-agent's session: each update, after the id of the session that it goes to."""
+    own, title = f"{parent}:{outcome.child_id}", title_of(outcome.child_id, outcome.engine, task)
+    parts = (clip(outcome.answer, _ANSWER_SHOWN), "\n".join(outcome_lines(outcome)))
+    return [
+        (parent, frames.subagent(own, title=title, capabilities={"cancel": {}}, state={"state": "running"})),
+        (own, frames.task_message(parent, task)),
+        *((own, frames.own_words(quoted(part))) for part in parts if part),
+        (parent, frames.subagent(own, state={"state": "idle", "stopReason": _STOP_REASONS[outcome.status]})),
+    ]
+
+
 @dataclass
 class _Card:
     """One turn of a child on display."""

@@ -7,7 +7,7 @@ from functools import partial
 from sidecar.base.jsonio import Json, dig
 from sidecar.base.text import clip, quoted
 from sidecar.editor import frames
-from sidecar.editor.children import ended
+from sidecar.editor.children import ended, ended_session
 from sidecar.events import LEAD
 from sidecar.history.entries import CallFinished, Delegated, Entry, Prompted, Prose, Shown
 from sidecar.history.ledger import Ledger
@@ -23,20 +23,25 @@ _NEEDED_FOR = {
 }
 
 
-async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> AsyncIterator[Json]:
+async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> AsyncIterator[tuple[str, Json]]:
+    """Each with the id of its session: a child has one of its own, where the editor offers that."""
     call_ids: set[str] = set()
     for row in await ledger.read(lambda store: store.records(session_id, LEAD)):
         after: int | None = 0
         while after is not None:
             page, after = await ledger.read(partial(_page, row.id, after))
             for seq, _, entry in page:
+                if isinstance(entry, Delegated) and capabilities.get("subagents") is not None:
+                    for pair in ended_session(session_id, entry.task, entry.outcome):
+                        yield pair
+                    continue
                 for update in _updates(entry, f"{row.id}-{seq}"):
                     if isinstance(entry, CallFinished):  # each engine, and each start of one, has ids of its own
                         update["toolCallId"] += f"-{row.id}-{seq}" if entry.call_id in call_ids else ""
                         call_ids.add(entry.call_id)
                     needed = _NEEDED_FOR.get(update["sessionUpdate"])
                     if not needed or dig(capabilities, needed) is not None:
-                        yield update
+                        yield session_id, update
 
 
 def _page(record_id: str, after: int, store: Store) -> tuple[list[Stored], int | None]:

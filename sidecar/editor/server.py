@@ -55,7 +55,7 @@ class _Stray:
         self._server, self._link = server, link
 
     def on_notification(self, message: Json) -> None:
-        self._server.pass_on(message)
+        self._server.pass_on(message, self._link)
 
     async def on_request(self, method: str, params: Any) -> Any:
         link, session_id = self._link, as_object(params).get("sessionId")
@@ -103,8 +103,13 @@ class _Server:
         if self._channel.backlog > BACKLOG_BYTES:
             await first_of(self._channel.drained, self._leaving.wait)
 
-    def pass_on(self, message: Json) -> None:
-        if self._greeted.is_set():
+    def pass_on(self, message: Json, link: Link | None = None) -> None:
+        """It waits behind what its lead has sent before."""
+        sessions = self._sessions.open() if self._sessions else ()
+        ahead = (each.writer for each in sessions if each.lead.agent and each.lead.agent.link is link)
+        if writer := next((each for each in ahead if each.holding), None):
+            writer.send(message)
+        elif self._greeted.is_set():
             self._channel.post(encode(message))
         elif len(self._before_greeting) < 1000:
             self._before_greeting.append(message)
@@ -195,8 +200,8 @@ class _Server:
                 child.stop()
         elif session and method == "session/cancel":
             session.conversation.cancel(params)
-        elif session and session.lead.agent:
-            session.lead.agent.link.notify(method, as_object(params) | {"sessionId": session.lead.agent.session_id})
+        elif session:
+            session.conversation.notify_lead(method, as_object(params))
         else:
             for link in self.links:
                 if link.greeting and (session_id is None or link is self._link_with(session_id)):

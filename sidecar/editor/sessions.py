@@ -59,8 +59,8 @@ class Sessions:
 
     async def load(self, params: Json) -> Json:
         session = await self._reopen(params)
-        async for update in replayed(self._ledger, session.session_id, session.capabilities):
-            await session.writer.replay(update)
+        async for session_id, update in replayed(self._ledger, session.session_id, session.capabilities):
+            await session.writer.replay(update, session_id)
         return session.state()
 
     async def fork(self, params: Json) -> Json:

@@ -1,6 +1,7 @@
 """One session's way to the editor: in order, and held back while a response that must come first is on its way."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -13,16 +14,18 @@ class SessionWriter:
     def __init__(self, peer: Peer, session_id: str) -> None:
         self.session_id = session_id
         self._peer, self._channel = peer, peer.channel
-        self._held: list[bytes] = []
+        self._held = deque[bytes | asyncio.Future[None]]()  # a future stands for a request
         self._held_bytes = self._holds = 0
-        self._flowing = asyncio.Event()
-        self._flowing.set()
         self.known = False
         """The editor has been told of the session."""
 
     @property
     def stalled(self) -> bool:
         return self._channel.backlog + self._held_bytes > BACKLOG_BYTES
+
+    @property
+    def holding(self) -> bool:
+        return self.known and self._holds > 0
 
     def send(self, message: Json) -> None:
         frame = encode(message)
@@ -43,9 +46,9 @@ class SessionWriter:
         else:
             self.update(update)
 
-    async def replay(self, update: Json) -> None:
+    async def replay(self, update: Json, session_id: str) -> None:
         """Ahead of what is held, since a replay comes before its response."""
-        self._peer.notify("session/update", {"sessionId": self.session_id, "update": update})
+        self._peer.notify("session/update", {"sessionId": session_id, "update": update})
         await self._channel.drained()
 
     def hold(self) -> Callable[[], None]:
@@ -56,18 +59,20 @@ class SessionWriter:
             if not released:
                 self._holds -= 1
             released = True
-            if not self._holds:
-                for frame in self._held:
-                    self._channel.post(frame)
-                self._held, self._held_bytes = [], 0
-                self._flowing.set()
+            while self._held and not self._holds:
+                if isinstance(item := self._held.popleft(), bytes):
+                    self._channel.post(item)
+                    self._held_bytes -= len(item)
+                elif not item.done():
+                    item.set_result(None)
+                    asyncio.get_running_loop().call_soon(self.hold())  # by then its task has posted the request
 
         self._holds += 1
-        self._flowing.clear()
         return release
 
     async def request(self, method: str, params: Any) -> Any:
-        """It does not overtake held updates, unless the opening of the session itself may be waiting for it."""
-        if self.known:
-            await self._flowing.wait()
+        """It keeps its place among held updates, unless the opening of the session itself may be waiting for it."""
+        if self.holding:
+            self._held.append(place := asyncio.get_running_loop().create_future())
+            await place
         return await self._peer.request(method, params)

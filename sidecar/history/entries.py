@@ -73,6 +73,7 @@ class CallFinished(Value):
     diffs: list[Json] = Field(default_factory=list)
     own_tool: str | None = None
     """The sidecar's MCP tool that was called."""
+    exit_code: int | None = None
 
 
 class Delegated(Value):

@@ -18,6 +18,8 @@ import time
 LINUX = sys.platform == "linux"
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 TERM_GRACE_S = 0.3
+STDOUT_ASIDE = "ACP_SIDECAR_STDOUT"
+"""Bubblewrap keeps its stdout open, which would hide that the command has closed it. So it passes by another number."""
 
 
 def prctl(option: int, value: int) -> None:
@@ -94,6 +96,10 @@ def start(argv: list[str], niceness: int) -> int:
         prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a child would inherit that
             signal.signal(number, signal.SIG_DFL)
+        if os.environ.get(STDOUT_ASIDE) == "wanted":
+            os.environ[STDOUT_ASIDE] = str(aside := os.dup(1))
+            os.set_inheritable(aside, True)
+            os.dup2(2, 1)
         os.execvp(argv[0], argv)
     except OSError as error:
         os.write(2, os.fsencode(f"cannot run {argv[0]}: {error.strerror}\n"))

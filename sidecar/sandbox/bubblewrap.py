@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 
 from sidecar.base import awake
+from sidecar.process.keeper import STDOUT_ASIDE
 from sidecar.base.text import one_line
 from sidecar.sandbox.mounts import plan
 from sidecar.sandbox.overlays import Overlays, joining
@@ -45,6 +46,7 @@ class Bubblewrap:
         url = f"http://127.0.0.1:{port}"
         env = {"HTTPS_PROXY": url, "HTTP_PROXY": url, "ALL_PROXY": url, "NO_PROXY": "localhost,127.0.0.1,::1"}
         env |= {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1", "TMPDIR": "/tmp"}
+        env[STDOUT_ASIDE] = "wanted"
         if terms.view.places:  # a layer is another file system, at whose edge git would stop looking for its folder
             env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
 

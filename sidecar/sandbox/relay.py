@@ -54,6 +54,9 @@ def serve(routes: dict[_socket.socket, str]) -> None:
 
 
 def main(args: list[str]) -> None:
+    if (aside := os.environ.pop("ACP_SIDECAR_STDOUT", "")).isdigit():  # where the keeper has put our stdout
+        os.dup2(int(aside), 1)
+        os.close(int(aside))
     split = args.index("--")
     pairs = (route.split("=", 1) for route in args[:split])
     routes = {listener: path for port, path in pairs for listener in listen(int(port))}

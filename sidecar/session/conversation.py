@@ -1,6 +1,7 @@
 """The scheduler: it issues every prompt that the lead gets, the user's first, and never two at once."""
 
 import asyncio
+import re
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
@@ -12,7 +13,7 @@ import anyio
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.connection import handshake
-from sidecar.agents.runner import Prompt, note
+from sidecar.agents.runner import Moments, Prompt, note
 from sidecar.agents.turn import CANCELLED
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, SidecarError
@@ -30,6 +31,7 @@ from sidecar.wire.peer import LOGIN_NEEDED, RpcError
 ENDED: Json = {"stopReason": "end_turn"}
 WAS_CANCELLED: Json = {"stopReason": "cancelled"}
 _OF_ONE_ANSWER = ("cut_off", "refusal")  # failures after which the lead is still fit to be woken
+_COMMAND = re.compile(r"/([^\s/]+)(?:\s|$)")
 _NEEDED_FOR = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
 
 
@@ -59,6 +61,8 @@ class Conversation:
         self._closing = self._interrupted = self._checked_tools = False
         self._setting_up: anyio.CancelScope | None = None
         self._holds: list[Callable[[], None]] = []
+        self._behind_prompt: list[tuple[str, Json]] | None = None  # notifications, while a prompt is on its way
+        self._only_a_command = False
 
     async def run(self) -> None:
         """Until `close`."""
@@ -158,8 +162,28 @@ class Conversation:
         """A message from the user to the lead. Returns the response for the editor."""
         said = Prompted(origin="user", blocks=params["prompt"])
         extra = {key: value for key, value in params.items() if key not in ("prompt", "sessionId")}
-        reply: Json = await self.in_turn(lambda: self.converse(said, extra))
+        if self._behind_prompt is None and not (self.lead.agent and self.lead.agent.latest_turn.running):
+            self._behind_prompt = []
+        try:
+            reply: Json = await self.in_turn(lambda: self.converse(said, extra))
+        finally:
+            self._prompted()
         return reply
+
+    def notify_lead(self, method: str, params: Json) -> None:
+        """It does not overtake a prompt, unless that one has to wait for a running turn."""
+        if self._behind_prompt is not None and len(self._behind_prompt) < 1000:
+            self._behind_prompt.append((method, params))
+        elif agent := self.lead.agent:
+            agent.link.notify(method, params | {"sessionId": agent.session_id})
+
+    def _prompted(self) -> None:
+        waiting, self._behind_prompt = self._behind_prompt or [], None
+        for method, params in waiting:
+            self.notify_lead(method, params)
+
+    def _hold(self) -> None:
+        self._holds.append(self.front.hold())
 
     async def running_lead(self) -> Agent:
         async def revive() -> Agent:
@@ -205,11 +229,13 @@ class Conversation:
                     prompt = await self._opening(agent, said)
             except (AcpUnavailable, RpcError) as error:
                 return _Attempt(f"{engine} cannot start, so", error), class_of_start(error)
-            outcome = await agent.turn(prompt, self._follow_up, extra)
+            outcome = await agent.turn(prompt, self._follow_up, extra, moments=Moments(self._prompted, self._hold))
             if outcome.error_class in _OF_ONE_ANSWER:
                 self.pool.inbox.hush_offered(LEAD)
             self.pool.end_round(LEAD, delivered=False)
-            if outcome.stop_reason not in ("engine_error", "crashed"):
+            if self._only_a_command:
+                self.lead.stay_behind()
+            elif outcome.stop_reason not in ("engine_error", "crashed"):
                 self.lead.caught_up()
             if not agent.alive:
                 await self.lead.close()
@@ -217,6 +243,7 @@ class Conversation:
             return _Attempt(label(outcome.error or "", 300), (agent, outcome)), error_class
 
         async def switch(engine: str, failed: _Attempt) -> None:
+            self.take_holds()()
             self.say(f"{failed.fault} {engine} carries on.")
 
         services = self.pool.services
@@ -231,7 +258,10 @@ class Conversation:
 
     async def _opening(self, agent: Agent, said: Prompted | None) -> Prompt:
         context = self.lead.context_for(said)
-        if said and said.text.startswith("/") and not context:  # the lead's own command works only as the whole prompt
+        named = _COMMAND.match(said.text) if said and context else None
+        self._only_a_command = bool(named and (agent.commands is None or named[1] in agent.commands))
+        # The lead's own command works only as the whole prompt. The background then waits for the next one.
+        if said and said.text.startswith("/") and (self._only_a_command or not context):
             self.pool.inbox.open_round(LEAD)
             self._notes_sent = 0
             return [said]
@@ -247,12 +277,14 @@ class Conversation:
         if self._notes_sent:
             self._notes[: self._notes_sent], self._notes_sent = [], 0
             self.touch("")
-        self.lead.caught_up()
+        if not self._only_a_command:
+            self.lead.caught_up()
         while not self._jobs and not pool.inbox.wakes(LEAD) and self._awaits_children():
             await pool.changed()
         if pool.inbox.wakes(LEAD) and not self._jobs:
-            return await pool.deliveries(LEAD)
-        self._holds.append(self.front.hold())
+            self._only_a_command = False
+            return [*self.lead.context_for(None), *await pool.deliveries(LEAD)]
+        self._hold()
         return ()
 
     def _awaits_children(self) -> bool:

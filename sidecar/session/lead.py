@@ -164,6 +164,11 @@ class Lead:
     def caught_up(self) -> None:
         self.background, self.unanswered = [], []
 
+    def stay_behind(self) -> None:
+        """The engine's session lacks the background still, so a restart must not reload it."""
+        self.record.row.native_id = None
+        self.record.save()
+
     async def close(self) -> None:
         seat, self._seat = self._seat, None
         if seat:

@@ -16,6 +16,7 @@ from sidecar.pool import envelope, review
 from sidecar.pool.fan_out import FanOut
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import state_of
+from sidecar.tools.arguments import ids_sent_as_numbers, understood
 from sidecar.tools.catalogue import TOOLS, Apply, Nothing, OneChild, Result, Send, Wait
 from sidecar.workspaces.applying.landing import Landed
 
@@ -32,7 +33,11 @@ class Toolbox:
         """Raises a SidecarError whose message is meant for the model."""
         if name not in TOOLS:
             raise ConfigError(unknown("tool", name, TOOLS))
-        given = {key: value for key, value in arguments.items() if value is not None and value != ""}
+        given = understood(TOOLS[name][0], arguments)
+        if numbers := ids_sent_as_numbers(arguments):
+            known = {row.child_id for row in await self.pool.roster.rows(self.caller)}
+            if twin := next((each for each in numbers if f"{each}0" in known), None):
+                raise ConfigError(f'{name}: the number {twin} may mean "{twin}" or "{twin}0"; give the id as a string')
         call = _Call(self.pool, self.caller, self._wait_s)
         result: Json = await getattr(call, name)(validated(TOOLS[name][0], given, name))
         try:

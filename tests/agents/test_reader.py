@@ -26,7 +26,7 @@ def folded(engine, steps, *, refuse=()):
         if "update" in step:
             items += reader.feed(step["update"])
         elif "request" in step:
-            call, begun = reader.track(step["params"]["toolCall"]["toolCallId"], step["params"]["toolCall"])
+            call, begun = reader.asked(step["params"]["toolCall"]["toolCallId"], step["params"]["toolCall"])
             items += begun + (reader.refuse(call, "no") if call.kind in refuse else [])
         else:
             items += reader.end_round()
@@ -77,7 +77,7 @@ def test_a_failing_command_keeps_its_output(engine):
     first, _, last = calls(folded(engine, recorded(engine, "shell-fails"))[1])
 
     assert "out" in first.output and "err" in first.output
-    assert first.status == ("completed" if engine == "gemini" else "failed")  # Gemini reports no exit code
+    assert first.status == ("completed" if engine == "gemini" else "failed")  # recorded without Gemini's --debug
     assert last.status == "completed"
 
 

@@ -17,7 +17,7 @@ def cost(amount):
 @pytest.mark.parametrize(
     ("reason", "status"),
     [
-        ("max_turn_requests", "completed"),
+        ("max_turn_requests", "error"),
         (None, "completed"),
         ("max_tokens", "error"),
         ("refusal", "error"),

@@ -36,6 +36,17 @@ async def test_a_child_is_a_session_of_its_own_where_the_editor_offers_that(worl
     assert [each["sessionId"] for each in listed["sessions"]] == [editor.session]
 
 
+async def test_a_reloaded_session_shows_its_children_as_sessions_again(world):
+    async with world.editor() as first:
+        await first.prompt(tool("delegate", task=steps({"say": "FOUND"})), {"say": "Done."})
+    async with world.editor(NATIVE, session=False) as editor:
+        await editor.open("session/load", sessionId=first.session)
+
+    assert states(editor) == [{"state": "running"}, {"state": "idle", "stopReason": "end_turn"}]
+    assert "FOUND" in editor.text(f"{first.session}:0.1")
+    assert "sidecar-child" not in str(editor.updates("tool_call"))
+
+
 async def test_the_editor_can_cancel_one_nested_child(world):
     world.configure({"children": {"max_depth": 2}})
     leaf = world.mock("leaf")

@@ -69,3 +69,15 @@ def test_the_rate_limit_that_codex_reports_as_a_normal_end_is_an_error(world: Wo
     assert (run.outcome["status"], run.outcome["stopReason"]) == ("error", "engine_error")
     assert "429" in run.outcome["error"]
     assert world.leftovers() == []
+
+
+@pytest.mark.parametrize("engine", ["claude", "codex", "gemini", "opencode"])
+def test_a_command_that_failed_shows_as_failed_with_its_command(world: World, engine: str) -> None:
+    marker = world.script({"shell": "echo no; exit 3"}, {"shell": "echo yes"})
+
+    run = world.child(engine, f"Run them. {marker}", policy="full")
+    shown = world.run("run", "-e", engine, "--policy", "full", f"Run them. {marker}")
+
+    ends = [(event["status"], event["exitCode"]) for event in run.events("child_tool_done")]
+    assert ends[0] == ("failed", 3) and ends[1] in (("completed", 0), ("completed", None))
+    assert "✗ execute echo no; exit 3" in shown.stderr and "✓ execute echo yes" in shown.stderr

@@ -31,6 +31,22 @@ async def test_the_lead_option_moves_the_conversation_for_good(world):
     assert (new.source["recordId"], new.model) == (old.id, "small")
 
 
+async def test_the_new_leads_own_command_goes_alone_and_the_background_waits_even_over_a_restart(world):
+    other = world.mock("other", reloads=True)
+    async with world.editor() as first:
+        await first.prompt("THE-START")
+        await first.prompt("/lead other")
+        await first.prompt("/status")
+    async with world.editor(session=False) as editor:
+        await editor.open("session/resume", sessionId=first.session)
+        await editor.prompt("/status now")
+        await editor.prompt("/usr/bin/cc fails.")
+        await editor.prompt("And on.")
+
+    one, two, seeded, plain = other.prompts()
+    assert (one, two, plain) == ("/status", "/status now", "And on.") and "THE-START" in seeded
+
+
 async def test_after_a_quota_error_the_new_lead_gets_the_earlier_turns_and_the_unanswered_message(world):
     world.mock("lead", rounds=[[{"say": "ONE"}], [{"say": "TWO"}], [QUOTA]])
     async with world.editor() as editor:

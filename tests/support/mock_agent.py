@@ -1,7 +1,8 @@
 """A scriptable ACP agent, for what no well-behaved agent would do. Usage: mock_agent.py LOG_FOLDER OPTIONS_JSON
 
 A prompt whose last text block is a JSON list runs those steps. Any other prompt runs the next list of the option
-`rounds`, else the option `always`, else says "ok".
+`rounds`, else the option `always`, else says "ok". A child whose last words are missing sends a link, which adds nothing
+to its answer but keeps its turn from being a silent one; `end` leaves that out.
 
 Steps:
     {"say": TEXT}  {"think": TEXT}  {"update": UPDATE}  {"notify": METHOD, "params": {...}}
@@ -61,7 +62,7 @@ class Session:
     def __init__(self, session_id, params):
         self.id, self.params = session_id, params
         self.cancelled = threading.Event()
-        self.busy = False
+        self.busy = self.spoke = False
         self.terminal = self.mcp = None
 
 
@@ -87,6 +88,7 @@ class Agent:
             self.raw(json.dumps(frame).encode() + b"\n")
 
     def update(self, session, **update):
+        session.spoke = False
         self.send({"method": "session/update", "params": {"sessionId": session.id, "update": update}})
 
     def listen(self):
@@ -142,7 +144,11 @@ class Agent:
                 steps = None
             if not isinstance(steps, list):
                 steps = next(self.rounds, options.get("always", [{"say": "ok"}]))
+            session.spoke = False
             self.run(session, steps)
+            if not session.spoke and "ACP_SIDECAR_CHILD_ID" in os.environ:
+                link = {"type": "resource_link", "name": "done", "uri": "mock:done"}
+                self.update(session, sessionUpdate="agent_message_chunk", content=link)
             return {"stopReason": "end_turn"}
         if method == "session/set_config_option":
             known = options.get("session", {}).get("configOptions", [])
@@ -167,6 +173,7 @@ class Agent:
 
     def do_say(self, session, step):
         self.update(session, sessionUpdate="agent_message_chunk", content={"type": "text", "text": step["say"]})
+        session.spoke = bool(step["say"].strip())
 
     def do_think(self, session, step):
         self.update(session, sessionUpdate="agent_thought_chunk", content={"type": "text", "text": step["think"]})

@@ -46,7 +46,8 @@ class Mock:
         folder.mkdir(exist_ok=True)
         self.folder = folder
         args = ["-IS", MOCK, str(folder), json.dumps(options).replace("${", "$${")]
-        self.entry = merged({"command": sys.executable, "args": args, "footprint": {"state": [str(folder)]}}, fields)
+        usual = {"footprint": {"state": [str(folder)]}, "dialect": {"late_text_s": 0}}
+        self.entry = merged({"command": sys.executable, "args": args, **usual}, fields)
 
     def logs(self):
         """For each process, its (sender, frame) pairs."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import anyio
 
+from sidecar.agents.connection.interpreter import missing_interpreter
 from sidecar.agents.connection.launch import Launch, prepared
 from sidecar.agents.spec import AgentSpec, Relay
 from sidecar.base import log
@@ -96,7 +97,8 @@ class Link:
         async def notice_end(ended: Callable[[], Awaitable[object]]) -> None:
             await ended()
             if self.alive:
-                self._failure = LinkDown(self.explain(await process.ending()))
+                cause = missing_interpreter(self.job.engine, self.launch.argv[0], self.launch.env)
+                self._failure = LinkDown(self.explain(await process.ending()) + cause)
             self.stop()
 
         async def exited() -> None:

@@ -1,16 +1,18 @@
 """Wording a question for the user. The sentence is ours; all that the agent supplied is shown as data."""
 
 import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from sidecar.agents.spec import AgentSpec
 from sidecar.agents.stream.calls import Call
-from sidecar.base.jsonio import Json, encode
-from sidecar.base.text import clip, printable
+from sidecar.base.jsonio import Json, as_text, encode
+from sidecar.base.text import clip, one_line, printable
 from sidecar.events import Ask, ToolKind
 from sidecar.permissions.commands import command_line
 from sidecar.permissions.judge import Action
 
-_SHOWN_CHARS = 20_000
+_SHOWN_CHARS, _MAX_CHOICES = 20_000, 20
 _WISHES: dict[ToolKind, str] = {
     "read": "read files",
     "edit": "edit files",
@@ -27,6 +29,24 @@ _WISHES: dict[ToolKind, str] = {
 
 def who(child_id: str, engine: str) -> str:
     return f"The lead ({engine})" if child_id == "0" else f"Child {child_id} ({engine})"
+
+
+@dataclass
+class Choices:
+    """A request with several `allow_once` options is a question, and they are its answers."""
+
+    options: list[Json]
+    picked: str | None = None
+
+    def asks(self, ask: Ask) -> Iterator[Ask]:
+        """One for each answer, with all in view. `picked` is the one that is being offered."""
+        names = [one_line(as_text(option.get("name")) or option["optionId"], 300) for option in self.options]
+        listed = "\n".join(f"{number}. {name}" for number, name in enumerate(names, 1))
+        for number, option in enumerate(self.options[:_MAX_CHOICES], 1):
+            self.picked = option["optionId"]
+            question = f"{who(ask.child_id, ask.engine)} offers {len(names)} choices. Take number {number}"
+            detail = "\n".join(filter(None, [ask.detail, _shown(listed)]))
+            yield ask.model_copy(update={"question": f"{question} ({ask.tool_kind})", "detail": detail})
 
 
 def ask_about(job: AgentSpec, kind: ToolKind, action: Action, call: Call | None) -> Ask:

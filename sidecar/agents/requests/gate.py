@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from sidecar.agents import frames
-from sidecar.agents.requests.asking import ask_about
+from sidecar.agents.requests.asking import Choices, ask_about
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.calls import Call
 from sidecar.agents.stream.reader import Item, Ran, UpdateReader
@@ -69,7 +69,9 @@ class Gate:
         assert self._job.policy
         return judge(action, self._job.policy, self._job.fence, sandboxed=bool(self._job.sandbox))
 
-    async def decide(self, action: Action, call: Call | None = None, *, once: bool = True) -> Ruling | None:
+    async def decide(
+        self, action: Action, call: Call | None = None, *, once: bool = True, choices: Choices | None = None
+    ) -> Ruling | None:
         """Allow or reject, asking the user if the policy says so. None when the turn was stopped meanwhile.
 
         `once` is whether the agent offers a way to allow this call alone.
@@ -83,8 +85,8 @@ class Gate:
             ruling = self._judge(action)
         if ruling.decision != "reject" and not once:
             ruling = replace(ruling, decision="reject", reason="it can only be allowed for good, which ends the asking")
-        if ruling.decision == "ask":
-            answered = await self._ask(ruling, action, call)
+        if ruling.decision == "ask" or (choices and ruling.decision == "allow"):  # no policy can pick an answer
+            answered = await self._ask(ruling, action, call, choices)
             if answered is None or turn.stop:
                 return None
             ruling = answered
@@ -100,13 +102,17 @@ class Gate:
         self._publish([Decided(event=event), event])
         return ruling
 
-    async def _ask(self, ruling: Ruling, action: Action, call: Call | None) -> Ruling | None:
+    async def _ask(self, ruling: Ruling, action: Action, call: Call | None, choices: Choices | None) -> Ruling | None:
         if self._host.ask is None:
-            return replace(ruling, decision="reject", reason=f"{ruling.kind} needs a yes, and there is nobody to ask")
+            needs = "its question needs an answer" if choices else f"{ruling.kind} needs a yes"
+            return replace(ruling, decision="reject", reason=f"{needs}, and there is nobody to ask")
+        ask, yes = ask_about(self._job, ruling.kind, action, call), False
         with self._waiting_for_user():
             with awake.move_on_after(self._job.ask_s):
                 try:
-                    yes = await self._host.ask(ask_about(self._job, ruling.kind, action, call)) is True
+                    for each in choices.asks(ask) if choices else [ask]:
+                        if yes := await self._host.ask(each) is True:
+                            break
                 except Exception:
                     log.survived("the user could not be asked", child=self._job.child_id)
                     return replace(ruling, decision="reject", reason="the user could not be asked")
@@ -121,7 +127,7 @@ class Gate:
         turn, request, options = self.turn, as_object(params.get("toolCall")), as_objects(params.get("options"))
         if not isinstance(params.get("options"), list):
             raise RpcError(INVALID_PARAMS, "A permission request needs a list of options")
-        call, items = self._reader.track(whole(as_text(request.get("toolCallId"))) or new_id(), request)
+        call, items = self._reader.asked(whole(as_text(request.get("toolCallId"))) or new_id(), request)
         self._publish(items)
         check_budgets()
         allow = _option(options, "allow_once")
@@ -138,12 +144,14 @@ class Gate:
                     return reply
             return self._cancelled(turn)
         action = call.action()
-        ruling = await self.decide(action, call, once=bool(allow))
+        answers = _of_kind(options, "allow_once")
+        choices = Choices(answers) if len(answers) > 1 else None
+        ruling = await self.decide(action, call, once=bool(allow), choices=choices)
         if ruling is None:
             return self._cancelled(turn)
         if ruling.decision == "allow":
             call.approved = action
-            return frames.permission_answer(allow)
+            return frames.permission_answer(choices.picked if choices else allow)
         user_speaks_next = self._job.is_lead and ruling.matched_by == "user"
         turn.refusal = None if user_speaks_next else ruling.reason
         self._publish(self._reader.refuse(call, ruling.reason))
@@ -195,7 +203,11 @@ class Gate:
         return self._hosts.get(name, False)
 
 
+def _of_kind(options: list[Json], kind: str) -> list[Json]:
+    return [option for option in options if option.get("kind") == kind and as_text(option.get("optionId"))]
+
+
 def _option(options: list[Json], kind: str) -> str | None:
     """Among several refusals, an id like `cancel` or `abort` ends the whole turn, so it comes last."""
-    ids = [option["optionId"] for option in options if option.get("kind") == kind and as_text(option.get("optionId"))]
+    ids = [option["optionId"] for option in _of_kind(options, kind)]
     return min(ids, key=lambda name: any(word in name.lower() for word in ("cancel", "abort")), default=None)

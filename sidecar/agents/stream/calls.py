@@ -16,10 +16,11 @@ from sidecar.permissions.commands import command_line
 from sidecar.permissions.judge import Action, known_kind
 
 SERVER_NAME = "sidecar"
-OWN_TOOLS = frozenset({"delegate", "wait", "send", "children", "result", "stop", "apply", "discard"})
+OWN_TOOLS = frozenset({"delegate", "wait", "send", "children", "result", "stop", "apply", "undo", "discard"})
 KEPT_CHARS = 64_000
 """How much of a call's output, or of one of its arguments, is recorded."""
 _PATH_ARGUMENTS = ("path", "file_path", "filePath", "filepath", "notebook_path", "cwd")
+_PLANNING = re.compile(r"todo|(?<![a-z])plan\b", re.IGNORECASE)
 _MERGED = ("name", "title", "kind", "status", "content", "rawInput", "rawOutput")
 
 
@@ -30,6 +31,9 @@ def marked(update: Json, marks: Json) -> bool:
 @dataclass
 class Call:
     id: str
+    """In events and the record. It is the agent's own, unless the agent has used that before."""
+    key: str
+    """What the agent calls it."""
     dialect: Dialect
     fields: Json = field(default_factory=dict)
     """The latest value of each field, and under `first` the call's first title and kind."""
@@ -41,6 +45,9 @@ class Call:
     bridged: set[str] = field(default_factory=set)
     """The kinds of work that it was allowed to do through the tool bridge."""
     refusal: str | None = None
+    announced: bool = False
+    asked_as: str | None = None
+    """The id in the agent's permission request, which some agents make up for the occasion."""
 
     def merge(self, update: Json) -> None:
         """An omitted or null field stays as it was. Kinds and locations add up."""
@@ -86,7 +93,18 @@ class Call:
 
     @property
     def command(self) -> str | None:
-        return command_line(self.fields.get("rawInput"))
+        titled = self.dialect.command_in_title and self.kind == "execute"
+        return command_line(self.fields.get("rawInput")) or (self.title if titled else None)
+
+    @property
+    def is_bookkeeping(self) -> bool:
+        """It keeps the agent's plan or to-do list."""
+        return self.kind == "think" or (self.kind == "other" and bool(_PLANNING.search(f"{self.name} {self.title}")))
+
+    def is_like(self, other: "Call") -> bool:
+        """Whether both name the same work."""
+        mine, theirs = ((each.kind, set(each.action().paths), each.command) for each in (self, other))
+        return mine == theirs and any(mine[1:])
 
     @property
     def title(self) -> str:
@@ -108,26 +126,47 @@ class Call:
 
     def exit_code(self) -> int | None:
         codes = (dig(self.fields, path) for path in self.dialect.exit_code)
-        return next((code for code in codes if type(code) is int), None)
+        code = next((code for code in codes if type(code) is int), None)
+        if code is None and (report := self._report()):
+            return int(report["code"][:10]) if (report["code"] or "").isdecimal() else None if report["failed"] else 0
+        return code
+
+    def _report(self) -> dict[str, str | None] | None:
+        """The parts of a command's text, for an engine that says only there how the command ended."""
+        failed = self.fields.get("status") == "failed"
+        patterns = self.dialect.command_reports + (self.dialect.failure_reports if failed else ())
+        if patterns and self.kind == "execute" and (text := self._text()):
+            for pattern in patterns:
+                if found := re.fullmatch(pattern, text):
+                    return {"output": text, "code": None, "failed": None} | found.groupdict()
+        return None
 
     def output(self) -> str | None:
-        if self.streamed is not None:
-            return self.streamed
-        for path in self.dialect.output:
-            value = dig(self.fields, path)
-            if text := value if isinstance(value, str) else _texts(as_objects(value)):
-                return text
-        if text := _texts([as_object(item.get("content")) for item in as_objects(self.fields.get("content"))]):
+        if report := self._report():
+            return report["output"] or ""
+        if (text := self._text()) is not None:
             return text
         if self.exit_code() is not None:
             return ""
         raw = self.fields.get("rawOutput")
         return encode(raw).decode() if raw else None
 
+    def _text(self) -> str | None:
+        if self.streamed is not None:
+            return self.streamed
+        for path in self.dialect.output:
+            value = dig(self.fields, path)
+            if text := value if isinstance(value, str) else _texts(as_objects(value)):
+                return text
+        return _texts([as_object(item.get("content")) for item in as_objects(self.fields.get("content"))]) or None
+
     def finished(self, status: CallStatus, *, reported: bool) -> CallFinished:
         """`reported` when the status is the engine's own word, not ours for a call that was cut short."""
-        if reported and (code := self.exit_code()) is not None:
+        code = self.exit_code() if reported else None
+        if code is not None:
             status = "failed" if code else "completed"
+        elif reported and self._report():
+            status = "failed"
         output = self.output() if reported else self.streamed
         if self.refusal:
             output = f"Refused: {self.refusal}"
@@ -142,6 +181,7 @@ class Call:
             paths=_kept(list(self.paths)),
             diffs=_kept(self.diffs),
             own_tool=self.own_tool,
+            exit_code=code,
         )
 
 

@@ -1,4 +1,7 @@
-"""An agent's streamed text: joined into blocks for the record, and its last unbroken run kept as the answer."""
+"""An agent's streamed text: joined into blocks for the record, and its last unbroken run kept as the answer.
+
+An agent may write its report, tidy up, and end with "See above." So a run that outweighs the last one stays before it.
+"""
 
 from collections import deque
 
@@ -9,6 +12,7 @@ from sidecar.history.entries import Prose
 BLOCK_CHARS = 8000
 ANSWER_CHARS = 16 << 20
 _SECRET_CHARS = 4000
+_REPORT_BYTES, _OUTWEIGHS = 400, 3
 _CUT = b"[... the start of this answer is left out ...]\n"  # ASCII, or Python would hold all of it twice as wide
 
 
@@ -22,11 +26,15 @@ class ProseStream:
         self.forget_answer()
 
     def forget_answer(self) -> None:
+        self._earlier, self._worked_since = bytearray(), False
+        self._begin_run()
+
+    def _begin_run(self) -> None:
         self._run = bytearray()  # as UTF-8: one emoji makes a string four times as large
         self._blocks: deque[tuple[int, int]] = deque()  # the characters and bytes of each
         self._run_size = 0
         self._run_id: object = None
-        self._broken = self._cut = False
+        self._broken = self._cut = self._worked = self._superseded = False
 
     def add(self, text: str, thought: bool, message_id: object) -> list[Prose]:
         """Returns the blocks that this chunk completes."""
@@ -59,17 +67,31 @@ class ProseStream:
             self._extend_run(block)
         return [block] if block else []
 
-    def interrupt(self) -> list[Prose]:
-        """A tool call begins: what was said so far is narration, and the answer only if nothing follows."""
+    def interrupt(self, *, works: bool = True, supersedes: bool = False) -> list[Prose]:
+        """A call or a round begins: what was said so far is narration, and the answer only if nothing follows.
+
+        `works` unless the call only keeps a to-do list. A new message `supersedes` even a report.
+        """
         ended = self.close()
         self._broken = True
+        self._worked |= works
+        self._superseded |= supersedes
         return ended
+
+    def _earlier_counts(self) -> bool:
+        size, last = len(self._earlier), len(self._run)
+        return size >= max(_REPORT_BYTES, _OUTWEIGHS * last) if self._worked_since else size > last
 
     def _extend_run(self, block: Prose) -> None:
         if self._broken and (not block.text or block.text.isspace()):
             return
-        if self._broken:
+        if self._superseded:
             self.forget_answer()
+        elif self._broken:
+            if not self._earlier_counts():
+                self._earlier, self._worked_since = self._run, False
+            self._worked_since |= self._worked
+            self._begin_run()
         new_message = self._run and block.message_id != self._run_id and not self._run.endswith(b"\n")
         gap, before = "\n\n" if new_message and block.message_id and self._run_id else "", len(self._run)
         self._run += gap.encode()
@@ -86,7 +108,8 @@ class ProseStream:
 
     def answer(self) -> str:
         """Of the blocks that have ended. Its ends are trimmed before it is decoded, which spares a copy."""
-        head, tail = self._run[:BLOCK_CHARS], self._run[-BLOCK_CHARS:]
-        start, end = len(head) - len(head.lstrip()), len(self._run) - len(tail) + len(tail.rstrip())
-        with memoryview(self._run) as run:
+        text = self._earlier.rstrip() + b"\n\n" + self._run.lstrip() if self._earlier_counts() else self._run
+        head, tail = text[:BLOCK_CHARS], text[-BLOCK_CHARS:]
+        start, end = len(head) - len(head.lstrip()), len(text) - len(tail) + len(tail.rstrip())
+        with memoryview(text) as run:
             return str(run[start:end], "utf-8").strip()

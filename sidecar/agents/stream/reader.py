@@ -1,11 +1,12 @@
 """An agent's `session/update` stream in, events and record entries out. No I/O, and no input is an error."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sidecar.agents.stream.calls import Call, marked
 from sidecar.agents.stream.prose import ANSWER_CHARS, ProseStream
 from sidecar.agents.stream.receipts import Receipts
-from sidecar.base.jsonio import Json, as_object, as_text
+from sidecar.base.jsonio import Json, as_object, as_objects, as_text
 from sidecar.base.text import ends_in_half_a_character, whole
 from sidecar.config.engine import Dialect
 from sidecar.events import CallStatus, ChildEvent, ChildMessage, ChildReasoning, ChildTool, ChildToolDone
@@ -38,6 +39,11 @@ class UpdateReader:
         self.calls_begun = 0
         self.cost_usd: float | None = None
         self.engine_failed = False
+        self.commands: set[str] | None = None
+        self.said = 0
+        """How many pieces of messages it has sent."""
+        self.refused_last = False
+        """It has said nothing and begun no call since a refusal."""
         self._ended: dict[str, Call | None] = {}  # a refused call is kept, in case it runs all the same
         self._half_character = ""
 
@@ -53,6 +59,8 @@ class UpdateReader:
             amount = cost.get("amount")
             if cost.get("currency") == "USD" and isinstance(amount, int | float) and 0 <= amount < 1e12:
                 self.cost_usd = float(amount)
+        elif kind == "available_commands_update":
+            self.commands = {as_text(each.get("name")) for each in as_objects(update.get("availableCommands"))}
         elif isinstance(kind, str) and kind in _REPLAYED:
             return [*self.prose.close(), Shown(update=update)]
         return []
@@ -61,11 +69,16 @@ class UpdateReader:
         content = update.get("content")
         if type(content) is not dict:
             return []
-        if content.get("type") != "text" or ("_meta" in update and marked(update, self._dialect.asides)):
+        aside = "_meta" in update and marked(update, self._dialect.asides)
+        if aside or content.get("type") != "text":
+            if not (aside or thought):
+                self.said, self.refused_last = self.said + 1, False
             return [*self.prose.close(), Shown(update=update)]
         text = content.get("text")
         if type(text) is not str or not text:
             return []
+        if not (thought or text.isspace()):
+            self.said, self.refused_last = self.said + 1, False
         items: list[Item] = self.prose.add(text, thought, update.get("messageId"))  # type: ignore[assignment]
         if self._events:
             text, self._half_character = self._half_character + text, ""
@@ -87,25 +100,55 @@ class UpdateReader:
                 return [Ran(refused, True)] if status == "completed" else []
             if not announces:
                 return []
-        call, items = self.track(call_id, update)
+        if announces and call_id not in self.open_calls:
+            asked = (call for call in self.open_calls.values() if not call.announced)
+            if twin := self._twin(update, asked):
+                self._set_aside(twin.key)
+                self.open_calls[call_id], twin.key = self.open_calls.pop(twin.key), call_id
+        call, items = self._track(call_id, update)
+        call.announced = True
         if status == "completed" or status == "failed":
             items += self._end(call, status, reported=True)
             if status == "completed" or call.exit_code() is not None:
                 items.append(Ran(call, status == "completed"))
         return items
 
-    def track(self, call_id: str, update: Json) -> tuple[Call, list[Item]]:
-        """Merge an update, or a permission request's `toolCall`, into its call, which may begin with it."""
+    def asked(self, call_id: str, request: Json) -> tuple[Call, list[Item]]:
+        """The call that a permission request's `toolCall` is about: by its id, or else by what it would do."""
+        unasked = (call for call in self.open_calls.values() if call.asked_as is None)
+        twin = None if call_id in self.open_calls or self._ended.get(call_id) else self._twin(request, unasked)
+        if twin:
+            self._set_aside(call_id)
+        call, items = self._track(twin.key if twin else call_id, request)
+        call.asked_as = call_id
+        return call, items
+
+    def _twin(self, described: Json, calls: Iterable[Call]) -> Call | None:
+        if not (candidates := list(calls)):
+            return None
+        probe = Call("", "", self._dialect)
+        probe.merge(described)
+        return next(filter(probe.is_like, candidates), None)
+
+    def _track(self, call_id: str, update: Json) -> tuple[Call, list[Item]]:
+        """Merge an update into its call, which may begin with it."""
         if call := self.open_calls.get(call_id):
             call.merge(update)
             return call, []
-        call = self.open_calls[call_id] = self._ended.pop(call_id, None) or Call(call_id, self._dialect)
-        call.refusal = None  # asking again after a refusal does not shed the kinds and paths given before
-        call.merge(update)
         self.calls_begun += 1
-        items: list[Item] = [*self.prose.interrupt(), CallStarted(call_id=call_id, tool_kind=call.kind)]
+        unique = f"{call_id}#{self.calls_begun}" if call_id in self._ended else call_id
+        call = self._ended.pop(call_id, None) or Call(unique, call_id, self._dialect)
+        # Asking again after a refusal does not shed the kinds and paths given before.
+        call.id, call.refusal, self.refused_last = unique, None, False
+        call.merge(update)
+        for other in self.open_calls.values():
+            if other.asked_as == call_id and other.is_like(call):  # the request was about this one after all
+                call.approved = other.approved
+        self.open_calls[call_id] = call
+        items: list[Item] = [*self.prose.interrupt(works=not call.is_bookkeeping)]
+        items.append(CallStarted(call_id=call.id, tool_kind=call.kind))
         if self._events:
-            items.append(ChildTool(child_id=self._child_id, tool_call_id=call_id, tool_kind=call.kind))
+            items.append(ChildTool(child_id=self._child_id, tool_call_id=call.id, tool_kind=call.kind))
         if len(self.open_calls) > 2 * MAX_OPEN_CALLS:
             items += self._end(next(iter(self.open_calls.values())), "failed", reported=False)
         return call, items
@@ -113,7 +156,8 @@ class UpdateReader:
     def refuse(self, call: Call, reason: str) -> list[Item]:
         """A refused call ends at once, since not every engine says that it has."""
         call.refusal, call.approved, call.bridged = reason, None, set()
-        return self._end(call, "failed", reported=False) if self.open_calls.get(call.id) is call else []
+        self.refused_last = True
+        return self._end(call, "failed", reported=False) if self.open_calls.get(call.key) is call else []
 
     def end_round(self) -> list[Item]:
         items: list[Item] = [*self.prose.close()]
@@ -121,12 +165,18 @@ class UpdateReader:
             items += self._end(call, "failed", reported=False)
         return items
 
-    def _end(self, call: Call, status: CallStatus, *, reported: bool) -> list[Item]:
-        self.last_ended = self.open_calls.pop(call.id)
-        self._ended[call.id] = call if call.refusal else None
+    def _set_aside(self, call_id: str, refused: Call | None = None) -> None:
+        """Further updates under this id begin no call."""
+        self._ended[call_id] = refused
         if len(self._ended) > _REMEMBERED_CALLS:
             del self._ended[next(iter(self._ended))]
+
+    def _end(self, call: Call, status: CallStatus, *, reported: bool) -> list[Item]:
+        self.last_ended = self.open_calls.pop(call.key)
+        self._set_aside(call.key, call if call.refusal else None)
         entry = call.finished(status, reported=reported)
         self.receipts.note(entry)
-        done = ChildToolDone(child_id=self._child_id, tool_call_id=call.id, status=entry.status)
+        done = ChildToolDone(
+            child_id=self._child_id, tool_call_id=call.id, status=entry.status, exit_code=entry.exit_code
+        )
         return [*self.prose.close(), done, entry] if self._events else [*self.prose.close(), entry]
