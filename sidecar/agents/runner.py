@@ -102,7 +102,7 @@ class Runner:
             budget.calls, budget.cost_usd = self._spent()
             self._end_round()
             self._agent.link.launch.sweep()
-            outcome = self._outcome(turn, turn.ending(own))
+            outcome = self._outcome(turn, self._unless_empty(turn, turn.ending(own)))
         return outcome
 
     def stop(self, ending: Ending, params: Json | None = None) -> None:
@@ -212,10 +212,14 @@ class Runner:
         if self._reader.refused_last and (reason := turn.refusal or turn.quit_at):
             self.remarks[f"It quit at a refusal ({one_line(reason, 300)}), and was told to go on."] = None
             return self._after_refusal(turn, reason)
-        if self._reader.said == turn.said_before and not (self._made_calls(turn) or turn.requests):
-            silence = self._agent.link.explain("ended its turn with no answer and no tool call; try it again")
-            return Ending(own.stop_reason, silence, "empty"), ()
         return own, ()
+
+    def _unless_empty(self, turn: Turn, ending: Ending) -> Ending:
+        did_something = self._reader.said > turn.said_before or self._made_calls(turn) or turn.requests
+        if did_something or ending.status != "completed" or self._job.is_lead:
+            return ending
+        silence = self._agent.link.explain("ended its turn with no answer and no tool call; try it again")
+        return Ending(ending.stop_reason, silence, "empty")
 
     def _after_refusal(self, turn: Turn, refusal: str) -> tuple[Ending, Prompt]:
         """Some engines end their prompt at a refusal. Tell them why, and let them go on."""

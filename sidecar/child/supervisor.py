@@ -330,7 +330,6 @@ class ChildSupervisor(Child):
             self._move(Move.DROP)
             return context.changed(self.id, True)
         outcome, places = merge_attempts(turn.attempts, turn.answers), turn.set_up.places
-        outcome = await turn.checker.verdict(outcome) if turn.checker else outcome
         files = {name for place in places for name in place.changed_files} - turn.set_up.not_the_childs
         files |= {*outcome.changed_files}
         notes = [*outcome.notes, *turn.set_up.notes, *(words for place in places for words in place.notes)]
@@ -345,6 +344,7 @@ class ChildSupervisor(Child):
                 notes.append(f"The changes in its worktree, {row.worktree['path']}, could not be read: {error}")
         if not (row.worktree and self.terms.spent):  # there, the files may be those of an earlier turn
             outcome = unless_changed(outcome, files)
+        outcome = await turn.checker.verdict(outcome) if turn.checker else outcome
         if outcome.denied and context.session.ask is None and context.session.when_denied:
             notes.append(context.session.when_denied)
         if turn.messages:

@@ -10,8 +10,8 @@ from pathlib import Path
 import anyio
 
 from sidecar.base import awake
-from sidecar.process.keeper import STDOUT_ASIDE
 from sidecar.base.text import one_line
+from sidecar.process.keeper import STDOUT_ASIDE
 from sidecar.sandbox.mounts import plan
 from sidecar.sandbox.overlays import Overlays, joining
 from sidecar.sandbox.placeholders import placeholders

@@ -6,7 +6,7 @@ Only what has one plain meaning is changed. The rest is left for validation, who
 import re
 from contextlib import suppress
 from functools import cache
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_snake
@@ -18,9 +18,11 @@ _SYNONYMS = {
     "id": ("child_id", "child_ids"),
     "ids": ("child_ids",),
     "child_id": ("child_ids",),
+    "from": ("from_",),
     "prompt": ("task", "message"),
     "run_in_background": ("background",),
 }
+_IDS = frozenset({"child_id", "child_ids", "from_", "diff"})
 _NAMES = frozenset({"child_ids", "engines"})  # their items hold no comma, as a path or a pattern may
 
 
@@ -75,19 +77,19 @@ def _shaped(model: type[Settings], name: str, value: Any) -> Any:
 
 
 def _as_id(name: str, value: Any) -> Any:
-    return repr(value) if name.startswith("child_id") and type(value) is float else value
+    return repr(value) if name in _IDS and type(value) is float else value
 
 
 def ids_sent_as_numbers(arguments: Json) -> list[str]:
     """As a number, 0.1 may have been meant as 0.10."""
-    ids = (value for key, value in arguments.items() if key.lower().endswith(("id", "ids")))
+    ids = (value for key, value in arguments.items() if key.lower().endswith(("id", "ids", "from", "diff")))
     return [repr(item) for each in ids for item in (each if type(each) is list else [each]) if type(item) is float]
 
 
 @cache
 def _adapter(model: type[Settings], name: str) -> TypeAdapter[Any]:
     field = model.model_fields[name]
-    return TypeAdapter(Annotated[field.annotation, None, *field.metadata])
+    return TypeAdapter(field.rebuild_annotation())
 
 
 @cache

@@ -32,6 +32,14 @@ async def test_a_call_or_a_change_is_something(world):
     assert (called.status, changed.status, changed.changed_files) == ("completed", "completed", ["new.txt"])
 
 
+async def test_a_silent_change_is_still_judged_by_its_check(world):
+    world.make_repository()
+    script = {"python": "open('new.txt', 'w').close()"}, END
+    outcome, _ = await world.run(*script, policy="full", worktree=True, check="exit 1", retries=0)
+
+    assert outcome.error_class == "check"
+
+
 @pytest.mark.parametrize(
     ("script", "answer"),
     [

@@ -1,8 +1,8 @@
 """A scriptable ACP agent, for what no well-behaved agent would do. Usage: mock_agent.py LOG_FOLDER OPTIONS_JSON
 
 A prompt whose last text block is a JSON list runs those steps. Any other prompt runs the next list of the option
-`rounds`, else the option `always`, else says "ok". A child whose last words are missing sends a link, which adds nothing
-to its answer but keeps its turn from being a silent one; `end` leaves that out.
+`rounds`, else the option `always`, else says "ok". A child whose last words are missing sends a link, which adds
+nothing to its answer but keeps its turn from being a silent one; `end` leaves that out.
 
 Steps:
     {"say": TEXT}  {"think": TEXT}  {"update": UPDATE}  {"notify": METHOD, "params": {...}}

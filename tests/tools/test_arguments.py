@@ -35,6 +35,7 @@ def test_a_filler_in_every_optional_argument_changes_nothing(filler):
         (Options, {"engines": "a:m, b", "protect": "*.{c,h}"}, {"engines": ["a:m", "b"], "protect": ["*.{c,h}"]}),
         (Options, {"engines": '["a"]', "protect": "[ab].py"}, {"engines": ["a"], "protect": ["[ab].py"]}),
         (Options, {"shape": '{"type": "object"}'}, {"shape": {"type": "object"}}),
+        (DelegateRequest, {"from": 0.1, "tries": 0, "retries": 0}, {"from_": "0.1", "retries": 0}),
         (Wait, {"childId": 0.1, "timeoutS": 0}, {"child_ids": ["0.1"], "timeout_s": 0}),
         (Wait, {"child_ids": "[0.1, 0.2]"}, {"child_ids": ["0.1", "0.2"]}),
         (Send, {"id": "0.1", "prompt": "null"}, {"child_id": "0.1", "message": "null"}),

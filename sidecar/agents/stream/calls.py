@@ -128,7 +128,8 @@ class Call:
         codes = (dig(self.fields, path) for path in self.dialect.exit_code)
         code = next((code for code in codes if type(code) is int), None)
         if code is None and (report := self._report()):
-            return int(report["code"][:10]) if (report["code"] or "").isdecimal() else None if report["failed"] else 0
+            digits = (report["code"] or "")[:10]
+            return int(digits) if digits.isdecimal() else None if report["failed"] else 0
         return code
 
     def _report(self) -> dict[str, str | None] | None:
