@@ -98,6 +98,15 @@ class Agent:
         path = self._runner.relative(next(iter(call.paths), ""))
         return one_line(call.own_tool or call.command or (path.strip(".") and path), 200)
 
+    def glimpse(self) -> tuple[str, str]:
+        """For people to see: its newest open call and that one's output so far; else its latest words, or output."""
+        if call := next(reversed(self._reader.open_calls.values()), None):
+            subject = self.subject_of(call.id)
+            doing = subject if call.command else f"{call.kind} {subject or call.title}"
+            return doing, self._bridge.running_output() or call.output() or ""
+        said, ended = self._reader.prose.open_block(), self._reader.last_ended
+        return "", said.text if said else self._bridge.running_output() or (ended and ended.output()) or ""
+
     def remark(self, text: str) -> None:
         """Add to the notes of the turn's outcome."""
         if len(self._runner.remarks) < 10:

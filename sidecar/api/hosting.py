@@ -3,7 +3,8 @@
 import inspect
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -16,13 +17,15 @@ from sidecar.base.tasks import task_group
 from sidecar.child.context import SessionContext
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.models import Config
-from sidecar.events import AcpOutcome, Ask, ChildEvent
+from sidecar.control.server import reachable_pool
+from sidecar.events import LEAD, AcpOutcome, Ask, ChildEvent
 from sidecar.history import locks
-from sidecar.history.ledger import open_ledger
+from sidecar.history.ledger import Ledger, open_ledger
+from sidecar.history.record import Record
 from sidecar.history.rows import SessionKind, SessionRow
-from sidecar.history.store import deletion
+from sidecar.history.store import Store, deletion
 from sidecar.pool.fan_out import FanOut
-from sidecar.pool.pool import ChildPool, SharedServices, open_pool
+from sidecar.pool.pool import ChildPool, SharedServices
 from sidecar.tools.hub import issue_tools
 
 OnEvent = Callable[[ChildEvent], object]
@@ -40,23 +43,43 @@ async def hosted_pool(
     on_ask: OnAsk | None = None,
     tool_bridge: AcpToolBridge | None = None,
     tell: Callable[[str], None] = log.warning,
+    take_up: Callable[[Store], list[str]] | None = None,
 ) -> AsyncIterator[ChildPool]:
-    """A new session and its pool. With no `state` folder nothing is stored. `tell` hears of the ledger's trouble."""
+    """A new session and its pool. With no `state` folder nothing is stored. `tell` hears of the ledger's trouble.
+
+    `take_up` names stored sessions, of which the first that nobody owns is opened instead.
+    """
     session = SessionRow(kind, str(cwd))
     context = SessionContext(session, (cwd,), config.children.policy, ask=_asker(on_ask), tool_bridge=tool_bridge)
     async with open_ledger(state, tell) as ledger, _in_order(on_event) as listener:
-        with locks.owning(ledger.folder, session.id):
+        with ExitStack() as ownership:
+            if stored := take_up and await _first_free(ledger, await ledger.read(take_up), ownership):
+                session = context.session = stored
+            else:
+                ownership.enter_context(locks.owning(ledger.folder, session.id))
             pool = None
             try:
-                async with open_pool(SharedServices(config, ledger, issue_tools), context) as pool:
+                async with reachable_pool(SharedServices(config, ledger, issue_tools), context) as pool:
+                    if stored:
+                        leads = await ledger.read(lambda store: store.records(session.id, LEAD))
+                        context.lead_record = await Record.reopen(ledger, leads[-1]) if leads else None
+                        await pool.restore()
                     pool.listeners.append(listener)
                     yield pool
             finally:
-                if pool and not (pool.roster.present or context.lead_record):
+                if pool and not (stored or pool.roster.present or context.lead_record):
                     ledger.write(*deletion(session.id))
                 with anyio.CancelScope(shield=True):
                     await ledger.flush()
-                locks.forget(ledger.folder, session.id)  # nobody opens such a session again
+                locks.forget(ledger.folder, session.id)  # few are opened again, and they make a new one
+
+
+async def _first_free(ledger: Ledger, session_ids: list[str], ownership: ExitStack) -> SessionRow | None:
+    for session_id in session_ids:
+        with suppress(locks.Busy):
+            ownership.enter_context(locks.owning(ledger.folder, session_id))
+            return await ledger.read(partial(Store.session, session_id=session_id))
+    return None
 
 
 async def outcome_of(pool: ChildPool, child: ChildSupervisor) -> AcpOutcome:

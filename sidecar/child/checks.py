@@ -55,6 +55,12 @@ class Checker:
         self._at_first: Stamps | None = None
         self._checked: Work | Stamps | None = None
         """The files that the result is of."""
+        self.output: bytearray | None = None
+        """The end of it, while it runs."""
+
+    @property
+    def result(self) -> CheckResult | None:
+        return self._result
 
     async def begin(self) -> None:
         """Before an agent is prompted."""
@@ -92,6 +98,7 @@ class Checker:
             if self._result and self._same(files):
                 return ()
             self._checked, tests = files, await _run(self._changed_tests, files)
+            self.output = output
             status = "timeout"  # as it stays, if the turn's own time ends it
             code = await self._execute(agent, files, collect)
             status = "timeout" if code is None else "failed" if code else "passed"
@@ -101,6 +108,7 @@ class Checker:
         except (SidecarError, OSError) as error:
             status, fault = "failed", explained(error)
         finally:
+            self.output = None
             if status and not self._child.stopping:
                 text = printable(masked(_STYLES.sub("", output.decode(errors="replace")))).strip()
                 self._report(agent, status, code, text, runs, tests)

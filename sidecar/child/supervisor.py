@@ -121,6 +121,11 @@ class ChildSupervisor(Child):
     def stopping(self) -> bool:
         return self.running and self._turn.stop is not None
 
+    @property
+    def checker(self) -> Checker | None:
+        """Of its present turn."""
+        return self._turn.checker
+
     async def settle(self, action: Callable[[Settling], Awaitable[_T]]) -> _T:
         """Apply, undo or discard its worktree. It goes on to its end if the caller is cancelled."""
 

@@ -77,6 +77,44 @@ def run(**flags: Any) -> int:
 
 
 @cli.command()
+@record_argument
+@click.argument("text", nargs=-1)
+@file_option("-f", "--file", help="Read the message from a file, or - for stdin; it follows TEXT.")
+@click.option(
+    "--format", "output", type=click.Choice(["text", "json", "quiet"]), default="text", help="[default: text]"
+)
+@file_option("--config", help="Your runtime.json, in place of the one that the child was started with.")
+def send(record_id: str, text: tuple[str, ...], file: str | None, output: str, config: str | None) -> int:
+    """Steer a running child, or give a finished one another turn.
+
+    It prints the answer, and exits as `run` does. ID is as `watch` and `sessions` print it.
+    """
+    from sidecar.cli.steering.send import send_command
+
+    return send_command(record_id, text, file, output, config)
+
+
+@cli.command()
+@record_argument
+@unused_config
+def stop(record_id: str) -> int:
+    """Stop a running child, or all of a session's. Its work is kept."""
+    from sidecar.cli.steering.stop import stop_command
+
+    return stop_command(record_id)
+
+
+@cli.command()
+@click.argument("record_id", required=False, metavar="[ID]")
+@unused_config
+def watch(record_id: str | None) -> int:
+    """Follow the running children of all your sidecars, live."""
+    from sidecar.cli.steering.watch import watch_command
+
+    return watch_command(record_id)
+
+
+@cli.command()
 @engine_option("--lead", help="The agent that you talk to. [default: lead.engine]")
 @policy_option("--policy", help="The lead's policy. [default: lead.policy]")
 @child_policy_option

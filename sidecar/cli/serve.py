@@ -54,15 +54,21 @@ def serve_command(flags: dict[str, str | None]) -> int:
 
 def mcp_command(file: str | None, child_policy: str | None, allowed: tuple[str, ...]) -> int:
     from sidecar.api.hosting import hosted_pool
+    from sidecar.tools import restart
     from sidecar.tools.standalone import StandaloneServer
 
     config = configured(file, child_policy=child_policy, allowed=allowed)
 
     async def main() -> None:
         quit = anyio.Event()
-        with on_signal(quit.set), protocol_stdio() as (source, sink):
-            async with hosted_pool(config, "mcp", Path.cwd(), folders.state_folder()) as pool:
-                free = map(config.policy, (config.children.policy, *config.children.allowed_policies))
+        with on_signal(quit.set), protocol_stdio() as (stdin, sink):
+            source, names = restart.Greeted(stdin), [config.children.policy, *config.children.allowed_policies]
+            await first_of(source.read_greeting, quit.wait)
+            marks = restart.marks(source.client, names)
+            earlier = restart.earlier(os.getcwd(), marks)
+            async with hosted_pool(config, "mcp", Path.cwd(), folders.state_folder(), take_up=earlier) as pool:
+                pool.context.session.settings["mcp"] = marks
+                free = map(config.policy, names)
                 # An agent that may have a child edit the project may as well apply a worktree to it.
                 pool.context.lead_policy = next((each for each in free if each.decide("edit") == "allow"), None)
                 await first_of(lambda: StandaloneServer(pool).serve(source, sink), quit.wait)

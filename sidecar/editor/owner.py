@@ -12,6 +12,7 @@ from sidecar.base.errors import AcpUnavailable, ConfigError, Refused
 from sidecar.base.jsonio import Json
 from sidecar.child.context import SessionContext
 from sidecar.child.failover import class_of_start, with_failover
+from sidecar.control.server import reachable_pool
 from sidecar.editor.session import EditorSession
 from sidecar.events import LEAD
 from sidecar.history import locks
@@ -20,7 +21,7 @@ from sidecar.history.record import Record, parsed
 from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import deletion
 from sidecar.permissions.policy import PASSTHROUGH
-from sidecar.pool.pool import SharedServices, open_pool
+from sidecar.pool.pool import SharedServices
 from sidecar.session.links import LeadLinks, default_lead
 from sidecar.wire.peer import LOGIN_NEEDED, Peer, RpcError
 
@@ -59,7 +60,7 @@ class SessionOwner:
         )
         try:
             with locks.owning(self._ledger.folder, row.id):
-                async with open_pool(self._services, context) as pool:
+                async with reachable_pool(self._services, context) as pool:
                     record, native_id = await self._lead_record()
                     await self._live(
                         EditorSession(self._peer, self._links, pool, record, self._opening.params), native_id

@@ -84,6 +84,10 @@ class Ledger:
         if self._timer is None and not self._closed:
             self._timer = self._loop.call_later(_RETRY_S if self._complaint else BATCH_S, self._submit, False)
 
+    def commit_now(self) -> None:
+        """Begin a commit, and wait for none."""
+        self._submit(False)
+
     async def flush(self, *, may_hurry: bool = True) -> bool:
         """Make everything so far durable, and return whether it is. A refusal is reported, never raised."""
         while not await asyncio.shield(self._submit(True)):

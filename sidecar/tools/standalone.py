@@ -9,6 +9,7 @@ from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
 from sidecar.pool.pool import ChildPool
+from sidecar.tools.restart import id_before_first
 from sidecar.tools.server import McpServer
 from sidecar.tools.toolbox import Toolbox
 from sidecar.wire.peer import RpcError
@@ -31,7 +32,7 @@ class StandaloneServer(McpServer):
             "start `acp-sidecar mcp` with --child-policy or --allow-policy and a wider policy."
         )
         pool.inbox.open_round(LEAD)  # its rounds cannot be seen, so a result is delivered once a call has returned it
-        self._client = "mcp"
+        self._client, self._restarted = "mcp", pool.context.lead_record is not None
         self._warnings = list(pool.services.ledger.trouble)
         pool.services.ledger.listeners.append(self._warnings.append)
 
@@ -49,11 +50,15 @@ class StandaloneServer(McpServer):
         context = arguments.get("context") or ("fork" if arguments.get("fork_turns") else "fresh")
         if name == "delegate" and str(context).strip().lower() == "fork":
             return {"error": "this server cannot see your conversation, so it cannot fork it; put it in `task`"}, True
+        if name == "delegate" and pool.context.lead_record is None:
+            session = pool.context.session
+            pool.roster.reserve(await pool.services.ledger.read(lambda store: id_before_first(store, session)))
         if name in ("delegate", "send"):
             self._note_epoch()
         result, failed = await super().call(name, arguments)
         if riders := pool.inbox.offer_all_by_tool(LEAD):
             result["finished"] = [*result.get("finished", ()), *riders]
+        pool.services.ledger.commit_now()  # as offered: after a kill they may come again, but marked
         pool.inbox.take_back(LEAD, delivered=True)  # nothing was awaited since the offers, so all are this call's
         pool.roster.trim()
         if self._warnings:
@@ -63,11 +68,13 @@ class StandaloneServer(McpServer):
 
     def _note_epoch(self) -> None:
         pool, context = self.pool, self.pool.context
+        context.session.updated = time.time()
         if context.lead_record is None:
             context.session.title = f"Delegations from {self._client}"
             row = RecordRow(context.session.id, LEAD, self._client, "passthrough")
             context.lead_record = Record.new(pool.services.ledger, row)
-        elif not pool.roster.running() and time.monotonic() - pool.last_activity > QUIET_S:
+        elif self._restarted or (not pool.roster.running() and time.monotonic() - pool.last_activity > QUIET_S):
+            self._restarted = False
             context.lead_record.append(Prompted(origin="user", blocks=[]))
             pool.new_epoch()
 

@@ -117,3 +117,27 @@ async def test_the_command_applies_with_its_flag_and_takes_its_children_along_at
     process.stdin.close()
 
     assert (await process.wait(), (world.project / "notes.txt").read_text()) == (0, "one")
+
+
+async def test_a_restarted_server_delivers_what_waited_and_sends_on_while_a_second_has_ids_of_its_own(world):
+    async def started():
+        process = await asyncio.create_subprocess_exec(*SIDECAR, "mcp", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        await (client := Client(process.stdout, process.stdin, world.project)).greet()
+        return process, client
+
+    first, client = await started()
+    await client.call("delegate", task=says("one"))
+    await client.call("delegate", task=HANG, background=True)
+    await eventually(lambda: len(world.child.prompts()) == 2)
+    first.kill()
+    await first.wait()
+
+    (again, client), (second, neighbour) = await started(), await started()
+    sent = await client.call("send", child_id="0.1", message=says("two"))
+    assert answer(sent) == "two" and [(each["childId"], each["status"]) for each in sent["finished"]] == [
+        ("0.2", "interrupted")
+    ]
+    assert (await neighbour.call("delegate", task="Hi"))["childId"] == "0.1001"
+    for process in (again, second):
+        process.stdin.close()
+        assert await process.wait() == 0

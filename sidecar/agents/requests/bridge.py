@@ -94,6 +94,11 @@ class Bridge:
                 elif self._host.editor:
                     await self._host.editor.request("terminal/release", {"terminalId": terminal_id})
 
+    def running_output(self) -> str:
+        """Of the newest command that still runs here."""
+        running = [each for each in self._terminals.values() if each and not each.ended.is_set()]
+        return running[-1].tail() if running else ""
+
     def _excess(self, limit: str) -> RpcError:
         self._on_excess(limit)
         return RpcError(REFUSED, f"Refused: {limit}")

@@ -68,6 +68,9 @@ class Terminal:
             self.kill()
             self._on_excess(f"a command printed more than the terminal output limit of {MAX_OUTPUT_BYTES >> 20} MiB")
 
+    def tail(self) -> str:
+        return self._output[-8000:].decode(errors="replace")
+
     def kill(self) -> None:
         self._scope.cancel()
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from sidecar.base import folders
 from sidecar.base.errors import LedgerError, Refused
 from sidecar.cli.records.sessions import SHORT_ID, opened_store
+from sidecar.control import address
 from sidecar.history import locks
 from sidecar.history.store import Store, deletion
 from sidecar.workspaces.applying.recovery import require_finished
@@ -46,6 +47,7 @@ def prune_command(days: float, dry_run: bool) -> int:
     if not dry_run:
         shelf.drop_frozen(unused_since=before)
         remove_abandoned(shelf.state)
+        address.sweep(shelf.state)
     more = f", and {strays} leftover workspace{'s' * (strays != 1)}" if strays else ""
     verb = "Would remove" if dry_run else "Removed"
     print(f"{verb} {sessions} session{'s' * (sessions != 1)} unused for {days:g} days{more}.")

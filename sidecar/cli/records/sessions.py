@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from sidecar.base import folders
@@ -40,14 +40,15 @@ def opened_store() -> Iterator[Store]:
 def sessions_command(cwd: str | None, limit: int, output: str) -> int:
     folder = cwd and os.path.abspath(os.path.expanduser(cwd))
     with opened_store() as store:
-        found = [_facts(row, store.records(row.id)) for row in store.sessions(limit or -1, cwd=folder)]
+        found = [_facts(row, store.records(row.id), store) for row in store.sessions(limit or -1, cwd=folder)]
         found += _lost_sessions(store, folder)
     if output == "json":
         print("".join(f"{json.dumps(each)}\n" for each in found), end="")
     elif found:
         print(
             table(
-                ["ID", "UPDATED", "KIND", "ENGINE", "CHILDREN", "UNAPPLIED", "FOLDER", "TITLE"], list(map(_line, found))
+                ["ID", "UPDATED", "KIND", "ENGINE", "CHILDREN", "COST", "UNAPPLIED", "FOLDER", "TITLE"],
+                list(map(_line, found)),
             )
         )
     else:
@@ -55,13 +56,27 @@ def sessions_command(cwd: str | None, limit: int, output: str) -> int:
     return 0
 
 
-def _facts(row: SessionRow, records: list[RecordRow]) -> dict[str, Any]:
+def _facts(row: SessionRow, records: list[RecordRow], store: Store) -> dict[str, Any]:
     leads = [each for each in records if each.child_id == "0"]
     return {"sessionId": row.id, "kind": row.kind, "cwd": row.cwd, "title": row.title, "updated": row.updated} | {
         "engines": list(dict.fromkeys(each.engine for each in leads or records)),
         "children": len({each.child_id for each in records} - {"0"}),
         "unapplied": [each.id for each in records if is_open(each.worktree, with_work=True)],
+        "costUsd": _cost(records, store),
     }
+
+
+def _cost(records: list[RecordRow], store: Store) -> float | None:
+    """Of the turns that have ended, where their engine reported one. A fork's copied turns are its source's."""
+    usages = []
+    for row in {each.child_id: each for each in records if each.child_id != "0"}.values():
+        usages += spent if isinstance(spent := row.terms.get("spent"), list) else []
+    for row in (each for each in records if each.child_id == "0"):
+        for end in store.entries(row.id, only="end"):
+            with suppress(ValueError, TypeError, AttributeError):  # `show` names what is damaged
+                usages += [json.loads(end.body).get("usage")] if end.at >= row.created else []
+    costs = [cost for each in usages if isinstance(each, dict) and isinstance(cost := each.get("costUsd"), int | float)]
+    return round(sum(costs), 8) if costs else None
 
 
 def _lost_sessions(store: Store, cwd: str | None) -> list[dict[str, Any]]:
@@ -72,7 +87,7 @@ def _lost_sessions(store: Store, cwd: str | None) -> list[dict[str, Any]]:
             place = os.path.normpath(os.path.join(about.project, about.prefix))
             row = SessionRow("api", place, about.session_id, about.task, updated=about.created)
             if not cwd or os.path.realpath(cwd) == place:
-                facts = found.setdefault(row.id, _facts(row, []) | {"kind": "unrecorded"})
+                facts = found.setdefault(row.id, _facts(row, [], store) | {"kind": "unrecorded"})
                 facts["unapplied"].append(folder.name)
                 facts["children"] += 1
     return list(found.values())
@@ -85,6 +100,7 @@ def _line(facts: dict[str, Any]) -> list[str]:
         facts["kind"],
         ",".join(facts["engines"]),
         str(facts["children"]),
+        "" if facts["costUsd"] is None else f"${facts['costUsd']:.2f}",
         ",".join(each[:SHORT_ID] for each in facts["unapplied"]),
         _home(facts["cwd"]),
         one_line(facts["title"] or "", 60),

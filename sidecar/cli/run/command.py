@@ -1,6 +1,7 @@
 """`acp-sidecar run`: one task, for one child or for several side by side."""
 
 import os
+import re
 import shlex
 import stat
 import sys
@@ -34,6 +35,7 @@ from sidecar.pool.pool import ChildPool
 from sidecar.pool.ranking import has_passed, qualifies
 
 DENIED, CHECK_FAILED = 5, 7
+_HAS_KEY = r"(?i)(?:^|\s)(?:-[\w-]*(?:key|token|secret|password)[=\s]|\w*(?:key|token|secret|password)=)"
 _PIECE_BYTES = 1 << 16
 _BY_STOP_REASON = {
     "timeout": 3,
@@ -79,7 +81,11 @@ def run_command(flags: Flags, options: dict[str, Any]) -> int:
         folders.project_folder(flags.cwd),
         {name: value for name, value in options.items() if value is not None},
     )
-    given |= {"task": _task(flags, config), "engines": engines, "policy": options["policy"] and config.children.policy}
+    given |= {
+        "task": typed_text(flags.task, flags.file, config),
+        "engines": engines,
+        "policy": options["policy"] and config.children.policy,
+    }
     given["add_dir"] = [os.path.abspath(os.path.expanduser(each)) for each in options["add_dir"]]
     requests = validated(DelegateRequest, given, "run").attempts(config.engines)
     started_up()
@@ -90,6 +96,7 @@ async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags
     """Returns the exit code, not the outcomes: asyncio takes the `repr` of its main task's result, however long."""
     async with hosted_pool(config, "run", cwd, folders.state_folder(), tell=complain) as pool:
         pool.context.session.title = one_line(masked(requests[0].task), 80)
+        pool.context.session.settings["flags"] = _kept(flags, config)
         seed = await _seed(pool, flags.fork) if flags.fork else None
         with reporter_for(flags.output, pool) as reporter:
             results = await run_children(pool, requests, seed)
@@ -117,7 +124,10 @@ async def run_children(
             return [error]
         if pool.cancel_pending:
             pool.cancel()
-        return await results_of(pool, fan)
+        results = await results_of(pool, fan)
+        while pool.roster.running():  # a shell has sent one of them on
+            await pool.changed()
+        return results
 
 
 @contextmanager
@@ -170,6 +180,22 @@ def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str]]:
     return layered(config, {"children": room, "policies": policies}, "--sandbox"), engines
 
 
+def _kept(flags: Flags, config: Config) -> dict[str, Any]:
+    """What `send` needs of the flags. The engines of `--agent` are the config's last; one with a key is left out."""
+    agents = {
+        spec.name: {"command": os.path.abspath(spec.command) if os.path.dirname(spec.command) else spec.command}
+        | {"args": list(spec.args), "auto": False}
+        for spec in list(config.engines.values())[len(config.engines) - len(flags.agents) :]
+        if not re.search(_HAS_KEY, line := " ".join([spec.command, *spec.args])) and masked(line) == line
+    }
+    return {
+        "agents": agents,
+        "sandbox": flags.sandbox,
+        "circuit": flags.circuit,
+        "max_depth": config.children.max_depth,
+    }
+
+
 def _words(line: str) -> list[str]:
     try:
         words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
@@ -180,24 +206,26 @@ def _words(line: str) -> list[str]:
     return [word.replace("${", "$${") for word in words]
 
 
-def _task(flags: Flags, config: Config) -> str:
-    typed = "" if flags.task == ("-",) else " ".join(flags.task)
+def typed_text(
+    words: tuple[str, ...], source: str | None, config: Config, what: str = "task", name: str = "TASK"
+) -> str:
+    typed = "" if words == ("-",) else " ".join(words)
     piped = not sys.stdin.isatty()
     more = ""
-    if flags.file not in (None, "-"):
-        path = os.path.expanduser(str(flags.file))
+    if source not in (None, "-"):
+        path = os.path.expanduser(str(source))
         try:
             with open(path, "rb") as file:
                 more = _bounded_text(file, path, config)
         except OSError as error:
             raise ConfigError(f"cannot read {path}: {error.strerror}; check the path") from None
-    elif flags.file or flags.task == ("-",) or (piped and not flags.task):
+    elif source or words == ("-",) or (piped and not words):
         more = _bounded_text(sys.stdin.buffer, "stdin", config)
     elif piped and _has_input():
-        complain("stdin is not read when there is a TASK; add `-f -` to attach it")
+        complain(f"stdin is not read when there is a {name}; add `-f -` to attach it")
     task = "\n\n".join(part for part in (typed.strip(), more.strip()) if part)
     if not task:
-        raise ConfigError("there is no task; give one as an argument, with -f FILE, or on stdin")
+        raise ConfigError(f"there is no {what}; give one as an argument, with -f FILE, or on stdin")
     return task
 
 

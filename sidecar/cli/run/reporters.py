@@ -9,7 +9,15 @@ from sidecar.base.text import one_line, printable
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
 from sidecar.cli.tables import table
-from sidecar.events import AcpOutcome, ChildEvent, ChildrenRanked, ChildResumed, ChildSpawned, ChildToolDone
+from sidecar.events import (
+    FINAL_EVENTS,
+    AcpOutcome,
+    ChildEvent,
+    ChildrenRanked,
+    ChildResumed,
+    ChildSpawned,
+    ChildToolDone,
+)
 from sidecar.pool.activity import ChildActivity, remark_on
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines, ranking_table
@@ -40,7 +48,8 @@ class Reporter:
             self.print_answer(result, headed=len(results) > 1)
             self.print_facts(result)
 
-    def print_answer(self, outcome: AcpOutcome, *, headed: bool) -> None:
+    @staticmethod
+    def print_answer(outcome: AcpOutcome, *, headed: bool) -> None:
         if headed:
             print(f"== {outcome.child_id} {outcome.engine}: {outcome.status} ==")
         if outcome.answer:
@@ -73,7 +82,8 @@ class JsonReporter(Reporter):
             raise self._unwritten
         super().conclude(results)
 
-    def print_answer(self, outcome: AcpOutcome, *, headed: bool) -> None:
+    @staticmethod
+    def print_answer(outcome: AcpOutcome, *, headed: bool) -> None:
         """It was in the last event."""
 
 
@@ -105,8 +115,13 @@ class TextReporter(Reporter):
         print(one_line(f"[{progress.child.id} {progress.child.engine}] {text}"), file=sys.stderr, flush=True)
 
     def print_facts(self, outcome: AcpOutcome) -> None:
+        child, ledger = self.pool.roster.present.get(outcome.child_id), self.pool.services.ledger
+        has_work = bool(child and is_open(child.record.row.worktree, with_work=True))
+        self.explain(outcome, has_work=has_work, is_stored=bool(ledger.folder and not ledger.refusal))
+
+    @staticmethod
+    def explain(outcome: AcpOutcome, *, has_work: bool, is_stored: bool) -> None:
         lines, short = outcome_lines(outcome), outcome.record_id[:8]
-        child = self.pool.roster.present.get(outcome.child_id)
         if outcome.check and outcome.check.status != "passed":
             lines += [f"  {line}" for line in outcome.check.output.splitlines()[-15:]]
         if outcome.ranking:
@@ -114,11 +129,24 @@ class TextReporter(Reporter):
             lines += ["", table([each.upper() for each in headings], rows), "", *outcome.ranking.notes]
         if outcome.ranking and outcome.ranking.applied:
             lines.append(f"Applied {short}. To take it back: {as_typed('undo', short)}")
-        elif child and is_open(child.record.row.worktree, with_work=True):
+        elif has_work:
             lines.append(
                 f"Next: {as_typed('diff', short)}, then {as_typed('apply', short)} or {as_typed('discard', short)}"
             )
-        elif self.pool.services.ledger.folder and not self.pool.services.ledger.refusal:
+        elif is_stored:
             lines.append(f"Record: {as_typed('show', short)}")
         for line in lines:
             print(printable(line), file=sys.stderr, flush=True)
+
+
+def print_result(outcome: AcpOutcome, output: str, *, has_work: bool) -> None:
+    """Of a child that another sidecar has run. As JSON it is the last event alone."""
+    if output == "json":
+        event = FINAL_EVENTS[outcome.status](child_id=outcome.child_id, outcome=outcome)
+        sys.stdout.buffer.writelines([*in_pieces(event.model_dump()), b"\n"])
+    else:
+        Reporter.print_answer(outcome, headed=False)
+    if output == "text":
+        TextReporter.explain(outcome, has_work=has_work, is_stored=True)
+    elif outcome.error:
+        complain(outcome.error)

@@ -1,0 +1,1 @@
+"""`send`, `stop` and `watch`: the children of any sidecar, from a shell."""

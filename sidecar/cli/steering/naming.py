@@ -1,0 +1,59 @@
+"""From an id that the user has typed to the children that it means."""
+
+import os
+from dataclasses import dataclass
+
+from sidecar.base.errors import ConfigError, Refused
+from sidecar.cli.records.sessions import SHORT_ID, opened_store
+from sidecar.history.damage import is_child_id
+from sidecar.history.rows import RecordRow, SessionRow
+
+
+@dataclass(frozen=True)
+class Named:
+    session: SessionRow
+    top: str
+    """A child's id, or the lead's for the whole session."""
+    rows: list[RecordRow]
+    """The latest record of that child and of each below it."""
+
+    def covers(self, child_id: str) -> bool:
+        return f"{child_id}.".startswith(f"{self.top}.")
+
+    def one(self) -> RecordRow:
+        """A session's id will do where only one child can be meant."""
+        rows = [row for row in self.rows if self.top in (row.child_id, "0") and row.child_id.count(".") <= self._depth]
+        if len(rows) > 1:
+            raise ConfigError(f"that session has several children; name one: {', '.join(map(label, rows[-20:]))}")
+        if not rows:
+            raise ConfigError("that session has no child; start one with `acp-sidecar run`")
+        return rows[0]
+
+    @property
+    def _depth(self) -> int:
+        return max(self.top.count("."), 1)
+
+
+def label(row: RecordRow) -> str:
+    return f"{row.id[:SHORT_ID]} ({row.child_id} {row.engine})"
+
+
+def named(prefix: str) -> Named:
+    if "." in prefix and is_child_id(prefix):
+        raise ConfigError(
+            f"each session has a child {prefix}; give its record's id, which `acp-sidecar watch` and `show` print"
+        )
+    with opened_store() as store:
+        row = store.find(prefix)
+        session = store.session(row.session_id)
+        latest = {each.child_id: each for each in store.records(row.session_id) if each.child_id != "0"}
+    if session is None:
+        raise ConfigError(f"the ledger has lost the session of record {row.id[:SHORT_ID]}; try `run --fork`")
+    top = "0" if session.id.startswith(prefix) else row.child_id
+    return Named(session, top, [each for each in latest.values() if f"{each.child_id}.".startswith(f"{top}.")])
+
+
+def require_user(command: str) -> None:
+    """Only the sandbox holds a child back. This tells a well-meaning one, with or without it, what to do instead."""
+    if child := os.environ.get("ACP_SIDECAR_CHILD_ID"):
+        raise Refused(f"`{command}` is the user's, and this runs inside child {child}; use your own tools, or answer")

@@ -1,0 +1,1 @@
+"""How a shell reaches the children of a running sidecar."""

@@ -1,0 +1,40 @@
+"""One child at one moment, as `watch` shows it."""
+
+import re
+from dataclasses import dataclass, field
+
+from sidecar.base.redact import masked
+from sidecar.base.text import one_line
+
+OUTPUT_LINES = 30
+_STYLES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass
+class Sighting:
+    """Its texts are single printable lines."""
+
+    session_id: str
+    child_id: str
+    record_id: str
+    engine: str
+    folder: str
+    task: str
+    state: str
+    running: bool
+    seconds: float = 0
+    cost_usd: float | None = None
+    check: str | None = None
+    """The status of its check's latest run."""
+    doing: str = ""
+    output: list[str] = field(default_factory=list)
+    """The end of what its present command has printed, or of what it is saying."""
+    news: str = ""
+    """What has just happened, if that is the reason for this sighting."""
+
+
+def last_lines(text: str) -> list[str]:
+    """Of a line that was written over, as by a progress bar, the last state."""
+    lines = _STYLES.sub("", masked(text[-8000:])[-4000:]).split("\n")
+    kept = [one_line(line.rstrip().rpartition("\r")[2], 300) for line in lines if line.strip()]
+    return kept[-OUTPUT_LINES:]

@@ -1,0 +1,79 @@
+"""What an open session tells a watcher. It costs nothing while nobody watches."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+
+from sidecar.base.redact import masked
+from sidecar.base.text import one_line
+from sidecar.child.state import State
+from sidecar.child.supervisor import ChildSupervisor
+from sidecar.control.address import Line
+from sidecar.control.sighting import Sighting, last_lines
+from sidecar.events import ChildEvent, ChildResumed, ChildSpawned, ChildToolDone, FinalEvent
+from sidecar.pool.activity import remark_on
+from sidecar.pool.pool import ChildPool
+
+_TICK_S = 0.25
+_NEWS_KEPT = 1000
+
+
+def sighting_of(pool: ChildPool, child: ChildSupervisor, news: str = "") -> Sighting:
+    agent, outcome, checker, row = child.agent, child.outcome, child.checker, child.record.row
+    doing, output = agent.glimpse() if agent else ("", "")
+    state = "asking" if agent and agent.asking else child.state.name.lower()
+    check = outcome.check if outcome else checker and checker.result
+    if outcome:
+        state, doing, output = outcome.status, outcome.error or "", outcome.answer
+    elif child.state is State.CHECKING and checker and child.terms.check and checker.output is not None:
+        doing, output = child.terms.check.command, checker.output.decode(errors="replace")
+    elif child.state is State.CHECKING:
+        state = "waiting"  # for children of its own
+    spent = [*child.terms.spent, agent.usage_so_far if agent else None]
+    costs = [usage.cost_usd for usage in spent if usage and usage.cost_usd is not None]
+    return Sighting(
+        *(row.session_id, child.id, row.id, one_line(child.engine), one_line(pool.context.session.cwd)),
+        task=one_line(masked(child.task[:4000]), 200),
+        state=state,
+        running=child.running,
+        seconds=time.monotonic() - child.began,
+        cost_usd=sum(costs) if costs else None,
+        check=check.status if check else None,
+        doing=one_line(masked(doing), 300),
+        output=last_lines(output),
+        news=one_line(masked(news), 300),
+    )
+
+
+def _news(child: ChildSupervisor, event: ChildEvent) -> str | None:
+    if isinstance(event, ChildToolDone):
+        subject = child.agent.subject_of(event.tool_call_id) if child.agent else ""
+        return f"{'✓' if event.status == 'completed' else '✗'} {subject or 'a call'}"
+    if isinstance(event, ChildSpawned | ChildResumed):
+        return "started"
+    if isinstance(event, FinalEvent):
+        return ": ".join(filter(None, (event.outcome.status, event.outcome.error)))
+    return remark_on(event)
+
+
+async def report(pool: ChildPool, line: Line, closing: asyncio.Event) -> None:
+    """At each tick the news since the last, then all that run. A watcher that does not read loses the oldest news."""
+    news: deque[Sighting] = deque(maxlen=_NEWS_KEPT)
+
+    def listener(event: ChildEvent) -> None:
+        if (child := pool.roster.present.get(event.child_id)) and (words := _news(child, event)):
+            news.append(sighting_of(pool, child, words))
+
+    pool.listeners.append(listener)
+    try:
+        while True:
+            last, seen = closing.is_set(), [*news, *(sighting_of(pool, child) for child in pool.roster.running())]
+            news.clear()
+            await line.send({"children": list(map(vars, seen))})
+            if last:
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(closing.wait(), _TICK_S)
+    finally:
+        pool.listeners.remove(listener)
