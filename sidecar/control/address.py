@@ -1,7 +1,7 @@
 """Where an open session listens. A request takes its socket and its token, and a sandbox hides each on its own.
 
-The socket is in the scratch root. Its name and the token are in `live/` of the state folder, so that a shell with another
-TMPDIR finds them. Each message is one line of JSON.
+The socket is in the scratch root. Its name and the token are in `live/` of the state folder, so that a shell with
+another TMPDIR finds them. Each message is one line of JSON.
 """
 
 import json
