@@ -12,7 +12,7 @@ TOOL_KINDS: tuple[ToolKind, ...] = get_args(ToolKind)
 WRITING_KINDS: frozenset[ToolKind] = frozenset({"edit", "delete", "move"})
 CallStatus = Literal["completed", "failed"]
 Status = Literal["completed", "error", "interrupted"]
-MatchedBy = Literal["kind", "default", "command", "fence", "circuit", "user"]
+MatchedBy = Literal["kind", "default", "command", "tool", "fence", "circuit", "user"]
 GuardAction = Literal["warn", "block", "recover", "reset", "stop"]
 Phase = Literal["active", "warned", "blocked", "stopped"]
 CheckStatus = Literal["passed", "failed", "timeout"]
@@ -108,6 +108,8 @@ class AcpOutcome(Value):
     check: CheckResult | None = None
     ranking: Ranking | None = None
     """Of the attempts among which this is the best."""
+    data: Any = None
+    """The value in its answer, if that fits the schema that it was given."""
 
 
 class _Event(Value):

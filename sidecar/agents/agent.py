@@ -10,6 +10,7 @@ from sidecar.agents import frames
 from sidecar.agents.budget import Budget
 from sidecar.agents.connection import handshake
 from sidecar.agents.connection.link import Link
+from sidecar.agents.connection.tuning import tune
 from sidecar.agents.monitor import CircuitMonitor, rebuilt
 from sidecar.agents.requests.bridge import Bridge, offered_parts
 from sidecar.agents.requests.gate import Gate
@@ -90,6 +91,10 @@ class Agent:
     def answer_so_far(self) -> str:
         return self._reader.prose.answer()
 
+    @property
+    def last_words(self) -> str:
+        return self._reader.prose.last_words()
+
     def subject_of(self, call_id: str) -> str:
         """The command or path of an open call or the one just ended, for people to see. It is the agent's text."""
         calls = (self._reader.open_calls.get(call_id), self._reader.last_ended, *self._reader.open_calls.values())
@@ -128,6 +133,7 @@ class Agent:
             await handshake.greet(self.link, self._greeting(hello))
             self._bridge.launch = self.link.launch
             self.opened = await handshake.open_session(self.link, self.job, self._attach, earlier, fork=fork)
+            await tune(self.link, self.job, self.opened, self.remark)
             replaying = self.opened.reloaded and (fork or not handshake.offers(self.link, "sessionCapabilities.resume"))
             while replaying:  # an engine may go on replaying after it has answered
                 self._replayed = 0
@@ -237,7 +243,10 @@ class Agent:
                 self._absorb(update)
         elif update and self._runner.turn.running:
             self._runner.turn.clock.heard()
+            cost_before = self._reader.cost_usd or 0
             self._absorb(update)
+            if (more := (self._reader.cost_usd or 0) - cost_before) > 0:
+                self._host.on_cost(self.job.engine, more)
             self._runner.check_budgets()
 
     def _follow_subagents(self, update: Json, outer_id: str) -> None:

@@ -257,8 +257,9 @@ class Runner:
 
     def _outcome(self, turn: Turn, ending: Ending) -> AcpOutcome:
         job, record = self._job, self._agent.record
-        if job.config.limits.max_cost_usd and self._reader.cost_usd is None and not job.is_lead:
-            self.remarks[f"limits.max_cost_usd is not enforceable: {job.engine} reports no cost."] = None
+        for limit in ("max_cost_usd", "session_cost_usd"):
+            if getattr(job.config.limits, limit) and self._reader.cost_usd is None and not job.is_lead:
+                self.remarks[f"limits.{limit} is not enforceable: {job.engine} reports no cost."] = None
         notes, self.remarks = list(self.remarks), {}
         usage = turn.usage(self._reader.cost_usd, partial=job.spec.dialect.last_call_usage and self._made_calls(turn))
         record.append(TurnEnded(status=ending.status, stop_reason=ending.stop_reason, error=ending.error, usage=usage))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from sidecar.agents.tool_bridge import AcpToolBridge
-from sidecar.base.jsonio import Json
+from sidecar.base.jsonio import Json, as_objects
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config, name_of
 from sidecar.events import LEAD, Ask, ChildEvent
@@ -67,7 +67,14 @@ class AgentSpec:
     ask_s: float | None = None
     in_workspace: bool = False
     session_params: Json = field(default_factory=dict)
-    """What the editor sent with `session/new`."""
+    """What the editor sent with `session/new`; for a child, the MCP servers that it was given."""
+    effort: str | None = None
+    wishes: dict[str, str] = field(default_factory=dict)
+    """A model and an effort that are dropped where the engine has no such thing."""
+
+    @property
+    def servers(self) -> list[Json]:
+        return as_objects(self.session_params.get("mcpServers"))
 
     @property
     def is_lead(self) -> bool:
@@ -92,3 +99,4 @@ class AgentCallbacks:
     relay: SessionRelay | None = None
     on_stop: Callable[[], None] = lambda: None
     """Told when its turn begins to stop."""
+    on_cost: Callable[[str, float], None] = lambda engine, more_usd: None

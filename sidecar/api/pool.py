@@ -74,7 +74,7 @@ class Pool:
     async def _start(self, task: str, options: dict[str, Any]) -> FanOut:
         request = validated(DelegateRequest, {"task": task, **options}, "Pool")
         self._pool.new_epoch()
-        return await FanOut.start(self._pool, LEAD, request.attempts(self._pool.services.config.engines), by_user=True)
+        return await FanOut.start(self._pool, LEAD, await self._pool.attempts_of(request), by_user=True)
 
     async def delegate(self, task: str, **options: Any) -> AcpOutcome:
         """Run a child to its end, or several attempts and return the best. It takes the `delegate` tool's options.

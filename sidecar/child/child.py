@@ -9,7 +9,9 @@ from pydantic import Field
 
 from sidecar.agents.agent import Agent
 from sidecar.base.errors import Refused
+from sidecar.base.jsonio import Json
 from sidecar.base.redact import masked
+from sidecar.brief.brief import Brief
 from sidecar.child.state import ENDED, State
 from sidecar.events import LEAD, AcpOutcome, Usage, Value, total_usage
 from sidecar.history.record import Record
@@ -27,6 +29,7 @@ class Unsent(Value):
     source: str | None = None
     """The workspace that its own is to start from."""
     protect: tuple[str, ...] = ()
+    content: list[Json] = Field(default_factory=list)
 
 
 class Check(Value):
@@ -61,6 +64,7 @@ class Terms(Value):
     added: tuple[str, ...] = ()
     """The folders that it has besides the session's."""
     check: Check | None = None
+    brief: Brief = Field(default_factory=Brief)
     reviews: str | None = None
     """The workspace of the attempt whose files it sees."""
     unsent: Unsent | None = None
@@ -166,7 +170,7 @@ class Child:
     def _change_engine(self, engine: str, failure: AcpOutcome) -> None:
         """Each engine that was prompted keeps a record of its own."""
         old = self.record
-        self.amend(model=None)
+        self.amend(model=None, brief=self.terms.brief.for_another_engine())
         if not old.seq:
             old.row.engine = engine
             return

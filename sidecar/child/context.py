@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from anyio.abc import TaskGroup
@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 from sidecar.agents.agent import Agent
 from sidecar.agents.spec import Asker, Editor, Tools
 from sidecar.agents.tool_bridge import AcpToolBridge
+from sidecar.base.jsonio import Json
 from sidecar.child.failover import Breakers
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
@@ -32,6 +33,8 @@ class SessionContext:
     ask: Asker | None = None
     editor: Editor | None = None
     tool_bridge: AcpToolBridge | None = None
+    editor_servers: list[Json] = field(default_factory=list)
+    """The MCP servers that the editor sent."""
     lead_record: Record | None = None
     lead_policy: Policy | None = None
     """None is passthrough, under which the user is asked."""
@@ -63,6 +66,8 @@ class ChildContext:
     end_round: Callable[[str, bool, Agent | None], None]
     changed: Callable[[str, bool], None]
     """Told of each move and message, and whether its turn has ended with it."""
+    spent: Callable[[str, float], None]
+    """Told of an engine, and of what more it has cost."""
 
     def fence(self, spec: AcpEngineSpec | None, roots: Iterable[Path]) -> Fence:
         return fence_for(self.config, spec, roots, self.shelf.state)

@@ -2,13 +2,27 @@
 
 import os
 from collections.abc import Container
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, get_origin
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
+from sidecar.base.jsonio import Json
 from sidecar.base.settings import Settings, one_of
 from sidecar.base.text import whole
+from sidecar.brief.brief import Brief
 from sidecar.permissions.patterns import matcher
+
+DIFF_TASK = "Do your work on the attached changes."
+"""For a person who names a role and a diff, and no task."""
 
 
 class Flag(NamedTuple):
@@ -30,49 +44,90 @@ def _as_list(value: object) -> object:
 _Words = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 
 
+def _as_schema(value: object) -> object:
+    if not isinstance(value, dict | str | os.PathLike | None):
+        raise ValueError("should be a JSON Schema, as an object")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+@dataclass(frozen=True)
+class Implied:
+    """What comes with a request without being an option, so that no agent can supply it."""
+
+    brief: Brief = field(default_factory=Brief)
+    options: frozenset[str] = frozenset()
+    """The fields that its role has filled in."""
+    reads_only: bool = False
+    content: tuple[Json, ...] = ()
+    """What the user has attached in the editor."""
+
+
 class DelegateRequest(Settings):
     task: str
-    """What to do and what to report back. It must stand alone: name the files, the goal and what you know already."""
+    """What to do and report. It must stand alone."""
+    role: Annotated[str | None, Flag("NAME", "A named prompt and defaults; `acp-sidecar roles` lists them.")] = None
+    """A named prompt and defaults."""
     engine: str | None = None
-    """Leave it out for the user's default, which prefers another vendor than yours."""
+    """Default: the user's choice."""
     engines: _Words = ()
-    """Several, each for one attempt at the same task; `NAME:MODEL` gives one its model."""
+    """One attempt on each NAME[:MODEL]."""
     policy: Annotated[str | None, Flag("NAME_OR_FILE", "What the child may do. [default: children.policy]")] = None
-    """What the child may do. Take the least that the task needs."""
+    """Take the least that will do."""
     model: Annotated[str | None, Flag("ID", "A model id of the engine.")] = None
-    """A model id of that engine. Only when the user names one."""
+    """Only if the user names one."""
+    effort: Annotated[str | None, Flag("LEVEL", "The engine's reasoning effort, such as low or high.")] = None
+    """Of reasoning: low, medium, high."""
     context: Annotated[Literal["fresh", "fork"], one_of("context", ("fresh", "fork")), Flag("", name="fork")] = "fresh"
-    """`fork` shows the child this conversation so far, with your tool results, so that you need not retell it."""
+    """fork shows it this conversation."""
     fork_turns: Annotated[NonNegativeInt | None, Flag("N")] = None
-    """With `fork`: only the last N user messages and what followed."""
+    """Fork only the last N."""
     diff: Annotated[str | None, Flag("REF", "Attach the changes since a git ref, or those of an attempt.")] = None
-    """A git ref, such as main, or a child's id. The changes since then, or that child's, are attached for a review."""
+    """Attach the changes since a git ref, or of a child id."""
+    attach: Annotated[_Words, Flag("FILE", "An image or another file to go with the task.")] = ()
+    """Paths of images or files."""
+    schema_: Annotated[
+        Json | str | None, BeforeValidator(_as_schema), Flag("FILE", "Answer with JSON that fits this JSON Schema.")
+    ] = None
+    """JSON Schema for the answer, returned as `data`."""
     worktree: Annotated[bool, Flag("", "Let it edit its own copy; `apply` brings the changes back.")] = False
-    """Let the child edit its own copy of the project. Nothing changes for the user until you call `apply`."""
+    """It edits its own copy, which `apply` merges."""
     add_dir: Annotated[_Words, Flag("FOLDER", "One more that it may work in.")] = ()
-    """More folders that the child may work in. The user is asked first."""
+    """More folders; asks the user."""
+    mcp: Annotated[_Words, Flag("NAME", "Give it this MCP server of mcp_servers.")] = ()
+    """MCP servers; asks the user."""
     check: Annotated[
         str | None, Flag("COMMAND", "Run this when it is done, such as `pytest -q`. [default: children.check]")
     ] = None
-    """A shell command, such as the tests, that the sidecar runs on the child's work. A failure goes back to it."""
-    retries: Annotated[NonNegativeInt | None, Flag("N", "After a failed check. [default: children.check_retries]")] = (
+    """Shell command, such as the tests, run on its work."""
+    retries: Annotated[NonNegativeInt | None, Flag("N", "Of a check or schema. [default: children.check_retries]")] = (
         None
     )
-    """How often a failed check goes back."""
+    """After a failed check or schema."""
     protect: Annotated[_Words, Flag("GLOB", "Files that the check sees unchanged, and `apply` leaves alone.")] = ()
-    """Globs for files whose changes neither the check nor `apply` takes."""
+    """Globs whose changes are ignored."""
     tries: Annotated[Annotated[int, Field(gt=0, le=1000)], Flag("N", "Attempts for each engine.")] = 1
-    """Attempts for each engine. With `worktree` and `check`, several attempts come back as one result, ranked."""
+    """Attempts per engine."""
     first: Annotated[bool, Flag("", "Stop the others once one passes with the tests untouched.")] = False
-    """Stop the other attempts once one has passed."""
+    """Stop at the first that passes."""
     apply: Annotated[bool, Flag("", "Apply the best attempt, if it passed with the tests untouched.")] = False
-    """Apply the best attempt, if it passed with the tests untouched."""
+    """Apply the best, if it passed."""
     from_: Annotated[str | None, Flag("ID", "Start a worktree from an earlier attempt's files.")] = None
-    """Start a worktree from the files of this child."""
+    """Start from this child's files."""
     background: Annotated[bool, Flag("")] = False
-    """Return at once, and let the child work on, also after your turn has ended."""
+    """Return at once."""
+    queue: Annotated[bool, Flag("")] = False
+    """Wait for a free place."""
     timeout_s: Annotated[PositiveFloat | None, Flag("SECONDS", "[default: limits.timeout_s]", "timeout")] = None
-    """Stop the child after this many seconds."""
+    _implied: Implied = PrivateAttr(default_factory=Implied)
+
+    @property
+    def implied(self) -> Implied:
+        return self._implied
+
+    def implying(self, **parts: Any) -> "DelegateRequest":
+        copy = self.model_copy()
+        copy._implied = replace(self._implied, **parts)
+        return copy
 
     @property
     def forks(self) -> bool:
@@ -89,9 +144,9 @@ class DelegateRequest(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_is_a_keyword(cls, data: Any) -> Any:
+    def _python_has_these_names(cls, data: Any) -> Any:
         given = (
-            {"from_" if key == "from" else key: value for key, value in data.items()}
+            {f"{key}_" if key in ("from", "schema") else key: value for key, value in data.items()}
             if isinstance(data, dict)
             else data
         )

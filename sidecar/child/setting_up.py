@@ -14,6 +14,8 @@ from sidecar.agents.spec import AgentSpec
 from sidecar.base.errors import Refused
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
+from sidecar.brief.attachments import block_has_text, fitted
+from sidecar.brief.servers import reaching, servers_named
 from sidecar.child.child import Child, parent_of
 from sidecar.child.context import ChildContext
 from sidecar.config.engine import AcpEngineSpec
@@ -23,6 +25,7 @@ from sidecar.history.entries import Prompted
 from sidecar.history.seed import seed_from
 from sidecar.history.transcript import after_prefix
 from sidecar.permissions.fence import Fence
+from sidecar.permissions.policy import can_call
 from sidecar.workspaces.attachment import attached_diff
 from sidecar.workspaces.description import Description
 from sidecar.workspaces.placing.placement import Needs, Place, placed
@@ -72,6 +75,7 @@ class SetUp:
         child, context, row, unsent = self._child, self._context, self._child.record.row, self._child.terms.unsent
         assert unsent
         self._background = [Prompted.of("seed", unsent.history)] if unsent.history else []
+        self._background += [Prompted(origin="seed", blocks=unsent.content)] if unsent.content else []
         needs_worktree = child.terms.in_worktree and not row.worktree
         if not (unsent.diff or needs_worktree):
             return
@@ -107,7 +111,16 @@ class SetUp:
         if child.id.count(".") < context.config.children.max_depth:
             tools = await stack.enter_async_context(context.tools_for(child.id, spec))
         facts = (place.fence, self._policy, sandbox, tools, child.terms.model, ask_s, bool(workspace))
-        return AgentSpec(child.id, spec, context.config, *facts)
+        return self._briefed(AgentSpec(child.id, spec, context.config, *facts))
+
+    def _briefed(self, job: AgentSpec) -> AgentSpec:
+        brief = self._child.terms.brief
+        servers = servers_named(brief.servers, job.config, self._context.session.editor_servers)
+        for name in brief.servers:
+            if not can_call(self._policy, name, sandboxed=bool(job.sandbox)):
+                self.notes.append(f'Its policy allows no tool of {name}. Add "tools": ["{name}/*"] to that policy.')
+        policy, params = reaching(self._policy, servers), {"mcpServers": servers}
+        return replace(job, policy=policy, session_params=params, effort=brief.effort, wishes=brief.wishes)
 
     async def prompt(self, agent: Agent, *, taking_over: bool) -> Prompt:
         """An agent that does not hold the child's history is given it, with the task last."""
@@ -116,9 +129,10 @@ class SetUp:
         briefing = [note(words)] if (words := self.places[-1].briefing) and not agent.opened.reloaded else []
         if (check := child.terms.check) and not agent.opened.reloaded:
             briefing.append(note(f"When you have answered, your work is checked by running: {check.command}"))
+        briefing += child.terms.brief.words(reloaded=agent.opened.reloaded)
         results = await self._context.deliveries(child.id)
         if agent.opened.reloaded or not history:
-            return [*self._background, *briefing, *results, task]
+            return fitted([*self._background, *briefing, *results, task], agent)
         seed = seed_from(child.record.row, history)
         parts = [Prompted.of("hint", seed.text)] if seed else []
         told = [task.repeated() if each.text == masked(task.text) else each for each in after_prefix(history)]
@@ -127,6 +141,9 @@ class SetUp:
             told = told if task.repeated() in told else [task.repeated(), *told]
         else:
             told.append(task)
+        # The history has only the text of what was attached.
+        media = [block for each in self._background for block in each.blocks if not block_has_text(block)]
+        parts += [Prompted(origin="hint", blocks=media)] if media else []
         if len(self.places) == 1:
             agent.remark(f"{child.engine} could not reload its session, so it was given the history as background.")
-        return [*parts, *briefing, *results, *told]
+        return fitted([*parts, *briefing, *results, *told], agent)

@@ -20,6 +20,7 @@ from sidecar.agents.turn import CANCELLED, Ending, past_time
 from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
 from sidecar.base.tasks import first_of, task_group, to_the_end
+from sidecar.brief.answers import AnswerJudge
 from sidecar.child.checks import Checker
 from sidecar.child.child import Child, Terms, is_below, require_idle
 from sidecar.child.context import ChildContext
@@ -43,6 +44,7 @@ class _Turn:
     def __init__(self, child: Child, context: ChildContext, *, known: bool) -> None:
         self.set_up, self.budget = SetUp(child, context), Budget(context.config.limits.idle_s)
         self.checker = Checker(child.terms.check, child, context, self.set_up) if child.terms.check else None
+        self.judge = AnswerJudge(child.terms.brief)
         self.scope = anyio.CancelScope()
         self.known = known
         """The child's id has been given out, so even a failure to start must end in an outcome."""
@@ -263,7 +265,9 @@ class ChildSupervisor(Child):
                 stack.callback(context.end_round, self.id, False, None)
                 job, session = await turn.set_up.job(stack, self._ask_s), context.session
                 ask, editor = self._ask if session.ask else None, None if job.in_workspace else session.editor
-                host = AgentCallbacks(context.emit, ask, editor, session.tool_bridge, on_stop=self._on_limit)
+                host = AgentCallbacks(
+                    context.emit, ask, editor, session.tool_bridge, on_stop=self._on_limit, on_cost=context.spent
+                )
                 agent = self.agent = Agent(job, host, self.record, tasks)
                 stack.push_async_callback(agent.close)
                 stack.callback(self._close)
@@ -307,6 +311,8 @@ class ChildSupervisor(Child):
         results: Prompt = await context.deliveries(self.id)
         if turn.checker and self.agent and not (results or turn.messages):
             results = await turn.checker.feedback(self.agent)
+        if self.agent and not (results or turn.messages):
+            results = await turn.judge.feedback(self.agent)
         if self.state is State.CLOSING or not (results or turn.messages):
             self._close()
             return ()
@@ -350,6 +356,7 @@ class ChildSupervisor(Child):
         if not (row.worktree and self.terms.spent):  # there, the files may be those of an earlier turn
             outcome = unless_changed(outcome, files)
         outcome = await turn.checker.verdict(outcome) if turn.checker else outcome
+        outcome = await turn.judge.verdict(outcome, self.record)
         if outcome.denied and context.session.ask is None and context.session.when_denied:
             notes.append(context.session.when_denied)
         if turn.messages:

@@ -69,7 +69,7 @@ def run(**flags: Any) -> int:
 
     \b
     Exit codes: 0 completed, 1 error, 2 usage or config, 3 time-out, 4 engine unavailable,
-    5 denied or policy violation, 6 no progress, 7 the check did not pass, 130 interrupted.
+    5 denied or policy violation, 6 no progress, 7 a failed check or schema, 130 interrupted.
     """
     from sidecar.cli.run.command import Flags, run_command
 
@@ -201,6 +201,17 @@ def policies(name: str | None, output: str, config: str | None) -> int:
     from sidecar.cli.policies import policies_command
 
     return policies_command(name, output, config)
+
+
+@cli.command()
+@click.option("--cwd", default=".", metavar="FOLDER", type=_FOLDER, help="The project. [default: here]")
+@format_option
+@config_option
+def roles(cwd: str, output: str, config: str | None) -> int:
+    """List the roles that --role can name."""
+    from sidecar.cli.roles import roles_command
+
+    return roles_command(cwd, output, config)
 
 
 @cli.command()

@@ -45,6 +45,16 @@ def policy_names(context: click.Context, _: click.Parameter, typed: str) -> "lis
     return names or [CompletionItem(typed, type="file")]
 
 
+def role_names(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    from pathlib import Path
+
+    from sidecar.child.roles import roles_for
+
+    return [
+        name for name in roles_for(_config(context), Path(context.params.get("cwd") or ".")) if name.startswith(typed)
+    ]
+
+
 def editor_names(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
     from sidecar.cli.setup import TARGETS
 

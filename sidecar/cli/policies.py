@@ -48,6 +48,7 @@ def _facts(config: Config, name: str, policy: Policy) -> Json:
         "unsandboxed": _decisions(policy, sandboxed=False),
         "sandbox": policy.sandbox,
         "commands": policy.commands,
+        "tools": policy.tools,
         "hosts": policy.hosts,
         "unenforced": {name: spec.strict.unenforced for name, spec in config.engines.items() if spec.strict.unenforced},
     }
@@ -74,6 +75,7 @@ def _detail(name: str, policy: Policy) -> list[str]:
     facts = {
         "Sandbox": "off" if policy.sandbox == "off" else policy.sandbox + writable,
         "Commands allowed all the same": ", ".join(f"`{shlex.join(prefix)}`" for prefix in policy.commands),
+        "MCP tools allowed all the same": ", ".join(policy.tools),
         "Hosts besides the engine's": ", ".join(policy.hosts),
     }
     return [

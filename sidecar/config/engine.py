@@ -117,6 +117,8 @@ class Dialect(Settings):
     asides: dict[str, Any] = Field(default_factory=dict)
     """A message chunk with one of these values is the adapter's remark, not part of the answer."""
     stop_reasons: dict[str, str] = Field(default_factory=dict)
+    drops_blobs: bool = False
+    """It offers embedded context, but a binary file in there does not reach its model as a file."""
     last_call_usage: bool = False
     """The token counts cover the turn's last model call only, so they are marked partial."""
 

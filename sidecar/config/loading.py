@@ -16,6 +16,7 @@ from sidecar.config.reading import expand, read_object, shipped_files
 from sidecar.permissions.policy import PASSTHROUGH, Policy, extended
 
 _Model = TypeVar("_Model", bound=BaseModel)
+_FILLED_IN_LATER = ("engines", "projects", "roles", "mcp_servers")
 _PLAIN_WORDS = {
     "missing": "is missing; add it",
     "string_type": "should be text, in double quotes",
@@ -85,7 +86,7 @@ def layered(base: Config, layer: Json, source: str | Path) -> Config:
 
 
 def _over(base: Config, layer: Json, source: str | Path) -> Config:
-    layer = {key: value if key in ("engines", "projects") else _expanded(value, source) for key, value in layer.items()}
+    layer = {key: value if key in _FILLED_IN_LATER else _expanded(value, source) for key, value in layer.items()}
     kept = {} if "engines" in layer else {"engines": base.engines}  # checking them again is most of a layer's cost
     below = base.model_dump(exclude={"policies", "projects", *kept}, exclude_unset=True) | kept
     config = _build(merged(below, {"policies": {}} | layer), base.policies, source)

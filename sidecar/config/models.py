@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json
@@ -55,7 +55,26 @@ class Limits(Settings):
     max_memory_mb: PositiveInt | None
     """Bounds all of one child's processes together, with its commands and its check."""
     max_processes: PositiveInt | None
+    session_cost_usd: PositiveFloat | None
+    """Bounds what all the children of a session cost together."""
     max_line_bytes: PositiveInt
+
+
+class McpServer(Settings):
+    """An MCP server that a child can be given, written as in `.mcp.json`."""
+
+    type: Literal["stdio", "http", "sse"] | None = None
+    command: Word = ""
+    args: tuple[Word, ...] = ()
+    env: dict[str, Word] = Field(default_factory=dict)
+    url: str = ""
+    headers: dict[str, Word] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs either a command or a url")
+        return self
 
 
 class ProjectLayers(NamedTuple):
@@ -79,6 +98,10 @@ class Config(Settings):
     circuit: CircuitSettings
     engines: dict[str, AcpEngineSpec]
     policies: dict[str, Policy]
+    roles: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Each has a `description`, a `prompt` and any options of a request."""
+    mcp_servers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], McpServer] = Field(default_factory=dict)
+    """What `--mcp` can give a child."""
     projects: dict[Word, dict[str, Any]] = Field(default_factory=dict)
     """Settings by folder, such as `~/src/shop`. They hold in that folder and below it."""
     _files: tuple[Path, ...] = PrivateAttr(())

@@ -9,7 +9,7 @@ import anyio
 
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, ConfigError, Refused
-from sidecar.base.jsonio import Json
+from sidecar.base.jsonio import Json, as_objects
 from sidecar.child.context import SessionContext
 from sidecar.child.failover import class_of_start, with_failover
 from sidecar.control.server import reachable_pool
@@ -58,6 +58,7 @@ class SessionOwner:
         context = SessionContext(
             row, self._opening.roots, policy if policy in config.policies else config.children.policy
         )
+        context.editor_servers = as_objects(self._opening.params.get("mcpServers"))
         try:
             with locks.owning(self._ledger.folder, row.id):
                 async with reachable_pool(self._services, context) as pool:

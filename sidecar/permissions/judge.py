@@ -1,6 +1,6 @@
 """The one decision path, for permission requests, the tool bridge and network connections."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sidecar.events import TOOL_KINDS, WRITING_KINDS, MatchedBy, ToolKind
@@ -17,6 +17,8 @@ class Action:
     """Every kind that the agent gave the call."""
     paths: tuple[str, ...] = ()
     raw_input: Any = None
+    tool: str | None = field(default=None, kw_only=True)
+    """`SERVER/TOOL`, for a call to an MCP server."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ def judge(action: Action, policy: Policy, fence: Fence, *, sandboxed: bool) -> R
         decision, named = policy.decide(kind, sandboxed=sandboxed), known_kind(kind)
         if decision != "allow" and kind == "execute" and commands.matches(policy.commands, action.raw_input):
             return Ruling("allow", named, "command")
-        reason = f"the policy does not allow {named} calls"
+        if decision != "allow" and action.tool and policy.lists_tool(action.tool):
+            return Ruling("allow", named, "tool")
+        reason = f"the policy does not allow {f'the MCP tool {action.tool[:200]}' if action.tool else f'{named} calls'}"
         return Ruling(decision, named, policy.matched_by(kind, sandboxed=sandboxed), reason)
 
     ruling = max(map(by_policy, action.kinds or (None,)), key=lambda each: STRICTNESS[each.decision])

@@ -1,5 +1,7 @@
 """A policy: a decision for each tool kind."""
 
+import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -39,6 +41,12 @@ def _as_pattern(text: str) -> str:
     return text
 
 
+def _as_tool(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+/[^\s/]+", text):
+        raise ValueError(f"{text!r} names no MCP tool; write SERVER/TOOL, or SERVER/* for all of a server's")
+    return text
+
+
 _Path = Annotated[str, AfterValidator(_as_path)]
 
 
@@ -55,6 +63,8 @@ class Policy(Settings):
     """Overrides `by_kind` while the OS sandbox holds the agent."""
     commands: tuple[Annotated[tuple[str, ...], BeforeValidator(as_prefix)], ...] = ()
     """Argv prefixes that are allowed although execute is not."""
+    tools: tuple[Annotated[str, AfterValidator(_as_tool)], ...] = ()
+    """MCP tools that are allowed although `other` is not: `docs/search`, `docs/*`."""
     sandbox: Annotated[SandboxMode, one_of("sandbox mode", get_args(SandboxMode))] = "auto"
     hosts: Hosts = ()
     """Hosts that the sandbox lets the agent reach: `example.org`, `*.example.org`, `localhost:8080`."""
@@ -65,6 +75,9 @@ class Policy(Settings):
 
     def decide(self, kind: str | None, *, sandboxed: bool = False) -> Decision:
         return self._table(sandboxed).get(kind, self.default)
+
+    def lists_tool(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, pattern) for pattern in self.tools)
 
     def matched_by(self, kind: str | None, *, sandboxed: bool = False) -> Literal["kind", "default"]:
         return "kind" if kind in self._table(sandboxed) else "default"
@@ -77,6 +90,12 @@ def can_allow(policy: Policy, *kinds: ToolKind, sandboxed: bool) -> bool:
     """Whether a call of one of these kinds can go ahead, if only with the user's yes."""
     by_command = "execute" in kinds and bool(policy.commands)
     return by_command or any(policy.decide(kind, sandboxed=sandboxed) != "reject" for kind in kinds)
+
+
+def can_call(policy: Policy, server: str, *, sandboxed: bool) -> bool:
+    """Whether a call to some tool of this MCP server can go ahead."""
+    listed = any(each.partition("/")[0] == server for each in policy.tools)
+    return listed or can_allow(policy, "other", sandboxed=sandboxed)
 
 
 def can_write(policy: Policy, *, sandboxed: bool) -> bool:
@@ -96,6 +115,25 @@ def extended(base: Policy, over: Policy) -> Policy:
     return base.model_copy(update=fields | tables | {"extends": None})
 
 
+def narrowed(policy: Policy, most: Policy) -> Policy:
+    """What both of them grant."""
+
+    def stricter(kind: str | None, sandboxed: bool) -> Decision:
+        return max((each.decide(kind, sandboxed=sandboxed) for each in (policy, most)), key=STRICTNESS.__getitem__)
+
+    lists = {
+        name: tuple(each for each in getattr(policy, name) if each in getattr(most, name))
+        for name in ("commands", "tools", "hosts", "writable")
+    }
+    decisions = {
+        "default": stricter(None, False),
+        "by_kind": {kind: stricter(kind, False) for kind in TOOL_KINDS},
+        "when_sandboxed": {kind: stricter(kind, True) for kind in TOOL_KINDS},
+    }
+    sandbox = max(policy.sandbox, most.sandbox, key=("off", "auto", "required").index)
+    return policy.model_copy(update=lists | decisions | {"sandbox": sandbox, "hidden": policy.hidden + most.hidden})
+
+
 def within(inner: Policy, outer: Policy) -> bool:
     """Whether `inner` grants nothing that `outer` does not. What `outer` hides is inherited, so it is not compared."""
     decisions = all(
@@ -107,6 +145,8 @@ def within(inner: Policy, outer: Policy) -> bool:
     commands = any_command or all(
         any(prefix[: len(known)] == known for known in outer.commands) for prefix in inner.commands
     )
+    any_tool = outer.decide("other") == outer.decide("other", sandboxed=True) == "allow"
+    tools = any_tool or all(each in outer.tools or f"{each.partition('/')[0]}/*" in outer.tools for each in inner.tools)
     confined = inner.sandbox != "off" or outer.sandbox == "off"
     reach = set(inner.hosts) <= set(outer.hosts) and set(inner.writable) <= set(outer.writable)
-    return decisions and commands and confined and reach
+    return decisions and commands and tools and confined and reach

@@ -18,12 +18,12 @@ from sidecar.history.entries import Delegated, Entry
 from sidecar.history.seed import Seed
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.judge import Action, judge
-from sidecar.permissions.policy import can_write, within
+from sidecar.permissions.policy import can_write, narrowed, within
 from sidecar.progress.tree import repeated_delegation
 from sidecar.workspaces.checking.twin import runs_users_code
 from sidecar.workspaces.placing.reach import repository_around
 
-WORKTREE_POLICY = "edit"
+WORKTREE_POLICY, READING_POLICY = "edit", "review"
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,10 @@ def check_caps(caps: ChildSettings, *, depth: int, running: int, total: int | No
     if depth > caps.max_depth:
         raise Refused(f"children.max_depth ({caps.max_depth}) is reached; do the work yourself")
     if running >= caps.max_parallel:
-        raise Refused(f"children.max_parallel ({caps.max_parallel}) is reached; wait for a child to end, or stop one")
+        raise Refused(
+            f"children.max_parallel ({caps.max_parallel}) is reached; wait for a child to end, or stop one, "
+            "or delegate with `queue: true`"
+        )
     if total is not None and total >= caps.max_total:
         raise Refused(
             f"children.max_total ({caps.max_total}) is reached for this user message; report back to the user"
@@ -94,8 +97,11 @@ async def grant(
         cleared_for = "all"
     elif request.worktree and name == WORKTREE_POLICY and (await sandbox_under(policy))[0]:
         cleared_for, needs_sandbox = "all", not by_user
+    if request.implied.reads_only and not within(policy, most := config.policy(READING_POLICY)):
+        name = READING_POLICY if within(most, policy) else f"{name}, within {READING_POLICY}"
+        policy = narrowed(policy, most)
     added = [_added_folder(fence, each) for each in request.add_dir]
-    if added:
+    if added or request.mcp:
         cleared_for = "user" if by_user else "nobody"
     if parent:
         added += parent.terms.added
@@ -135,11 +141,12 @@ async def weigh_check(granted: Grant, request: DelegateRequest, fence: Fence, co
             f"{cause}. Turn the sandbox on; or have children.worktree_setup install the copy, as with `python -m "
             "venv .venv && .venv/bin/pip install -e .`, and name that program in the check, as in `.venv/bin/pytest`"
         )
-    if request.check and granted.by_user:
+    supplied = request.check and "check" not in request.implied.options
+    if supplied and granted.by_user:
         return granted, False
     action = Action(("execute",), raw_input={"command": command})
     inside, outside = (judge(action, terms.policy, fence, sandboxed=each).decision for each in (True, False))
-    decision = outside if not sandbox else inside if request.check else "allow"
+    decision = outside if not sandbox else inside if supplied else "allow"
     if decision == "reject":
         raise Refused(f"the policy {name} does not allow the check `{one_line(command, 200)}`; choose one that does")
     if sandbox and outside != "allow":
@@ -171,6 +178,7 @@ def _reads_unasked(child: Child) -> bool:
 def question(caller: str, caller_engine: str, engine: str, granted: Grant, request: DelegateRequest) -> Ask:
     where = "a worktree" if request.worktree else "the project"
     more = ", with more folders" if request.add_dir else ""
+    more += f", with the MCP servers {', '.join(request.mcp)}" if request.mcp else ""
     asker = who(caller, caller_engine)
     return Ask(
         child_id=caller,

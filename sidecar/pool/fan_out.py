@@ -24,7 +24,7 @@ class FanOut:
         self._pool, self._caller, self._request, self._by_user = pool, caller, request, by_user
         self.started: list[ChildSupervisor | SidecarError] = []
         """For each attempt, its child or what kept it from starting."""
-        self.is_ranked = False
+        self.is_ranked = self._waits = False
         self.best: ChildSupervisor | None = None
         """Once they are ranked. Its outcome has the ranking, and is the one result for their caller."""
         self._done = asyncio.Event()
@@ -43,9 +43,10 @@ class FanOut:
         """`attempts` differ only in engine and model. Raises what concerns them all, such as a refusal."""
         self, several = cls(pool, caller, attempts[0], by_user), len(attempts) > 1
         grant = await pool.admit(caller, attempts, by_user=by_user, seed=seed, ask_s=ask_s)
+        self._waits = attempts[0].queue and pool.is_full()
         for attempt in attempts:
             try:
-                self.started.append(pool.start(caller, attempt, grant, queue=several))
+                self.started.append(pool.start(caller, attempt, grant, queue=several or self._waits))
             except SidecarError as error:
                 self.started.append(error)
         if not several and isinstance(self.started[0], SidecarError):
@@ -69,7 +70,7 @@ class FanOut:
 
         async def launch(place: int, child: ChildSupervisor) -> None:
             try:
-                await child.launched(ask_s, handshake_s)
+                await child.launched(ask_s, 0 if self._waits else handshake_s)
             except SidecarError as error:
                 self.started[place] = error
 

@@ -20,6 +20,7 @@ from sidecar.child.child import Unsent, is_below, parent_of
 from sidecar.child.context import ChildContext, SessionContext
 from sidecar.child.failover import Breakers
 from sidecar.child.request import DelegateRequest
+from sidecar.child.roles import with_role
 from sidecar.child.setting_up import named_workspace, settling_of
 from sidecar.child.state import ENDED, State
 from sidecar.child.supervisor import ChildSupervisor
@@ -37,8 +38,10 @@ from sidecar.pool import admission
 from sidecar.pool.admission import Grant
 from sidecar.pool.engines import chosen_engine
 from sidecar.pool.inbox import Inbox
+from sidecar.pool.inputs import inputs_for
 from sidecar.pool.reuse import reused
 from sidecar.pool.roster import Roster, cut_short
+from sidecar.pool.spending import Spending
 from sidecar.workspaces.shelf import Shelf
 from sidecar.workspaces.workspace import Workspace
 
@@ -55,6 +58,7 @@ class SharedServices:
 class ChildPool:
     def __init__(self, services: SharedServices, context: SessionContext, tasks: TaskGroup) -> None:
         self.services, self.context = services, context
+        self._spending = Spending(services.config.limits.session_cost_usd, lambda: self.roster.running())
         self.for_children = ChildContext(
             *(services.config, context, Shelf(services.ledger.folder), services.breakers, tasks, self.emit),
             tools_for=partial(services.issue_tools, self),
@@ -66,6 +70,7 @@ class ChildPool:
             deliveries=self.deliveries,
             end_round=self.end_round,
             changed=self._on_change,
+            spent=self._spending.add,
         )
         self.inbox = Inbox()
         self.roster = Roster(services.ledger, self.for_children, self.inbox.children)
@@ -99,6 +104,16 @@ class ChildPool:
 
     # Starting children
 
+    async def attempts_of(self, request: DelegateRequest) -> list[DelegateRequest]:
+        """One for each engine and try, with its role's options."""
+        config = self.services.config
+        if request.role:
+            request = await anyio.to_thread.run_sync(with_role, request, config, self.context.roots[0])
+        return request.attempts(config.engines)
+
+    def is_full(self) -> bool:
+        return len(self.roster.running()) >= self.services.config.children.max_parallel
+
     async def admit(
         self,
         caller: str,
@@ -123,9 +138,10 @@ class ChildPool:
         if reviewed and not request.worktree and can_write(grant.terms.policy, sandboxed=True):
             raise Refused("a child that reviews an attempt must not edit it; give it a worktree, or the policy review")
         source = source or (reviewed if reviewed and reviewed.has_files else None)
-        first = {"history": seed and seed.text, "diff": request.diff, "protect": request.protect}
+        brief, content = await inputs_for(request, grant, parent, self.for_children)
+        first = {"history": seed and seed.text, "diff": request.diff, "protect": request.protect, "content": content}
         unsent = Unsent.model_validate(first | {"source": source and source.folder.name})
-        more: dict[str, object] = {"unsent": unsent, "reviews": reviewed and reviewed.folder.name}
+        more: dict[str, object] = {"unsent": unsent, "brief": brief, "reviews": reviewed and reviewed.folder.name}
         grant, asks = await admission.weigh_check(grant, request, fence, config)
         if asks:
             await self.require_yes(admission.question_to_check(caller, own, grant), ask_s, "that check")
@@ -166,6 +182,7 @@ class ChildPool:
             self.cancel_pending and caller == LEAD and not by_user
         ):
             raise Refused("your turn has been cancelled, so no child was started")
+        self._spending.require_room()
         running = 0 if queue else sum(child.state is not State.QUEUED for child in self.roster.running())
         total = None if by_user and queue else self._total + more
         admission.check_caps(self.services.config.children, depth=depth, running=running, total=total)
@@ -257,6 +274,7 @@ class ChildPool:
         """An end is one step, so one commit holds the outcome, its delivery and its place in the parent's record."""
         child = self.roster.present[child_id] if ended else None
         if child and child.outcome:
+            self._spending.add(child.engine, None)
             self.inbox.post(child)
             if record := self._record_of(child.parent):
                 record.append(Delegated(task=child.task, outcome=child.outcome))
@@ -323,6 +341,7 @@ class ChildPool:
     async def restore(self) -> None:
         """Take up a stored session: no child is running, and what was not delivered still will be."""
         rows = await self.roster.rows()
+        self._spending.restore(rows)
         for child_id in (*self.context.session.settings.get("ids_taken", ()), *(row.child_id for row in rows)):
             self.roster.reserve(child_id)
         for row in rows:

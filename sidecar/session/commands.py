@@ -8,11 +8,11 @@ from sidecar.agents.connection.launch import is_installed
 from sidecar.base.errors import ConfigError, SidecarError, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, quoted
-from sidecar.child.request import OPTIONS, DelegateRequest
+from sidecar.child.request import DIFF_TASK, OPTIONS, DelegateRequest
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.loading import validated
 from sidecar.events import LEAD, AcpOutcome, total_usage
-from sidecar.history.entries import Prompted
+from sidecar.history.entries import Prompted, block_text
 from sidecar.pool import review
 from sidecar.pool.engines import chosen_engine
 from sidecar.pool.fan_out import FanOut
@@ -82,7 +82,7 @@ def _words_and_flag(text: str, flag: str, *, valued: bool) -> tuple[str, list[st
     return _one_id("".join(words[:1])), words[1:], value
 
 
-def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
+def parse_delegate(text: str, engines: list[str]) -> DelegateRequest:
     """Engines and flags come first; the task is the rest, as typed."""
     fields: dict[str, Any] = {}
     names: list[str] = []
@@ -112,17 +112,20 @@ def parse_delegate(text: str, engines: list[str]) -> list[DelegateRequest]:
         else:
             break
         text = rest
-    return validated(DelegateRequest, fields | {"task": text, "engines": names}, "/delegate").attempts(engines)
+    task = text or (DIFF_TASK if fields.keys() >= {"role", "diff"} else "")
+    return validated(DelegateRequest, fields | {"task": task, "engines": names}, "/delegate")
 
 
 class Commands:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._pool, self._say = conversation, conversation.pool, conversation.say
         self._cancels = conversation.cancels
+        self._content: tuple[Json, ...] = ()
 
     async def run(self, name: str, rest: str, said: Prompted) -> Json:
         """Returns the prompt's response. A mistake is answered in the conversation, not as a protocol error."""
         self._conversation.lead.record.append(said.model_copy(update={"origin": "command"}))
+        self._content = tuple(block for block in said.blocks if block.get("type") != "text")
         handler: Callable[[str], Awaitable[Json | None]] = getattr(self, f"_{name}")
         reply = None
         try:
@@ -141,7 +144,11 @@ class Commands:
 
     async def _delegate(self, rest: str) -> None:
         config = self._pool.services.config
-        requests = parse_delegate(rest, [*config.engines, "auto"])
+        for block in (each for each in self._content if each.get("type") != "resource_link"):
+            rest = "".join(rest.rsplit(block_text(block), 1)).strip()  # the words that stood for it
+        requests = await self._pool.attempts_of(
+            parse_delegate(rest, [*config.engines, "auto"]).implying(content=self._content)
+        )
         for request in requests:
             chosen_engine(config, request.engine or config.children.engine, self._pool.services.breakers)
         self._pool.new_epoch()

@@ -19,6 +19,7 @@ _SYNONYMS = {
     "ids": ("child_ids",),
     "child_id": ("child_ids",),
     "from": ("from_",),
+    "schema": ("schema_",),
     "prompt": ("task", "message"),
     "run_in_background": ("background",),
 }

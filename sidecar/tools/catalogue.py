@@ -7,7 +7,11 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from sidecar.agents.connection.launch import is_installed
 from sidecar.base.jsonio import Json
 from sidecar.base.settings import Settings
+from sidecar.base.text import defused, one_line
+from sidecar.brief.servers import on_offer
+from sidecar.child.context import SessionContext
 from sidecar.child.request import DelegateRequest
+from sidecar.child.roles import roles_for
 from sidecar.config.models import Config
 
 
@@ -17,14 +21,12 @@ class Nothing(Settings):
 
 class OneChild(Settings):
     child_id: str
-    """Such as "0.1"."""
 
 
 class Wait(Settings):
     child_ids: list[str] | None = None
-    """Leave it out for all of your children whose result you have not had."""
+    """Default: all that are due."""
     timeout_s: NonNegativeFloat | None = None
-    """Leave it out to wait as long as one call may."""
 
 
 class Send(OneChild):
@@ -33,15 +35,15 @@ class Send(OneChild):
 
 class Apply(OneChild):
     paths: tuple[str, ...] = ()
-    """Only these files or folders."""
+    """Only these."""
     branch: str | None = None
-    """Make a new git branch of this name instead, and change no file."""
+    """Make this git branch instead."""
 
 
 class Result(OneChild):
     part: Literal["answer", "diff"] = "answer"
     offset: NonNegativeInt = 0
-    """The `nextOffset` of the page before."""
+    """The last `nextOffset`."""
 
 
 INSTRUCTIONS = (
@@ -52,49 +54,31 @@ INSTRUCTIONS = (
 TOOLS: dict[str, tuple[type[Settings], str]] = {
     "delegate": (
         DelegateRequest,
-        "Hand a task to another coding agent (a sub-agent) and get its answer. Use it when the user asks for another "
-        "agent, for an independent review or second opinion, or for work that splits into parts. Don't use it for what "
-        "takes you a step or two.\n"
-        "The child sees the project but not this conversation, unless `context` is `fork`. To work in parallel, call "
-        "this several times with `background`; give each child that edits a `worktree`. For the best of several fixes, "
-        "call it once with `engines` or `tries`, `worktree` and `check`.\n"
-        'Returns the outcome, or {"childId", "status": "running"}. In that case {later} '
-        "Check `status` and `denied` before you rely on an answer.",
+        "Hand a task to another coding agent (sub-agent): when the user asks for one, for a second opinion, or for "
+        "parallel work; not for a step or two. It sees the project, not this conversation. Parallel: several calls "
+        "with `background`, and `worktree` if they edit. Best of several: `engines` or `tries`, `worktree`, `check`. "
+        "If it returns `running`, {later} Check `status` and `denied` before you rely on an answer.",
     ),
-    "wait": (
-        Wait,
-        "Wait for delegated children, only when you cannot go on without their results. Returns once all have ended or "
-        'the time is up: {"finished": [outcome], "running": [id]}. It can be repeated; an outcome that you have had '
-        "before is marked `redelivered`.",
-    ),
-    "send": (
-        Send,
-        "Send a message to a delegated child: steer it while it runs, or give it a follow-up after it has ended. "
-        "It keeps its context, so this is cheaper than a new child. Returns as `delegate` does.",
-    ),
-    "children": (Nothing, "List your delegated children with their state and the total usage. It does not wait."),
-    "result": (
-        Result,
-        "Read the rest of a delegated child's long answer, or the diff of its worktree, a page at a time.",
-    ),
-    "stop": (OneChild, "Stop a running delegated child. Returns its outcome, with the partial answer."),
-    "apply": (
-        Apply,
-        "Merge a finished child's worktree into the project, all or nothing. Read its diff with `result` first. "
-        "A conflict names the files and changes nothing.",
-    ),
-    "undo": (OneChild, "Take back the latest `apply` of a child's worktree, all or nothing."),
-    "discard": (OneChild, "Throw away a finished child's worktree and the changes in it."),
+    "wait": (Wait, "Wait for children, only if you cannot go on without their results."),
+    "send": (Send, "Steer a running child, or follow up with a finished one, which keeps its context."),
+    "children": (Nothing, "List your children and their usage."),
+    "result": (Result, "Read a page of a child's long answer or of its worktree's diff."),
+    "stop": (OneChild, "Stop a child."),
+    "apply": (Apply, "Merge a child's worktree into the project, all or nothing. Read its diff first."),
+    "undo": (OneChild, "Take back a child's latest `apply`."),
+    "discard": (OneChild, "Throw a child's worktree away."),
 }
 _LATER = {
-    True: "do not poll: do other work or end your turn, and the result is brought to you.",
-    False: "do other work, then call `wait`: results come only with tool results, under `finished`.",
+    True: "do not poll: work on or end your turn, and the result is brought to you.",
+    False: "work on, then call `wait`: results come only with tool results, under `finished`.",
 }
+_DESCRIBED_ROLES, _NAMED_ROLES = 20, 200
 _DESTRUCTIVE = frozenset({"apply", "undo", "discard"})
 _READ_ONLY = frozenset({"wait", "children", "result"})
 
 
-def listing(config: Config, default_policy: str, *, can_be_prompted: bool) -> list[Json]:
+def listing(config: Config, session: SessionContext, can_be_prompted: bool) -> list[Json]:
+    """It blocks. A lead pays for each character of it with every request."""
     # An agent that we run needs no approval of its own for these: we would answer it with yes, and guard the call.
     guarded = {"openWorldHint": False} if can_be_prompted else {}
     tools = [
@@ -109,13 +93,22 @@ def listing(config: Config, default_policy: str, *, can_be_prompted: bool) -> li
     ]
     fields: Any = tools[0]["inputSchema"]
     engines = [f"{name}: {spec.description}" for name, spec in config.engines.items() if is_installed(spec)]
+    default_policy = session.child_policy
     free = {default_policy, *config.children.allowed_policies}
     policies = [
-        f"{name}{'' if name in free else ' (the user is asked first)'}: {policy.description}"
+        f"{name}{'' if name in free else ' (asks the user)'}: {policy.description}"
         for name, policy in config.policies.items()
     ]
     fields["properties"]["engine"]["description"] += "\nInstalled:\n" + "\n".join(engines)
-    fields["properties"]["policy"]["description"] += f" The default is {default_policy}.\n" + "\n".join(policies)
+    fields["properties"]["policy"]["description"] += f" Default: {default_policy}.\n" + "\n".join(policies)
+    roles = [role for role in roles_for(config, session.roots[0]).values() if not role.fault]
+    described = [f"{role.name}: {one_line(role.description, 100)}" for role in roles[:_DESCRIBED_ROLES]]
+    others = ", ".join(role.name for role in roles[_DESCRIBED_ROLES:_NAMED_ROLES])
+    fields["properties"]["role"]["description"] += defused("\n".join(["", *described, others]).rstrip())
+    if servers := on_offer(config, session.editor_servers):
+        fields["properties"]["mcp"]["items"]["enum"] = list(servers)
+    else:
+        del fields["properties"]["mcp"]
     return tools
 
 
@@ -130,4 +123,6 @@ def _plain_schema(arguments: type[Settings]) -> Json:
         }
         for name, field in schema["properties"].items()
     }
-    return {"type": "object", "properties": properties, "required": schema.get("required", [])}
+    return {"type": "object", "properties": properties} | (
+        {"required": schema["required"]} if "required" in schema else {}
+    )

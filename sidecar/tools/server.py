@@ -42,8 +42,8 @@ class McpServer:
         if method == "initialize":
             return self.initialize(params)
         if method == "tools/list":
-            config, policy = self.pool.services.config, self.pool.context.child_policy
-            return {"tools": catalogue.listing(config, policy, can_be_prompted=self.can_be_prompted)}
+            config, session = self.pool.services.config, self.pool.context
+            return {"tools": await anyio.to_thread.run_sync(catalogue.listing, config, session, self.can_be_prompted)}
         if method == "tools/call":
             result, failed = await self.call(as_text(params.get("name")), as_object(params.get("arguments")))
             return {"content": [{"type": "text", "text": encode(result).decode()}], "isError": failed}

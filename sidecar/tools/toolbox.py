@@ -61,9 +61,11 @@ class _Call:
         return self.pool.inbox.offer_by_tool(self.caller, child, self._round)
 
     async def delegate(self, request: DelegateRequest) -> Json:
-        attempts = request.attempts(self.pool.services.config.engines)
+        attempts = await self.pool.attempts_of(request)
+        request = attempts[0]
+        start_s = self._wait_s if len(attempts) > 1 else None  # some may be waiting for a place
         fan = await FanOut.start(self.pool, self.caller, attempts, ask_s=self._wait_s)
-        await fan.launched(self._wait_s, _BACKGROUND_START_S if request.background else None)
+        await fan.launched(self._wait_s, _BACKGROUND_START_S if request.background else start_s)
         if not fan.children:
             raise fan.errors[0]
         with anyio.move_on_after(0 if request.background else self._deadline - time.monotonic()):

@@ -24,7 +24,7 @@ ENGINES = ["claude", "codex"]
     ],
 )
 def test_engines_and_flags_come_first_and_the_task_is_as_typed(text, engines, fields):
-    orders = parse_delegate(text, ENGINES)
+    orders = parse_delegate(text, ENGINES).attempts(ENGINES)
     assert [order.engine for order in orders] == engines
     assert {name: getattr(orders[0], name) for name in fields} == fields
 

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from sidecar.base.errors import SidecarError
+from sidecar.child.context import SessionContext
 from sidecar.cli.flags import configured
 from sidecar.tools import catalogue
 from sidecar.tools.hub import issue_tools
@@ -14,13 +15,15 @@ from tests.support.world import steps
 
 
 def test_the_listing_names_installed_engines_and_has_plain_schemas(world):
-    tools = catalogue.listing(configured(None), "review", can_be_prompted=True)
+    tools = catalogue.listing(configured(None), SessionContext(None, (world.project,), "review"), True)
     fields = tools[0]["inputSchema"]["properties"]
 
     assert " ".join(each["name"] for each in tools) == "delegate wait send children result stop apply undo discard"
     assert "child:" in fields["engine"]["description"] and "codex:" not in fields["engine"]["description"]
-    assert "full (the user is asked first)" in fields["policy"]["description"]
+    assert "full (asks the user)" in fields["policy"]["description"]
     assert all("type" in field for each in tools for field in each["inputSchema"]["properties"].values())
+    assert "\nreviewer: " in fields["role"]["description"] and fields["schema"]["type"] == "object"
+    assert len(json.dumps(tools, separators=(",", ":"))) < 6200
     assert "anyOf" not in json.dumps(tools)
 
 

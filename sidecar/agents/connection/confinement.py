@@ -37,6 +37,9 @@ def confinement_for(job: AgentSpec, argv: list[str], env: Mapping[str, str], cwd
     footprint, fence = job.spec.footprint, job.fence
     sees = can_see(job.policy)
     programs = [sys.executable, sys.prefix, sys.base_prefix, folders.PACKAGE, *argv]
+    programs += [
+        word for each in job.servers if not job.is_lead for word in (each.get("command", ""), *each.get("args", ()))
+    ]
     search_paths = [part for name in ("PATH", "PYTHONPATH") for part in env.get(name, "").split(os.pathsep)]
     state = tuple(expand_paths(footprint.state, env))
     logins = expand_paths(job.spec.login.files, env)

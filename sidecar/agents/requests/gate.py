@@ -67,6 +67,8 @@ class Gate:
 
     def _judge(self, action: Action) -> Ruling:
         assert self._job.policy
+        if action.tool:
+            action = replace(action, tool=_of_server(action.tool, self._job.servers))
         return judge(action, self._job.policy, self._job.fence, sandboxed=bool(self._job.sandbox))
 
     async def decide(
@@ -205,6 +207,14 @@ class Gate:
 
 def _of_kind(options: list[Json], kind: str) -> list[Json]:
     return [option for option in options if option.get("kind") == kind and as_text(option.get("optionId"))]
+
+
+def _of_server(tool: str, servers: list[Json]) -> str:
+    """Some engines join server and tool with an underscore, which a server's own name may have too."""
+    joined, shortest = tool.replace("/", "_", 1), tool.index("/")
+    names = [name for each in servers if joined.startswith(f"{(name := as_text(each.get('name')))}_")]
+    name = max(names, key=len, default="")
+    return f"{name}/{joined[len(name) + 1 :]}" if len(name) > shortest else tool
 
 
 def _option(options: list[Json], kind: str) -> str | None:

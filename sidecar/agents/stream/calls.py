@@ -119,8 +119,8 @@ class Call:
 
     def action(self) -> Action:
         raw_input = self.fields.get("rawInput")
-        if self.mcp_target():
-            return Action(("other",), tuple(self.paths), raw_input)
+        if target := self.mcp_target():
+            return Action(("other",), tuple(self.paths), raw_input, tool="/".join(target))
         named = () if "fetch" in self.kinds else (as_text(as_object(raw_input).get(key)) for key in _PATH_ARGUMENTS)
         return Action(tuple(self.kinds), tuple(dict.fromkeys([*self.paths, *filter(None, named)])), raw_input)
 

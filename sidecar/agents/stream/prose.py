@@ -106,6 +106,10 @@ class ProseStream:
             self._run[: size + len(_CUT) * self._cut] = _CUT
             self._run_size, self._cut = self._run_size - chars, True
 
+    def last_words(self) -> str:
+        """The answer without an earlier report."""
+        return self._run.decode()
+
     def answer(self) -> str:
         """Of the blocks that have ended. Its ends are trimmed before it is decoded, which spares a copy."""
         text = self._earlier.rstrip() + b"\n\n" + self._run.lstrip() if self._earlier_counts() else self._run

@@ -18,7 +18,8 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused, SidecarError
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
-from sidecar.child.request import DelegateRequest
+from sidecar.child.request import DIFF_TASK, DelegateRequest
+from sidecar.child.roles import with_role
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED, complain, started_up
 from sidecar.cli.run.reporters import JsonReporter, Reporter, TextReporter
@@ -44,6 +45,7 @@ _BY_STOP_REASON = {
     "policy_violation": DENIED,
     "no_progress": 6,
     "check": CHECK_FAILED,
+    "schema": CHECK_FAILED,
 }
 _UNAVAILABLE = ("login", "unavailable", "sandbox")
 
@@ -79,17 +81,20 @@ def run_command(flags: Flags, options: dict[str, Any]) -> int:
     config, engines = _config(flags, options["policy"])
     cwd, given = (
         folders.project_folder(flags.cwd),
-        {name: value for name, value in options.items() if value is not None},
+        {name: value for name, value in options.items() if value not in (None, False)},
     )
-    given |= {
-        "task": typed_text(flags.task, flags.file, config),
-        "engines": engines,
-        "policy": options["policy"] and config.children.policy,
-    }
-    given["add_dir"] = [os.path.abspath(os.path.expanduser(each)) for each in options["add_dir"]]
-    requests = validated(DelegateRequest, given, "run").attempts(config.engines)
+    task = typed_text(flags.task or ((DIFF_TASK,) if options["role"] and options["diff"] else ()), flags.file, config)
+    given |= {"task": task, "engines": engines, "policy": options["policy"] and config.children.policy}
+    given |= {name: list(map(_from_here, options[name])) for name in ("add_dir", "attach")}
+    if (schema := options["schema_"]) and not schema.lstrip().startswith("{"):
+        given["schema_"] = _from_here(schema)
+    requests = with_role(validated(DelegateRequest, given, "run"), config, cwd).attempts(config.engines)
     started_up()
     return anyio.run(_run, config, cwd, requests, flags)
+
+
+def _from_here(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
 
 
 async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags: Flags) -> int:
@@ -168,9 +173,8 @@ def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str]]:
             name += "-agent"
         config = layered(config, {"engines": {name: {"command": command, "args": args, "auto": False}}}, "--agent")
         engines.append(name)
-    engines = engines or [config.children.engine]
     # The children that the user names here take the place of a lead, so the caps count those below them.
-    caps, tops = config.children, len(engines)
+    caps, tops = config.children, len(engines) or 1
     room = {
         "max_depth": 1 + caps.max_depth if flags.delegate else 1,
         "max_parallel": tops + caps.max_parallel if flags.delegate else max(tops, caps.max_parallel),

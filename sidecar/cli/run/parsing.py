@@ -23,7 +23,7 @@ class TakesTask(click.Command):
                 is_flag=None if flag.value else True,
                 multiple=repeats,
                 type=click.Path(readable=False) if flag.value in ("FILE", "FOLDER") else None,
-                shell_complete=completion.policy_names if field == "policy" else None,
+                shell_complete={"policy": completion.policy_names, "role": completion.role_names}.get(field),
             )
             for name, (field, flag, repeats) in OPTIONS.items()
             if flag.help

@@ -1,5 +1,6 @@
 """The three formats of `run`. Whatever a child wrote reaches a terminal as text, never as control codes."""
 
+import json
 import sys
 from collections.abc import Sequence
 
@@ -52,8 +53,8 @@ class Reporter:
     def print_answer(outcome: AcpOutcome, *, headed: bool) -> None:
         if headed:
             print(f"== {outcome.child_id} {outcome.engine}: {outcome.status} ==")
-        if outcome.answer:
-            text = printable(outcome.answer) if sys.stdout.isatty() else outcome.answer
+        if answer := outcome.answer if outcome.data is None else json.dumps(outcome.data, indent=2, ensure_ascii=False):
+            text = printable(answer) if sys.stdout.isatty() else answer
             for start in range(0, len(text), PIECE_CHARS):  # encoding a long answer at once would copy it
                 sys.stdout.write(text[start : start + PIECE_CHARS])
             print(flush=True)

@@ -1,0 +1,53 @@
+"""After the handshake: a child's effort, what its role wishes for, and the servers that its engine cannot take."""
+
+from collections.abc import Callable
+
+from sidecar.agents import failures
+from sidecar.agents.connection.handshake import Opened, choose, offers, option_of
+from sidecar.agents.connection.link import Link
+from sidecar.agents.spec import AgentSpec
+from sidecar.base.errors import AcpUnavailable
+from sidecar.base.jsonio import Json, as_objects, dig
+from sidecar.base.redact import masked
+from sidecar.base.text import listed, one_line
+from sidecar.wire.peer import RpcError
+
+_OPTIONS = {"model": "model", "effort": "thought_level"}
+
+
+async def tune(link: Link, job: AgentSpec, opened: Opened, remark: Callable[[str], None]) -> None:
+    """The model comes first, since the levels of effort depend on it."""
+    wanted = {"model": None if job.model else job.wishes.get("model"), "effort": job.effort or job.wishes.get("effort")}
+    for what, value in wanted.items():
+        if value and (cause := await _set(link, opened, what, value)):
+            if what == "effort" and job.effort and option_of(opened.reply, _OPTIONS[what]):
+                raise AcpUnavailable(f"{job.engine} rejected the effort {one_line(value, 100)!r} ({cause}).")
+            remark(f"The {what} {one_line(value, 100)!r} was dropped on {job.engine} ({cause}).")
+    for server in () if job.is_lead else job.servers:
+        if (kind := server.get("type", "stdio")) != "stdio" and not offers(link, f"mcpCapabilities.{kind}"):
+            remark(f"{job.engine} takes no MCP server of type {kind}, so it did not get {server['name']}.")
+
+
+async def _set(link: Link, opened: Opened, what: str, value: str) -> str | None:
+    """Returns why not. Some engines take any word, and fail only at the prompt, so it must be like one on offer."""
+    choices, word = _choices(opened.reply, _OPTIONS[what]), value.lower()
+    offered = f"it offers: {listed([one_line(each, 80) for each in choices], 40)}"
+    exact = next((each for each in choices if each.lower() == word), None)
+    alike = what == "model" and any(each.partition("[")[0] in word.split("-") or word in each for each in choices)
+    if choices and not (exact or alike):
+        return offered
+    try:
+        await choose(link, opened, _OPTIONS[what], exact or value)
+    except AcpUnavailable:
+        return f"it offers no choice of {what}"
+    except RpcError as error:
+        return offered if choices and not exact else one_line(masked(failures.words_of(error)), 300)
+    return None
+
+
+def _choices(reply: Json, option: str) -> list[str]:
+    groups = as_objects((option_of(reply, option) or {}).get("options"))
+    values = [each.get("value") for group in groups for each in as_objects(group.get("options")) or [group]]
+    if option == "model" and not values:
+        values = [each.get("modelId") for each in as_objects(dig(reply, "models.availableModels"))]
+    return [value for value in values if isinstance(value, str)]

@@ -1,0 +1,95 @@
+"""Files that go with a task, as ACP content."""
+
+import base64
+import mimetypes
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from sidecar.agents.agent import Agent
+from sidecar.agents.connection.handshake import offers
+from sidecar.agents.runner import Prompt
+from sidecar.base.errors import ConfigError, Refused
+from sidecar.base.files import folder_of, open_regular
+from sidecar.base.jsonio import Json, as_object, as_text, dig
+from sidecar.base.text import defused, one_line
+from sidecar.config.reading import decode_text
+from sidecar.history.entries import block_text
+from sidecar.permissions.fence import Fence
+
+MOST_BYTES = 20 << 20
+_MENTIONED_BYTES = 256 << 10
+_IMAGES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"(?s)RIFF....WEBP"}
+
+
+def attached(names: Sequence[str], fence: Fence, *, fenced: bool) -> list[Json]:
+    """`fenced`: they must pass the fence, as what an agent names must. It blocks."""
+    blocks, room = [], MOST_BYTES
+    for name in names:
+        try:
+            real = fence.resolve(name)
+            if fenced and (objection := fence.objection_to_resolved(real, write=False)):
+                raise Refused(f"attach: {one_line(name, 200)} {objection}; attach only what you may read")
+            with folder_of(*fence.view.split(real)) as (folder, leaf), open_regular(folder, leaf) as file:
+                data = file.read(room + 1)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise ConfigError(f"attach: cannot read {one_line(name, 200)}: {cause}; name a file") from None
+        if (room := room - len(data)) < 0:
+            raise ConfigError(
+                f"attach: with {one_line(name, 200)} there are more than {MOST_BYTES >> 20} MiB; "
+                "name the file in the task instead"
+            )
+        blocks.append(_block(real, data))
+    return blocks
+
+
+def followed(block: Json, fence: Fence) -> Json:
+    """The image or small file that an editor has only linked to, since the child may not reach it. It blocks."""
+    if block.get("type") == "resource_link" and (uri := as_text(block.get("uri"))).startswith("file:///"):
+        with suppress(OSError, ValueError):
+            path = unquote(urlsplit(uri).path).removeprefix("/" if os.name == "nt" else "")
+            if os.path.getsize(path) <= _MENTIONED_BYTES or _type_of(path).startswith("image/"):
+                return attached([path], fence, fenced=False)[0]
+    return block
+
+
+def _type_of(name: str) -> str:
+    return mimetypes.guess_type(name)[0] or "application/octet-stream"
+
+
+def _block(path: Path, data: bytes) -> Json:
+    uri, kind, encoded = path.as_uri(), _type_of(path.name), base64.b64encode(data).decode()
+    if image := next((name for name, start in _IMAGES.items() if re.match(start, data)), None):
+        return {"type": "image", "mimeType": f"image/{image}", "data": encoded}
+    if not data.startswith(b"%PDF-"):
+        with suppress(ConfigError):
+            return {"type": "resource", "resource": {"uri": uri, "text": defused(decode_text(data, path))}}
+    if kind.startswith("audio/"):
+        return {"type": "audio", "mimeType": kind, "data": encoded}
+    return {"type": "resource", "resource": {"uri": uri, "mimeType": kind, "blob": encoded}}
+
+
+def block_has_text(block: Json) -> bool:
+    return "text" in block or "text" in as_object(block.get("resource"))
+
+
+def fitted(prompt: Prompt, agent: Agent) -> Prompt:
+    """With words in place of what this engine cannot take."""
+    return [part.model_copy(update={"blocks": [_fitted(each, agent) for each in part.blocks]}) for part in prompt]
+
+
+def _fitted(block: Json, agent: Agent) -> Json:
+    kind, resource = as_text(block.get("type")), as_object(block.get("resource"))
+    capability = {"image": "image", "audio": "audio", "resource": "embeddedContext"}.get(kind)
+    lost = "blob" in resource and agent.job.spec.dialect.drops_blobs
+    if not capability or (offers(agent.link, f"promptCapabilities.{capability}") and not lost):
+        return block
+    if "text" in resource:
+        return {"type": "text", "text": block_text(block)}
+    what = one_line(as_text(dig(block, "resource.uri") or block.get("mimeType")), 300)
+    agent.remark(f"{agent.job.engine} takes no {'binary file' if resource else kind}, so it did not get: {what}")
+    return {"type": "text", "text": f"[An attachment that you cannot be sent was left out: {defused(what)}]"}

@@ -1,0 +1,112 @@
+"""A schema for an answer: reading it, and finding the value in what a child has said."""
+
+import json
+import math
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from sidecar.base import awake
+from sidecar.base.errors import ConfigError
+from sidecar.base.jsonio import Json
+from sidecar.base.text import one_line, whole
+from sidecar.config.reading import parse_object, read_text
+
+_DEEPEST, _FITTING_S = 100, 30
+_FENCED = re.compile(r"^ *```[\w ]*\r?\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+
+
+def schema_from(given: Json | str, cwd: Path, *, may_read: bool) -> Json:
+    """`given` is a schema, its text or its file. Raises ConfigError unless it is valid and stands alone. It blocks."""
+    source, schema = "schema", given
+    if isinstance(given, str):
+        if not given.lstrip().startswith("{"):
+            if not may_read:
+                raise ConfigError("schema: give the JSON Schema itself, as an object")
+            source = str(cwd / os.path.expanduser(given))
+            given = read_text(Path(source))
+        schema = parse_object(given, source)
+        with suppress(ValueError):
+            schema = json.loads(given)  # with its `$schema`
+    try:
+        plain: Json = _plain(schema)
+    except ValueError as error:
+        raise ConfigError(f"{source} {error}; correct it") from None
+    if not plain:
+        raise ConfigError(f'{source} is empty; write a JSON Schema, such as {{"type": "object"}}')
+    _check(plain, source)
+    return plain
+
+
+def _check(schema: Json, source: str) -> None:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    def follow(resource: Resource[Any], resolver: Any) -> None:
+        resolver = resolver.in_subresource(resource)
+        for key in ("$ref", "$dynamicRef") if isinstance(resource.contents, dict) else ():
+            if isinstance(target := resource.contents.get(key), str):
+                try:
+                    resolver.lookup(target)
+                except (Unresolvable, ValueError, TypeError):
+                    raise ConfigError(
+                        f"{source}: {key} {one_line(target, 200)} is not in the schema, and nothing is fetched; "
+                        "put that part under $defs"
+                    ) from None
+        for each in resource.subresources():
+            follow(each, resolver)
+
+    if not isinstance(schema.get("$schema", ""), str):
+        raise ConfigError(f"{source}: $schema should be the address of a draft; correct it, or leave it out")
+    try:
+        validator_for(schema, default=Draft202012Validator).check_schema(schema)
+        root = Resource.from_contents(schema, DRAFT202012)
+        follow(root, Registry().resolver_with_root(root))
+    except ConfigError:
+        raise
+    except (SchemaError, ValueError, RecursionError) as error:
+        cause = f"at {error.json_path}, {error.message}" if isinstance(error, SchemaError) else str(error)
+        raise ConfigError(f"{source} is no valid JSON Schema: {one_line(cause, 400)}; correct it") from None
+
+
+def value_in(answer: str) -> Any:
+    """The whole answer, its last code block, or what ends it after some prose. Raises ValueError with the cause."""
+    text, blocks = answer.strip(), _FENCED.findall(answer)
+    opening = re.search(r"(?:^|(?<=: ))[{\[]", text, re.MULTILINE)
+    cause = ""
+    for candidate in (text, *([text[opening.start() :]] if opening else []), *blocks[-1:]):
+        try:
+            return _plain(json.loads(candidate))
+        except (ValueError, RecursionError) as error:
+            cause = str(error)
+    raise ValueError(f"it is not one JSON value ({cause})")
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """As it can be stored and sent."""
+    if depth > _DEEPEST:
+        raise ValueError(f"is nested more than {_DEEPEST} deep")
+    if isinstance(value, dict):
+        return {whole(str(key)): _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, depth + 1) for item in value]
+    if not isinstance(value, str | int | float | None) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError(f"holds {one_line(repr(value), 60)}, which JSON has not")
+    return whole(value) if isinstance(value, str) else value
+
+
+async def misfits(schema: Json, value: Any) -> list[str]:
+    program = [sys.executable, "-P", str(Path(__file__).with_name("fitting.py"))]
+    with awake.move_on_after(_FITTING_S):
+        done = await anyio.run_process(program, input=json.dumps([schema, value]).encode(), check=False)
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return [f"it could not be validated ({cause[:300]})"] if done.returncode else list(json.loads(done.stdout))
+    return [f"it could not be validated within {_FITTING_S} s"]

@@ -1,0 +1,79 @@
+"""Roles, effort, attachments, MCP tools and schemas, on real agents."""
+
+import base64
+import json
+import sys
+
+import pytest
+
+from tests.real.world import World
+
+ENGINES = ["claude", "codex", "gemini", "opencode"]
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+SUB_AGENT = (
+    "\ufeff---\r\nname: scout\r\ndescription: Use when: asked\r\ntools: Read, Grep\r\nmodel: haiku\r\ncolor: red\r\n"
+    "---\r\n\r\nYou are a careful scout.\r\n"
+)
+SERVER = """
+import json, sys
+for message in map(json.loads, sys.stdin):
+    params = message.get("params") or {}
+    result = {
+        "initialize": {"protocolVersion": params.get("protocolVersion"), "capabilities": {"tools": {}},
+                       "serverInfo": {"name": "docs", "version": "1"}},
+        "tools/list": {"tools": [{"name": name, "description": name, "inputSchema": {"type": "object", "properties": {}},
+                                  "annotations": {"readOnlyHint": name == "peek"}} for name in ("search", "wipe", "peek")]},
+        "tools/call": {"content": [{"type": "text", "text": f"ran-{params.get('name')}"}]},
+    }.get(message.get("method"), {})
+    if "id" in message:
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+"""
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_sub_agent_file_with_attachments_and_a_misfit_that_is_mended(world: World, engine: str) -> None:
+    world.write(".claude/agents/scout.md", SUB_AGENT)
+    (world.outside / "shot.png").write_bytes(base64.b64decode(PIXEL))
+    schema = world.write(world.outside / "schema.json", '{"properties": {"n": {"type": "integer"}}}')
+    attach = (
+        "--attach",
+        str(world.outside / "shot.png"),
+        "--attach",
+        str(world.write(world.outside / "a.log", "oops-7")),
+    )
+    marker = world.script({"say": '{"n": "three"}'}, {"say": '{"n": 3}'})
+
+    run = world.child(engine, f"Count. {marker}", "--role", "scout", "--schema", str(schema), *attach)
+
+    assert (run.code, run.outcome["data"]) == (0, {"n": 3})
+    last = world.requests(marker)[-1]
+    for part in ("You are a careful scout.", PIXEL, "oops-7", "is not of type 'integer'"):
+        assert part in str(last.body).replace("\\'", "'")
+    dropped = any("'haiku' was dropped" in note for note in run.outcome["notes"])
+    assert ("haiku" in last.model, dropped) == (engine == "claude", engine != "claude")
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_effort_reaches_the_model(world: World, engine: str) -> None:
+    marker = world.script({"say": "Done."})
+    run = world.child(engine, marker, "--effort", "low")
+
+    body = world.requests(marker)[-1].body
+    print(run.outcome["notes"], {k: v for k, v in body.items() if len(str(v)) < 300})
+    assert run.code == 0 and '"low"' in json.dumps({k: v for k, v in body.items() if len(str(v)) < 300}).lower()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_one_mcp_tool_is_allowed_and_its_neighbours_are_refused(world: World, engine: str) -> None:
+    server = {"command": sys.executable, "args": [str(world.write(world.outside / "server.py", SERVER))]}
+    policy = {"extends": "review", "tools": ["my_docs/search"]}
+    world.configure({"mcp_servers": {"my_docs": server}, "policies": {"docs": policy}})
+    marker = world.script(
+        *({"mcp": name, "server": "my_docs"} for name in ("search", "wipe", "peek")), {"say": "Done."}
+    )
+
+    run = world.child(engine, marker, "--mcp", "my_docs", policy="docs")
+
+    results = str(world.requests(marker)[-1].results)
+    assert "ran-search" in results and "ran-wipe" not in results and "ran-peek" not in results
+    assert (run.code, run.outcome["denied"]) == (0, {"other": 2})
