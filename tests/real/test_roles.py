@@ -16,13 +16,14 @@ SUB_AGENT = (
 )
 SERVER = """
 import json, sys
+tool = {"description": "A tool", "inputSchema": {"type": "object", "properties": {}}}
+tools = [tool | {"name": name, "annotations": {"readOnlyHint": name == "peek"}} for name in ("search", "wipe", "peek")]
 for message in map(json.loads, sys.stdin):
     params = message.get("params") or {}
     result = {
         "initialize": {"protocolVersion": params.get("protocolVersion"), "capabilities": {"tools": {}},
                        "serverInfo": {"name": "docs", "version": "1"}},
-        "tools/list": {"tools": [{"name": name, "description": name, "inputSchema": {"type": "object", "properties": {}},
-                                  "annotations": {"readOnlyHint": name == "peek"}} for name in ("search", "wipe", "peek")]},
+        "tools/list": {"tools": tools},
         "tools/call": {"content": [{"type": "text", "text": f"ran-{params.get('name')}"}]},
     }.get(message.get("method"), {})
     if "id" in message:
