@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -79,16 +80,18 @@ def block_has_text(block: Json) -> bool:
 
 def fitted(prompt: Prompt, agent: Agent) -> Prompt:
     """With words in place of what this engine cannot take."""
-    return [part.model_copy(update={"blocks": [_fitted(each, agent) for each in part.blocks]}) for part in prompt]
+    has_media = any(each.get("type") in ("image", "audio") for part in prompt for each in part.blocks)
+    fit = partial(_fitted, agent=agent, no_files=has_media and agent.job.spec.dialect.media_alone)
+    return [part.model_copy(update={"blocks": list(map(fit, part.blocks))}) for part in prompt]
 
 
-def _fitted(block: Json, agent: Agent) -> Json:
+def _fitted(block: Json, agent: Agent, no_files: bool) -> Json:
     kind, resource = as_text(block.get("type")), as_object(block.get("resource"))
     capability = {"image": "image", "audio": "audio", "resource": "embeddedContext"}.get(kind)
-    lost = "blob" in resource and agent.job.spec.dialect.drops_blobs
-    if not capability or (offers(agent.link, f"promptCapabilities.{capability}") and not lost):
+    lost = ("blob" in resource and agent.job.spec.dialect.drops_blobs) or (no_files and kind.startswith("resource"))
+    if not lost and (not capability or offers(agent.link, f"promptCapabilities.{capability}")):
         return block
-    if "text" in resource:
+    if "text" in resource or kind == "resource_link":
         return {"type": "text", "text": block_text(block)}
     what = one_line(as_text(dig(block, "resource.uri") or block.get("mimeType")), 300)
     agent.remark(f"{agent.job.engine} takes no {'binary file' if resource else kind}, so it did not get: {what}")

@@ -119,6 +119,8 @@ class Dialect(Settings):
     stop_reasons: dict[str, str] = Field(default_factory=dict)
     drops_blobs: bool = False
     """It offers embedded context, but a binary file in there does not reach its model as a file."""
+    media_alone: bool = False
+    """It loses an image that comes with an embedded or linked file."""
     last_call_usage: bool = False
     """The token counts cover the turn's last model call only, so they are marked partial."""
 

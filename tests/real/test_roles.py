@@ -31,6 +31,16 @@ for message in map(json.loads, sys.stdin):
 """
 
 
+@pytest.fixture(autouse=True)
+def able_model(world: World) -> None:
+    """OpenCode must be told that its model sees and reasons."""
+    file = world.home / ".config/opencode/opencode.json"
+    settings = json.loads(file.read_text())
+    able = {"reasoning": True, "modalities": {"input": ["text", "image", "pdf"], "output": ["text"]}}
+    settings["provider"]["scripted"]["models"]["model"] |= able
+    file.write_text(json.dumps(settings))
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_sub_agent_file_with_attachments_and_a_misfit_that_is_mended(world: World, engine: str) -> None:
     world.write(".claude/agents/scout.md", SUB_AGENT)
@@ -60,8 +70,9 @@ def test_the_effort_reaches_the_model(world: World, engine: str) -> None:
     run = world.child(engine, marker, "--effort", "low")
 
     body = world.requests(marker)[-1].body
-    print(run.outcome["notes"], {k: v for k, v in body.items() if len(str(v)) < 300})
-    assert run.code == 0 and '"low"' in json.dumps({k: v for k, v in body.items() if len(str(v)) < 300}).lower()
+    sent = body.get("reasoning_effort") or (body.get("reasoning") or body.get("output_config") or {}).get("effort")
+    dropped = any("no choice of effort" in note for note in run.outcome["notes"])
+    assert (run.code, sent, dropped) == ((0, None, True) if engine == "gemini" else (0, "low", False))
 
 
 @pytest.mark.parametrize("engine", ENGINES)
