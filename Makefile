@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-agents lint bench
+.PHONY: demo test test-agents test-editors lint bench
 
 demo: .venv/.runtime
 	@$(BIN)/acp-sidecar demo
@@ -15,6 +15,10 @@ test: .venv/.test
 # The four real agents and acpx, on a scripted model, in a namespace with loopback only. Linux.
 test-agents: .venv/.test
 	tests/real/run $(ARGS)
+
+# Zed under Xvfb, in the same kind of namespace. Screenshots go to build/zed.
+test-editors: .venv/.test
+	tests/zed/run $(ARGS)
 
 # Speed, beside the peers. It installs them with the real agents, and runs in the same kind of namespace.
 bench: .venv/.test

@@ -220,6 +220,14 @@ FINAL_EVENTS: dict[Status, type[FinalEvent]] = {
 }
 
 
+class Edit(Value):
+    """A file, or a part of it, before and after. None is no file."""
+
+    path: str
+    old: str | None
+    new: str | None
+
+
 class Ask(Value):
     """A question for the user. `question` is the sidecar's wording; the fields after it are an agent's data."""
 
@@ -231,6 +239,10 @@ class Ask(Value):
     command: str | None = None
     diff: str | None = None
     detail: str | None = None
+    edits: list[Edit] = Field(default_factory=list)
+    """All that `diff` shows, file by file, or nothing."""
+    repeatable: bool = False
+    """An editor may offer to allow this kind of call for the rest of the agent's turn."""
 
     def data(self) -> list[tuple[str, str]]:
         """What to show, quoted, below the question: (caption, text)."""

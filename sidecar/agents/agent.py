@@ -101,7 +101,7 @@ class Agent:
         if (call := next((each for each in calls if each and each.id == call_id), None)) is None:
             return ""
         path = self._runner.relative(next(iter(call.paths), ""))
-        return one_line(call.own_tool or call.command or (path.strip(".") and path), 200)
+        return one_line(call.own_tool or call.command or call.sought or (path.strip(".") and path), 200)
 
     def glimpse(self) -> tuple[str, str]:
         """For people to see: its newest open call and that one's output so far; else its latest words, or output."""

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from sidecar.agents.tool_bridge import AcpToolBridge
 from sidecar.base.jsonio import Json, as_objects
@@ -14,7 +14,8 @@ from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
 from sidecar.sandbox import Backend
 
-Asker = Callable[[Ask], Awaitable[bool]]
+Answer = bool | Literal["for the turn"]
+Asker = Callable[[Ask], Awaitable[Answer]]
 
 
 class Editor(Protocol):

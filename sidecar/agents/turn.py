@@ -66,6 +66,8 @@ class Turn:
     quit_at: str | None = None
     """The latest refusal at which it ended a round."""
     refusals_in_a_row: int = 0
+    granted: set[str] = field(default_factory=set)
+    """The kinds of call that the user has allowed for all of it."""
     denied: Counter[str] = field(default_factory=Counter)
     unasked: Counter[str] = field(default_factory=Counter)
     changed_files: dict[str, None] = field(default_factory=dict)

@@ -124,7 +124,7 @@ def first_outcome(results: list[AcpOutcome | SidecarError]) -> AcpOutcome:
 def _asker(on_ask: OnAsk | None) -> Asker | None:
     async def ask(question: Ask) -> bool:
         assert on_ask
-        return await called(on_ask, question)
+        return await called(on_ask, question) is True
 
     return ask if on_ask else None
 

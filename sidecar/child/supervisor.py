@@ -15,7 +15,7 @@ import anyio
 from sidecar.agents.agent import Agent
 from sidecar.agents.budget import Budget
 from sidecar.agents.runner import Prompt
-from sidecar.agents.spec import AgentCallbacks
+from sidecar.agents.spec import AgentCallbacks, Answer
 from sidecar.agents.turn import CANCELLED, Ending, past_time
 from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
@@ -245,7 +245,7 @@ class ChildSupervisor(Child):
             child = running[child.parent]
         return self._context.config.limits.ask_s if child.terms.background else None
 
-    async def _ask(self, question: Ask) -> bool:
+    async def _ask(self, question: Ask) -> Answer:
         """The clocks of its ancestors stand still too, since they are waiting for it."""
         assert self._context.session.ask
         with ExitStack() as pauses:

@@ -175,7 +175,8 @@ def doctor(names: tuple[str, ...], output: str, config: str | None) -> int:
 def setup(editor: str, lead: str | None, config: str | None) -> int:
     """Print the entry that adds the sidecar to an editor.
 
-    EDITOR is zed, jetbrains, neovim or emacs; or claude or codex, which get the tools over MCP. No file is changed.
+    EDITOR is zed, jetbrains, avante (or neovim), codecompanion or emacs; or claude or codex, which get the tools over
+    MCP. No file is changed.
     """
     from sidecar.cli.setup import setup_command
 

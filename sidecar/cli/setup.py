@@ -11,6 +11,7 @@ from sidecar.base.errors import ConfigError, unknown
 from sidecar.cli.flags import configured
 from sidecar.cli.programs import as_typed, off_path, own_command, program_of
 from sidecar.config.models import Config
+from sidecar.session.commands import COMMANDS
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,44 @@ def _assignments(env: dict[str, str]) -> str:
     return ", ".join(f"{name} = {_quoted(value)}" for name, value in env.items())
 
 
-def _neovim(entry: _Entry) -> str:
+def _avante(entry: _Entry) -> str:
+    """It passes on no variable but those named, puts its own PATH first, and knows no command that it is not told."""
+    start = [entry.command] if sys.platform == "win32" else ["env", f"PATH={entry.env['PATH']}", entry.command]
+    others = {name: value for name, value in entry.env.items() if name != "PATH"}
+    env = f'vim.tbl_extend("force", vim.fn.environ(), {{ {_assignments(others)} }})' if others else "vim.fn.environ()"
+    commands = "".join(
+        f"    {{ name = {_quoted(name)}, description = {_quoted(words)}, details = {_quoted(words)} }},\n"
+        for name, (_, words) in COMMANDS.items()
+    )
     return f"""\
 require("avante").setup({{
   provider = {_quoted(entry.name)},
+  behaviour = {{ auto_approve_tool_permissions = false }}, -- else every question is answered with yes
   acp_providers = {{
     [{_quoted(entry.name)}] = {{
-      command = {_quoted(entry.command)},
-      args = {{ {", ".join(map(_quoted, entry.args))} }},
-      env = {{ {_assignments({"HOME": os.path.expanduser("~")} | entry.env)} }},
+      command = {_quoted(start[0])},
+      args = {{ {", ".join(map(_quoted, [*start[1:], *entry.args]))} }},
+      env = {env},
     }},
   }},
+  slash_commands = {{
+{commands}  }},
+}})"""
+
+
+def _codecompanion(entry: _Entry) -> str:
+    """Its adapter for OpenCode is plain ACP."""
+    return f"""\
+require("codecompanion").setup({{
+  adapters = {{ acp = {{ [{_quoted(entry.name)}] = function()
+    return require("codecompanion.adapters").extend("opencode", {{
+      name = {_quoted(entry.name)},
+      formatted_name = {_quoted(entry.name)},
+      commands = {{ default = {{ {", ".join(map(_quoted, [entry.command, *entry.args]))} }} }},
+      env = {{ {_assignments(entry.env)} }},
+    }})
+  end }} }},
+  interactions = {{ chat = {{ adapter = {_quoted(entry.name)} }} }},
 }})"""
 
 
@@ -101,7 +129,9 @@ class _Target:
 TARGETS = {
     "zed": _Target(_zed, "Merge this into Zed's settings.json, then pick {name} for a new thread in the agent panel."),
     "jetbrains": _Target(_jetbrains, "Merge this into ~/.jetbrains/acp.json, then pick {name} in the AI chat."),
-    "neovim": _Target(_neovim, "This is for avante.nvim: merge it into its setup in your init.lua."),
+    "avante": _Target(_avante, "Merge this into avante.nvim's setup in your init.lua."),
+    "codecompanion": _Target(_codecompanion, "Merge this into CodeCompanion's setup in your init.lua."),
+    "neovim": _Target(_avante, "This is for avante.nvim, in your init.lua. There is `setup codecompanion` too."),
     "emacs": _Target(_emacs, "This is for agent-shell: put it in your init.el, after (require 'agent-shell)."),
     "claude": _Target(_claude, 'Add it with: claude mcp add-json --scope user {name} "$({again})"', "mcp"),
     "codex": _Target(_codex, "Add this to ~/.codex/config.toml.", "mcp"),

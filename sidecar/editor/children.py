@@ -8,42 +8,62 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from sidecar.base.jsonio import Json
-from sidecar.base.text import clip, label, printable, quoted
-from sidecar.child.child import parent_of
+from sidecar.base.text import label
+from sidecar.child.child import Child, parent_of
+from sidecar.child.state import State
 from sidecar.editor import frames
 from sidecar.editor.writer import SessionWriter
-from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildMessage, ChildReasoning, ChildSpawned, FinalEvent
+from sidecar.events import (
+    LEAD,
+    AcpOutcome,
+    ChildEvent,
+    ChildMessage,
+    ChildReasoning,
+    ChildSpawned,
+    ChildTool,
+    FinalEvent,
+)
 from sidecar.pool.activity import ChildActivity, StepLine
 from sidecar.pool.pool import ChildPool
-from sidecar.pool.summary import outcome_lines
+from sidecar.session.markdown import code, inert, plain, set_off, split_last_block
+from sidecar.session.wording import answer_text, facts_text
 
 TICK_S = 0.125  # with a child's first and last update, at most ten a second
-_ANSWER_SHOWN, _TEXT_WAITING, _UPDATES_WAITING = 16_000, 64_000, 200
+_ANSWER_SHOWN, _LIVE_SHOWN, _TEXT_WAITING, _UPDATES_WAITING = 16_000, 2000, 64_000, 200
 _STOP_REASONS = {"completed": "end_turn", "interrupted": "cancelled", "error": "error"}
 
 _STEP_STATUS: dict[str | None, frames.ToolStatus] = {None: "in_progress", "completed": "completed", "failed": "failed"}
 
 
-def title_of(child_id: str, engine: str, task: str) -> str:
-    return f"Child {child_id} ({engine}): {label(task, 80)}"
+def title_of(child_id: str, engine: str, task: str, doing: str = "") -> str:
+    """With no colon of ours, since CodeCompanion cuts a title there."""
+    return " · ".join(filter(None, [f"Child {child_id} ({engine})", label(doing, 50), label(task, 80)]))
 
 
 def ended(call_id: str, task: str, outcome: AcpOutcome, steps: str = "") -> Json:
     """A finished turn of a child, as a tool call."""
-    facts = "\n".join(filter(None, [steps, *outcome_lines(outcome)]))
-    text = "\n".join([outcome.status, *(quoted(part) for part in (clip(outcome.answer, _ANSWER_SHOWN), facts) if part)])
-    status: frames.ToolStatus = "completed" if outcome.status == "completed" else "failed"
-    return frames.tool_call(call_id, title_of(outcome.child_id, outcome.engine, task), "other", status, text)
+    text = "\n\n".join(filter(None, [steps, answer_text(outcome, _ANSWER_SHOWN)])) or outcome.status
+    title = title_of(outcome.child_id, outcome.engine, task, outcome.status.replace("error", "failed"))
+    return frames.tool_call(call_id, title, "other", "completed" if outcome.status == "completed" else "failed", text)
+
+
+def _steps(progress: ChildActivity) -> str:
+    return "  \n".join(
+        f"{line.mark} {line.kind} {code(line.subject) if line.subject else ''}".rstrip()
+        if isinstance(line, StepLine)
+        else plain(line)
+        for line in progress.lines
+    )
 
 
 def ended_session(parent: str, task: str, outcome: AcpOutcome) -> list[tuple[str, Json]]:
     """The same as a sub-agent's session: each update, after the id of the session that it goes to."""
     own, title = f"{parent}:{outcome.child_id}", title_of(outcome.child_id, outcome.engine, task)
-    parts = (clip(outcome.answer, _ANSWER_SHOWN), "\n".join(outcome_lines(outcome)))
+    text = answer_text(outcome, _ANSWER_SHOWN)
     return [
         (parent, frames.subagent(own, title=title, capabilities={"cancel": {}}, state={"state": "running"})),
         (own, frames.task_message(parent, task)),
-        *((own, frames.own_words(quoted(part))) for part in parts if part),
+        *([(own, frames.own_words(text))] if text else []),
         (parent, frames.subagent(own, state={"state": "idle", "stopReason": _STOP_REASONS[outcome.status]})),
     ]
 
@@ -59,6 +79,8 @@ class _Card:
     open_steps: list[StepLine] = field(default_factory=list)
     """Those that the editor has been shown as in progress."""
     text: str = ""
+    prose: str | None = ""
+    """`text` as it is shown; None when more has come."""
     thought: bool = False
 
 
@@ -74,17 +96,29 @@ class ChildrenView:
         """The session in which the user is asked about this child."""
         return self._writer.session_id
 
+    def on_move(self, child_id: str) -> None:
+        """A new child is shown from its start, so children stand in order, whichever engine is up first."""
+        child, card = self._pool.roster.present.get(child_id), self._cards.get(child_id)
+        if card and not child:
+            self._writer.update(frames.tool_update(card.call_id, "failed", self._title(card, "could not start")))
+            del self._cards[child_id]
+        elif child and not card and child.state is State.PREPARING and not child.terms.spent:
+            self._add(child, 1)
+
+    def _add(self, child: Child, number: int) -> _Card:
+        turn = f"-{number}" if number > 1 else ""
+        card = self._cards[child.id] = _Card(f"sidecar-child-{child.id}{turn}", ChildActivity(child))
+        self._open(card)
+        return card
+
     def on_event(self, event: ChildEvent) -> None:
-        if event.child_id == LEAD:
+        if event.child_id == LEAD or not self._writer.known:  # the ends of those that a crash cut off are replayed
             return
         card = self._cards.get(event.child_id)
         if card is None:
             child = self._pool.roster.present[event.child_id]
             ended_turns = len(child.terms.spent)
-            number = ended_turns if isinstance(event, FinalEvent) else ended_turns + 1  # a failed start only ends
-            turn = f"-{number}" if number > 1 else ""
-            card = self._cards[child.id] = _Card(f"sidecar-child-{child.id}{turn}", ChildActivity(child))
-            self._open(card)
+            card = self._add(child, ended_turns if isinstance(event, FinalEvent) else ended_turns + 1)
         elif isinstance(event, ChildSpawned):
             self._retitle(card)
         self._take(card, event)
@@ -101,40 +135,50 @@ class ChildrenView:
                 self._refresh(card)
 
     def _open(self, card: _Card) -> None:
-        card.shown = self._text(card)
-        self._writer.update(frames.tool_call(card.call_id, self._title(card), "other", "in_progress", card.shown))
+        title, text = self._title(card, card.progress.doing), self._text(card)
+        card.shown = title + text
+        self._writer.update(frames.tool_call(card.call_id, title, "other", "in_progress", text))
 
     def _retitle(self, card: _Card) -> None:
-        """Another engine has taken the child over."""
-        card.shown = ""
+        """Another engine has taken the child over. The next tick shows that."""
 
     def _take(self, card: _Card, event: ChildEvent) -> None:
         card.progress.take(event)
+        if isinstance(event, ChildMessage):
+            card.text, card.prose = card.text + event.text[: _ANSWER_SHOWN - len(card.text)], None
+        elif isinstance(event, ChildTool):
+            card.text = card.prose = ""
 
     def _refresh(self, card: _Card) -> None:
-        if (text := self._text(card)) != card.shown:
-            card.shown = text
-            self._writer.update(frames.tool_update(card.call_id, "in_progress", self._title(card), text))
+        title, text = self._title(card, card.progress.doing), self._text(card)
+        if title + text != card.shown:
+            card.shown = title + text
+            self._writer.update(frames.tool_update(card.call_id, "in_progress", title, text))
 
     def _close(self, card: _Card, outcome: AcpOutcome) -> None:
-        final = ended(card.call_id, card.progress.child.task, outcome, "\n".join(map(str, card.progress.lines)))
+        final = ended(card.call_id, card.progress.child.task, outcome, _steps(card.progress))
         self._writer.update(final | {"sessionUpdate": "tool_call_update"})
 
-    def _title(self, card: _Card) -> str:
+    def _title(self, card: _Card, doing: str = "") -> str:
         child = card.progress.child
-        return title_of(child.id, child.engine, child.task)
+        return title_of(child.id, child.engine, child.task, doing)
 
     def _text(self, card: _Card) -> str:
         progress, child = card.progress, card.progress.child
         progress.current()
-        sandbox = "sandboxed" if child.sandboxed else "not sandboxed"
-        head = f"{progress.state} · {label(child.record.row.policy)} · {sandbox} · {progress.calls} calls"
-        body = "\n".join([*map(str, progress.lines), progress.text]).strip()
-        return f"{head}\n{quoted(body)}" if body else head
+        if card.prose is None:
+            card.text = split_last_block(card.text)[1]
+            card.prose = inert(card.text[:_LIVE_SHOWN])
+        sandbox = [] if not child.agent else ["sandboxed" if child.sandboxed else "not sandboxed"]
+        head = " · ".join([progress.state, label(child.record.row.policy), *sandbox, f"{progress.calls} calls"])
+        return "\n\n".join(filter(None, [head, _steps(progress), card.prose and set_off(card.prose)]))
 
 
 class SubagentView(ChildrenView):
     """Each child as a native sub-agent session."""
+
+    def on_move(self, child_id: str) -> None:
+        """A session cannot be taken back, so it waits for the handshake."""
 
     def session_for(self, child_id: str) -> str:
         if card := self._cards.get(child_id):
@@ -169,6 +213,7 @@ class SubagentView(ChildrenView):
             if card.thought != isinstance(event, ChildReasoning):
                 self._queue_text(card)
             card.text, card.thought = (card.text + event.text)[-_TEXT_WAITING:], isinstance(event, ChildReasoning)
+            card.prose = None
         elif step and step.status is None:
             self._queue_text(card)
             card.waiting.append(step)
@@ -185,14 +230,18 @@ class SubagentView(ChildrenView):
             else frames.tool_update(call_id, status, title)
         )
 
-    def _queue_text(self, card: _Card) -> None:
-        if card.text:  # with HTML and images made plain: an image would be fetched from wherever the child says
-            plain = printable(card.text).replace("\\", "\\\\").replace("<", "\\<").replace("[", "\\[")
-            card.waiting.append(frames.chunk(plain, thought=card.thought))
-        card.text = ""
+    def _queue_text(self, card: _Card, *, more_may_follow: bool = False) -> None:
+        """Block by block, since only a whole one can be made inert."""
+        done, card.text = split_last_block(card.text) if more_may_follow else (card.text, "")
+        if markdown := done and inert(done):
+            card.waiting.append(
+                frames.chunk(f"{markdown if card.thought else set_off(markdown)}\n\n", thought=card.thought)
+            )
 
     def _refresh(self, card: _Card) -> None:
-        self._queue_text(card)
+        if card.prose is None or card.progress.outcome:
+            self._queue_text(card, more_may_follow=not card.progress.outcome)
+            card.prose = ""
         card.progress.current()
         ended = [self._step_update(card, step, is_new=False) for step in card.open_steps if step.status]
         card.open_steps = [step for step in card.open_steps if not step.status]
@@ -209,6 +258,6 @@ class SubagentView(ChildrenView):
 
     def _close(self, card: _Card, outcome: AcpOutcome) -> None:
         self._refresh(card)
-        if facts := outcome_lines(outcome):
-            self._writer.update(frames.own_words(quoted("\n".join(facts))), self._session(outcome.child_id))
+        if facts := facts_text(outcome):
+            self._writer.update(frames.own_words(facts), self._session(outcome.child_id))
         self._tell_parent(card, state={"state": "idle", "stopReason": _STOP_REASONS[outcome.status]})

@@ -1,15 +1,17 @@
 """The frames that the sidecar authors as an agent, built from the SDK's models."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal
 
 from sidecar.base.jsonio import Json
-from sidecar.events import ToolKind
+from sidecar.base.text import label, printable
+from sidecar.events import Edit, ToolKind
 from sidecar.history.rows import new_id
 from sidecar.wire import sdk
 
 ToolStatus = Literal["pending", "in_progress", "completed", "failed"]
-ALLOW, REJECT = "allow", "reject"
+ALLOW, ALLOW_FOR_TURN, REJECT = "allow", "allow_for_turn", "reject"
 
 
 def _text(text: str) -> "sdk.schema.TextContentBlock":
@@ -55,6 +57,7 @@ def tool_call(
     *,
     paths: Iterable[str] = (),
     diffs: Iterable[Json] = (),
+    diffs_first: bool = True,
     raw_input: object = None,
 ) -> Json:
     edits = [
@@ -63,6 +66,7 @@ def tool_call(
         )
         for each in diffs
     ]
+    words = [_content(markdown)] if markdown else []
     return sdk.dump(
         sdk.schema.ToolCallStart(
             session_update="tool_call",
@@ -70,11 +74,20 @@ def tool_call(
             title=title,
             kind=kind,
             status=status,
-            content=[*edits, *([_content(markdown)] if markdown else [])],
+            content=[*edits, *words] if diffs_first else [*words, *edits],
             locations=[sdk.schema.ToolCallLocation(path=path) for path in paths] or None,
             raw_input=raw_input,
         )
     )
+
+
+def diff_of(edit: Edit, folder: Path) -> Json:
+    old, new = (text and printable(text) for text in (edit.old, edit.new))
+    return {"path": str(folder / edit.path), "oldText": old, "newText": new or ""}
+
+
+def file_change(title: str, edit: Edit, folder: Path) -> Json:
+    return tool_call(f"sidecar-diff-{new_id()}", label(title, 300), "edit", "completed", diffs=[diff_of(edit, folder)])
 
 
 def tool_update(call_id: str, status: ToolStatus, title: str | None = None, markdown: str | None = None) -> Json:
@@ -89,11 +102,13 @@ def tool_update(call_id: str, status: ToolStatus, title: str | None = None, mark
     )
 
 
-def permission_request(session_id: str, call: Json) -> Json:
+def permission_request(session_id: str, call: Json, for_turn: str | None) -> Json:
     options = [
         sdk.schema.PermissionOption(option_id=ALLOW, name="Allow", kind="allow_once"),
         sdk.schema.PermissionOption(option_id=REJECT, name="Reject", kind="reject_once"),
     ]
+    if for_turn:
+        options.insert(1, sdk.schema.PermissionOption(option_id=ALLOW_FOR_TURN, name=for_turn, kind="allow_always"))
     about = sdk.schema.ToolCallUpdate.model_validate(call)
     return sdk.dump(sdk.schema.RequestPermissionRequest(session_id=session_id, tool_call=about, options=options))
 
@@ -129,6 +144,10 @@ def task_message(sender: str, text: str) -> Json:
             session_update="session_message", message_id=new_id(), sender_session_id=sender, content=[_text(text)]
         )
     )
+
+
+def titled(title: str) -> Json:
+    return sdk.dump(sdk.schema.SessionInfoUpdate(session_update="session_info_update", title=title))
 
 
 def session_info(session_id: str, cwd: str, title: str | None, updated: str) -> Json:

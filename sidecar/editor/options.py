@@ -18,9 +18,11 @@ def all_options(pool: ChildPool, engine: str, reply: Json) -> list[Json]:
     """`reply` is the lead's state, as it answered `session/new`."""
     config = pool.services.config
     engines = [
-        (name, name, spec.description) for name, spec in config.engines.items() if name == engine or is_installed(spec)
+        (name, f"Lead: {name}", spec.description)
+        for name, spec in config.engines.items()
+        if name == engine or is_installed(spec)
     ]
-    policies = [(name, name, policy.description) for name, policy in config.policies.items()]
+    policies = [(name, f"Children: {name}", policy.description) for name, policy in config.policies.items()]
     theirs = [
         option
         for option in as_objects(reply.get("configOptions"))

@@ -22,6 +22,7 @@ from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import deletion
 from sidecar.permissions.policy import PASSTHROUGH
 from sidecar.pool.pool import SharedServices
+from sidecar.sandbox.placeholders import remove_abandoned
 from sidecar.session.links import LeadLinks, default_lead
 from sidecar.wire.peer import LOGIN_NEEDED, Peer, RpcError
 
@@ -49,6 +50,7 @@ class SessionOwner:
         self.leaving = True
         self._starting.cancel()
         if self.session:
+            self.session.leave()
             self.session.conversation.close()
 
     async def run(self, forget: Callable[[], object]) -> None:
@@ -88,6 +90,8 @@ class SessionOwner:
             with self._starting:
                 await self._start_lead(session, fork_of)
                 await pool.restore()
+                await session.news.recall()
+                await anyio.to_thread.run_sync(remove_abandoned, pool.context.roots)
                 ledger.save(pool.context.session)
                 await ledger.flush()
             if not self.leaving:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
+from itertools import groupby
 
 from sidecar.base.jsonio import Json, dig
 from sidecar.base.text import clip, quoted
@@ -30,7 +31,7 @@ async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> Async
         after: int | None = 0
         while after is not None:
             page, after = await ledger.read(partial(_page, row.id, after))
-            for seq, _, entry in page:
+            for seq, _, entry in _children_in_order(page):
                 if isinstance(entry, Delegated) and capabilities.get("subagents") is not None:
                     for pair in ended_session(session_id, entry.task, entry.outcome):
                         yield pair
@@ -42,6 +43,16 @@ async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> Async
                     needed = _NEEDED_FOR.get(update["sessionUpdate"])
                     if not needed or dig(capabilities, needed) is not None:
                         yield session_id, update
+
+
+def _children_in_order(page: list[Stored]) -> Iterator[Stored]:
+    """They are stored as they ended."""
+
+    def number(stored: Stored) -> list[int]:
+        return list(map(int, stored.entry.outcome.child_id.split("."))) if isinstance(stored.entry, Delegated) else []
+
+    for _, run in groupby(page, lambda stored: isinstance(stored.entry, Delegated)):
+        yield from sorted(run, key=number)
 
 
 def _page(record_id: str, after: int, store: Store) -> tuple[list[Stored], int | None]:

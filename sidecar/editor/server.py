@@ -86,6 +86,7 @@ class _Server:
             await first_of(self._channel.ended.wait, quit.wait)
             self._leaving.set()
             for session in self._sessions.open() if self._sessions else ():
+                session.leave()
                 session.conversation.cancel()
             with anyio.move_on_after(_LAST_ANSWERS_S if self._greeted.is_set() else _LAST_GREETING_S):
                 await first_of(self._channel.settled, quit.wait)

@@ -1,29 +1,34 @@
 """One open session, between the editor and its conversation."""
 
 import asyncio
-import os
+from functools import partial
 from typing import Any
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.connection import handshake
+from sidecar.agents.spec import Answer
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
 from sidecar.base.redact import masked
-from sidecar.base.text import label, one_line, quoted
+from sidecar.base.text import label, one_line
 from sidecar.editor import frames, options
 from sidecar.editor.children import ChildrenView, SubagentView
+from sidecar.editor.prompts import command_in, newest
+from sidecar.editor.questions import offer_for_turn, question_call
 from sidecar.editor.writer import SessionWriter
-from sidecar.events import Ask
+from sidecar.events import Ask, Edit
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import new_id
 from sidecar.pool.pool import ChildPool
-from sidecar.session.commands import Commands, command_in
+from sidecar.session.commands import Commands
 from sidecar.session.conversation import WAS_CANCELLED, Conversation, Interrupted
 from sidecar.session.lead import Lead, is_fixed
 from sidecar.session.links import LeadLinks
+from sidecar.session.news import News
 from sidecar.wire.peer import INVALID_PARAMS, Peer, RpcError, when_answered
 
+REPEAT_COMMANDS_S = (0.5, 2, 5, 15)
 _WATCHED = ("available_commands_update", "config_option_update", "current_mode_update", "session_info_update")
 
 
@@ -41,8 +46,14 @@ class EditorSession:
         self._commands: list[Json] = []
         self._warned: set[str] = set()  # since the user last spoke
         self._prompts: list[Prompted] = []  # unanswered, oldest first
+        self._previous: list[Json] = []  # the latest prompt, as it came
+        self._repeats: list[asyncio.TimerHandle] = []
+        # It shows a tool call as one line, and drops what comes between turns.
+        self.shows_diffs = as_text(dig(links.hello, "clientInfo.name")) != "CodeCompanion.nvim"
+        self.news = News(self.conversation, between_turns=self.shows_diffs)
         pool.context.ask, pool.context.editor = self.ask, self
-        pool.listeners.append(self._view.on_event)
+        pool.listeners += [self._view.on_event, self.news.on_event]
+        pool.watchers.append(self._view.on_move)
 
     # From the editor
 
@@ -50,14 +61,15 @@ class EditorSession:
         blocks = params.get("prompt")
         if not isinstance(blocks, list) or len(as_objects(blocks)) != len(blocks):
             raise RpcError(INVALID_PARAMS, "prompt must be a list of content blocks")
-        said = Prompted(origin="user", blocks=blocks)
-        command = command_in(said)
+        said, self._previous = Prompted(origin="user", blocks=newest(blocks, self._previous)), blocks
+        command = command_in(said.blocks, self.pool.context.roots[0])
         self._warned.clear()
         self._prompts.append(said)
         try:
-            if command:
-                return await Commands(self.conversation).run(*command, said)
-            return await self.conversation.prompt(params)
+            with self.news.turn():
+                if command:
+                    return await Commands(self.conversation).run(*command, said)
+                return await self.conversation.prompt(params | {"prompt": said.blocks})
         except Interrupted:
             return WAS_CANCELLED
         except asyncio.CancelledError:  # `$/cancel_request`; a prompt that is still queued takes no other with it
@@ -149,11 +161,24 @@ class EditorSession:
         self.writer.known = True
         self._release_opening()
         self._offer_commands()
+        self.news.begin()
         self.conversation.begin()
 
     def shown_again(self) -> None:
         """The editor has loaded a session that was open already, and has begun its view of it anew."""
         self._offer_commands(again=True)
+        self.repeat_commands()
+
+    def repeat_commands(self) -> None:
+        """Zed loses those that come while it builds the view of a reopened thread, and then refuses every command."""
+        later, offer = asyncio.get_running_loop().call_later, partial(self._offer_commands, again=True)
+        self._repeats = [*self._repeats, *(later(seconds, offer) for seconds in REPEAT_COMMANDS_S)]
+
+    def leave(self) -> None:
+        """The editor is closing the session, or has gone."""
+        self.news.end()
+        while self._repeats:
+            self._repeats.pop().cancel()
 
     # From the lead
 
@@ -195,21 +220,29 @@ class EditorSession:
     async def request(self, method: str, params: Json) -> Any:
         return await self.writer.request(method, params | {"sessionId": self.session_id})
 
-    async def ask(self, ask: Ask) -> bool:
-        session_id, call_id, yes = self._view.session_for(ask.child_id), f"sidecar-ask-{new_id()}", False
-        text = "\n".join(f"{name}:\n{quoted(data, 'diff' if name == 'Diff' else 'text')}" for name, data in ask.data())
-        call = frames.tool_call(
-            call_id, ask.question, ask.tool_kind, "pending", text, paths=filter(os.path.isabs, ask.paths)
-        )
+    async def ask(self, ask: Ask) -> Answer:
+        session_id, call_id, chosen = self._view.session_for(ask.child_id), f"sidecar-ask-{new_id()}", None
+        call = question_call(call_id, ask, self.pool.context.roots[0])
         self.writer.update(call, session_id)
         try:
-            reply = await self.writer.request("session/request_permission", frames.permission_request(session_id, call))
-            yes = (dig(reply, "outcome.outcome"), dig(reply, "outcome.optionId")) == ("selected", frames.ALLOW)
+            request = frames.permission_request(session_id, call, offer_for_turn(ask))
+            reply = await self.writer.request("session/request_permission", request)
+            if dig(reply, "outcome.outcome") == "selected":
+                chosen = dig(reply, "outcome.optionId")
         except (RpcError, ConnectionError):
             pass  # no answer is no approval
         finally:
+            for_turn = chosen == frames.ALLOW_FOR_TURN and ask.repeatable
+            yes = for_turn or chosen == frames.ALLOW
             self.writer.update(frames.tool_update(call_id, "completed" if yes else "failed"), session_id)
-        return yes
+        return "for the turn" if for_turn else yes
+
+    def show_edit(self, title: str, edit: Edit) -> Json:
+        self.writer.interject(update := frames.file_change(title, edit, self.pool.context.roots[0]))
+        return update
+
+    def titled(self, title: str) -> None:
+        self.writer.update(frames.titled(title))
 
     def say(self, markdown: str) -> Json:
         self.writer.interject(update := frames.own_words(markdown))

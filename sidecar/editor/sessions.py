@@ -76,7 +76,9 @@ class Sessions:
         if cwd is not None and not (isinstance(cwd, str) and os.path.isabs(cwd) and cwd.isprintable()):
             raise ConfigError("cwd must be an absolute path")
         before, folder = _position(params.get("cursor")), cwd and os.path.abspath(cwd)
-        rows = await self._ledger.read(lambda store: store.sessions(PAGE_SIZE + 1, "editor", folder, before))
+        rows = await self._ledger.read(
+            lambda store: store.sessions(PAGE_SIZE + 1, "editor", folder, before, empty=False)
+        )
         page = [
             frames.session_info(
                 row.id, folder or row.cwd, row.title, datetime.fromtimestamp(row.updated, UTC).isoformat()
@@ -137,7 +139,9 @@ class Sessions:
             await owner.ended.wait()
             row = await self._stored(params)  # it may have been changed or deleted meanwhile
         row.cwd = cwd
-        return await self._open(row, params, is_new=False)
+        session = await self._open(row, params, is_new=False)
+        when_answered(session.repeat_commands)
+        return session
 
     def _services_in(self, folder: str) -> SharedServices:
         """An engine that fails as one folder has set it up, say with another account, may work in the others."""

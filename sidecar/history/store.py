@@ -176,14 +176,20 @@ class Store:
         kind: SessionKind | None = None,
         cwd: str | None = None,
         before: tuple[float, str] | None = None,
+        *,
+        empty: bool = True,
     ) -> list[SessionRow]:
-        """Newest first. `before` is the `updated` and `id` of the previous page's last row; -1 is no limit."""
+        """Newest first. `before` is the `updated` and `id` of the previous page's last row; -1 is no limit.
+
+        An editor's session is `empty` until its first message or task has given it a title.
+        """
         names = self._names_of(cwd) if cwd else []
         in_folder = f"cwd IN ({', '.join('?' * len(names))})"
         tests = {"kind = ?": kind and [kind], in_folder: names, "(updated, id) < (?, ?)": before}
         if cwd and not names:
             return []
         where = " AND ".join(test for test, values in tests.items() if values) or "1"
+        where += "" if empty else " AND (kind != 'editor' OR title IS NOT NULL)"
         query = f"SELECT * FROM sessions WHERE {where} ORDER BY updated DESC, id DESC LIMIT ?"
         return self._sessions(query, *(value for values in tests.values() for value in values or ()), limit)
 

@@ -19,6 +19,8 @@ class Action:
     raw_input: Any = None
     tool: str | None = field(default=None, kw_only=True)
     """`SERVER/TOOL`, for a call to an MCP server."""
+    new_text: str | None = None
+    """What a write through the bridge would put into its file."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,16 @@ from sidecar.pool.summary import check_words
 
 _STEPS_SHOWN, _TEXT_SHOWN = 6, 600
 _MARKS = {None: "…", "completed": "✓", "failed": "✗"}
+_DOING: dict[ToolKind, str] = {
+    "read": "reading",
+    "edit": "editing",
+    "delete": "deleting",
+    "move": "moving",
+    "search": "searching",
+    "execute": "running",
+    "think": "planning",
+    "fetch": "fetching",
+}
 _REFUSERS = {"user": "you", "fence": "the fence", "circuit": "the circuit"}
 
 
@@ -34,8 +44,12 @@ class StepLine:
     """The command or the path: the child's own text."""
     status: str | None = None
 
+    @property
+    def mark(self) -> str:
+        return _MARKS[self.status]
+
     def __str__(self) -> str:
-        return f"{_MARKS[self.status]} {self.kind} {self.subject}".rstrip()
+        return f"{self.mark} {self.kind} {self.subject}".rstrip()
 
 
 def remark_on(event: ChildEvent) -> str | None:
@@ -100,6 +114,19 @@ class ChildActivity:
         if self.child.state is State.CHECKING and self.child.terms.check:
             return "checking"
         return "thinking" if self.thinking else "running"
+
+    @property
+    def doing(self) -> str:
+        """Its state, or the step that it is in. That holds the child's own text."""
+        if self.state not in ("running", "thinking"):
+            return self.state
+        if self.child.state in (State.PREPARING, State.STARTING, State.SWITCHING):
+            return "starting"
+        if step := self.current():
+            return (
+                f"{_DOING.get(step.kind, 'using')} {step.subject or ('' if step.kind in _DOING else 'a tool')}".strip()
+            )
+        return "thinking" if self.thinking else "working"
 
     @property
     def seconds(self) -> float:

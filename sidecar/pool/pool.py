@@ -75,6 +75,8 @@ class ChildPool:
         self.inbox = Inbox()
         self.roster = Roster(services.ledger, self.for_children, self.inbox.children)
         self.listeners: list[Callable[[ChildEvent], None]] = []
+        self.watchers: list[Callable[[str], None]] = []
+        """Told the id of a child that has moved, which it does before it has any event."""
         self.cancel_pending = False
         """The user has cancelled, and has not spoken since."""
         self.last_activity = time.monotonic()
@@ -285,6 +287,8 @@ class ChildPool:
             del self.roster.present[child.id]
             self._total = max(self._total - 1, 0)  # the user may have spoken since it was counted
             self.services.ledger.write(*deletion(self.context.session.id, child.record.row.id))
+        for watcher in self.watchers:
+            watcher(child_id)
         self.notify()
 
     async def _results_due(self, parent: str, has_mail: Callable[[], object]) -> None:

@@ -6,13 +6,15 @@ from typing import TypeVar
 
 from sidecar.agents.requests.asking import who
 from sidecar.base.errors import Refused
-from sidecar.base.text import clip, one_line, printable
+from sidecar.base.text import clip, listed, one_line, printable
 from sidecar.child.child import Child
 from sidecar.child.setting_up import settling_of
-from sidecar.events import Ask, ToolKind
+from sidecar.events import LEAD, Ask, ToolKind
+from sidecar.pool.buffers import unsaved
 from sidecar.pool.pool import ChildPool
 from sidecar.workspaces.applying.landing import Landed
 from sidecar.workspaces.settling import Settling
+from sidecar.workspaces.showing import FileChange
 
 _T = TypeVar("_T")
 
@@ -20,6 +22,10 @@ _T = TypeVar("_T")
 async def diff(pool: ChildPool, caller: str, child_id: str, *, stat: bool = False) -> str:
     child = await pool.roster.find(caller, child_id)
     return (await (await settling_of(child, pool.for_children)).diff(stat=stat)).decode(errors="replace")
+
+
+async def files(pool: ChildPool, caller: str, child_id: str) -> list[FileChange]:
+    return await (await settling_of(await pool.roster.find(caller, child_id), pool.for_children)).files()
 
 
 async def apply(
@@ -36,15 +42,39 @@ async def apply(
         [*([f"As the new branch {one_line(branch)}"] if branch else []), *(f"Only {each}" for each in paths)]
     )
     action = partial(Settling.apply, paths=paths, branch=branch)
+    if branch is None:
+        await _mind_buffers(pool, caller, child_id, "apply", paths, ask_timeout_s)
     return await _settle(pool, caller, child_id, action, "apply", ask_timeout_s, detail)
 
 
 async def undo(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> Landed:
+    await _mind_buffers(pool, caller, child_id, "undo", (), ask_timeout_s)
     return await _settle(pool, caller, child_id, Settling.undo, "undo", ask_timeout_s)
 
 
 async def discard(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> None:
     await _settle(pool, caller, child_id, Settling.discard, "discard", ask_timeout_s)
+
+
+async def _mind_buffers(
+    pool: ChildPool, caller: str, child_id: str, verb: str, paths: Sequence[str], ask_timeout_s: float | None
+) -> None:
+    if editor := pool.context.editor:
+        (child := await pool.roster.find(caller, child_id)).require_idle()
+        if found := await unsaved(editor, await (await settling_of(child, pool.for_children)).in_project(paths)):
+            ask = Ask(
+                child_id=LEAD,
+                engine=child.engine,
+                tool_kind="edit",
+                question=f"You have unsaved changes. {verb.capitalize()} the work of child {child.id} all the same?",
+                paths=[printable(str(path)) for path in found],
+                detail="Reject and save first to keep both. If you allow it, your editor and the disk will differ.",
+            )
+            names = listed([path.name for path in found])
+            try:
+                await pool.require_yes(ask, ask_timeout_s, verb)
+            except Refused:
+                raise Refused(f"nothing was changed: the editor has unsaved changes in {names}. Save first") from None
 
 
 async def _settle(
@@ -80,6 +110,7 @@ async def _permit(pool: ChildPool, caller: str, child: Child, verb: str, ask_tim
     if decision == "reject":
         raise Refused(f"your policy does not allow {kind}, so you cannot {verb}; the user can")
     if decision == "ask":
+        edits = [each.edit for each in await settling.files()]
         ask = Ask(
             child_id=caller,
             engine=engine,
@@ -88,5 +119,6 @@ async def _permit(pool: ChildPool, caller: str, child: Child, verb: str, ask_tim
             paths=[printable(path) for path in (await settling.summary()).files],
             diff=printable(clip((await settling.diff()).decode(errors="replace"), 20_000)),
             detail=printable(clip(detail, 4000)) or None,
+            edits=list(filter(None, edits)) if all(edits) else [],
         )
         await pool.require_yes(ask, ask_timeout_s, f"{verb} (which they can also do themselves)")

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -92,6 +92,16 @@ def is_placeholder(path: Path) -> bool:
         return path.stat().st_mtime == _MARK and not os.listdir(path)
     except OSError:
         return False
+
+
+def remove_abandoned(roots: Iterable[Path]) -> None:
+    """The empty folders of a sidecar that was killed, as an editor may do when it leaves a thread."""
+    for root in roots if sys.platform != "win32" else ():
+        with suppress(OSError):
+            for path in root.glob(".*"):
+                if not path.is_symlink() and path.is_dir() and path.stat().st_mtime == _MARK:
+                    with empty_folder(path):
+                        pass
 
 
 def _link(path: Path) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from sidecar.agents.connection.launch import is_installed
@@ -11,16 +12,18 @@ from sidecar.base.text import clip, label, quoted
 from sidecar.child.request import DIFF_TASK, OPTIONS, DelegateRequest
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.loading import validated
-from sidecar.events import LEAD, AcpOutcome, total_usage
+from sidecar.events import LEAD, total_usage
 from sidecar.history.entries import Prompted, block_text
 from sidecar.pool import review
 from sidecar.pool.engines import chosen_engine
 from sidecar.pool.fan_out import FanOut
-from sidecar.pool.summary import outcome_lines, ranking_table, state_of, usage_words
+from sidecar.pool.summary import state_of, usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
+from sidecar.session.markdown import code, inert, plain, set_off
+from sidecar.session.wording import SHOWN_CHARS, result_text
 from sidecar.wire.peer import RpcError
 from sidecar.workspaces.applying.landing import Landed
-from sidecar.workspaces.description import is_open
+from sidecar.workspaces.showing import FileChange
 
 COMMANDS: dict[str, tuple[str, str]] = {
     "delegate": (
@@ -36,19 +39,13 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "children": ("", "List this session's children"),
     "send": ("ID TEXT", "Steer a running child, or follow up with a finished one"),
     "stop": ("[ID]", "Stop a child, or all of them"),
-    "diff": ("ID [--stat]", "Show the changes in a child's worktree"),
+    "diff": ("ID [--stat | --patch]", "Show the changes in a child's worktree"),
     "apply": ("ID [PATH…] [--branch NAME]", "Merge a child's worktree into the project"),
     "undo": ("ID", "Take back the latest apply of a child's worktree"),
     "discard": ("ID", "Throw a child's worktree away"),
     "lead": ("ENGINE", "Move this conversation to another agent"),
 }
-_SHOWN_CHARS = 60_000
-
-
-def command_in(said: Prompted) -> tuple[str, str] | None:
-    """The name and the rest, if the message is one of our commands."""
-    found = re.match(r"\s*/(\w+)(?:\s+|$)", said.text)
-    return (found[1], said.text[found.end() :].strip()) if found and found[1] in COMMANDS else None
+_LISTED = 200
 
 
 def _next_word(text: str) -> tuple[str, str]:
@@ -133,8 +130,8 @@ class Commands:
         except Interrupted:
             pass
         except (SidecarError, RpcError) as error:
-            usage = f"\nUsage: `/{name} {COMMANDS[name][0]}`" if isinstance(error, ConfigError) else ""
-            self._say(f"/{name} failed:\n{quoted(str(error))}{usage}")
+            usage = f"\n\nUsage: `/{name} {COMMANDS[name][0]}`" if isinstance(error, ConfigError) else ""
+            self._say(f"/{name} failed:\n\n{_reason(error)}{usage}")
         await self._pool.services.ledger.flush()
         return WAS_CANCELLED if self._cancelled else reply or ENDED
 
@@ -158,14 +155,14 @@ class Commands:
         except ConfigError:
             raise
         except SidecarError as error:
-            return self._say(f"No child was started:\n{quoted(str(error))}")
+            return self._say(f"No child was started:\n\n{_reason(error)}")
         if self._cancelled:
             return await self._pool.stop(fan.children)
         await fan.launched(None, 2 if requests[0].background or len(requests) > 1 else None)
         for request, each in zip(requests, fan.started, strict=True):
             if isinstance(each, SidecarError):
                 self._say(
-                    f"No child was started{f' on {request.engine}' if request.engine else ''}:\n{quoted(str(each))}"
+                    f"No child was started{f' on {request.engine}' if request.engine else ''}:\n\n{_reason(each)}"
                 )
             elif not fan.is_ranked or each.terms.background:
                 await self._report(each)
@@ -176,10 +173,13 @@ class Commands:
 
     async def _report(self, child: ChildSupervisor) -> None:
         if child.terms.background:
-            return self._say(f"Child {child.id} ({child.engine}) works in the background. `/stop {child.id}` stops it.")
+            return self._say(
+                f"**Child {child.id}** ({child.engine}) works in the background while this thread is open. "
+                f"`/stop {child.id}` stops it."
+            )
         await child.ended()
         if child.outcome:
-            self._say(result_text(child.outcome, has_worktree=is_open(child.record.row.worktree, with_work=True)))
+            self._say(result_text(child))
 
     async def _send(self, rest: str) -> None:
         child_id, text = _next_word(rest)
@@ -214,11 +214,31 @@ class Commands:
         self._say(f"Stopped {', '.join(child.id for child in running)}." if running else "Nothing was running.")
 
     async def _diff(self, rest: str) -> None:
+        rest, as_patch = re.subn(r"(?:^|\s)(?:--|[—–])patch(?!\S)", "", rest)
         child_id, more, stat = _words_and_flag(rest, "--stat", valued=False)
         if more:
             raise ConfigError("name one child")
-        patch = await review.diff(self._pool, LEAD, child_id, stat=stat is not None)
-        self._say(quoted(clip(patch, _SHOWN_CHARS), "diff") if patch else f"Child {child_id} has changed nothing.")
+        if stat is not None or as_patch or not self._conversation.front.shows_diffs:
+            if patch := await review.diff(self._pool, LEAD, child_id, stat=stat is not None):
+                return self._say(quoted(clip(patch, SHOWN_CHARS), "diff"))
+        elif changes := await review.files(self._pool, LEAD, child_id):
+            self._say(f"**Child {child_id}** has changed {_count(changes)}:")
+            return self._show(changes, [])
+        self._say(f"Child {child_id} has changed nothing.")
+
+    def _show(self, changes: list[FileChange], notes: list[str]) -> None:
+        """A diff for each file that has one, and a line for each other."""
+        lines = []
+        for name, edit, remark in changes:
+            remark = f" ({remark})" if remark else ""
+            if edit and self._conversation.front.shows_diffs:
+                self._conversation.show_edit(name + remark, edit)
+            else:
+                lines.append(f"- {code(name)}{remark}")
+        if len(lines) > _LISTED:
+            lines[_LISTED:] = [f"- and {len(lines) - _LISTED} more"]
+        if text := "\n\n".join(filter(None, ["\n".join(lines), *map(plain, notes)])):
+            self._say(text)
 
     async def _apply(self, rest: str) -> None:
         child_id, paths, branch = _words_and_flag(rest, "--branch", valued=True)
@@ -226,16 +246,21 @@ class Commands:
         if landed.files and not branch:
             part = "some of " if paths else ""
             self._conversation.tell_lead(f"The user applied {part}the changes of child {child_id} to the project.")
-        self._say_landed(f"Applied the changes of child {child_id}", landed)
+        await self._say_landed(f"Applied the changes of child {child_id}", child_id, landed)
+        if landed.files and not branch:
+            self._say(f"`/undo {child_id}` takes them back.")
 
     async def _undo(self, rest: str) -> None:
         landed = await review.undo(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
         self._conversation.tell_lead(f"The user took back the latest apply of child {rest}.")
-        self._say_landed(f"Took back the changes of child {rest}", landed)
+        await self._say_landed(f"Took back the changes of child {rest}", rest, landed, as_diffs=False)
 
-    def _say_landed(self, heading: str, landed: Landed) -> None:
-        lines = "\n".join([*landed.files, *landed.notes])
-        self._say((f"{heading}:" if landed.files else "No file was changed.") + (f"\n{quoted(lines)}" if lines else ""))
+    async def _say_landed(self, heading: str, child_id: str, landed: Landed, *, as_diffs: bool = True) -> None:
+        self._say(f"{heading}:" if landed.files else "No file was changed.")
+        known: dict[str, FileChange] = {}
+        with suppress(SidecarError):  # it has landed all the same
+            known = {each.name: each for each in await review.files(self._pool, LEAD, child_id)} if as_diffs else {}
+        self._show([known.get(name, FileChange(name, None, "")) for name in landed.files], landed.notes)
 
     async def _discard(self, rest: str) -> None:
         await review.discard(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
@@ -260,28 +285,16 @@ class Commands:
         return reply
 
 
+def _reason(error: Exception) -> str:
+    """It may hold an engine's words, and a command in backticks."""
+    return set_off(inert(str(error)))
+
+
+def _count(changes: list[FileChange]) -> str:
+    return "1 file" if len(changes) == 1 else f"{len(changes)} files"
+
+
 def _one_id(rest: str) -> str:
     if not rest:
         raise ConfigError("name a child; `/children` lists them")
     return rest
-
-
-def result_text(outcome: AcpOutcome, *, has_worktree: bool) -> str:
-    """A child's result for the user. What the child wrote stays text."""
-    name = outcome.child_id
-    parts = [f"**Child {name}** ({outcome.engine}): {outcome.status}"]
-    parts += [quoted(text) for text in (clip(outcome.answer, _SHOWN_CHARS), "\n".join(outcome_lines(outcome))) if text]
-    if outcome.check and outcome.check.status != "passed" and outcome.check.output:
-        parts.append(quoted(outcome.check.output[-2000:]))
-    if ranking := outcome.ranking:
-        head, *rows = (
-            f"| {' | '.join(label(cell, 200).replace('|', '¦') for cell in row)} |" for row in ranking_table(ranking)
-        )
-        parts.append(
-            "\n".join(["", head, "|---" * 7 + "|", *rows, "", *(label(each, 600) + "\n" for each in ranking.notes)])
-        )
-    if outcome.ranking and outcome.ranking.applied:
-        parts.append(f"Child {name} was applied. `/undo {name}` takes it back.")
-    elif has_worktree:
-        parts.append(f"Next: `/diff {name}`, then `/apply {name}` or `/discard {name}`.")
-    return "\n".join(parts)

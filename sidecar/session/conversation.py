@@ -21,7 +21,7 @@ from sidecar.base.jsonio import Json
 from sidecar.base.redact import masked
 from sidecar.base.text import label, one_line
 from sidecar.child.failover import ENGINE_FAULTS, class_of_start, with_failover
-from sidecar.events import LEAD, AcpOutcome
+from sidecar.events import LEAD, AcpOutcome, Edit
 from sidecar.history.entries import Prompted, Shown, TurnEnded, block_text
 from sidecar.pool.pool import ChildPool
 from sidecar.session.front import Front
@@ -141,6 +141,9 @@ class Conversation:
     def say(self, markdown: str) -> None:
         self.lead.record.append(Shown(update=self.front.say(markdown)))
 
+    def show_edit(self, title: str, edit: Edit) -> None:
+        self.lead.record.append(Shown(update=self.front.show_edit(title, edit)))
+
     def tell_lead(self, text: str) -> None:
         """Of what the user has done by a command. It goes with the next prompt, also after a restart."""
         self._notes.append(text)
@@ -149,7 +152,10 @@ class Conversation:
     def touch(self, title: str) -> None:
         """Note that the session is in use, and name it if it has no name yet."""
         session = self.pool.context.session
-        session.title, session.updated = session.title or one_line(masked(title), 80) or None, time.time()
+        if not session.title and (title := one_line(masked(title), 80)):
+            session.title = title
+            self.front.titled(title)
+        session.updated = time.time()
         self.pool.services.ledger.save(session)
 
     async def hand_over(self, engine: str) -> None:

@@ -3,19 +3,29 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from sidecar.agents.spec import Editor, SessionRelay
+from sidecar.agents.spec import Answer, Editor, SessionRelay
 from sidecar.base.jsonio import Json
-from sidecar.events import Ask
+from sidecar.events import Ask, Edit
 
 
 class Front(Editor, SessionRelay, Protocol):
-    async def ask(self, ask: Ask) -> bool: ...
+    @property
+    def shows_diffs(self) -> bool:
+        """Whether the editor shows those of a tool call."""
+
+    async def ask(self, ask: Ask) -> Answer: ...
 
     async def pace(self) -> None:
         """Wait while the editor is behind with its reading."""
 
     def say(self, markdown: str) -> Json:
         """Put the sidecar's own words into the conversation. Returns the update, for the record."""
+
+    def show_edit(self, title: str, edit: Edit) -> Json:
+        """As `say`, for a changed file."""
+
+    def titled(self, title: str) -> None:
+        """The session has been given its first name."""
 
     def warn(self, text: str) -> None:
         """Tell the user something that is no part of the conversation."""

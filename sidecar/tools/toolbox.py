@@ -9,6 +9,7 @@ from sidecar.base.jsonio import Json
 from sidecar.base.text import defused
 from sidecar.child.child import Child
 from sidecar.child.request import DelegateRequest
+from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.loading import validated
 from sidecar.events import total_usage
@@ -154,4 +155,5 @@ def _landed(landed: Landed) -> Json:
 
 
 def _running(child: ChildSupervisor) -> Json:
-    return {"childId": child.id, "status": "running"}
+    unapproved = {"notes": ["It has not begun: the user has yet to say yes."]} if child.state is State.APPROVING else {}
+    return {"childId": child.id, "status": "running", **unapproved}

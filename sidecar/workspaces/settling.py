@@ -10,6 +10,7 @@ import anyio
 
 from sidecar.base import log
 from sidecar.base.errors import ConfigError, Refused
+from sidecar.base.files import parents_of
 from sidecar.permissions.fence import Fence
 from sidecar.sandbox import probe
 from sidecar.sandbox.overlays import Overlays
@@ -21,6 +22,7 @@ from sidecar.workspaces.changes import folded, shown, work_in
 from sidecar.workspaces.description import JOURNALS
 from sidecar.workspaces.git import GitFailed
 from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.showing import FileChange, file_changes
 from sidecar.workspaces.waiting import Tell, checkpoint, explained
 from sidecar.workspaces.workspace import InUse, Workspace
 
@@ -56,6 +58,22 @@ class Settling:
             rows = await _run(lambda: self.workspace.store.compared(work_in(self.workspace).changes, "--numstat", "-M"))
         counts = (row.split(b"\t")[:2] for row in rows.splitlines())
         return sum(int(added) + int(removed) if added.isdigit() else 1 for added, removed in counts)
+
+    async def files(self) -> list[FileChange]:
+        """The same, file by file."""
+        with explained("the changes could not be read"):
+            await _run(_drop_damaged, self.workspace)
+            return await _run(file_changes, self.workspace)
+
+    async def in_project(self, paths: Sequence[str] = ()) -> list[Path]:
+        """The user's files that it has changed, of those at or below `paths`."""
+        if self.workspace.parent:
+            return []
+        await _run(self.workspace.find_project, self.here)
+        with explained("the changes could not be read"):
+            changes = (await _run(lambda: work_in(self.workspace, keep=False))).changes
+        named = {*map(self._name, paths)} or {""}
+        return [self.workspace.project / name for name in sorted(changes) if named & {"", name, *parents_of(name)}]
 
     async def summary(self, record_id: str | None = None) -> Landed:
         """The files that it has changed, and a note on the others. `record_id` is of a turn that has just ended."""

@@ -3,16 +3,20 @@
 import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from contextlib import suppress
 
+import anyio
+
+from sidecar.agents.requests import files
 from sidecar.agents.spec import AgentSpec
 from sidecar.agents.stream.calls import Call
 from sidecar.base.jsonio import Json, as_text, encode
 from sidecar.base.text import clip, one_line, printable
-from sidecar.events import Ask, ToolKind
+from sidecar.events import Ask, Edit, ToolKind
 from sidecar.permissions.commands import command_line
 from sidecar.permissions.judge import Action
 
-_SHOWN_CHARS, _MAX_CHOICES = 20_000, 20
+_SHOWN_CHARS, _MAX_CHOICES, _EDITED = 20_000, 20, 4_000_000
 _WISHES: dict[ToolKind, str] = {
     "read": "read files",
     "edit": "edit files",
@@ -46,11 +50,11 @@ class Choices:
             self.picked = option["optionId"]
             question = f"{who(ask.child_id, ask.engine)} offers {len(names)} choices. Take number {number}"
             detail = "\n".join(filter(None, [ask.detail, _shown(listed)]))
-            yield ask.model_copy(update={"question": f"{question} ({ask.tool_kind})", "detail": detail})
+            yield ask.model_copy(update={"question": f"{question} ({ask.tool_kind})", "detail": detail, "repeatable": False})
 
 
-def ask_about(job: AgentSpec, kind: ToolKind, action: Action, call: Call | None) -> Ask:
-    command, diffs = command_line(action.raw_input), call.diffs if call else []
+async def ask_about(job: AgentSpec, kind: ToolKind, action: Action, call: Call | None) -> Ask:
+    command, diffs = command_line(action.raw_input), call.diffs if call else await _written(job, action)
     detail = None
     if call and (target := call.mcp_target()):
         detail, command = f"MCP tool {target[1]} of {target[0]}\n{_arguments(action)}", None
@@ -65,7 +69,23 @@ def ask_about(job: AgentSpec, kind: ToolKind, action: Action, call: Call | None)
         command=command and printable(command),  # never cut: its danger may be anywhere
         diff=_shown("".join(map(_unified, diffs[:20]))),
         detail=_shown(detail),
+        edits=list(map(_edit, diffs)) if sum(len(text) for diff in diffs for text in diff.values()) < _EDITED else [],
+        repeatable=True,
     )
+
+
+async def _written(job: AgentSpec, action: Action) -> list[Json]:
+    """A write through the bridge comes with no diff."""
+    if action.new_text is None:
+        return []
+    path, old = action.paths[0], ""
+    with suppress(OSError, files.TooLarge):
+        old = await anyio.to_thread.run_sync(files.read_text, job.fence.resolve(path), job.fence.view)
+    return [{"path": path, "oldText": old, "newText": action.new_text}]
+
+
+def _edit(diff: Json) -> Edit:
+    return Edit(path=printable(diff["path"]), old=printable(diff["oldText"]) or None, new=printable(diff["newText"]))
 
 
 def _arguments(action: Action) -> str:

@@ -107,7 +107,9 @@ class Bridge:
         editor = self._host.editor
         return editor if editor and not self._job.sandbox and dig(editor.capabilities, _CAPABILITIES[part]) else None
 
-    async def _permit(self, part: BridgePart, path: str, raw_input: Json | None = None) -> Path:
+    async def _permit(
+        self, part: BridgePart, path: str, raw_input: Json | None = None, text: str | None = None
+    ) -> Path:
         """Check one use of the bridge, and return `path` with its links resolved."""
         if self._host.tool_bridge and not getattr(self._host.tool_bridge, part):
             raise RpcError(REFUSED, f"Refused: the host offers no {part} bridge")
@@ -121,7 +123,7 @@ class Bridge:
         if approved and not self._gate.turn.stop and not as_object(raw_input).get("env"):
             self._used.add((approved.id, part))
         else:
-            ruling = await self._gate.decide(Action((_KINDS[part],), (path,), raw_input))
+            ruling = await self._gate.decide(Action((_KINDS[part],), (path,), raw_input, text))
             if ruling is None or ruling.decision != "allow":
                 raise RpcError(REFUSED, one_line(f"Refused: {ruling.reason if ruling else 'the turn was stopped'}"))
             for call in calls:
@@ -163,7 +165,7 @@ class Bridge:
         content = whole(_field(params, "content", str))
         if len(content.encode()) > files.MAX_FILE_BYTES:
             raise files.TooLarge
-        real = await self._permit("write", _path(params, "path"))
+        real = await self._permit("write", _path(params, "path"), text=content)
         if editor := self._editor_for("write"):
             await editor.request("fs/write_text_file", params)
         elif self._host.tool_bridge and self._host.tool_bridge.write:

@@ -105,15 +105,20 @@ class Gate:
         return ruling
 
     async def _ask(self, ruling: Ruling, action: Action, call: Call | None, choices: Choices | None) -> Ruling | None:
+        turn, kinds = self.turn, set(action.kinds or ("",))
+        if kinds <= turn.granted and not choices:
+            return Ruling("allow", ruling.kind, "user")
         if self._host.ask is None:
             needs = "its question needs an answer" if choices else f"{ruling.kind} needs a yes"
             return replace(ruling, decision="reject", reason=f"{needs}, and there is nobody to ask")
-        ask, yes = ask_about(self._job, ruling.kind, action, call), False
+        yes = False
         with self._waiting_for_user():
             with awake.move_on_after(self._job.ask_s):
                 try:
+                    ask = await ask_about(self._job, ruling.kind, action, call)
                     for each in choices.asks(ask) if choices else [ask]:
-                        if yes := await self._host.ask(each) is True:
+                        if yes := (answer := await self._host.ask(each)) in (True, "for the turn"):
+                            turn.granted |= kinds if answer == "for the turn" else set()
                             break
                 except Exception:
                     log.survived("the user could not be asked", child=self._job.child_id)

@@ -107,6 +107,12 @@ class Call:
         return mine == theirs and any(mine[1:])
 
     @property
+    def sought(self) -> str:
+        """What a search or a fetch is after."""
+        arguments = as_object(self.fields.get("rawInput"))
+        return as_text(arguments.get("pattern") or arguments.get("query") or arguments.get("url"))
+
+    @property
     def title(self) -> str:
         return as_text(self.fields.get("title"))
 

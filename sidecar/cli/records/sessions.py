@@ -40,7 +40,8 @@ def opened_store() -> Iterator[Store]:
 def sessions_command(cwd: str | None, limit: int, output: str) -> int:
     folder = cwd and os.path.abspath(os.path.expanduser(cwd))
     with opened_store() as store:
-        found = [_facts(row, store.records(row.id), store) for row in store.sessions(limit or -1, cwd=folder)]
+        rows = store.sessions(limit or -1, cwd=folder, empty=False)
+        found = [_facts(row, store.records(row.id), store) for row in rows]
         found += _lost_sessions(store, folder)
     if output == "json":
         print("".join(f"{json.dumps(each)}\n" for each in found), end="")

@@ -1,0 +1,74 @@
+"""The ends of children that nobody was waiting for: in the background, or when the editor left."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sidecar.base.text import one_line
+from sidecar.events import LEAD, ChildEvent, FinalEvent
+from sidecar.pool.summary import state_of
+from sidecar.session.conversation import Conversation
+from sidecar.session.markdown import plain
+from sidecar.session.wording import heading, result_text
+
+
+class News:
+    def __init__(self, conversation: Conversation, *, between_turns: bool) -> None:
+        """`between_turns` is whether the editor shows what comes while no prompt is open."""
+        self._conversation, self._pool, self._between_turns = conversation, conversation.pool, between_turns
+        self._settings = self._pool.context.session.settings
+        self._waiting: list[str] = []
+        self._turns = 0
+        self._open = False
+
+    def on_event(self, event: ChildEvent) -> None:
+        if not isinstance(event, FinalEvent) or event.child_id == LEAD:
+            return
+        child = self._pool.roster.present[event.child_id]
+        if child.parent != LEAD:
+            return
+        if not self._open:
+            if event.outcome.status == "interrupted":
+                self._settings["interrupted"] = [*self._settings.get("interrupted", ()), child.id]
+                self._pool.services.ledger.save(self._pool.context.session)
+        elif child.terms.background:
+            own = child.terms.by_user  # else the lead says what came of it
+            self._waiting.append(result_text(child) if own else f"{heading(event.outcome)} in the background.")
+            self._tell_if_quiet()
+
+    async def recall(self) -> None:
+        """Name the children that the last sidecar left unfinished."""
+        if ids := self._settings.pop("interrupted", None):
+            self._waiting += [
+                f"**Child {each.child_id}** ({each.engine}) was interrupted when this thread was closed. Its task: "
+                f"{plain(one_line(each.task))}\n\nTo let it go on: `/send {each.child_id} Go on`"
+                for each in map(state_of, await self._pool.roster.rows())
+                if each.child_id in ids and each.status == "interrupted"
+            ]
+
+    def begin(self) -> None:
+        self._open = True
+        self._tell_if_quiet()
+
+    def end(self) -> None:
+        self._open = False
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """News comes before or after a turn, and never in the middle of the lead's sentence."""
+        if not self._turns:
+            self._tell()
+        self._turns += 1
+        try:
+            yield
+        finally:
+            self._turns -= 1
+            if not self._turns:
+                self._tell()
+
+    def _tell_if_quiet(self) -> None:
+        if self._between_turns and not self._turns:
+            self._tell()
+
+    def _tell(self) -> None:
+        while self._waiting:
+            self._conversation.say(self._waiting.pop(0))
