@@ -25,7 +25,7 @@ from sidecar.events import (
 )
 from sidecar.pool.activity import ChildActivity, StepLine
 from sidecar.pool.pool import ChildPool
-from sidecar.session.markdown import code, inert, plain, set_off, split_last_block
+from sidecar.session.markdown import code, inert, plain, set_off, split_last_block, title_text
 from sidecar.session.wording import answer_text, facts_text
 
 TICK_S = 0.125  # with a child's first and last update, at most ten a second
@@ -37,7 +37,7 @@ _STEP_STATUS: dict[str | None, frames.ToolStatus] = {None: "in_progress", "compl
 
 def title_of(child_id: str, engine: str, task: str, doing: str = "") -> str:
     """With no colon of ours, since CodeCompanion cuts a title there."""
-    return " · ".join(filter(None, [f"Child {child_id} ({engine})", label(doing, 50), label(task, 80)]))
+    return " · ".join(filter(None, [f"Child {child_id} ({engine})", title_text(doing, 50), title_text(task, 80)]))
 
 
 def ended(call_id: str, task: str, outcome: AcpOutcome, steps: str = "") -> Json:
@@ -220,7 +220,7 @@ class SubagentView(ChildrenView):
 
     def _step_update(self, card: _Card, step: StepLine, *, is_new: bool) -> Json:
         """A step is shown as it stands now, so no update names a call that was dropped from the queue."""
-        title, call_id = label(f"{step.kind} {step.subject}"), f"{card.call_id}-{step.call_id}"
+        title, call_id = title_text(f"{step.kind} {step.subject}", 100), f"{card.call_id}-{step.call_id}"
         status = _STEP_STATUS[step.status]
         if step.status is None:
             card.open_steps.append(step)

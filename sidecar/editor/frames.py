@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from sidecar.base.jsonio import Json
-from sidecar.base.text import label, printable
+from sidecar.base.text import printable
 from sidecar.events import Edit, ToolKind
 from sidecar.history.rows import new_id
+from sidecar.session.markdown import title_text
 from sidecar.wire import sdk
 
 ToolStatus = Literal["pending", "in_progress", "completed", "failed"]
@@ -87,7 +88,9 @@ def diff_of(edit: Edit, folder: Path) -> Json:
 
 
 def file_change(title: str, edit: Edit, folder: Path) -> Json:
-    return tool_call(f"sidecar-diff-{new_id()}", label(title, 300), "edit", "completed", diffs=[diff_of(edit, folder)])
+    return tool_call(
+        f"sidecar-diff-{new_id()}", title_text(title, 300), "edit", "completed", diffs=[diff_of(edit, folder)]
+    )
 
 
 def tool_update(call_id: str, status: ToolStatus, title: str | None = None, markdown: str | None = None) -> Json:

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from sidecar.base.jsonio import Json
-from sidecar.base.text import label, listed, quoted
+from sidecar.base.text import listed, quoted
 from sidecar.editor import frames
 from sidecar.events import LEAD, Ask, ToolKind
-from sidecar.session.markdown import code, plain, set_off
+from sidecar.session.markdown import code, plain, set_off, title_text
 
 _COLUMNS, _TITLE_FITS = 64, 60
 _MARKDOWN = re.compile(r"[\n*\[<`~\\]|\b_|_\b")
@@ -34,7 +34,7 @@ def question_call(call_id: str, ask: Ask, folder: Path) -> Json:
     else:
         wish = f"{sentence.removesuffix('files')}{listed(names)}" if names and sentence.endswith(" files") else sentence
         more = [listed(names) if wish == sentence else "", ask.detail or ""]
-        title = label(" · ".join(filter(None, [wish, *more])), 30_000)
+        title = title_text(" · ".join(filter(None, [wish, *more])), 30_000)
         parts = [f"{plain(sentence)}:" if len(title) > _TITLE_FITS else ""]
     if names and (ask.command or len(title) > _TITLE_FITS):
         parts.append("\n".join(f"- {code(name)}" for name in names))

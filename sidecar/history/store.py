@@ -181,7 +181,7 @@ class Store:
     ) -> list[SessionRow]:
         """Newest first. `before` is the `updated` and `id` of the previous page's last row; -1 is no limit.
 
-        An editor's session is `empty` until its first message or task has given it a title.
+        An editor's session is `empty` until it has a child, or a title from its first message.
         """
         names = self._names_of(cwd) if cwd else []
         in_folder = f"cwd IN ({', '.join('?' * len(names))})"
@@ -189,7 +189,8 @@ class Store:
         if cwd and not names:
             return []
         where = " AND ".join(test for test, values in tests.items() if values) or "1"
-        where += "" if empty else " AND (kind != 'editor' OR title IS NOT NULL)"
+        a_child = "SELECT 1 FROM records WHERE session_id = sessions.id AND child_id != '0'"
+        where += "" if empty else f" AND (kind != 'editor' OR title IS NOT NULL OR EXISTS ({a_child}))"
         query = f"SELECT * FROM sessions WHERE {where} ORDER BY updated DESC, id DESC LIMIT ?"
         return self._sessions(query, *(value for values in tests.values() for value in values or ()), limit)
 

@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from sidecar.base.text import printable, quoted
+from sidecar.base.text import label, printable, quoted
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _ACTIVE = re.compile(r"[\\`*\[<]|~(?=~)|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 _OPENS_BLOCK = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+#>=|:~])", re.MULTILINE)
 _ADDRESS = re.compile(r"((?:\b[a-zA-Z][\w+.-]{0,30}://|\bwww\.|\bmailto:)\S*[^\s.,;:!?)])")
+_RENDERED = re.compile(r"[*~\\]|\b_|_\b|--|&#?\w+;|://|www\.|mailto:")
 _ALIGNED = {"text-align:center": ":-:", "text-align:right": "--:"}
 
 
@@ -54,6 +55,11 @@ def code(text: str) -> str:
     ticks = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
     gap = " " if "`" in text or text != text.strip() or not text else ""
     return f"{ticks}{gap}{text}{gap}{ticks}"
+
+
+def title_text(text: str, limit: int) -> str:
+    """One line that reads the same where a title is Markdown and where it is not."""
+    return " ".join(f"`{word}`" if _RENDERED.search(word) else word for word in label(text, limit).split(" "))
 
 
 def split_last_block(text: str) -> tuple[str, str]:
@@ -115,7 +121,7 @@ def _block(node: "SyntaxTreeNode") -> str:
             first = int(node.attrs.get("start", 1))
             marks = (f"{first + n}. " if node.type == "ordered_list" else "- " for n in range(len(node.children)))
             items = zip(marks, map(_blocks, node.children), strict=True)
-            return "\n".join(mark + item.replace("\n", "\n" + " " * len(mark)) for mark, item in items)
+            return "\n".join(mark + re.sub("\n(?=.)", "\n" + " " * len(mark), item) for mark, item in items)
         case "table":
             rows = [row.children for part in node.children for row in part.children]
             head, *body = ([_inline(cell).replace("|", "\\|") for cell in row] for row in rows)

@@ -22,8 +22,9 @@ def answer_text(outcome: AcpOutcome, limit: int = SHOWN_CHARS) -> str:
 
 
 def facts_text(outcome: AcpOutcome) -> str:
-    """One item each, since an error or a file's name may hold the child's words."""
-    return "\n".join(f"- {plain(' '.join(line.split()))}" for line in outcome_lines(outcome))
+    """Each line begins with a word of ours, since an error or a note may hold the child's."""
+    captions = dict.fromkeys(outcome.notes, "Note: ") | {outcome.error or "": "Error: "}
+    return plain("\n".join(captions.get(line, "") + " ".join(line.split()) for line in outcome_lines(outcome)))
 
 
 def heading(outcome: AcpOutcome) -> str:

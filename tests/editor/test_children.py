@@ -31,7 +31,7 @@ async def test_a_child_is_a_session_of_its_own_where_the_editor_offers_that(worl
     assert {"state": "requires_action"} in states(editor)
     assert editor.received("session/request_permission")[0]["sessionId"] == child
     assert editor.updates(session=child)[0]["senderSessionId"] == editor.session
-    assert "Found !\\[x]" in editor.text(child) and editor.text() == "Done."
+    assert "> Found image: x (`http://x`)" in editor.text(child) and editor.text() == "Done."
     assert "CHILD-TITLE" not in str(editor.updates(session=child)[1:])
     assert [each["sessionId"] for each in listed["sessions"]] == [editor.session]
 
@@ -67,7 +67,7 @@ async def test_a_session_is_named_after_the_engine_that_takes_over(world):
         await editor.prompt("/delegate Hello")
 
     titles = [each["title"] for each in editor.updates("subagent_update") if "title" in each]
-    assert titles == ["Child 0.1 (child): Hello", "Child 0.1 (lead): Hello"]
+    assert titles == ["Child 0.1 (child) · Hello", "Child 0.1 (lead) · Hello"]
 
 
 async def test_each_turn_has_its_own_call_even_one_that_cannot_start(world):

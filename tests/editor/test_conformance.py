@@ -96,7 +96,7 @@ async def test_cancel_is_answered_cancelled_after_the_last_update_even_if_the_le
         editor.cancel()
         assert await turn == CANCELLED
 
-    assert position(editor, "LAST") + 1 == position(editor, "cancelled") == len(sent(editor)) - 1
+    assert position(editor, "'text': 'LAST'") + 1 == position(editor, "stopReason") == len(sent(editor)) - 1
 
 
 async def test_close_cancels_the_turn_and_then_the_session_is_unknown(world):
@@ -121,7 +121,12 @@ async def test_a_client_without_capabilities_gets_nothing_that_needs_one(world):
         assert current(await set_option(editor, "child_policy", "none")).keys() == {"lead", "child_policy"}
 
     kinds = {update["sessionUpdate"] for update in editor.updates()}
-    assert kinds <= {"available_commands_update", "agent_message_chunk", "tool_call", "tool_call_update"}
+    assert kinds - {"session_info_update"} <= {
+        "available_commands_update",
+        "agent_message_chunk",
+        "tool_call",
+        "tool_call_update",
+    }
     assert {frame["method"] for frame in sent(editor) if "method" in frame} == {"session/update"}
 
 

@@ -32,7 +32,7 @@ async def test_a_childs_progress_shows_while_it_works(world):
     )
     async with world.editor() as editor:
         turn = editor.prompt({"mcp": "delegate", "args": {"task": task}})
-        await eventually(lambda: "✓ read notes.txt" in str(child_updates(editor)))
+        await eventually(lambda: "✓ read `notes.txt`" in str(child_updates(editor)))
         assert child_updates(editor)[-1]["status"] == "in_progress"
         gate.touch()
         await turn
@@ -46,8 +46,8 @@ async def test_a_childs_question_is_worded_by_the_sidecar(world):
 
     [question] = editor.received("session/request_permission")
     assert question["sessionId"] == editor.session
-    assert question["toolCall"]["title"] == "Child 0.1 (child) wants to run a command (execute)"
-    assert question["toolCall"]["content"][0]["content"]["text"] == "Command:\n````text\nmake ```clean```\n````"
+    assert question["toolCall"]["title"] == "child 0.1 (child) $ make ```clean```"
+    assert question["toolCall"]["content"][0]["content"]["text"] == "````sh\nmake ```clean```\n````"
     assert world.child.replies()[0]["result"]["outcome"]["optionId"] == "yes"
 
 

@@ -93,7 +93,7 @@ async def test_a_stalled_editor_pauses_the_lead_while_children_finish_and_nothin
         editor.reading.set()
         assert await turn == ENDED
 
-    assert editor.text().count("x" * 50_000) == 150
+    assert editor.text().partition("completed:")[0].count("x" * 50_000) == 150
 
 
 async def test_a_cancel_reaches_the_lead_while_the_editor_is_stalled(world):

@@ -197,7 +197,9 @@ async def test_a_fork_in_mid_turn_is_seeded_and_leaves_the_turn_alone(world):
 
 
 async def test_the_list_is_paged_newest_first_and_by_folder(world):
-    rows = [SessionRow("editor", str(world.project if n % 2 else world.home), updated=n // 7) for n in range(120)]
+    rows = [
+        SessionRow("editor", str(world.project if n % 2 else world.home), title="A", updated=n // 7) for n in range(120)
+    ]
     async with open_ledger(world.state) as ledger:
         for row in [*rows, SessionRow("run", str(world.project))]:
             ledger.save(row)

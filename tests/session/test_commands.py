@@ -94,7 +94,7 @@ async def test_a_worktree_is_reviewed_after_a_restart_and_the_lead_is_told(world
         await editor.prompt(f"/delegate child,child --worktree {steps(writes('notes.txt', 'beta'))}")
     async with world.editor(session=False) as again:
         await again.open("session/resume", sessionId=editor.session)
-        for line in ("/diff 0.1", "/apply 0.1", "/discard 0.2"):
+        for line in ("/diff 0.1 --patch", "/apply 0.1", "/discard 0.2"):
             await again.prompt(line)
         again.prompt({"hang": True})
         await eventually(world.lead.prompts)

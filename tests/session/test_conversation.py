@@ -20,7 +20,7 @@ async def test_a_background_result_wakes_the_lead_once(world):
     async with world.editor() as editor:
         assert await editor.prompt(tool("delegate", task=gated(gate, "late"), background=True)) == ENDED
         gate.touch()
-        await eventually(lambda: editor.text() == "ok")
+        await eventually(lambda: editor.text().endswith("completed in the background.\n\nok"))
         await editor.prompt("Next")
 
     assert delivered(world.lead) == [("0.1", "completed", False, "late")]

@@ -1,0 +1,206 @@
+"""Zed on a virtual screen, with the entry that `setup zed` prints. Keys go in; frames and screenshots come out."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tests.real.world import Conversation
+from tests.support.validity import problems
+
+SHOTS = Path(__file__).parents[2] / "build/zed"
+SETTINGS = {
+    "auto_update": False,
+    "telemetry": {"diagnostics": False, "metrics": False},
+    "auto_install_extensions": {"html": False},
+    "enable_language_server": False,
+    "cursor_blink": False,
+    "theme": "One Light",
+    "agent": {"default_width": 640},
+    "session": {"trust_all_worktrees": True},
+}
+KEYS = {
+    "f1": "agent::AllowOnce",
+    "f2": "agent::AllowAlways",
+    "f3": "agent::RejectOnce",
+    "f4": "agent::ToggleFocus",
+    "f6": ["agent::NewExternalAgentThread", {"agent": {"custom": {"name": "sidecar"}}}],
+    "f7": "agent::OpenHistory",
+    "f9": "zed::Quit",
+}
+ANSWERS = {"allow": "F1", "allow_for_turn": "F2", "reject": "F3"}
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return value
+
+
+class Zed:
+    def __init__(self, world):
+        self.world, self.logs, self.process = world, world.root / "frames", None
+        self.logs.mkdir()
+        SHOTS.mkdir(parents=True, exist_ok=True)
+        # With Composite, Zed takes a 32-bit visual and its window stays black.
+        screen = [
+            "Xvfb",
+            "-displayfd",
+            "1",
+            "-screen",
+            "0",
+            "900x900x24",
+            "-nolisten",
+            "tcp",
+            "-extension",
+            "Composite",
+        ]
+        screen += ["-fbdir", str(world.root)]
+        self._screen = subprocess.Popen(screen, env=world.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        self.env = world.env | {
+            "DISPLAY": f":{int(self._screen.stdout.readline())}",
+            "ZED_ALLOW_EMULATED_GPU": "1",
+            "LP_NUM_THREADS": "2",
+            "VK_ICD_FILENAMES": str(next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))),
+        }
+        self._manager = self._spawn("openbox")
+
+    def _spawn(self, *command):
+        with (self.world.root / "screen.log").open("a") as log:
+            return subprocess.Popen(command, env=self.env, cwd=self.world.project, stdout=log, stderr=log)
+
+    def _run(self, *command):
+        return subprocess.run(command, env=self.env, capture_output=True, check=False).stdout
+
+    def start(self):
+        entry = json.loads(self.world.run("setup", "zed").stdout)["agent_servers"]["sidecar"]
+        tap = f"{shlex.join([sys.executable, '-I', str(Path(__file__).with_name('tap.py'))])} {self.logs}/$$"
+        tapped = ["-c", f'exec "$@" < <({tap} client) > >({tap} agent)', "-", entry["command"], *entry["args"]]
+        servers = {"agent_servers": {"sidecar": entry | {"command": "/bin/bash", "args": tapped}}}
+        folder = self.world.home / ".config/zed"
+        self.world.write(folder / "settings.json", json.dumps(SETTINGS | servers))
+        self.world.write(folder / "keymap.json", json.dumps([{"bindings": KEYS}]))
+        self.process = self._spawn(f"{os.environ['ZED_PREFIX']}/lib/zed/zed-editor", str(self.world.project))
+        until(lambda: self._run("xdotool", "search", "--onlyvisible", "--name", "project"))
+        until(lambda: len(set((self.world.root / "Xvfb_screen0").read_bytes()[400_000::61])) > 8)
+        self.settle()
+
+    def quit(self):
+        self.keys("F9")
+        self.process.wait(60)
+
+    def close(self):
+        self.shot("last", wait=False)
+        print(*(f"{sender}: {json.dumps(frame)[:400]}" for sender, frame in self._pairs()[-30:]), sep="\n")
+        for process in filter(None, (self.process, self._manager, self._screen)):
+            process.terminate()
+            process.wait()
+        self._screen.stdout.close()
+
+    # The screen
+
+    def keys(self, *names):
+        self._run("xdotool", "key", "--delay", "150", *names)
+
+    def type(self, text):
+        for number, line in enumerate(text.split("\n")):
+            if number:
+                self.keys("shift+Return")
+            self._run("xdotool", "type", "--delay", "4", "--", line)
+
+    def click(self, x, y):
+        self._run("xdotool", "mousemove", str(x), str(y), "sleep", "0.3", "click", "1", "mousemove", "0", "0")
+
+    def settle(self):
+        """Until Zed has drawn what it has to draw, but for a spinner. Xvfb keeps the screen in a file."""
+        before, deadline = b"", time.monotonic() + 15
+        while time.monotonic() < deadline:
+            now = (self.world.root / "Xvfb_screen0").read_bytes()[::61]
+            if before and sum(a != b for a, b in zip(before, now, strict=True)) < 20:
+                return
+            before = now
+            time.sleep(1)
+
+    def shot(self, name, wait=True):
+        if wait:
+            self.settle()
+        self._run("import", "-window", "root", str(SHOTS / f"{name}.png"))
+
+    # The wire
+
+    def _sidecars(self):
+        logs = sorted(self.logs.iterdir(), key=lambda log: int(log.name))
+        lines = ([line.split(" ", 1) for line in log.read_text().split("\n")[:-1]] for log in logs)
+        return [[(sender, json.loads(frame)) for sender, frame in each] for each in lines]
+
+    def _pairs(self):
+        return [pair for pairs in self._sidecars() for pair in pairs]
+
+    def problems(self):
+        return [problem for pairs in self._sidecars() for problem in problems(pairs, "agent")]
+
+    def mark(self):
+        """Returns a function that gives the frames from here on."""
+        start = len(self._pairs())
+        return lambda: Conversation(0, "\n".join(json.dumps(frame) for _, frame in self._pairs()[start:]), "")
+
+    # What a user does
+
+    def new_thread(self):
+        since = self.mark()
+        self._press_until("F6", lambda: since().params("initialize") or since().params("session/new"))
+        until(lambda: since().updates("available_commands_update"))
+        self.settle()
+
+    def _press_until(self, key, condition):
+        """Zed shows its window before its panels take keys."""
+        for _ in range(8):
+            self.keys(key)
+            with suppress(AssertionError):
+                return until(condition, 8)
+        raise AssertionError(f"Zed does not take {key}")
+
+    def reopen(self):
+        """The latest thread."""
+        since = self.mark()
+        self.keys("F7")
+        until(self._listed)
+        self.shot("history")
+        self.keys("Return")
+        until(lambda: len(since().updates("available_commands_update")) > 2 and since().params("session/load"))
+        self.settle()
+        return since()
+
+    def _listed(self):
+        return any("sessions" in (frame.get("result") or {}) for _, frame in self._sidecars()[-1])
+
+    def send(self, text):
+        since = self.mark()
+        self.type(text + " ")  # which closes the menu of commands
+        self.settle()
+        self.keys("Return")
+        until(lambda: since().params("session/prompt"))
+        return since
+
+    def ask(self, text):
+        """A whole turn."""
+        return self.finished(self.send(text))
+
+    def finished(self, since):
+        until(lambda: since().stop_reason)
+        return since()
+
+    def answer(self, since, number, option, shot):
+        """Answer the turn's question of that number, and return it."""
+        [question] = until(lambda: since().params("session/request_permission")[number - 1 : number])
+        self.shot(shot)
+        given = self.mark()
+        self.keys(ANSWERS[option])
+        until(lambda: f'"optionId": "{option}"' in given().stdout)
+        return question["toolCall"]
