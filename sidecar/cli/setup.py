@@ -52,8 +52,6 @@ def _assignments(env: dict[str, str]) -> str:
 def _avante(entry: _Entry) -> str:
     """It passes on no variable but those named, puts its own PATH first, and knows no command that it is not told."""
     start = [entry.command] if sys.platform == "win32" else ["env", f"PATH={entry.env['PATH']}", entry.command]
-    others = {name: value for name, value in entry.env.items() if name != "PATH"}
-    env = f'vim.tbl_extend("force", vim.fn.environ(), {{ {_assignments(others)} }})' if others else "vim.fn.environ()"
     commands = "".join(
         f"    {{ name = {_quoted(name)}, description = {_quoted(words)}, details = {_quoted(words)} }},\n"
         for name, (_, words) in COMMANDS.items()
@@ -66,7 +64,7 @@ require("avante").setup({{
     [{_quoted(entry.name)}] = {{
       command = {_quoted(start[0])},
       args = {{ {", ".join(map(_quoted, [*start[1:], *entry.args]))} }},
-      env = {env},
+      env = vim.tbl_extend("force", vim.fn.environ(), {{ {_assignments(entry.env)} }}),
     }},
   }},
   slash_commands = {{

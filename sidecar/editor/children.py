@@ -25,7 +25,7 @@ from sidecar.events import (
 )
 from sidecar.pool.activity import ChildActivity, StepLine
 from sidecar.pool.pool import ChildPool
-from sidecar.session.markdown import code, inert, plain, set_off, split_last_block, title_text
+from sidecar.session.markdown import code, inert, line, set_off, split_last_block, title_text
 from sidecar.session.wording import answer_text, facts_text
 
 TICK_S = 0.125  # with a child's first and last update, at most ten a second
@@ -43,16 +43,17 @@ def title_of(child_id: str, engine: str, task: str, doing: str = "") -> str:
 def ended(call_id: str, task: str, outcome: AcpOutcome, steps: str = "") -> Json:
     """A finished turn of a child, as a tool call."""
     text = "\n\n".join(filter(None, [steps, answer_text(outcome, _ANSWER_SHOWN)])) or outcome.status
-    title = title_of(outcome.child_id, outcome.engine, task, outcome.status.replace("error", "failed"))
+    check = f"check {outcome.check.status}" if outcome.check and outcome.status == "completed" else None
+    title = title_of(outcome.child_id, outcome.engine, task, check or outcome.status.replace("error", "failed"))
     return frames.tool_call(call_id, title, "other", "completed" if outcome.status == "completed" else "failed", text)
 
 
 def _steps(progress: ChildActivity) -> str:
     return "  \n".join(
-        f"{line.mark} {line.kind} {code(line.subject) if line.subject else ''}".rstrip()
-        if isinstance(line, StepLine)
-        else plain(line)
-        for line in progress.lines
+        f"{each.mark} {each.kind} {code(each.subject) if each.subject else ''}".rstrip()
+        if isinstance(each, StepLine)
+        else line(each)
+        for each in progress.lines
     )
 
 
@@ -102,13 +103,14 @@ class ChildrenView:
         if card and not child:
             self._writer.update(frames.tool_update(card.call_id, "failed", self._title(card, "could not start")))
             del self._cards[child_id]
-        elif child and not card and child.state is State.PREPARING and not child.terms.spent:
+        elif child and not card and child.state in (State.QUEUED, State.PREPARING) and not child.terms.spent:
             self._add(child, 1)
 
     def _add(self, child: Child, number: int) -> _Card:
         turn = f"-{number}" if number > 1 else ""
         card = self._cards[child.id] = _Card(f"sidecar-child-{child.id}{turn}", ChildActivity(child))
         self._open(card)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(TICK_S, self._tick)
         return card
 
     def on_event(self, event: ChildEvent) -> None:
@@ -125,8 +127,6 @@ class ChildrenView:
         if card.progress.outcome:
             del self._cards[event.child_id]
             self._close(card, card.progress.outcome)
-        elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
 
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick) if self._cards else None
@@ -156,7 +156,10 @@ class ChildrenView:
             self._writer.update(frames.tool_update(card.call_id, "in_progress", title, text))
 
     def _close(self, card: _Card, outcome: AcpOutcome) -> None:
-        final = ended(card.call_id, card.progress.child.task, outcome, _steps(card.progress))
+        child = card.progress.child
+        if child.terms.by_user and child not in self._pool.inbox.holds(LEAD):  # its answer follows as a message
+            outcome = outcome.model_copy(update={"answer": ""})
+        final = ended(card.call_id, child.task, outcome, _steps(card.progress))
         self._writer.update(final | {"sessionUpdate": "tool_call_update"})
 
     def _title(self, card: _Card, doing: str = "") -> str:

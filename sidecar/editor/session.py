@@ -6,11 +6,12 @@ from typing import Any
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.connection import handshake
+from sidecar.agents.requests.asking import unified
 from sidecar.agents.spec import Answer
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
 from sidecar.base.redact import masked
-from sidecar.base.text import label, one_line
+from sidecar.base.text import clip, label, one_line, quoted
 from sidecar.editor import frames, options
 from sidecar.editor.children import ChildrenView, SubagentView
 from sidecar.editor.prompts import command_in, newest
@@ -25,10 +26,13 @@ from sidecar.session.commands import Commands
 from sidecar.session.conversation import WAS_CANCELLED, Conversation, Interrupted
 from sidecar.session.lead import Lead, is_fixed
 from sidecar.session.links import LeadLinks
+from sidecar.session.markdown import code
 from sidecar.session.news import News
+from sidecar.session.wording import SHOWN_CHARS
 from sidecar.wire.peer import INVALID_PARAMS, Peer, RpcError, when_answered
 
 REPEAT_COMMANDS_S = (0.5, 2, 5, 15)
+_DEAF_BETWEEN_TURNS, _HIDES_DIFFS = ("CodeCompanion.nvim",), ("CodeCompanion.nvim", "agent-shell")
 _WATCHED = ("available_commands_update", "config_option_update", "current_mode_update", "session_info_update")
 
 
@@ -48,9 +52,8 @@ class EditorSession:
         self._prompts: list[Prompted] = []  # unanswered, oldest first
         self._previous: list[Json] = []  # the latest prompt, as it came
         self._repeats: list[asyncio.TimerHandle] = []
-        # It shows a tool call as one line, and drops what comes between turns.
-        self.shows_diffs = as_text(dig(links.hello, "clientInfo.name")) != "CodeCompanion.nvim"
-        self.news = News(self.conversation, between_turns=self.shows_diffs)
+        self._client = as_text(dig(links.hello, "clientInfo.name"))
+        self.news = News(self.conversation, between_turns=self._client not in _DEAF_BETWEEN_TURNS)
         pool.context.ask, pool.context.editor = self.ask, self
         pool.listeners += [self._view.on_event, self.news.on_event]
         pool.watchers.append(self._view.on_move)
@@ -238,7 +241,11 @@ class EditorSession:
         return "for the turn" if for_turn else yes
 
     def show_edit(self, title: str, edit: Edit) -> Json:
+        if self._client in _HIDES_DIFFS:
+            patch = unified({"path": "", "oldText": edit.old or "", "newText": edit.new or ""}).split("\n", 2)[-1]
+            return self.say(f"{code(title)}\n\n{quoted(clip(patch, SHOWN_CHARS), 'diff')}")
         self.writer.interject(update := frames.file_change(title, edit, self.pool.context.roots[0]))
+        self.writer.interject(frames.tool_update(update["toolCallId"], "completed"))  # avante waits for one
         return update
 
     def titled(self, title: str) -> None:

@@ -120,6 +120,8 @@ class ChildActivity:
         """Its state, or the step that it is in. That holds the child's own text."""
         if self.state not in ("running", "thinking"):
             return self.state
+        if self.child.state is State.QUEUED:
+            return "queued"
         if self.child.state in (State.PREPARING, State.STARTING, State.SWITCHING):
             return "starting"
         if step := self.current():

@@ -19,7 +19,7 @@ from sidecar.pool.engines import chosen_engine
 from sidecar.pool.fan_out import FanOut
 from sidecar.pool.summary import state_of, usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
-from sidecar.session.markdown import code, inert, plain, set_off
+from sidecar.session.markdown import code, inert, line, set_off
 from sidecar.session.wording import SHOWN_CHARS, result_text
 from sidecar.wire.peer import RpcError
 from sidecar.workspaces.applying.landing import Landed
@@ -180,6 +180,8 @@ class Commands:
         await child.ended()
         if child.outcome:
             self._say(result_text(child))
+            if child.outcome.ranking and child.outcome.ranking.applied:
+                self._show(await self._changes(child.id), [])
 
     async def _send(self, rest: str) -> None:
         child_id, text = _next_word(rest)
@@ -218,7 +220,7 @@ class Commands:
         child_id, more, stat = _words_and_flag(rest, "--stat", valued=False)
         if more:
             raise ConfigError("name one child")
-        if stat is not None or as_patch or not self._conversation.front.shows_diffs:
+        if stat is not None or as_patch:
             if patch := await review.diff(self._pool, LEAD, child_id, stat=stat is not None):
                 return self._say(quoted(clip(patch, SHOWN_CHARS), "diff"))
         elif changes := await review.files(self._pool, LEAD, child_id):
@@ -226,18 +228,24 @@ class Commands:
             return self._show(changes, [])
         self._say(f"Child {child_id} has changed nothing.")
 
+    async def _changes(self, child_id: str) -> list[FileChange]:
+        """Of work that has landed, whether or not they can be read."""
+        with suppress(SidecarError):
+            return await review.files(self._pool, LEAD, child_id)
+        return []
+
     def _show(self, changes: list[FileChange], notes: list[str]) -> None:
         """A diff for each file that has one, and a line for each other."""
         lines = []
         for name, edit, remark in changes:
             remark = f" ({remark})" if remark else ""
-            if edit and self._conversation.front.shows_diffs:
+            if edit:
                 self._conversation.show_edit(name + remark, edit)
             else:
                 lines.append(f"- {code(name)}{remark}")
         if len(lines) > _LISTED:
             lines[_LISTED:] = [f"- and {len(lines) - _LISTED} more"]
-        if text := "\n\n".join(filter(None, ["\n".join(lines), *map(plain, notes)])):
+        if text := "\n\n".join(filter(None, ["\n".join(lines), *map(line, notes)])):
             self._say(text)
 
     async def _apply(self, rest: str) -> None:
@@ -257,9 +265,7 @@ class Commands:
 
     async def _say_landed(self, heading: str, child_id: str, landed: Landed, *, as_diffs: bool = True) -> None:
         self._say(f"{heading}:" if landed.files else "No file was changed.")
-        known: dict[str, FileChange] = {}
-        with suppress(SidecarError):  # it has landed all the same
-            known = {each.name: each for each in await review.files(self._pool, LEAD, child_id)} if as_diffs else {}
+        known = {each.name: each for each in await self._changes(child_id)} if as_diffs else {}
         self._show([known.get(name, FileChange(name, None, "")) for name in landed.files], landed.notes)
 
     async def _discard(self, rest: str) -> None:

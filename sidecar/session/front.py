@@ -9,10 +9,6 @@ from sidecar.events import Ask, Edit
 
 
 class Front(Editor, SessionRelay, Protocol):
-    @property
-    def shows_diffs(self) -> bool:
-        """Whether the editor shows those of a tool call."""
-
     async def ask(self, ask: Ask) -> Answer: ...
 
     async def pace(self) -> None:

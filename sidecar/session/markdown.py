@@ -8,7 +8,7 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from sidecar.base.text import label, printable, quoted
+from sidecar.base.text import label, one_line, printable, quoted
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -41,12 +41,18 @@ def inert(text: str) -> str:
 
 def set_off(markdown: str) -> str:
     """As a block quote, which is what tells an agent's words from the sidecar's."""
-    return "\n".join(f"> {line}" if line else ">" for line in markdown.split("\n"))
+    return "\n".join(f"> {each}" if each else ">" for each in markdown.split("\n"))
 
 
 def plain(text: str) -> str:
     """Shown letter for letter and line by line, but wrapped."""
-    return _paragraph("  \n".join(_words(line.strip()) for line in printable(text).strip().split("\n")))
+    return _paragraph("  \n".join(_words(each.strip()) for each in printable(text).strip().split("\n")))
+
+
+def line(text: str) -> str:
+    """A sentence of ours that holds an agent's words: plain, but for what it has in backticks."""
+    parts = enumerate(re.split(r"`([^`]+)`", one_line(text, 10_000)))
+    return _paragraph(_joined([code(part) if odd % 2 else _words(part) for odd, part in parts]))
 
 
 def code(text: str) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sidecar.base.text import one_line
-from sidecar.events import LEAD, ChildEvent, FinalEvent
+from sidecar.child.child import Child
+from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildrenRanked, FinalEvent
 from sidecar.pool.summary import state_of
 from sidecar.session.conversation import Conversation
 from sidecar.session.markdown import plain
@@ -21,18 +22,21 @@ class News:
         self._open = False
 
     def on_event(self, event: ChildEvent) -> None:
-        if not isinstance(event, FinalEvent) or event.child_id == LEAD:
-            return
-        child = self._pool.roster.present[event.child_id]
-        if child.parent != LEAD:
-            return
-        if not self._open:
-            if event.outcome.status == "interrupted":
+        present = self._pool.roster.present
+        if isinstance(event, ChildrenRanked) and event.child_id == LEAD:
+            if self._open and (best := present.get(event.order[0])) and best.outcome:
+                self._announce(best, best.outcome)
+        elif isinstance(event, FinalEvent) and (child := present.get(event.child_id)) and child.parent == LEAD:
+            if self._open and child not in self._pool.inbox.holds(LEAD):  # an attempt waits for the ranking
+                self._announce(child, event.outcome)
+            elif not self._open and event.outcome.status == "interrupted":
                 self._settings["interrupted"] = [*self._settings.get("interrupted", ()), child.id]
                 self._pool.services.ledger.save(self._pool.context.session)
-        elif child.terms.background:
+
+    def _announce(self, child: Child, outcome: AcpOutcome) -> None:
+        if child.terms.background:
             own = child.terms.by_user  # else the lead says what came of it
-            self._waiting.append(result_text(child) if own else f"{heading(event.outcome)} in the background.")
+            self._waiting.append(result_text(child) if own else f"{heading(outcome)} in the background.")
             self._tell_if_quiet()
 
     async def recall(self) -> None:

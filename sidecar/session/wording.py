@@ -1,9 +1,10 @@
 """A child's result, for the user. The sidecar's words stand at the margin, and the child's are set off."""
 
+from sidecar.base.text import quoted
 from sidecar.child.child import Child
-from sidecar.events import AcpOutcome
+from sidecar.events import AcpOutcome, Ranking
 from sidecar.pool.summary import outcome_lines
-from sidecar.session.markdown import inert, plain, set_off
+from sidecar.session.markdown import inert, line, set_off
 from sidecar.workspaces.description import is_open
 
 SHOWN_CHARS = 60_000
@@ -24,7 +25,9 @@ def answer_text(outcome: AcpOutcome, limit: int = SHOWN_CHARS) -> str:
 def facts_text(outcome: AcpOutcome) -> str:
     """Each line begins with a word of ours, since an error or a note may hold the child's."""
     captions = dict.fromkeys(outcome.notes, "Note: ") | {outcome.error or "": "Error: "}
-    return plain("\n".join(captions.get(line, "") + " ".join(line.split()) for line in outcome_lines(outcome)))
+    facts = "  \n".join(line(captions.get(each, "") + each) for each in outcome_lines(outcome))
+    failed = outcome.check and outcome.check.status != "passed" and outcome.check.output[-2000:]
+    return f"{facts}\n\n{set_off(quoted(failed))}" if failed else facts
 
 
 def heading(outcome: AcpOutcome) -> str:
@@ -33,8 +36,22 @@ def heading(outcome: AcpOutcome) -> str:
 
 def result_text(child: Child) -> str:
     assert child.outcome
-    name, body = child.id, answer_text(child.outcome)
+    name, body, ranking = child.id, answer_text(child.outcome), child.outcome.ranking
     parts = [f"{heading(child.outcome)}:", body] if body else [f"{heading(child.outcome)}."]
-    if is_open(child.record.row.worktree, with_work=True):
+    parts += _ranking_text(ranking) if ranking else []
+    if ranking and ranking.applied:
+        parts.append(f"The changes of child {name} were applied. `/undo {name}` takes them back.")
+    elif is_open(child.record.row.worktree, with_work=True):
         parts.append(f"Next: `/diff {name}`, then `/apply {name}` or `/discard {name}`.")
     return "\n\n".join(parts)
+
+
+def _ranking_text(ranking: Ranking) -> list[str]:
+    """A list, since a table of this width would not fit an editor's panel."""
+    rows = []
+    for place, each in enumerate(ranking.attempts, 1):
+        size = f"{each.changed_lines} line{'s' * (each.changed_lines != 1)} changed"
+        facts = " · ".join([each.reason, size, *([f"${each.cost_usd:.2f}"] if each.cost_usd else [])])
+        engine = ":".join(filter(None, (each.engine, each.model)))
+        rows.append(f"{place}. **{each.child_id}** {line(f'({engine}) {facts}')}")
+    return [*(["The attempts, best first:", "\n".join(rows)] if len(rows) > 1 else []), *map(line, ranking.notes)]

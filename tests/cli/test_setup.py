@@ -74,3 +74,10 @@ def test_login_says_what_is_missing(command):
         command("serve", "--login")
     with pytest.raises(AcpUnavailable, match="npm install"):
         command("serve", "--lead", "codex", "--login")
+
+
+def test_avante_is_told_to_ask_to_keep_the_environment_and_to_send_our_commands(command):
+    entry = command("setup", "avante").stdout
+
+    assert "auto_approve_tool_permissions = false" in entry and "vim.fn.environ()" in entry
+    assert '{ name = "delegate", ' in entry and entry == command("setup", "neovim").stdout

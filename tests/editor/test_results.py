@@ -1,6 +1,7 @@
 """What the user sees of a child's work and of its end."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -97,7 +98,7 @@ async def test_diff_and_apply_show_each_file_and_mind_an_unsaved_buffer(world):
         await editor.prompt("/apply 0.1 new.txt")
         editor.handlers["session/request_permission"] = choosing("allow_once")
         await editor.prompt("/apply 0.1")
-        editor.handlers["fs/read_text_file"] = lambda params: {"content": "beta\r\n"}
+        editor.handlers["fs/read_text_file"] = lambda params: {"content": Path(params["path"]).read_text() + "\r\n"}
         await editor.prompt("/undo 0.1")
 
     assert diffs(editor) == changes * 2 and len(editor.received("session/request_permission")) == 2

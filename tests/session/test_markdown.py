@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from sidecar.session.markdown import inert, plain, set_off, split_last_block, title_text
+from sidecar.session.markdown import inert, line, plain, set_off, split_last_block, title_text
 
 EDITOR = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [
@@ -50,7 +50,7 @@ def kinds(markdown):
 @settings(max_examples=300, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
 def test_nothing_is_fetched_or_linked_and_nothing_leaves_the_quote(text):
-    for shown in (set_off(inert(text)), set_off(plain(text)), f"> a {title_text(text, 200)}"):
+    for shown in (set_off(inert(text)), set_off(plain(text)), set_off(line(text)), f"> a {title_text(text, 200)}"):
         assert kinds(shown).isdisjoint({"image", "link_open", "html_inline", "html_block"})
         assert [token.type for token in EDITOR.parse(shown) if not token.level] == [
             "blockquote_open",

@@ -45,8 +45,8 @@ def until(condition, seconds=60):
 
 class Zed:
     def __init__(self, world):
-        self.world, self.logs, self.process = world, world.root / "frames", None
-        self.logs.mkdir()
+        self.world, self.log, self.process = world, world.root / "frames", None
+        self.log.touch()
         SHOTS.mkdir(parents=True, exist_ok=True)
         # With Composite, Zed takes a 32-bit visual and its window stays black.
         screen = [
@@ -80,8 +80,8 @@ class Zed:
 
     def start(self):
         entry = json.loads(self.world.run("setup", "zed").stdout)["agent_servers"]["sidecar"]
-        tap = f"{shlex.join([sys.executable, '-I', str(Path(__file__).with_name('tap.py'))])} {self.logs}/$$"
-        tapped = ["-c", f'exec "$@" < <({tap} client) > >({tap} agent)', "-", entry["command"], *entry["args"]]
+        tap = shlex.join([sys.executable, "-I", str(Path(__file__).with_name("tap.py")), str(self.log)])
+        tapped = ["-c", f'exec "$@" < <({tap} $$:client) > >({tap} $$:agent)', "-", entry["command"], *entry["args"]]
         servers = {"agent_servers": {"sidecar": entry | {"command": "/bin/bash", "args": tapped}}}
         folder = self.world.home / ".config/zed"
         self.world.write(folder / "settings.json", json.dumps(SETTINGS | servers))
@@ -97,7 +97,7 @@ class Zed:
 
     def close(self):
         self.shot("last", wait=False)
-        print(*(f"{sender}: {json.dumps(frame)[:400]}" for sender, frame in self._pairs()[-30:]), sep="\n")
+        print(*(f"{sender}: {json.dumps(frame)[:400]}" for _, sender, frame in self._frames()[-30:]), sep="\n")
         for process in filter(None, (self.process, self._manager, self._screen)):
             process.terminate()
             process.wait()
@@ -134,21 +134,21 @@ class Zed:
 
     # The wire
 
-    def _sidecars(self):
-        logs = sorted(self.logs.iterdir(), key=lambda log: int(log.name))
-        lines = ([line.split(" ", 1) for line in log.read_text().split("\n")[:-1]] for log in logs)
-        return [[(sender, json.loads(frame)) for sender, frame in each] for each in lines]
-
-    def _pairs(self):
-        return [pair for pairs in self._sidecars() for pair in pairs]
+    def _frames(self):
+        """Each with the sidecar's process and its sender."""
+        lines = (line.split(" ", 1) for line in self.log.read_text().split("\n")[:-1])
+        return [(*who.split(":"), json.loads(frame)) for who, frame in lines]
 
     def problems(self):
-        return [problem for pairs in self._sidecars() for problem in problems(pairs, "agent")]
+        sidecars = {}
+        for process, *pair in self._frames():
+            sidecars.setdefault(process, []).append(tuple(pair))
+        return [problem for pairs in sidecars.values() for problem in problems(pairs, "agent")]
 
     def mark(self):
         """Returns a function that gives the frames from here on."""
-        start = len(self._pairs())
-        return lambda: Conversation(0, "\n".join(json.dumps(frame) for _, frame in self._pairs()[start:]), "")
+        start = len(self._frames())
+        return lambda: Conversation(0, "\n".join(json.dumps(frame) for *_, frame in self._frames()[start:]), "")
 
     # What a user does
 
@@ -170,15 +170,17 @@ class Zed:
         """The latest thread."""
         since = self.mark()
         self.keys("F7")
-        until(self._listed)
+        until(lambda: any(self.listings()))
         self.shot("history")
         self.keys("Return")
         until(lambda: len(since().updates("available_commands_update")) > 2 and since().params("session/load"))
         self.settle()
         return since()
 
-    def _listed(self):
-        return any("sessions" in (frame.get("result") or {}) for _, frame in self._sidecars()[-1])
+    def listings(self):
+        return [
+            frame["result"]["sessions"] for *_, frame in self._frames() if "sessions" in (frame.get("result") or {})
+        ]
 
     def send(self, text):
         since = self.mark()

@@ -7,6 +7,7 @@ from tests.zed.driver import until
 CART = "def total(items):\n    return sum(i.price for i in items)\n\n\ndef count(items):\n    return len(items)\n"
 FIXED = CART.replace("i.price", "i.price * i.qty")
 LONG = "echo checking the formatting of every file in this project before the release && touch tail.txt"
+FIX = "`total` **ignored the quantity**, so three of one item were charged as one. It now multiplies by `qty`."
 REVIEW = """\
 `total` **ignores the quantity**, so a cart with three of one item is charged for one. No test has a quantity above 1.
 
@@ -89,7 +90,6 @@ def test_answers_questions_and_a_cancel(world, zed, cart):
 def test_a_worktree_is_applied_after_a_restart(world, zed, cart):
     zed.start()
     zed.new_thread()
-    zed.new_thread()
     zed.ask(
         "/delegate local --worktree run sed -i 's/i.price/i.price * i.qty/' cart.py; write test_cart.py import cart"
     )
@@ -104,7 +104,7 @@ def test_a_worktree_is_applied_after_a_restart(world, zed, cart):
     zed.new_thread()
     seen = zed.reopen()
     zed.shot("11-reopened")
-    assert "/send 0.2" in seen.text and diffs(seen) == changes
+    assert len(zed.listings()[-1]) == 1 and "/send 0.2" in seen.text and diffs(seen) == changes
     assert not list(world.project.glob(".c*")) and not [each for each in world.processes() if each.name() == "sleep"]
 
     zed.keys("ctrl+p")
@@ -124,6 +124,23 @@ def test_a_worktree_is_applied_after_a_restart(world, zed, cart):
     zed.shot("13-applied")
     assert stored(world) == [("local", "completed"), ("local", "interrupted")]
     assert zed.problems() == []
+
+
+def test_two_real_children_try_and_the_better_one_is_applied(world, zed, cart):
+    """Each agent finds its script in its own file of instructions."""
+    edit = {"shell": "sed -i 's/i.price/i.price * i.qty/' cart.py"}
+    extra = {"shell": "printf '\\n\\ndef is_empty(items):\\n    return not items\\n' >> cart.py"}
+    world.write("AGENTS.md", world.script(edit, {"say": FIX}))
+    world.write("CLAUDE.md", world.script(edit, extra, {"say": "Fixed, and I added `is_empty`."}))
+    world.write("Makefile", "test:\n\tgrep -q i.qty cart.py\n")
+    zed.start()
+    zed.new_thread()
+
+    seen = zed.ask('/delegate claude,codex --check "make test" --apply Fix the total of the cart')
+    zed.shot("15-checked")
+    assert "1. **0.2** (codex) passed" in seen.text and "`/undo 0.2`" in seen.text
+    assert diffs(seen) == [(str(cart), CART, FIXED)] and cart.read_text() == FIXED
+    assert stored(world) == [("claude", "completed"), ("codex", "completed")] and zed.problems() == []
 
 
 def test_a_real_lead_and_a_real_child(world, zed, cart):

@@ -2,8 +2,8 @@
 
 import difflib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from contextlib import suppress
+from dataclasses import dataclass
 
 import anyio
 
@@ -50,7 +50,9 @@ class Choices:
             self.picked = option["optionId"]
             question = f"{who(ask.child_id, ask.engine)} offers {len(names)} choices. Take number {number}"
             detail = "\n".join(filter(None, [ask.detail, _shown(listed)]))
-            yield ask.model_copy(update={"question": f"{question} ({ask.tool_kind})", "detail": detail, "repeatable": False})
+            yield ask.model_copy(
+                update={"question": f"{question} ({ask.tool_kind})", "detail": detail, "repeatable": False}
+            )
 
 
 async def ask_about(job: AgentSpec, kind: ToolKind, action: Action, call: Call | None) -> Ask:
@@ -67,7 +69,7 @@ async def ask_about(job: AgentSpec, kind: ToolKind, action: Action, call: Call |
         question=f"{who(job.child_id, job.engine)} wants to {_WISHES[kind]} ({kind})",
         paths=[printable(path) for path in action.paths[:50]],
         command=command and printable(command),  # never cut: its danger may be anywhere
-        diff=_shown("".join(map(_unified, diffs[:20]))),
+        diff=_shown("".join(map(unified, diffs[:20]))),
         detail=_shown(detail),
         edits=list(map(_edit, diffs)) if sum(len(text) for diff in diffs for text in diff.values()) < _EDITED else [],
         repeatable=True,
@@ -96,7 +98,7 @@ def _shown(text: str | None) -> str | None:
     return printable(clip(text, _SHOWN_CHARS)) if text else None
 
 
-def _unified(diff: Json) -> str:
+def unified(diff: Json) -> str:
     old, new = (diff[side].splitlines() for side in ("oldText", "newText"))
     if len(old) + len(new) > 20_000:
         return f"{diff['path']}: {len(old)} lines become {len(new)}; too large to compare\n"
