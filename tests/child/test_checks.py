@@ -137,7 +137,7 @@ async def test_attempts_wait_for_a_place_and_first_stops_the_rest(world):
     async with world.editor() as editor:
         await editor.prompt("/delegate slow,child --tries 3 --worktree --first --check 'true && true' Go")
 
-    assert "| 1 | 0.2 | child | passed | 0 |  | passed, but changed nothing |" in editor.text()
+    assert "1. **0.2** (child) passed, but changed nothing · 0 lines changed" in editor.text()
     assert editor.text().count("was stopped") == 5 and len(slow.logs()) <= 2 and len(world.child.logs()) == 1
 
 

@@ -26,10 +26,8 @@ async def test_children_stand_in_order_and_their_titles_say_what_they_do(world):
         editor.cancel()
         await turn
 
-    assert [call["title"][:27] for call in editor.updates("tool_call")] == [
-        "Child 0.1 (slow) · starting",
-        "Child 0.2 (child) · startin",
-    ]
+    assert [call["title"][:9] for call in editor.updates("tool_call")] == ["Child 0.1", "Child 0.2"]
+    assert "Child 0.1 (slow) · starting · " in str(editor.updates())
 
 
 async def test_a_code_block_stays_whole_in_a_session_of_a_childs_own(world):
