@@ -32,6 +32,7 @@ KEYS = {
     "f7": "agent::OpenHistory",
     "f9": "zed::Quit",
 }
+MESSAGE_BOX = (560, 790)
 ANSWERS = {"allow": "F1", "allow_for_turn": "F2", "reject": "F3"}
 
 
@@ -76,7 +77,7 @@ class Zed:
             return subprocess.Popen(command, env=self.env, cwd=self.world.project, stdout=log, stderr=log)
 
     def _run(self, *command):
-        return subprocess.run(command, env=self.env, capture_output=True, check=False).stdout
+        return subprocess.run(command, env=self.env, stdout=subprocess.PIPE, check=False).stdout
 
     def start(self):
         entry = json.loads(self.world.run("setup", "zed").stdout)["agent_servers"]["sidecar"]
@@ -184,10 +185,12 @@ class Zed:
 
     def send(self, text):
         since = self.mark()
+        self.click(*MESSAGE_BOX)
         self.type(text + " ")  # which closes the menu of commands
         self.settle()
+        self.shot("typed", wait=False)
         self.keys("Return")
-        until(lambda: since().params("session/prompt"))
+        until(lambda: since().params("session/prompt"), 20)
         return since
 
     def ask(self, text):
