@@ -32,7 +32,7 @@ KEYS = {
     "f7": "agent::OpenHistory",
     "f9": "zed::Quit",
 }
-MESSAGE_BOX = (560, 790)
+MESSAGE_BOX = (560, 805)
 ANSWERS = {"allow": "F1", "allow_for_turn": "F2", "reject": "F3"}
 
 
@@ -89,7 +89,7 @@ class Zed:
         self.world.write(folder / "keymap.json", json.dumps([{"bindings": KEYS}]))
         self.process = self._spawn(f"{os.environ['ZED_PREFIX']}/lib/zed/zed-editor", str(self.world.project))
         until(lambda: self._run("xdotool", "search", "--onlyvisible", "--name", "project"))
-        until(lambda: len(set((self.world.root / "Xvfb_screen0").read_bytes()[400_000::61])) > 8)
+        until(lambda: len(set(self._pixels()[400_000::61])) > 8)
         self.settle()
 
     def quit(self):
@@ -118,15 +118,21 @@ class Zed:
     def click(self, x, y):
         self._run("xdotool", "mousemove", str(x), str(y), "sleep", "0.3", "click", "1", "mousemove", "0", "0")
 
+    def _pixels(self):
+        """Xvfb keeps the screen in a file, after a header."""
+        return (self.world.root / "Xvfb_screen0").read_bytes()[-900 * 900 * 4 :]
+
+    def _takes_a_message(self):
+        x, y = MESSAGE_BOX
+        return self._pixels()[(y * 900 + x) * 4] > 245
+
     def settle(self):
-        """Until Zed has drawn what it has to draw, but for a spinner. Xvfb keeps the screen in a file."""
-        before, deadline = b"", time.monotonic() + 15
-        while time.monotonic() < deadline:
-            now = (self.world.root / "Xvfb_screen0").read_bytes()[::61]
-            if before and sum(a != b for a, b in zip(before, now, strict=True)) < 20:
-                return
-            before = now
+        """Until Zed has drawn what it has to draw, but for a spinner. Without a GPU one frame can take seconds."""
+        before, calm, deadline = self._pixels()[::61], 0, time.monotonic() + 30
+        while calm < 3 and time.monotonic() < deadline:
             time.sleep(1)
+            now = self._pixels()[::61]
+            before, calm = now, calm + 1 if sum(a != b for a, b in zip(before, now, strict=True)) < 20 else 0
 
     def shot(self, name, wait=True):
         if wait:
@@ -156,7 +162,7 @@ class Zed:
     def new_thread(self):
         since = self.mark()
         self._press_until("F6", lambda: since().params("initialize") or since().params("session/new"))
-        until(lambda: since().updates("available_commands_update"))
+        until(lambda: since().updates("available_commands_update") and self._takes_a_message())
         self.settle()
 
     def _press_until(self, key, condition):
@@ -164,7 +170,7 @@ class Zed:
         for _ in range(8):
             self.keys(key)
             with suppress(AssertionError):
-                return until(condition, 8)
+                return until(condition, 15)
         raise AssertionError(f"Zed does not take {key}")
 
     def reopen(self):
@@ -185,12 +191,12 @@ class Zed:
 
     def send(self, text):
         since = self.mark()
+        until(self._takes_a_message)
         self.click(*MESSAGE_BOX)
         self.type(text + " ")  # which closes the menu of commands
         self.settle()
-        self.shot("typed", wait=False)
         self.keys("Return")
-        until(lambda: since().params("session/prompt"), 20)
+        until(lambda: since().params("session/prompt"))
         return since
 
     def ask(self, text):

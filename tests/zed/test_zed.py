@@ -114,12 +114,11 @@ def test_a_worktree_is_applied_after_a_restart(world, zed, cart):
     zed.keys("Return")
     zed.settle()
     zed.type("# mine")
-    zed.keys("F4")
     since = zed.send("/apply 0.1")
     assert "unsaved" in zed.answer(since, 1, "reject", "12-unsaved")["title"]
     assert "Save first" in zed.finished(since).text and cart.read_text() == CART
 
-    zed.keys("F4", "ctrl+z", "ctrl+s", "F4")
+    zed.keys("F4", "ctrl+z", "ctrl+s")
     assert diffs(zed.ask("/apply 0.1")) == changes and cart.read_text() == FIXED
     zed.shot("13-applied")
     assert stored(world) == [("local", "completed"), ("local", "interrupted")]
