@@ -12,7 +12,7 @@ import anyio
 from sidecar.agents.spec import Asker
 from sidecar.agents.tool_bridge import AcpToolBridge, called, hosts_code
 from sidecar.base import log
-from sidecar.base.errors import SidecarError
+from sidecar.base.errors import LedgerError, SidecarError
 from sidecar.base.tasks import task_group
 from sidecar.child.context import SessionContext
 from sidecar.child.supervisor import ChildSupervisor
@@ -53,7 +53,7 @@ async def hosted_pool(
     context = SessionContext(session, (cwd,), config.children.policy, ask=_asker(on_ask), tool_bridge=tool_bridge)
     async with open_ledger(state, tell) as ledger, _in_order(on_event) as listener:
         with ExitStack() as ownership:
-            if stored := take_up and await _first_free(ledger, await ledger.read(take_up), ownership):
+            if stored := take_up and await _first_free(ledger, take_up, ownership):
                 session = context.session = stored
             else:
                 ownership.enter_context(locks.owning(ledger.folder, session.id))
@@ -74,11 +74,12 @@ async def hosted_pool(
                 locks.forget(ledger.folder, session.id)  # few are opened again, and they make a new one
 
 
-async def _first_free(ledger: Ledger, session_ids: list[str], ownership: ExitStack) -> SessionRow | None:
-    for session_id in session_ids:
-        with suppress(locks.Busy):
-            ownership.enter_context(locks.owning(ledger.folder, session_id))
-            return await ledger.read(partial(Store.session, session_id=session_id))
+async def _first_free(ledger: Ledger, take_up: Callable[[Store], list[str]], ownership: ExitStack) -> SessionRow | None:
+    with suppress(LedgerError):  # a ledger that cannot be read keeps nobody from working
+        for session_id in await ledger.read(take_up):
+            with suppress(locks.Busy):
+                ownership.enter_context(locks.owning(ledger.folder, session_id))
+                return await ledger.read(partial(Store.session, session_id=session_id))
     return None
 
 

@@ -28,8 +28,8 @@ def sighting_of(pool: ChildPool, child: ChildSupervisor, news: str = "") -> Sigh
         state, doing, output = outcome.status, outcome.error or "", outcome.answer
     elif child.state is State.CHECKING and checker and child.terms.check and checker.output is not None:
         doing, output = child.terms.check.command, checker.output.decode(errors="replace")
-    elif child.state is State.CHECKING:
-        state = "waiting"  # for children of its own
+    elif child.state is State.CHECKING and pool.running_under(child.id):
+        state = "waiting"
     spent = [*child.terms.spent, agent.usage_so_far if agent else None]
     costs = [usage.cost_usd for usage in spent if usage and usage.cost_usd is not None]
     return Sighting(

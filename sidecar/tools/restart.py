@@ -42,7 +42,7 @@ def marks(client: str, free_policies: list[str]) -> Json:
 
 
 def _recent(store: Store, cwd: str) -> list[SessionRow]:
-    return [row for row in store.sessions(_LOOKED_AT, "mcp", cwd) if "mcp" in row.settings]
+    return [row for row in store.sessions(_LOOKED_AT, "mcp", cwd) if isinstance(dig(row.settings, "mcp.free"), list)]
 
 
 def earlier(cwd: str, ours: Json) -> Callable[[Store], list[str]]:

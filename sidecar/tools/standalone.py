@@ -1,7 +1,9 @@
 """`acp-sidecar mcp`: the tools for an agent that we do not run, and so can neither prompt nor watch."""
 
 import time
+from contextlib import suppress
 
+from sidecar.base.errors import LedgerError
 from sidecar.base.jsonio import Json, as_text, dig
 from sidecar.base.text import one_line
 from sidecar.events import LEAD, Ask
@@ -52,7 +54,8 @@ class StandaloneServer(McpServer):
             return {"error": "this server cannot see your conversation, so it cannot fork it; put it in `task`"}, True
         if name == "delegate" and pool.context.lead_record is None:
             session = pool.context.session
-            pool.roster.reserve(await pool.services.ledger.read(lambda store: id_before_first(store, session)))
+            with suppress(LedgerError):
+                pool.roster.reserve(await pool.services.ledger.read(lambda store: id_before_first(store, session)))
         if name in ("delegate", "send"):
             self._note_epoch()
         result, failed = await super().call(name, arguments)

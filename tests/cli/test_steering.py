@@ -8,6 +8,7 @@ import sys
 
 from sidecar.cli.steering.screen import frame
 from sidecar.control.sighting import Sighting
+from sidecar.control.watching import sighting_of
 from tests.pool.helpers import HANG, delivered, says, writes
 from tests.support.editor import eventually
 from tests.support.jail import require_bubblewrap, unasked
@@ -74,8 +75,6 @@ async def test_a_sandboxed_child_reaches_neither_the_socket_nor_the_token(world)
 
 
 async def test_a_watcher_sees_what_a_command_has_printed_so_far(world):
-    from sidecar.control.watching import sighting_of
-
     script = "printf '1%%\\r\\033[31m99%%\\n'; sleep 600"
     runs = call("execute", fields={"rawInput": {"command": script}}, then=[start(script), terminal("wait_for_exit")])
     async with world.pool() as pool:
@@ -83,13 +82,16 @@ async def test_a_watcher_sees_what_a_command_has_printed_so_far(world):
         await eventually(lambda: sighting_of(pool._pool, child).output == ["99%"])
 
 
-def test_forty_children_fit_a_small_window_and_one_that_asks_stays_in_sight():
-    states = ["completed"] * 10 + ["working"] * 29 + ["asking"]
-    children = [
-        Sighting("s", f"0.{n}", f"{n:08}", "claude", "/p", "Fix", state, state != "completed", doing="make")
-        for n, state in enumerate(states, 1)
-    ]
-    lines = [line.plain for line in frame(children, 24)]
+def test_forty_children_fit_a_small_window_and_of_more_one_that_asks_stays_in_sight():
+    def shown(states):
+        children = [
+            Sighting("s", f"0.{n}", f"{n:08}", "claude", "/p", "Fix", state, state != "completed", 61, 0.5, "failed")
+            for n, state in enumerate(states, 1)
+        ]
+        lines = [line.plain for line in frame(children, 80, 24)]
+        assert len(lines) <= 24 and max(map(len, lines)) <= 80
+        return "\n".join(lines)
 
-    assert len(lines) == 24 and max(map(len, lines)) <= 80
-    assert " 0.40 claude asking " in lines[-2] and lines[-1].startswith("… and 10 completed, 9 working.")
+    assert shown(["working"] * 40).count("claude working   1:01  $0.50 ✗") == 40
+    crowded = shown(["completed"] * 10 + ["working"] * 49 + ["asking"])
+    assert "00000060 claude asking" in crowded and "… and 10 completed, 8 working" in crowded

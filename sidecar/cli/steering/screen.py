@@ -14,6 +14,7 @@ from sidecar.control.sighting import Sighting
 _COLOURS = {"completed": "green", "error": "red", "interrupted": "yellow", "gone": "yellow", "asking": "bold magenta"}
 _COLOURS |= {"queued": "dim", "approving": "bold magenta", "silent": "yellow"}
 _CHECKS = {None: ("", ""), "passed": ("pass", "green"), "failed": ("fail", "red"), "timeout": ("late", "red")}
+_CELL = 39
 _FIRST = ("asking", "approving")
 
 
@@ -40,48 +41,73 @@ def _tally(children: list[Sighting]) -> str:
     return ", ".join(f"{count} {state}" for state, count in Counter(each.state for each in children).most_common())
 
 
-def frame(every: Collection[Sighting], height: int) -> list[Text]:
+def _cost(amount: float | None) -> str:
+    return "" if amount is None else f"${amount:.2f}"
+
+
+def frame(every: Collection[Sighting], width: int, height: int) -> list[Text]:
     sessions = list(dict.fromkeys(each.session_id for each in every))
     children = sorted(every, key=lambda e: (sessions.index(e.session_id), [*map(int, e.child_id.split("."))]))
     if not children:
         return [Text("No child is running. Waiting for one; Ctrl-C ends this.", "dim")]
-    room = max(height - 2, 2)
-    shown = _kept(children, room if len(children) <= room else room - 1)
-    running = sum(each.running for each in shown)
-    spare = (room - len(shown)) // (running or len(shown)) if len(shown) == len(children) else 0
-    names = [f"{each.child_id} {each.engine}" for each in shown]
-    wide, states = min(max(5, *map(len, names)), 18), max(8, *(len(each.state) for each in shown))
-    costs = [each.cost_usd for each in children if each.cost_usd is not None]
-    lines = [
-        Text(_tally(children) + (f" · ${sum(costs):.2f}" if costs else ""), "bold"),
-        Text(f"{'ID':8} {'CHILD':{wide}} {'STATE':{states}} {'TIME':>5} {'COST':>6} CHECK NOW", "dim"),
-    ]
-    for each, name in zip(shown, names, strict=True):
-        more = spare if each.running or not running else 0
-        cost, (check, colour) = (
-            "" if each.cost_usd is None else f"${each.cost_usd:.2f}",
-            _CHECKS.get(each.check, ("", "")),
+    room, costs = max(height - 2, 2), [each.cost_usd for each in children if each.cost_usd is not None]
+    columns = max((width + 2) // (_CELL + 2), 1) if sum(each.running for each in children) >= room else 1
+    shown = _kept(children, columns * (room if len(children) <= columns * room else room - 1))
+    lines = [Text(_tally(children) + (f" · {_cost(sum(costs))}" if costs else ""), "bold")]
+    lines += _grid(shown, columns) if columns > 1 else _table(shown, width, room if shown == children else 0)
+    if left := [each for each in children if each not in shown]:
+        lines.append(Text(f"… and {_tally(left)}, for which there is no room.", "dim"))
+    for line in lines:
+        line.truncate(width, overflow="ellipsis")
+    return lines
+
+
+def _grid(children: list[Sighting], columns: int) -> list[Text]:
+    """For more than have a line each."""
+    cells = [
+        Text.assemble(
+            (f"{each.record_id[:8]} ", "bold"),
+            f"{_cut(each.engine, 6)} ",
+            (_cut(each.state, 9), _COLOURS.get(each.state, "cyan")),
+            f"{_clock(each.seconds):>5}{_cost(each.cost_usd):>7} ",
+            {None: " ", "passed": Text("✓", "green")}.get(each.check, Text("✗", "red")),
         )
-        last = each.output[-1] if each.output else ""
+        for each in children
+    ]
+    rows, heading = -(-len(cells) // columns), f"{'ID':8} ENGINE {'STATE':9} TIME   COST".ljust(_CELL)
+    return [Text("  ".join([heading] * columns), "dim"), *(Text("  ").join(cells[row::rows]) for row in range(rows))]
+
+
+def _table(children: list[Sighting], width: int, room: int) -> list[Text]:
+    """What is left of `room` goes to those that run, or else to all."""
+    running = sum(each.running for each in children)
+    spare = max(room - len(children), 0) // (running or len(children))
+    names = [f"{each.child_id} {each.engine}" for each in children]
+    wide, states = min(max(5, *map(len, names)), 18), max(8, *(len(each.state) for each in children))
+    heading = f"{'ID':8} {'CHILD':{wide}} {'STATE':{states}} {'TIME':>5} {'COST':>6} CHECK "
+    lines, rest = [Text(f"{heading}NOW", "dim")], width - len(heading)
+    for each, name in zip(children, names, strict=True):
+        more, doing = spare if each.running or not running else 0, each.doing
+        last = each.output[-1] if each.output and not more else ""
+        if doing and last:
+            doing = f"{_cut(doing, max(rest - len(last) - 3, rest // 2, 1)).rstrip()} │ "
+        check, colour = _CHECKS.get(each.check, ("", ""))
         lines.append(
             Text.assemble(
                 (f"{each.record_id[:8]} ", "bold"),
                 f"{_cut(name, wide)} ",
                 (f"{each.state:{states}} ", _COLOURS.get(each.state, "cyan")),
-                f"{_clock(each.seconds):>5} {cost:>6} ",
+                f"{_clock(each.seconds):>5} {_cost(each.cost_usd):>6} ",
                 (f"{check:5} ", colour),
-                each.doing or ("" if more else last),
-                (f" │ {last}" if each.doing and last and not more else "", "dim"),
+                doing,
+                (last, "dim"),
             )
         )
-        about = [f"  {os.path.basename(each.folder)}: {each.task}"] if more > 1 or (more and not last) else []
-        tail = each.output[max(len(each.output) - more + len(about), 0) :] if more else []
-        lines += [*(Text(line, "italic") for line in about), *(Text(f"  │ {line}", "dim") for line in tail)]
-    if len(shown) < len(children):
-        left = [each for each in children if not any(each is other for other in shown)]
-        lines.append(Text(f"… and {_tally(left)}. A taller window or `watch ID` shows them.", "dim"))
-    for line in lines:
-        line.no_wrap, line.overflow = True, "ellipsis"
+        about = [Text(f"  {os.path.basename(each.folder)}: {each.task}", "italic")]
+        about += [Text(f"  {doing}")] if len(doing) > rest and more > 2 else []
+        about = about[: more - bool(each.output)] if more else []
+        tail = each.output[max(len(each.output) - more + len(about), 0) :]
+        lines += [*about, *(Text(f"  │ {line}", "dim") for line in tail)]
     return lines
 
 
@@ -91,7 +117,7 @@ def screen(children: Collection[Sighting]) -> Iterator[Callable[[], None]]:
     console = Console(markup=False, highlight=False, emoji=False)
     try:
         with Live(console=console, auto_refresh=False, screen=True, redirect_stdout=False) as live:
-            yield lambda: live.update(Group(*frame(children, console.height)), refresh=True)
+            yield lambda: live.update(Group(*frame(children, console.width, console.height)), refresh=True)
     finally:
         if children:
-            console.print(Group(*frame(children, console.height - 1)))
+            console.print(Group(*frame(children, console.width, console.height - 2)))

@@ -9,7 +9,7 @@ import anyio
 
 from sidecar.api.hosting import hosted_pool
 from sidecar.base import folders
-from sidecar.base.errors import ConfigError, SidecarError
+from sidecar.base.errors import ConfigError, Refused, SidecarError
 from sidecar.base.jsonio import as_object, as_text
 from sidecar.cli.flags import configured
 from sidecar.cli.process import complain, started_up
@@ -17,7 +17,7 @@ from sidecar.cli.run.command import exit_code, reporter_for, typed_text
 from sidecar.cli.run.reporters import print_result
 from sidecar.cli.signals import on_signal
 from sidecar.cli.steering.naming import label, named, require_user
-from sidecar.cli.steering.stop import unreachable
+from sidecar.cli.steering.stop import PATIENCE_S, unreachable
 from sidecar.config.loading import layered, shipped_config
 from sidecar.config.models import Config
 from sidecar.control.address import Gone, asking
@@ -54,7 +54,11 @@ async def _through_owner(state: Path, row: RecordRow, text: str, output: str) ->
     taken = False
     try:
         async with asking(state, row.session_id, {"do": "send", "child": row.child_id, "text": text}) as line:
-            if "error" in (reply := await line.receive()):
+            with anyio.move_on_after(PATIENCE_S) as patience:
+                reply = await line.receive()
+            if patience.cancelled_caught:
+                raise Refused(f"{unreachable(row.session_id)}. If it wakes, it may still take this message")
+            if "error" in reply:
                 complain(reply["error"])
                 return 2 if reply["exitCode"] == 1 else int(reply["exitCode"])  # a refusal, as for `run`
             taken = True

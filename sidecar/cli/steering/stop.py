@@ -9,7 +9,7 @@ from sidecar.cli.steering.naming import Named, label, named, require_user
 from sidecar.control.address import Gone, asking
 from sidecar.history import locks
 
-_PATIENCE_S = 60
+PATIENCE_S = 30
 
 
 def stop_command(prefix: str) -> int:
@@ -24,7 +24,7 @@ def stop_command(prefix: str) -> int:
 async def _stop(found: Named) -> list[str]:
     state, request = folders.state_folder(), {"do": "stop", "children": [row.child_id for row in found.rows]}
     try:
-        with anyio.move_on_after(_PATIENCE_S):
+        with anyio.move_on_after(PATIENCE_S):
             async with asking(state, found.session.id, request) as line:
                 return list((await line.receive())["stopped"])
     except Gone:
