@@ -345,7 +345,8 @@ class ChildPool:
     async def restore(self) -> None:
         """Take up a stored session: no child is running, and what was not delivered still will be."""
         rows = await self.roster.rows()
-        self._spending.restore(rows)
+        if self.context.session.kind != "mcp":  # there a restart is the user's only way to begin afresh
+            self._spending.restore(rows)
         for child_id in (*self.context.session.settings.get("ids_taken", ()), *(row.child_id for row in rows)):
             self.roster.reserve(child_id)
         for row in rows:
