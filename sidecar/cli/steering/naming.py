@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from sidecar.base.errors import ConfigError, Refused
+from sidecar.base.text import listed
 from sidecar.cli.records.sessions import SHORT_ID, opened_store
 from sidecar.history.damage import is_child_id
 from sidecar.history.rows import RecordRow, SessionRow
@@ -24,7 +25,8 @@ class Named:
         """A session's id will do where only one child can be meant."""
         rows = [row for row in self.rows if self.top in (row.child_id, "0") and row.child_id.count(".") <= self._depth]
         if len(rows) > 1:
-            raise ConfigError(f"that session has several children; name one: {', '.join(map(label, rows[-20:]))}")
+            choices = listed([label(row) for row in reversed(rows)], 10)
+            raise ConfigError(f"that session has several children; name one: {choices}")
         if not rows:
             raise ConfigError("that session has no child; start one with `acp-sidecar run`")
         return rows[0]

@@ -70,7 +70,7 @@ def _grid(children: list[Sighting], columns: int) -> list[Text]:
             f"{_cut(each.engine, 6)} ",
             (_cut(each.state, 9), _COLOURS.get(each.state, "cyan")),
             f"{_clock(each.seconds):>5}{_cost(each.cost_usd):>7} ",
-            {None: " ", "passed": Text("✓", "green")}.get(each.check, Text("✗", "red")),
+            " " if each.check is None else ("✓", "green") if each.check == "passed" else ("✗", "red"),
         )
         for each in children
     ]
