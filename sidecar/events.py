@@ -261,6 +261,8 @@ class Step:
     output: str | None = None
     text: str | None = None
     thought: bool = False
+    subagent: str | None = None
+    """Which of the agent's own sub-agents took it."""
 
 
 @dataclass(frozen=True, slots=True)

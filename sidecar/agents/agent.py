@@ -55,6 +55,7 @@ class Agent:
             lambda event: self.publish([Decided(event=event), event]),
             lambda: tasks.start_soon(self._hint),
             self.stop,
+            self._steerable,
         )
         self._runner = Runner(self, self._reader, host.on_stop)
         self._gate = Gate(job, host, self._reader, self.publish, self._monitor.blocks, lambda: self._runner.turn)
@@ -125,7 +126,8 @@ class Agent:
         if self._owns_link:
             self._tasks.start_soon(self.link.run)
         if epoch := await self.record.epoch():  # a long one would hold up every other session
-            self._monitor.circuit = await anyio.to_thread.run_sync(rebuilt, self.job.config.circuit, epoch)
+            settings, monitor = self.job.config.circuit, self._monitor
+            monitor.circuit = await anyio.to_thread.run_sync(rebuilt, settings, epoch, monitor.can_warn)
         await self.link.ready.wait()
         await sdk.load()
         self._replayed = 0 if earlier else None

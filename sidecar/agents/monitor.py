@@ -1,14 +1,14 @@
 """The progress circuit on a live agent: recorded entries in; events, hints and a stop out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from sidecar.agents.spec import AgentSpec
 from sidecar.agents.turn import Ending
 from sidecar.base import log
 from sidecar.events import ChildGuard
-from sidecar.history.entries import Entry, opens_epoch, step_of
+from sidecar.history.entries import CallFinished, CallStarted, Decided, Entry, Prompted, opens_epoch, step_of
 from sidecar.permissions.judge import known_kind
-from sidecar.progress.change import Change
+from sidecar.progress.change import STUCK, Change
 from sidecar.progress.circuit import Circuit
 from sidecar.progress.settings import CircuitSettings
 
@@ -20,13 +20,23 @@ def advance(circuit: Circuit, entry: Entry) -> list[Change]:
     if opens_epoch(entry):
         return circuit.reset()
     step = step_of(entry)
+    if type(entry) is CallFinished:
+        return circuit.observe(step, entry.call_id) if step else circuit.left_out(entry.call_id, entry.subagent)
+    if type(entry) is CallStarted:
+        circuit.issued(entry.call_id, entry.subagent)
+    elif type(entry) is Prompted and entry.origin == "hint" and STUCK in entry.text:
+        circuit.told()
     return circuit.observe(step) if step else []
 
 
-def rebuilt(settings: CircuitSettings, entries: Iterable[Entry]) -> Circuit:
-    circuit = Circuit(settings)
+def rebuilt(settings: CircuitSettings, entries: Sequence[Entry], can_warn: Callable[[], bool] | None = None) -> Circuit:
+    """If the record shows no stop, any that was due had been put off for a warning."""
+    events = (entry.event for entry in entries if type(entry) is Decided)
+    stopped, rebuilding = any(isinstance(event, ChildGuard) and event.action == "stop" for event in events), True
+    circuit = Circuit(settings, can_warn and (lambda: not stopped if rebuilding else can_warn()))
     for entry in entries:
         advance(circuit, entry)
+    rebuilding = False
     return circuit
 
 
@@ -37,11 +47,16 @@ class CircuitMonitor:
         announce: Callable[[ChildGuard], None],
         on_hint: Callable[[], object],
         stop: Callable[[Ending], None],
+        steerable: Callable[[], bool],
     ) -> None:
         self._job, self._announce, self._on_hint, self._stop = job, announce, on_hint, stop
-        self.circuit = Circuit(job.config.circuit)
+        self._steerable, self._turned_down = steerable, False
+        self.circuit = Circuit(job.config.circuit, self.can_warn)
         self.hints: list[str] = []
         """Warnings that the agent has not been given yet."""
+
+    def can_warn(self) -> bool:
+        return self._steerable() and not self._turned_down
 
     def blocks(self, tool: str) -> bool:
         return self.circuit.blocks(tool)
@@ -53,10 +68,13 @@ class CircuitMonitor:
     def put_back(self, hints: str) -> None:
         """They could not be given just now, and go with the next prompt."""
         self.hints.insert(0, hints)
+        self._turned_down = True
 
     def on_entry(self, entry: Entry) -> None:
         if opens_epoch(entry):
             self.hints.clear()
+        if type(entry) is Prompted:
+            self._turned_down = False
         changes = advance(self.circuit, entry)
         for change in changes:
             self._report(change)

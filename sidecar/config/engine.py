@@ -110,6 +110,8 @@ class Dialect(Settings):
     """The same, but only for a command that the engine reports as failed."""
     command_in_title: bool = False
     """A call that runs a command has no arguments, and the command as its title."""
+    subagent: str | None = None
+    """Where an update names the agent's own sub-agent that it comes from."""
     late_text_s: NonNegativeFloat = 0.2
     """How long after its answer to a prompt a child may still send text."""
     errors: dict[str, Any] = Field(default_factory=dict)

@@ -52,12 +52,14 @@ class Prose(Value):
     thought: bool = False
     message_id: str | None = None
     continues: bool = False
+    subagent: str | None = None
 
 
 class CallStarted(Value):
     type: Literal["call"] = "call"
     call_id: str
     tool_kind: ToolKind
+    subagent: str | None = None
 
 
 class CallFinished(Value):
@@ -74,6 +76,8 @@ class CallFinished(Value):
     own_tool: str | None = None
     """The sidecar's MCP tool that was called."""
     exit_code: int | None = None
+    subagent: str | None = None
+    """Which of the agent's own sub-agents made it."""
 
 
 class Delegated(Value):
@@ -123,7 +127,9 @@ def opens_epoch(entry: Entry) -> bool:
 def call_step(call: CallFinished) -> Step:
     """Where an engine reports no arguments, title, locations and diff stand in."""
     arguments = call.input or {"title": call.title, "paths": call.paths, "diffs": call.diffs}
-    return Step(call.name or call.tool_kind, call.tool_kind, arguments, call.status, call.output)
+    return Step(
+        call.name or call.tool_kind, call.tool_kind, arguments, call.status, call.output, subagent=call.subagent
+    )
 
 
 def delegation_step(entry: Delegated) -> Step:
@@ -137,7 +143,7 @@ def step_of(entry: Entry) -> Step | None:
     """What the circuit reads, live and from the ledger alike."""
     match entry:
         case Prose():
-            return Step(text=entry.text, thought=entry.thought)
+            return Step(text=entry.text, thought=entry.thought, subagent=entry.subagent)
         case Delegated():
             return delegation_step(entry)
         case CallFinished():

@@ -1,6 +1,7 @@
 """The rules of the `balanced` profile. They ask whether steps still bring anything new."""
 
 from collections import deque
+from collections.abc import Sequence
 from itertools import islice, takewhile
 
 from sidecar.progress.reading import Reading
@@ -19,8 +20,8 @@ class StaleSteps(Rule):
         self._weights = deque[float](maxlen=longest)  # the newest first
         self._signal: Signal | None = None
 
-    def call(self, step: Reading) -> Signal | None:
-        if (weight := self._staleness.weigh(step)) is None:
+    def batch(self, steps: Sequence[Reading]) -> Signal | None:
+        if (weight := self._staleness.weigh(steps)) is None:
             return self._signal
         self._weights.appendleft(weight)
         limits, streak = self.settings, len(list(takewhile(bool, self._weights)))
@@ -45,12 +46,27 @@ class SameResult(Rule):
     def begin(self) -> None:
         self._repeats = Repeats()
 
-    def call(self, step: Reading) -> Signal | None:
-        if step.waits:
+    def batch(self, steps: Sequence[Reading]) -> Signal | None:
+        counts = [self._repeats.add(step)[0] for step in steps if step.step.input and not step.waits]
+        return _up_to(self.settings.same_result, min(counts, default=0))
+
+
+class SameAnswer(Rule):
+    name = "same_answer"
+    complaint = "{count} calls in a row have asked much the same, and had the same answer"
+
+    def begin(self) -> None:
+        self._answers: set[tuple[int, int]] = set()
+        self._calls: set[frozenset[int]] = set()  # plain repeats are the other rules' business
+
+    def batch(self, steps: Sequence[Reading]) -> Signal | None:
+        if any(step.writes or step.waits or not step.reported for step in steps):
+            self.begin()
             return None
-        limit = self.settings.same_result
-        count = self._repeats.add(step)[0] if step.step.input else 0
-        return graded(count, stop=limit, warn=limit * 3 // 4)
+        if (answers := {(step.subject, step.steady_result) for step in steps}) != self._answers:
+            self._answers, self._calls = answers, set()
+        self._calls.add(frozenset(step.call for step in steps))
+        return _up_to(self.settings.same_answer, len(self._calls))
 
 
 class SameCall(Rule):
@@ -60,9 +76,9 @@ class SameCall(Rule):
     def begin(self) -> None:
         self._streak = Streak()
 
-    def call(self, step: Reading) -> Signal | None:
-        limit = self.settings.same_call
-        return None if step.waits else graded(self._streak.add(step.call), stop=limit, warn=limit * 3 // 4)
+    def batch(self, steps: Sequence[Reading]) -> Signal | None:
+        calls = {step.call for step in steps if not step.waits}
+        return _up_to(self.settings.same_call, self._streak.add(calls)) if calls else None
 
 
 class EndlessWait(Rule):
@@ -72,12 +88,15 @@ class EndlessWait(Rule):
     def begin(self) -> None:
         self._streak = Streak()
 
-    def call(self, step: Reading) -> Signal | None:
-        limit = self.settings.endless_wait
-        if not step.waits:
+    def batch(self, steps: Sequence[Reading]) -> Signal | None:
+        if not all(step.waits for step in steps):
             self._streak.end()
             return None
-        return graded(self._streak.add(step.result), stop=limit, warn=limit * 3 // 4)
+        return _up_to(self.settings.endless_wait, self._streak.add({step.result for step in steps}))
 
 
-RULES = (StaleSteps, SameResult, SameCall, EndlessWait)
+def _up_to(limit: int, count: int) -> Signal | None:
+    return graded(count, stop=limit, warn=limit * 3 // 4)
+
+
+RULES = (StaleSteps, SameResult, SameAnswer, SameCall, EndlessWait)

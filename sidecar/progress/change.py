@@ -5,6 +5,8 @@ from typing import Literal
 
 from sidecar.events import GuardAction, Phase
 
+STUCK = "You seem to be stuck"
+
 
 @dataclass(frozen=True)
 class Change:
@@ -17,10 +19,13 @@ class Change:
     count: int = 0
     kind: str | None = None
     reason: str = ""
+    of_subagent: bool = False
 
     @property
     def hint(self) -> str:
-        return f"You seem to be stuck: {self.reason}. Try a different approach, or stop and report what you have found."
+        if self.of_subagent:
+            return f"One of your sub-agents seems to be stuck: {self.reason}. Stop it, or give it another approach."
+        return f"{STUCK}: {self.reason}. Try a different approach, or stop and report what you have found."
 
 
 @dataclass(frozen=True)

@@ -1,89 +1,70 @@
 """The circuit: it reads an epoch's steps, and escalates from warn through block to stop."""
 
-from sidecar.events import Step
-from sidecar.progress import balanced, strict
-from sidecar.progress.change import Change, Verdict
-from sidecar.progress.phases import ToolPhases
-from sidecar.progress.prose import ProseLoop
-from sidecar.progress.reading import Reading
-from sidecar.progress.rule import Rule, Signal
-from sidecar.progress.settings import CircuitSettings, Profile
+from collections.abc import Callable
 
-_RULES: dict[Profile, tuple[type[Rule], ...]] = {
-    "balanced": (*balanced.RULES, ProseLoop),
-    "strict": (*strict.RULES, ProseLoop),
-    "off": (),
-}
+from sidecar.events import Step
+from sidecar.progress.change import Change, Verdict
+from sidecar.progress.lane import Lane
+from sidecar.progress.settings import CircuitSettings
+
+_MAX_SUBAGENTS = 32
 
 
 class Circuit:
     """One epoch of one agent. It reports each change of phase; once it has tripped it stays so."""
 
-    def __init__(self, settings: CircuitSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: CircuitSettings, can_warn: Callable[[], bool] | None = None) -> None:
+        """`can_warn` is for a live agent: whether a warning can reach it in mid-turn."""
+        self._settings, self._can_warn = settings, can_warn
         self._begin()
 
     def _begin(self) -> None:
         self.steps = 0
         self.trip: Change | None = None
-        self._rules = [rule(self._settings) for rule in _RULES[self._settings.profile]]
-        self._tools = ToolPhases(self._settings) if self._settings.profile == "strict" else None
-        self._warned: dict[str, None] = {}
+        self._own = Lane(self._settings, self._can_warn, is_subagent=False)
+        self._subagents: dict[str, Lane] = {}
+
+    def _lane(self, subagent: str | None) -> Lane:
+        if subagent is None or self._settings.profile != "balanced":
+            return self._own
+        lane = self._subagents.pop(subagent, None) or Lane(self._settings, self._can_warn, is_subagent=True)
+        self._subagents[subagent] = lane
+        if len(self._subagents) > _MAX_SUBAGENTS:
+            del self._subagents[next(iter(self._subagents))]
+        return lane
 
     def reset(self) -> list[Change]:
         """A new epoch begins."""
-        changes = [Change("reset", name, "warned", "active") for name in self._warned]
-        changes += self._tools.resets() if self._tools else []
-        changes += [Change("reset", self.trip.rule, "stopped", "active")] if self.trip else []
+        changes = [change for lane in (self._own, *self._subagents.values()) for change in lane.resets()]
         self._begin()
-        return changes
+        return list(dict.fromkeys(changes))
 
     def blocks(self, tool: str) -> bool:
-        return bool(self._tools and self._tools.blocks(tool))
+        return self._own.blocks(tool)
 
-    def observe(self, step: Step) -> list[Change]:
+    def told(self) -> None:
+        """A warning has been put before the agent."""
+        self._own.told()
+
+    def issued(self, call_id: str, subagent: str | None) -> None:
+        if self._settings.profile == "balanced":
+            self._lane(subagent).batches.begin(call_id)
+
+    def observe(self, step: Step, call_id: str | None = None) -> list[Change]:
+        """`call_id` ties a call to the moment when it was `issued`."""
+        self.steps += not self.trip
+        return self._judge(step.subagent, step, call_id)
+
+    def left_out(self, call_id: str, subagent: str | None) -> list[Change]:
+        """A call has ended that is no step."""
+        return self._judge(subagent, None, call_id)
+
+    def _judge(self, subagent: str | None, step: Step | None, call_id: str | None) -> list[Change]:
         if self.trip:
             return []
-        self.steps += 1
-        changes = self._call(step) if step.text is None else self._prose(step.text, step.thought)
-        stalled = next((rule for rule in self._rules if isinstance(rule, strict.Stalled)), None)
-        for change in list(changes):
-            if stalled and change.action == "warn" and not self.trip and (signal := stalled.warned()):
-                changes += self._heed(stalled, signal, change.kind)
+        lane = self._lane(subagent)
+        changes, self.trip = lane.observe(step, call_id), lane.trip
         return changes
-
-    def _call(self, step: Step) -> list[Change]:
-        reading = Reading(step)
-        changes = [change] if self._tools and (change := self._tools.call(reading)) else []
-        for rule in self._rules:
-            changes += self._heed(rule, rule.call(reading), step.kind)
-        return changes
-
-    def _prose(self, text: str, thought: bool) -> list[Change]:
-        changes = []
-        for rule in self._rules:
-            if signal := rule.prose(text):
-                changes += self._heed(rule, signal, None)
-            elif isinstance(rule, strict.LongTextRepeat) and rule.was_new and not thought:
-                for other in self._rules:
-                    if isinstance(other, strict.STREAKS):
-                        other.begin()
-        return changes
-
-    def _heed(self, rule: Rule, signal: Signal | None, kind: str | None) -> list[Change]:
-        """Turn a rule's signal into a change of phase, if it is one."""
-        warned = rule.name in self._warned
-        if self.trip or (warned and signal and signal.level == "warn") or not (signal or warned):
-            return []
-        self._warned.pop(rule.name, None)
-        if signal is None:
-            return [Change("recover", rule.name, "warned", "active", kind=kind)]
-        reason = rule.complaint.format(count=signal.count)
-        if signal.level == "warn":
-            self._warned[rule.name] = None
-            return [Change("warn", rule.name, "active", "warned", signal.count, kind, reason)]
-        self.trip = Change("stop", rule.name, "warned" if warned else "active", "stopped", signal.count, kind, reason)
-        return [self.trip]
 
 
 class ProgressCircuit:

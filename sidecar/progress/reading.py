@@ -15,6 +15,14 @@ _DEPTH, _ITEMS = 13, 1000  # of a call's arguments, as much as a record keeps
 _REMEMBERED = 2048
 _WORD = re.compile(r"\w+")
 _COMMENTARY = frozenset({"description", "justification", "explanation"})
+_SUBJECT = re.compile(  # the arguments that name a thing
+    r"(?i:path|file|dir|cwd|ur[il]|quer|pattern|name|key|title|text|content|body|data|value|input|code)"
+    r"|(?:^|(?<!request)_)ids?$|(?<!request)Ids?$"
+)
+_REMARK = re.compile(r"""(?:^|\s)#[^\n"']*$""", re.MULTILINE)
+_BARE_NUMBER = re.compile(r"(?<![^\s=])-?\d+(?:\.\d+)?(?![^\s;|])")
+_SILENCE = re.compile(r"\s*(?:\([\w ]*(?:no (?:output|content)|empty)\)\s*)?", re.IGNORECASE)
+_CANCELLED = re.compile(r"sibling tool call errored|cancelled: parallel tool call", re.IGNORECASE)
 _VOLATILE = re.compile(
     r"\b(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?|\d\d?:\d\d:\d\d(?:[.,]\d+)?"  # times
     r"|\d++(?:\.\d++)? ?(?:ms|s|secs?|seconds?)\b"  # durations
@@ -111,6 +119,28 @@ class Reading:
         return hash((self.tool, _fingerprint(self.arguments)))
 
     @cached_property
+    def subject(self) -> int:
+        """What the call is about: the arguments that name a thing, and a command without comments and counts.
+
+        Where the answer is silence, a number may be all that tells two pieces of work apart, as in `kill 12`.
+        """
+        given = self.step.input if isinstance(self.step.input, dict) else {}
+        named = {key: value for key, value in given.items() if _SUBJECT.search(str(key))}
+        rest = _REMARK.sub("", self.command) if self.command else "" if named else _ends(self.arguments)
+        return hash(
+            (self.tool, _fingerprint(_plain(named)), _fingerprint(rest, None if self.is_silent else _BARE_NUMBER))
+        )
+
+    @cached_property
+    def is_silent(self) -> bool:
+        return bool(_SILENCE.fullmatch(self.output))
+
+    @cached_property
+    def was_cancelled(self) -> bool:
+        """It never ran, because another call of its batch failed."""
+        return self.failed and bool(_CANCELLED.search(self.output[:100]))
+
+    @cached_property
     def result(self) -> int:
         """With its numbers kept."""
         return hash((self.failed, self.reported, _fingerprint(self.step.output or "")))
@@ -140,7 +170,7 @@ class Reading:
     @cached_property
     def is_passing_check(self) -> bool:
         """A command that succeeds silently, or a test, build or lint that succeeds."""
-        return bool(self.command and not self.failed and (not self.output.strip() or _CHECKS.search(self.command)))
+        return bool(self.command and not self.failed and (self.is_silent or _CHECKS.search(self.command)))
 
     @cached_property
     def waits(self) -> bool:

@@ -1,5 +1,6 @@
 """What a rule is: a small memory that reads an epoch's steps and raises its voice."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -29,6 +30,10 @@ class Rule:
 
     def call(self, step: Reading) -> Signal | None:
         return None
+
+    def batch(self, steps: Sequence[Reading]) -> Signal | None:
+        """One try: the calls that were issued together. Under `strict` each call is a try."""
+        return self.call(steps[-1])
 
     def prose(self, text: str) -> Signal | None:
         return None

@@ -27,6 +27,7 @@ class CircuitSettings(Settings):
     stale_failures: PositiveInt = 3
     """The failure in a row from which on each is fruitless."""
     same_result: PositiveInt = 14
+    same_answer: PositiveInt = 14
     same_call: PositiveInt = 40
     endless_wait: PositiveInt = 20
 
@@ -51,3 +52,7 @@ class CircuitSettings(Settings):
     prose_loop: PositiveInt = 16_000
     """Characters of repeated prose, with no tool call in between. It warns at half."""
     repeated_delegation: PositiveInt = 2
+
+    def is_tuned(self, rule: str) -> bool:
+        """Whether the user has set a threshold of this rule."""
+        return any(key.startswith(rule.removesuffix("_steps")) for key in self.model_fields_set)

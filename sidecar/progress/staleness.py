@@ -1,5 +1,7 @@
 """How little a step has brought: 0 for something new, 1 for an exact repeat, and in between for a fruitless try."""
 
+from collections.abc import Sequence
+
 from sidecar.progress.reading import Counts, Reading
 
 FRESH, FRUITLESS, REPEAT = 0.0, 0.75, 1.0
@@ -30,19 +32,25 @@ class Staleness:
         self._seen, self._repeats = Counts(), Repeats()
         self._last_call: int | None = None
 
-    def weigh(self, step: Reading) -> float | None:
+    def weigh(self, steps: Sequence[Reading]) -> float | None:
+        """A try is as good as the best of its calls, and has failed if they all have."""
+        telling = [step for step in steps if not (step.failed and step.waits)]
+        if telling:
+            self._failures = self._failures + 1 if all(step.failed for step in telling) else 0
+        return min((weight for step in telling if (weight := self._weigh(step)) is not None), default=None)
+
+    def _weigh(self, step: Reading) -> float | None:
         """None for a step that proves nothing: a wait, or a success whose output the engine did not report."""
         if step.waits or not (step.reported or step.writes or step.failed):
-            if not step.failed:
-                self._failures = 0
             return None
         counted, ever = self._repeats.add(step)
-        repeat = self._again(step.writes, "write", step.call) or counted > 1
+        repeat = self._again(step.writes, "write", step.call, step.failed) or counted > 1
         moving_poll = step.call == self._last_call and ever == 1
-        self._failures = self._failures + 1 if step.failed else 0
         self._last_call = step.call
         output, own_words = step.output, step.output_words - step.argument_words
-        short_answer = (step.failed or step.step.kind == "search") and 0 < len(output) <= _SHORT_CHARS
+        short_answer = (step.failed or (step.step.kind == "search" and bool(own_words))) and 0 < len(
+            output
+        ) <= _SHORT_CHARS
         signs = [  # each is worked out, since some remember
             ever > 1,
             self._failures >= self._limit and not moving_poll,

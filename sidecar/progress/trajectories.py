@@ -21,11 +21,13 @@ class RecordedStep(BaseModel):
     input: Any = None
     status: CallStatus = "completed"
     output: str | None = None
+    subagent: str | int | None = None
 
     def steps(self) -> list[Step]:
-        call = Step(self.name or "", self.kind or "other", self.input, self.status, self.output)
+        who = None if self.subagent in (None, "") else str(self.subagent)
+        call = Step(self.name or "", self.kind or "other", self.input, self.status, self.output, subagent=who)
         is_call = self.name or self.kind or self.input is not None
-        return [*([Step(text=self.text)] if self.text else []), *([call] if is_call else [])]
+        return [*([Step(text=self.text, subagent=who)] if self.text else []), *([call] if is_call else [])]
 
 
 class Run(BaseModel):

@@ -80,8 +80,8 @@ def test_healthy_work_runs_to_its_end(steps):
 @pytest.mark.parametrize("phrase", ["Wait, let me check that again. I should look at the file. ", "and so on "])
 def test_a_loop_in_thought_is_warned_and_stopped_with_no_tool_call(profile, phrase):
     block = Step(text=(phrase * 1000)[:8000], thought=True)
-    assert verdicts([block] * 2, profile) == {1: ("warn", "prose_loop"), 2: ("stop", "prose_loop")}
-    assert stop([block, finding(), block], profile) is None
+    assert verdicts([block] * 2, profile, prose_loop=16_000) == {1: ("warn", "prose_loop"), 2: ("stop", "prose_loop")}
+    assert stop([block, finding(), block], profile, prose_loop=16_000) is None
 
 
 def test_no_tool_is_ever_blocked():
@@ -105,3 +105,45 @@ def test_memory_stops_growing(profile):
     finally:
         tracemalloc.stop()
     assert later < full * 1.5
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda n: Step("shell", "execute", {"command": "git status", "timeout": 1000 + n}, output="clean"),
+        lambda n: Step("status", "other", {"job_id": "build", "nonce": word()}, output="pending"),
+        lambda n: Step("read", "read", {"path": "a.txt", "limit": 100 + n}, output="hello"),
+        lambda n: run(f"tail -n {n + 5} log", "done"),
+        lambda n: run(f"true # {word()}", ""),
+    ],
+    ids=["time-out", "nonce", "limit", "count", "comment"],
+)
+def test_the_same_answer_is_a_loop_when_only_an_idle_argument_varies(step):
+    assert stopped([step(n) for n in range(30)]) == (14, "same_answer")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda n: Step("close", "other", {"issue_id": n, "state": "done"}, output="OK"),
+        lambda n: run(f"pytest test_{n}.py", "1 passed"),
+        lambda n: run(f"kill {n}", "(Bash completed with no output)"),
+        lambda n: Step("glob", "search", {"pattern": f"src/m{n}.py"}, output=f"src/m{n}.py"),
+        lambda n: run(f"ls {n}", "<tool_use_error>Sibling tool call errored</tool_use_error>", failed=True),
+    ],
+    ids=["ids", "files", "silence", "globs", "cancelled"],
+)
+def test_the_same_answer_about_different_things_is_not_even_warned(step):
+    assert verdicts([step(n) for n in range(60)], "balanced") == {}
+
+
+@pytest.mark.parametrize("sentence", ["I am done. ", "Done.\n", "我会检查。", "wait no ", "Let me see. Hm, no. "])
+def test_one_sentence_said_hundreds_of_times_is_stopped_however_short(sentence):
+    text = Step(text=sentence * 200)
+    assert stopped([text]) == stopped([Step(text=f"First the plan.\n{text.text}")]) == (1, "prose_loop")
+    assert stopped([Step(text=sentence * 40)]) is stop([text], "balanced", prose_loop=50_000) is None
+
+
+def test_rows_that_recur_in_a_listing_are_no_chant():
+    listing = "".join(f"def {word()}():\n    return None\n}}\n" for _ in range(300))
+    assert stopped([Step(text=listing), Step(text="0, 0, 0\n" * 300)]) is None

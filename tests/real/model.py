@@ -12,6 +12,7 @@ since then picks the step, so there is no conversation state, and a lead and its
     {"mcp": TOOL, "args": {...}}              on the server "sidecar", unless there is a "server"
     {"tool": NAME, "args": {...}}             one of the agent's own tools, untranslated
     {"http": STATUS}                          fail the request, and every retry
+    {"together": [call, ...]}                 several calls in one reply
     [step, ...]                               these steps in order
     {"steps": [step, ...], "times": N}        the same, over and over
     {"by_path": {WORD: [step, ...]}}          as a whole script: one for each dialect, by a word in its path
@@ -144,7 +145,7 @@ def since_marker(body: Json) -> tuple[str | None, list[tuple[str, str]]]:
 
 def next_step(script: Iterable[Step], done: list[tuple[str, str]]) -> Json:
     """Only the script's own words pass an answer: agents also write in the model's name, after a cancel for one."""
-    steps, end = unrolled(script), {"say": "Done."}
+    steps, end = (each for one in unrolled(script) for each in [one] * len(one.get("together", "1"))), {"say": "Done."}
     step = next(steps, end)
     for kind, text in done:
         answered = kind == "say" and not CALLS & step.keys() and text.strip() == step.get("say", "?").strip()
@@ -213,7 +214,9 @@ def gemini_call(step: Json) -> Call:
 
 def reply_for(step: Json, translate: Callable[[Json], Call]) -> Reply:
     reply: Reply = [step["say"]] if "say" in step else []
-    if "tool" in step:
+    if "together" in step:
+        reply += [call for each in step["together"] for call in reply_for(each, translate)]
+    elif "tool" in step:
         reply.append(Call(step["tool"], step.get("args", {}), step.get("namespace"), step.get("freeform")))
     elif CALLS & step.keys():
         call = translate({"server": "sidecar"} | step)
@@ -283,13 +286,13 @@ def responses_events(reply: Reply, model: str) -> Iterator[Json]:
 
 def chat_events(reply: Reply, model: str) -> Iterator[Json]:
     base = {"id": new_id("chatcmpl-"), "object": "chat.completion.chunk", "created": 0, "model": model}
-    for part in reply:
+    for index, part in enumerate(reply):
         delta: Json
         if isinstance(part, str):
             delta = {"content": part}
         else:
             function = {"name": part.name, "arguments": json.dumps(part.args)}
-            delta = {"tool_calls": [{"index": 0, "id": new_id("call_"), "type": "function", "function": function}]}
+            delta = {"tool_calls": [{"index": index, "id": new_id("call_"), "type": "function", "function": function}]}
         yield base | {"choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]}
     finish = "stop" if isinstance(reply[-1], str) else "tool_calls"
     usage = {"prompt_tokens": TOKENS_IN, "completion_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}

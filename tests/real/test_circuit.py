@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pytest
 
+from tests.real.model import Json
 from tests.real.world import World
 
 LOOPERS = ("claude", "codex", "opencode")  # Gemini CLI stops such a loop by itself
@@ -47,3 +48,45 @@ def test_gemini_reads_twenty_files_undisturbed_and_its_own_loop_stop_is_no_progr
 
     assert [event["toolKind"] for event in run.events("child_tool")].count("read") == 20
     assert (run.code, run.outcome["progressReason"], run.events("child_guard")) == (6, "engine_loop", [])
+
+
+@pytest.mark.parametrize("engine", LOOPERS)
+def test_a_batch_of_twenty_failing_calls_is_one_try(world: World, engine: str) -> None:
+    batch = {"together": [{"shell": f"ls missing{number}"} for number in range(20)]}
+    marker = world.script(batch, {"read": str(world.notes)}, {"say": "None of them is there."})
+
+    run = world.child(engine, f"Look for them. {marker}", policy="full")
+
+    assert [event["status"] for event in run.events("child_tool_done")] == ["failed"] * 20 + ["completed"]
+    assert (run.code, run.outcome["answer"], run.events("child_guard")) == (0, "None of them is there.", [])
+
+
+def sub_agent(world: World, marker: str) -> Json:
+    """The step that starts one. Claude Code is set to ask the editor, since its "auto" mode needs a real model."""
+    world.write(world.home / ".claude/settings.json", '{"permissions": {"defaultMode": "default"}}')
+    task = {"description": "Explore", "prompt": f"Work. {marker}", "subagent_type": "general-purpose"}
+    return {"tool": "Agent", "args": task | {"run_in_background": False}}
+
+
+def test_claude_may_read_the_twelve_files_that_its_sub_agent_has_read(world: World) -> None:
+    reads = [{"read": str(world.write(f"file{number}.txt", f"line {number}\n" * 20))} for number in range(12)]
+    marker = world.script(
+        sub_agent(world, world.script(reads, {"say": "Read."})), reads, {"say": "I have read them too."}
+    )
+
+    talk = world.acpx("claude", f"Explore. {marker}")
+
+    calls = [call for call in talk.updates("tool_call") if call["kind"] == "read"]
+    assert ["parentToolUseId" in call["_meta"]["claudeCode"] for call in calls] == [True] * 12 + [False] * 12
+    assert talk.text.endswith("I have read them too.") and "no progress" not in talk.text
+    assert not any("to be stuck" in prompt for prompt in world.requests(marker)[-1].prompts)
+
+
+def test_a_short_loop_in_claudes_sub_agent_does_not_end_its_turn(world: World) -> None:
+    looping = world.script({"shell": "echo FAILED test_a; exit 1", "times": 14}, {"say": "It fails."})
+    marker = world.script(sub_agent(world, looping), {"say": "The test fails."})
+
+    talk = world.acpx("claude", f"Explore. {marker}")
+
+    assert len(world.requests(looping)) == 15
+    assert "The test fails." in talk.text and "no progress" not in talk.text

@@ -28,6 +28,10 @@ def marked(update: Json, marks: Json) -> bool:
     return any(dig(update, path) == value for path, value in marks.items())
 
 
+def subagent_in(update: Json, dialect: Dialect) -> str | None:
+    return (whole(as_text(dig(update, dialect.subagent))[:200]) or None) if dialect.subagent else None
+
+
 @dataclass
 class Call:
     id: str
@@ -45,6 +49,7 @@ class Call:
     bridged: set[str] = field(default_factory=set)
     """The kinds of work that it was allowed to do through the tool bridge."""
     refusal: str | None = None
+    subagent: str | None = None
     announced: bool = False
     asked_as: str | None = None
     """The id in the agent's permission request, which some agents make up for the occasion."""
@@ -55,6 +60,7 @@ class Call:
         self.fields.update({name: update[name] for name in _MERGED if update.get(name) is not None})
         if meta := as_object(update.get("_meta")):
             self.fields["_meta"] = merged(self.fields.get("_meta", {}), meta)
+        self.subagent = self.subagent or subagent_in(update, self.dialect)
         if update.get("kind") is not None:
             self.kinds[update["kind"] if update["kind"] in TOOL_KINDS else "unknown"] = None
         places = as_objects(update.get("locations")) + _diffs(update.get("content"))
@@ -189,6 +195,7 @@ class Call:
             diffs=_kept(self.diffs),
             own_tool=self.own_tool,
             exit_code=code,
+            subagent=self.subagent,
         )
 
 

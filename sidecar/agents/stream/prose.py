@@ -23,6 +23,7 @@ class ProseStream:
         self._size = 0
         self._thought = self._continues = False
         self._message_id: object = None
+        self._subagent: str | None = None
         self.forget_answer()
 
     def forget_answer(self) -> None:
@@ -36,10 +37,11 @@ class ProseStream:
         self._run_id: object = None
         self._broken = self._cut = self._worked = self._superseded = False
 
-    def add(self, text: str, thought: bool, message_id: object) -> list[Prose]:
+    def add(self, text: str, thought: bool, message_id: object, subagent: str | None = None) -> list[Prose]:
         """Returns the blocks that this chunk completes."""
-        ended = self.close() if thought != self._thought or message_id != self._message_id else []
-        self._thought, self._message_id = thought, message_id
+        changes = thought != self._thought or message_id != self._message_id or subagent != self._subagent
+        ended = self.close() if changes else []
+        self._thought, self._message_id, self._subagent = thought, message_id, subagent
         self._pieces.append(text)
         self._size += len(text)
         if self._size >= BLOCK_CHARS and self._can_be_cut():
@@ -58,7 +60,9 @@ class ProseStream:
             return None
         message_id = whole(self._message_id) if isinstance(self._message_id, str) else None
         text = whole("".join(self._pieces))
-        return Prose(text=text, thought=self._thought, message_id=message_id, continues=self._continues)
+        return Prose(
+            text=text, thought=self._thought, message_id=message_id, continues=self._continues, subagent=self._subagent
+        )
 
     def close(self) -> list[Prose]:
         block = self.open_block()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sidecar.agents.stream.calls import Call, marked
+from sidecar.agents.stream.calls import Call, marked, subagent_in
 from sidecar.agents.stream.prose import ANSWER_CHARS, ProseStream
 from sidecar.agents.stream.receipts import Receipts
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text
@@ -79,7 +79,8 @@ class UpdateReader:
             return []
         if not (thought or text.isspace()):
             self.said, self.refused_last = self.said + 1, False
-        items: list[Item] = self.prose.add(text, thought, update.get("messageId"))  # type: ignore[assignment]
+        speaker = subagent_in(update, self._dialect) if "_meta" in update else None
+        items: list[Item] = self.prose.add(text, thought, update.get("messageId"), speaker)  # type: ignore[assignment]
         if self._events:
             text, self._half_character = self._half_character + text, ""
             if ends_in_half_a_character(text):
@@ -146,7 +147,7 @@ class UpdateReader:
                 call.approved = other.approved
         self.open_calls[call_id] = call
         items: list[Item] = [*self.prose.interrupt(works=not call.is_bookkeeping)]
-        items.append(CallStarted(call_id=call.id, tool_kind=call.kind))
+        items.append(CallStarted(call_id=call.id, tool_kind=call.kind, subagent=call.subagent))
         if self._events:
             items.append(ChildTool(child_id=self._child_id, tool_call_id=call.id, tool_kind=call.kind))
         if len(self.open_calls) > 2 * MAX_OPEN_CALLS:

@@ -1,0 +1,53 @@
+"""Which calls were issued together, before the agent had seen their results. They are one try."""
+
+from dataclasses import dataclass, field
+
+from sidecar.progress.reading import Reading
+
+_LARGEST = 32  # or a reply that never stops calling would be one try for ever
+_OPEN_CALLS = 1024
+
+
+@dataclass(eq=False)
+class Batch:
+    number: int
+    size: int = 0
+    waiting: int = 0
+    results: list[Reading] = field(default_factory=list)
+
+
+class Batches:
+    def __init__(self) -> None:
+        self.begun = 0
+        self._open: dict[str, Batch] = {}
+        self._latest_call = ""
+        self._gathering: Batch | None = None
+
+    def begin(self, call_id: str) -> None:
+        """It joins the call before, if that is still open. An older one may be a server that runs on."""
+        batch = self._open.get(self._latest_call)
+        if batch is None or batch.size == _LARGEST:
+            batch = self._new()
+        batch.size, batch.waiting = batch.size + 1, batch.waiting + 1
+        self._open[call_id], self._latest_call = batch, call_id
+        if len(self._open) > _OPEN_CALLS:
+            del self._open[next(iter(self._open))]
+
+    def _new(self) -> Batch:
+        self.begun += 1
+        return Batch(self.begun)
+
+    def finish(self, call_id: str | None, result: Reading | None) -> list[tuple[int, list[Reading]]]:
+        """The tries that can be judged now, by number: this one if it is whole, and one that it has overtaken."""
+        batch = self._open.pop(call_id, None) if call_id else None
+        batch = batch or self._new()
+        batch.waiting -= 1
+        if result and not any((result.call, result.result) == (each.call, each.result) for each in batch.results):
+            batch.results.append(result)
+        due = [self._gathering] if self._gathering and self._gathering is not batch else []
+        self._gathering = batch if batch.waiting > 0 else None
+        tries = []
+        for each in due if self._gathering else [*due, batch]:
+            tries += [(each.number, each.results)] if each.results else []
+            each.results = []
+        return tries
