@@ -23,7 +23,7 @@ def advance(circuit: Circuit, entry: Entry) -> list[Change]:
     if type(entry) is CallFinished:
         return circuit.observe(step, entry.call_id) if step else circuit.left_out(entry.call_id, entry.subagent)
     if type(entry) is CallStarted:
-        circuit.issued(entry.call_id, entry.subagent)
+        circuit.issued(entry.call_id, entry.subagent, entry.reply)
     elif type(entry) is Prompted and entry.origin == "hint" and STUCK in entry.text:
         circuit.told()
     return circuit.observe(step) if step else []

@@ -112,6 +112,11 @@ class Dialect(Settings):
     """A call that runs a command has no arguments, and the command as its title."""
     subagent: str | None = None
     """Where an update names the agent's own sub-agent that it comes from."""
+    replies: dict[str, Any] = Field(default_factory=dict)
+    """An update with one of these values comes with each reply of the model, before its calls.
+
+    For an engine that announces a batch of calls one by one, each after the last has ended.
+    """
     late_text_s: NonNegativeFloat = 0.2
     """How long after its answer to a prompt a child may still send text."""
     errors: dict[str, Any] = Field(default_factory=dict)

@@ -60,6 +60,8 @@ class CallStarted(Value):
     call_id: str
     tool_kind: ToolKind
     subagent: str | None = None
+    reply: int | None = None
+    """The number of the model's reply that issued it, where the engine lets us tell."""
 
 
 class CallFinished(Value):

@@ -11,6 +11,8 @@ _OPEN_CALLS = 1024
 @dataclass(eq=False)
 class Batch:
     number: int
+    reply: int | None = None
+    """With one, more calls may come at any time, so it is judged only when another has overtaken it."""
     size: int = 0
     waiting: int = 0
     results: list[Reading] = field(default_factory=list)
@@ -20,22 +22,23 @@ class Batches:
     def __init__(self) -> None:
         self.begun = 0
         self._open: dict[str, Batch] = {}
-        self._latest_call = ""
+        self._latest_call, self._latest = "", Batch(0)
         self._gathering: Batch | None = None
 
-    def begin(self, call_id: str) -> None:
+    def begin(self, call_id: str, reply: int | None) -> None:
         """It joins the call before, if that is still open. An older one may be a server that runs on."""
-        batch = self._open.get(self._latest_call)
-        if batch is None or batch.size == _LARGEST:
-            batch = self._new()
+        joins = self._latest_call in self._open if reply is None else reply == self._latest.reply
+        if not joins or self._latest.size == _LARGEST:
+            self._latest = self._new(reply)
+        batch = self._latest
         batch.size, batch.waiting = batch.size + 1, batch.waiting + 1
         self._open[call_id], self._latest_call = batch, call_id
         if len(self._open) > _OPEN_CALLS:
             del self._open[next(iter(self._open))]
 
-    def _new(self) -> Batch:
+    def _new(self, reply: int | None = None) -> Batch:
         self.begun += 1
-        return Batch(self.begun)
+        return Batch(self.begun, reply)
 
     def finish(self, call_id: str | None, result: Reading | None) -> list[tuple[int, list[Reading]]]:
         """The tries that can be judged now, by number: this one if it is whole, and one that it has overtaken."""
@@ -45,7 +48,7 @@ class Batches:
         if result and not any((result.call, result.result) == (each.call, each.result) for each in batch.results):
             batch.results.append(result)
         due = [self._gathering] if self._gathering and self._gathering is not batch else []
-        self._gathering = batch if batch.waiting > 0 else None
+        self._gathering = batch if batch.waiting > 0 or batch.reply else None
         tries = []
         for each in due if self._gathering else [*due, batch]:
             tries += [(each.number, each.results)] if each.results else []

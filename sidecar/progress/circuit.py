@@ -46,9 +46,9 @@ class Circuit:
         """A warning has been put before the agent."""
         self._own.told()
 
-    def issued(self, call_id: str, subagent: str | None) -> None:
+    def issued(self, call_id: str, subagent: str | None, reply: int | None) -> None:
         if self._settings.profile == "balanced":
-            self._lane(subagent).batches.begin(call_id)
+            self._lane(subagent).batches.begin(call_id, reply)
 
     def observe(self, step: Step, call_id: str | None = None) -> list[Change]:
         """`call_id` ties a call to the moment when it was `issued`."""

@@ -40,6 +40,15 @@ async def test_a_batch_is_one_try_and_a_loop_of_batches_is_still_a_loop(world):
     assert (actions(once), looped.progress_reason) == ([], "stale_steps")
 
 
+async def test_where_an_engine_marks_the_models_replies_calls_in_turn_are_one_try_too(world):
+    world.mock("child", {"dialect": {"replies": {"sessionUpdate": "usage_update"}}})
+    reply = {"update": {"sessionUpdate": "usage_update", "used": 1, "size": 9}}
+    _, once = await world.run(reply, times(30, failing()), reply, failing(), policy="full")
+    looped, _ = await world.run(*[reply, failing()] * 10, {"hang": True}, policy="full")
+
+    assert (actions(once), looped.progress_reason) == ([], "stale_steps")
+
+
 async def test_a_command_that_runs_on_does_not_make_one_batch_of_all_that_follows(world):
     server = {"update": {"sessionUpdate": "tool_call", "toolCallId": "server", "title": "Serve"}}
     outcome, _ = await world.run(server, times(9, failing()), {"hang": True}, policy="full")

@@ -50,7 +50,7 @@ def test_gemini_reads_twenty_files_undisturbed_and_its_own_loop_stop_is_no_progr
     assert (run.code, run.outcome["progressReason"], run.events("child_guard")) == (6, "engine_loop", [])
 
 
-@pytest.mark.parametrize("engine", LOOPERS)
+@pytest.mark.parametrize("engine", [*LOOPERS, "gemini"])
 def test_a_batch_of_twenty_failing_calls_is_one_try(world: World, engine: str) -> None:
     batch = {"together": [{"shell": f"ls missing{number}"} for number in range(20)]}
     marker = world.script(batch, {"read": str(world.notes)}, {"say": "None of them is there."})

@@ -45,7 +45,7 @@ class UpdateReader:
         self.refused_last = False
         """It has said nothing and begun no call since a refusal."""
         self._ended: dict[str, Call | None] = {}  # a refused call is kept, in case it runs all the same
-        self._half_character = ""
+        self._half_character, self._replies = "", 0
 
     def feed(self, update: Json) -> list[Item]:
         kind = update.get("sessionUpdate")
@@ -54,6 +54,7 @@ class UpdateReader:
         if kind == "tool_call" or kind == "tool_call_update":
             return self._call_update(update, kind == "tool_call")
         self.engine_failed |= marked(update, self._dialect.errors)
+        self._replies += marked(update, self._dialect.replies)
         if kind == "usage_update":
             cost = as_object(update.get("cost"))
             amount = cost.get("amount")
@@ -147,7 +148,9 @@ class UpdateReader:
                 call.approved = other.approved
         self.open_calls[call_id] = call
         items: list[Item] = [*self.prose.interrupt(works=not call.is_bookkeeping)]
-        items.append(CallStarted(call_id=call.id, tool_kind=call.kind, subagent=call.subagent))
+        items.append(
+            CallStarted(call_id=call.id, tool_kind=call.kind, subagent=call.subagent, reply=self._replies or None)
+        )
         if self._events:
             items.append(ChildTool(child_id=self._child_id, tool_call_id=call.id, tool_kind=call.kind))
         if len(self.open_calls) > 2 * MAX_OPEN_CALLS:
