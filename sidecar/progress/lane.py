@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from sidecar.events import Step
-from sidecar.progress import balanced, strict
 from sidecar.progress.batches import Batches
 from sidecar.progress.change import Change
-from sidecar.progress.phases import ToolPhases
-from sidecar.progress.prose import ProseLoop
 from sidecar.progress.reading import Reading
-from sidecar.progress.rule import Rule, Signal
+from sidecar.progress.rules import balanced, strict
+from sidecar.progress.rules.phases import ToolPhases
+from sidecar.progress.rules.prose import ProseLoop
+from sidecar.progress.rules.rule import Rule, Signal
 from sidecar.progress.settings import CircuitSettings, Profile
 
 _RULES: dict[Profile, tuple[type[Rule], ...]] = {

@@ -3,7 +3,7 @@
 import re
 
 from sidecar.progress.reading import Counts, Reading
-from sidecar.progress.rule import Rule, Signal, graded, gravest
+from sidecar.progress.rules.rule import Rule, Signal, graded, gravest
 
 _READ_CHARS = 1 << 16
 _SENTENCE_ENDS = (". ", "! ", "? ", "。", "！", "？")
@@ -54,7 +54,7 @@ class ProseLoop(Rule):
 def _chant_at_the_end(text: str) -> int:
     """The same for words with no punctuation."""
     words = text[text.rfind(text[-_PROBE_CHARS:], 0, -1) + _PROBE_CHARS :]
-    is_chant = " " in words and _LETTERS.search(words) and len(words) * _CHANTED <= len(text)
+    is_chant = len(words.split()) > 1 and _LETTERS.search(words) and len(words) * _CHANTED <= len(text)
     return len(words) * _CHANTED if is_chant and text.endswith(words * _CHANTED) else 0
 
 

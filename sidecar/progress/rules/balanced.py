@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import islice, takewhile
 
 from sidecar.progress.reading import Reading
-from sidecar.progress.rule import Level, Rule, Signal, Streak, graded, gravest
-from sidecar.progress.staleness import Repeats, Staleness
+from sidecar.progress.rules.rule import Level, Rule, Signal, Streak, graded, gravest
+from sidecar.progress.rules.staleness import Repeats, Staleness
 
 
 class StaleSteps(Rule):

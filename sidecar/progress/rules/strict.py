@@ -4,7 +4,7 @@ import re
 from collections import deque
 
 from sidecar.progress.reading import Counts, Reading, overlap, words_of
-from sidecar.progress.rule import Rule, Signal, Streak, graded
+from sidecar.progress.rules.rule import Rule, Signal, Streak, graded
 from sidecar.progress.settings import CircuitSettings
 
 _COMPARED_CHARS, _LENGTH_TOLERANCE, _TEXTS_KEPT = 8000, 0.05, 8
