@@ -32,6 +32,7 @@ __all__ = [  # noqa: F405
     "ChildState",
     "ChildTool",
     "ChildToolDone",
+    "ChildWaiting",
     "ChildrenRanked",
     "ConfigError",
     "Message",

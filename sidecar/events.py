@@ -128,6 +128,13 @@ class ChildSpawned(_Event):
     record_id: str
 
 
+class ChildWaiting(_Event):
+    """A scheduler has no place for it yet."""
+
+    kind: Literal["child_waiting"] = "child_waiting"
+    reason: str
+
+
 class ChildResumed(_Event):
     kind: Literal["child_resumed"] = "child_resumed"
 
@@ -202,6 +209,7 @@ class ChildInterrupted(_Event):
 FinalEvent = ChildCompleted | ChildFailed | ChildInterrupted
 ChildEvent = (
     ChildSpawned
+    | ChildWaiting
     | ChildResumed
     | ChildMessage
     | ChildReasoning

@@ -9,6 +9,7 @@ from sidecar.agents.tool_bridge import AcpToolBridge
 from sidecar.base.jsonio import Json, as_objects
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config, name_of
+from sidecar.environments.far import Far
 from sidecar.events import LEAD, Ask, ChildEvent
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
@@ -67,6 +68,8 @@ class AgentSpec:
     model: str | None = None
     ask_s: float | None = None
     in_workspace: bool = False
+    far: Far | None = None
+    """The worker that runs it, if this machine does not."""
     session_params: Json = field(default_factory=dict)
     """What the editor sent with `session/new`; for a child, the MCP servers that it was given."""
     effort: str | None = None

@@ -50,7 +50,9 @@ async def hosted_pool(
     `take_up` names stored sessions, of which the first that nobody owns is opened instead.
     """
     session = SessionRow(kind, str(cwd))
-    context = SessionContext(session, (cwd,), config.children.policy, ask=_asker(on_ask), tool_bridge=tool_bridge)
+    context = SessionContext(
+        session, (cwd,), config.children.policy, ask=_asker(on_ask), tool_bridge=tool_bridge, tell=tell
+    )
     async with open_ledger(state, tell) as ledger, _in_order(on_event) as listener:
         with ExitStack() as ownership:
             if stored := take_up and await _first_free(ledger, take_up, ownership):

@@ -22,6 +22,8 @@ class View:
     """Paths that lead to another, as symbolic links do."""
     holder: int | None = None
     """The process in whose mount namespace the layers are."""
+    far: bool = False
+    """The files are on another machine, so no link can be followed from here."""
 
     def _place_of(self, path: Path) -> Path | None:
         place = next((each for each in (path, *path.parents) if each in self.places), None) if self.places else None
@@ -45,6 +47,8 @@ class View:
 
     def real(self, path: Path | str) -> Path:
         """As `os.path.realpath`."""
+        if self.far:
+            return Path(os.path.normpath(path))
         if not self.places:
             return Path(os.path.realpath(path))
         done, left, followed = Path("/"), list(reversed(Path(path).absolute().parts)), 0

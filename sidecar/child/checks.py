@@ -2,42 +2,35 @@
 
 import os
 import re
-from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import anyio
 
 from sidecar.agents.agent import Agent
-from sidecar.agents.connection.launch import prepared
-from sidecar.agents.requests.terminals import command_runner
 from sidecar.agents.runner import Prompt, note
-from sidecar.agents.spec import AgentSpec
-from sidecar.base import awake
 from sidecar.base.errors import SidecarError, explained
 from sidecar.base.files import open_regular
 from sidecar.base.redact import masked
 from sidecar.base.text import defused, framed, listed, one_line, printable
+from sidecar.child.check_run import KEPT_BYTES, run_check
 from sidecar.child.child import Check, Child
 from sidecar.child.context import ChildContext
 from sidecar.child.setting_up import SetUp, settling_of
-from sidecar.config.engine import AcpEngineSpec
-from sidecar.events import WRITING_KINDS, AcpOutcome, CheckResult, CheckStatus, ChildCheck
+from sidecar.environments.stream import Lost
+from sidecar.events import AcpOutcome, CheckResult, CheckStatus, ChildCheck
 from sidecar.history.entries import Decided, Prompted
-from sidecar.permissions.policy import Policy, can_write, extended
-from sidecar.process.supervised import shell
+from sidecar.permissions.policy import can_write
 from sidecar.workspaces.changes import Work, folded, shown, work_in
-from sidecar.workspaces.checking.twin import left_out, twin_of
+from sidecar.workspaces.checking.twin import left_out
 from sidecar.workspaces.checking.weakening import changed_tests
 from sidecar.workspaces.git import GitFailed, run_git
-from sidecar.workspaces.placing.placement import Needs, placed
+from sidecar.workspaces.placing.placement import Needs
 from sidecar.workspaces.placing.traces import stamps_in
 from sidecar.workspaces.survey import Stamps
 from sidecar.workspaces.workspace import Workspace
 
-KEPT_BYTES = 8000
 _LARGEST_TEST = 4 << 20
 _CANNOT_START = (126, 127)
 _STYLES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -85,32 +78,30 @@ class Checker:
 
     async def feedback(self, agent: Agent) -> Prompt:
         """Run it. Returns what the child must hear, if it is to try again."""
-        runs, output, code = self._result.runs + 1 if self._result else 1, bytearray(), None
+        runs, output, code = self._result.runs + 1 if self._result else 1, "", None
         status: CheckStatus | None = None
         tests, lacking, fault = list[str](), list[str](), ""
 
-        def collect(data: bytes) -> None:
-            output.extend(data)
-            del output[:-KEPT_BYTES]
-
         try:
+            if self._set_up.visit:
+                await self._set_up.visit.bring_home()
             files = await self._files()
             if self._result and self._same(files):
                 return ()
             self._checked, tests = files, await _run(self._changed_tests, files)
             self.output = output
             status = "timeout"  # as it stays, if the turn's own time ends it
-            code = await self._execute(agent, files, collect)
+            code, output, lacking = await self._execute(agent, files)
             status = "timeout" if code is None else "failed" if code else "passed"
-            lacking = (
-                await _run(left_out, self._workspace, files) if self._workspace and isinstance(files, Work) else []
-            )
+        except Lost:  # the attempt ends with that
+            status = None
+            return ()
         except (SidecarError, OSError) as error:
             status, fault = "failed", explained(error)
         finally:
             self.output = None
             if status and not self._child.stopping:
-                text = printable(masked(_STYLES.sub("", output.decode(errors="replace")))).strip()
+                text = printable(masked(_STYLES.sub("", output[-KEPT_BYTES:]))).strip()
                 self._report(agent, status, code, text, runs, tests)
         self._error = _error_for(self._check, code, fault, self._context.config.children.check_timeout_s)
         may_edit = can_write(self._child.terms.policy, sandboxed=self._child.sandboxed)
@@ -126,35 +117,21 @@ class Checker:
         event = ChildCheck(child_id=self._child.id, check=self._result)
         agent.publish([Decided(event=event), event])
 
-    async def _execute(self, agent: Agent, files: Work | Stamps, collect: Callable[[bytes], None]) -> int | None:
-        """Its exit code, or None at its time limit. It has the child's sandbox, but no engine's keys or folders."""
-        context, sandbox, argv = self._context, agent.job.sandbox, shell(self._check.command)
-        spec, overlays = AcpEngineSpec(name="the check", command=argv[0]), sandbox.overlays if sandbox else None
-        # Where a layer can take its writes they are thrown away, as a reviewer's are.
-        writes = dict.fromkeys(WRITING_KINDS, "reject") if overlays and not self._workspace else {}
-        policy = extended(self._child.terms.policy, Policy.model_validate({"by_kind": {"execute": "allow", **writes}}))
-        fence, workspace = (
-            self._set_up.fence(spec, agent.job.in_workspace),
-            await context.workspace_around(self._child.id),
+    async def _execute(self, agent: Agent, files: Work | Stamps) -> tuple[int | None, str, list[str]]:
+        """Its exit code, the end of its output, and what of the child's it did not see."""
+        child, context, command = self._child, self._context, self._check.command
+        if self._set_up.visit:
+            return await self._set_up.visit.check(command)
+        fence, workspace = self._set_up.fence(None, agent.job.in_workspace), await context.workspace_around(child.id)
+        needs, work = (
+            Needs(fence, child.terms.policy, agent.job.sandbox, (), workspace),
+            files if isinstance(files, Work) else None,
         )
-        async with AsyncExitStack() as stack:
-            if self._workspace and isinstance(files, Work):
-                hidden = agent.job.fence.hidden
-                workspace = await stack.enter_async_context(
-                    twin_of(context.shelf, self._workspace, files, overlays, hidden)
-                )
-            place = await stack.enter_async_context(placed(context.shelf, Needs(fence, policy, sandbox, (), workspace)))
-            job = AgentSpec(self._child.id, spec, context.config, place.fence, policy, sandbox)
-            launch = await stack.enter_async_context(prepared(job, agent.egress, with_tools=False))
-            code = None
-            with awake.move_on_after(context.config.children.check_timeout_s):
-                code = await command_runner(replace(launch, env=launch.env | {"CI": "1"}), argv, launch.cwd, {})(
-                    collect
-                )
+        code, output = await run_check(command, child.id, context.config, context.shelf, needs, work, agent.egress)
         if isinstance(files, dict) and isinstance(after := await self._files(), dict):  # it may have had no layer
             self._set_up.not_the_childs |= {name for name in {*files, *after} if files.get(name) != after.get(name)}
             self._checked = after
-        return code
+        return code, output, await _run(left_out, workspace, work) if workspace and work else []
 
     def _changed_tests(self, files: Work | Stamps) -> list[str]:
         if self._workspace and isinstance(files, Work):

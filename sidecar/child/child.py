@@ -65,6 +65,7 @@ class Terms(Value):
     """The folders that it has besides the session's."""
     check: Check | None = None
     brief: Brief = Field(default_factory=Brief)
+    on: str | None = None
     reviews: str | None = None
     """The workspace of the attempt whose files it sees."""
     unsent: Unsent | None = None

@@ -10,11 +10,13 @@ from anyio.abc import TaskGroup
 from sidecar.agents.agent import Agent
 from sidecar.agents.spec import Asker, Editor, Tools
 from sidecar.agents.tool_bridge import AcpToolBridge
+from sidecar.base import log
 from sidecar.base.jsonio import Json
 from sidecar.child.failover import Breakers
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.config.protected import fence_for
+from sidecar.environments.far import Reaching
 from sidecar.events import Ask, ChildEvent
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
@@ -41,6 +43,8 @@ class SessionContext:
     lead_sandboxed: bool = False
     nobody_to_ask: str = "add it to children.allowed_policies"
     """The fix to name when a yes is needed and `ask` is None."""
+    tell: Callable[[str], object] = log.warning
+    """Takes a sentence for the user, on any thread."""
     when_denied: str = ""
     """A note for the outcome of a child that was refused something while `ask` is None."""
 
@@ -53,6 +57,7 @@ class ChildContext:
     session: SessionContext
     shelf: Shelf
     breakers: Breakers
+    reaching: Reaching
     tasks: TaskGroup
     emit: Callable[[ChildEvent], None]
     tools_for: Callable[[str, AcpEngineSpec], AbstractAsyncContextManager[Tools]]

@@ -113,6 +113,8 @@ class DelegateRequest(Settings):
     """Apply the best, if it passed."""
     from_: Annotated[str | None, Flag("ID", "Start a worktree from an earlier attempt's files.")] = None
     """Start from this child's files."""
+    on: Annotated[str | None, Flag("NAME", "Run it in one of your `environments`, in a worktree.")] = None
+    """Another machine, if the user names one."""
     background: Annotated[bool, Flag("")] = False
     """Return at once."""
     queue: Annotated[bool, Flag("")] = False
@@ -150,7 +152,9 @@ class DelegateRequest(Settings):
             if isinstance(data, dict)
             else data
         )
-        return given | {"worktree": True} if isinstance(given, dict) and given.get("from_") else given
+        return (
+            given | {"worktree": True} if isinstance(given, dict) and (given.get("from_") or given.get("on")) else given
+        )
 
     @field_validator("protect")
     @classmethod

@@ -20,7 +20,9 @@ from sidecar.child.child import Child, parent_of
 from sidecar.child.context import ChildContext
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.protected import state_of_engine
-from sidecar.events import LEAD
+from sidecar.environments.far import reached
+from sidecar.environments.visit import Visit, visiting
+from sidecar.events import LEAD, ChildWaiting
 from sidecar.history.entries import Prompted
 from sidecar.history.seed import seed_from
 from sidecar.history.transcript import after_prefix
@@ -40,7 +42,7 @@ async def settling_of(child: Child, context: ChildContext) -> Settling:
     """Raises Refused unless it has a worktree of its own."""
     here = context.session.roots[0]
     workspace = await _run(context.shelf.of_record, child.record.row, here)
-    return Settling(context.shelf, workspace, partial(context.fence, None), here)
+    return Settling(context.shelf, workspace, partial(context.fence, None), here, context.session.tell)
 
 
 def named_workspace(name: str, context: ChildContext) -> Workspace:
@@ -61,6 +63,8 @@ class SetUp:
         """The project's files that its check has changed."""
         self.places: list[Place] = []
         """One for each attempt."""
+        self.visit: Visit | None = None
+        """The latest attempt's, if that is on a far side."""
 
     def _roots(self, in_worktree: bool) -> tuple[Path, ...]:
         """A worktree stands for the working folder alone, so the session's other folders are not its to change."""
@@ -91,7 +95,8 @@ class SetUp:
             about = Description(
                 "copy", "", "", [], row.session_id, child.id, [row.id], one_line(masked(child.task), 200)
             )
-            sandbox, _ = await sandbox_under(self._policy)
+            about.far = bool(child.terms.on)
+            sandbox, _ = await sandbox_under(None if about.far else self._policy)
             about.protected, start = (
                 list(unsent.protect),
                 named_workspace(unsent.source, context) if unsent.source else None,
@@ -103,6 +108,8 @@ class SetUp:
         """For its present engine. What that needs lasts until `stack` is closed."""
         child, context = self._child, self._context
         spec, workspace = context.config.engine(child.engine), await context.workspace_around(child.id)
+        if child.terms.on and workspace:
+            return await self._far_job(child.terms.on, spec, workspace, stack, ask_s)
         sandbox, remark = await sandbox_under(self._policy)
         self.notes += [remark] if remark else []
         needs = Needs(self.fence(spec, bool(workspace)), self._policy, sandbox, state_of_engine(spec), workspace)
@@ -121,6 +128,33 @@ class SetUp:
                 self.notes.append(f'Its policy allows no tool of {name}. Add "tools": ["{name}/*"] to that policy.')
         policy, params = reaching(self._policy, servers), {"mcpServers": servers}
         return replace(job, policy=policy, session_params=params, effort=brief.effort, wishes=brief.wishes)
+
+    async def _far_job(
+        self, name: str, spec: AcpEngineSpec, workspace: Workspace, stack: AsyncExitStack, ask_s: float | None
+    ) -> AgentSpec:
+        child, context, config, self.visit = self._child, self._context, self._context.config, None
+
+        def waits(reason: str) -> None:
+            context.emit(ChildWaiting(child_id=child.id, reason=reason))
+
+        reaching = reached(name, config.environment(name), context.reaching, config.limits.handshake_s, waits)
+        far = await stack.enter_async_context(reaching)
+        settings = {
+            "limits": config.limits.model_dump(),
+            "children": {"check_timeout_s": config.children.check_timeout_s},
+        }
+        engine = spec.model_dump(mode="json", exclude_defaults=True, exclude={"env", "cwd"})  # for a side that lacks it
+        terms = {
+            "child_id": child.id,
+            "engine": engine,
+            "policy": self._policy.model_dump(mode="json"),
+            "settings": settings,
+        }
+        fence = replace(context.fence(spec, context.session.roots), hidden_patterns=self._policy.hidden)
+        visit = self.visit = await stack.enter_async_context(visiting(far, workspace, terms, fence))
+        self.places.append(visit.place)
+        facts = (visit.place.fence, self._policy, visit.sandbox, None, child.terms.model, ask_s, True, far)
+        return AgentSpec(child.id, spec, config, *facts)
 
     async def prompt(self, agent: Agent, *, taking_over: bool) -> Prompt:
         """An agent that does not hold the child's history is given it, with the task last."""

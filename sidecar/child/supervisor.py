@@ -110,6 +110,8 @@ class ChildSupervisor(Child):
 
     def stop(self, reason: Ending = CANCELLED) -> None:
         """It and all its descendants, at once. `ended` waits for their processes."""
+        if self.state is State.SETTLING:
+            self._turn.scope.cancel()
         for child in (self, *self._below()) if self.running else ():
             why, at_work = reason if child is self else CANCELLED, child.state in _AT_WORK
             child._turn.stop = child._turn.stop or why
@@ -129,16 +131,19 @@ class ChildSupervisor(Child):
         return self._turn.checker
 
     async def settle(self, action: Callable[[Settling], Awaitable[_T]]) -> _T:
-        """Apply, undo or discard its worktree. It goes on to its end if the caller is cancelled."""
+        """Apply, undo or discard its worktree. If the caller is cancelled it goes on; `stop` ends it while it waits."""
 
         async def settle() -> _T:
             try:
-                return await action(await settling_of(self, self._context))
+                with self._turn.scope:
+                    return await action(await settling_of(self, self._context))
+                raise Refused("it was cancelled, and nothing was changed")
             finally:
                 self._move(Move.REST)
 
         self.require_idle()
         self._move(Move.SETTLE)
+        self._turn.scope = anyio.CancelScope()
         return await to_the_end(self._context.tasks, settle())
 
     def require_idle(self) -> None:
@@ -265,9 +270,8 @@ class ChildSupervisor(Child):
                 stack.callback(context.end_round, self.id, False, None)
                 job, session = await turn.set_up.job(stack, self._ask_s), context.session
                 ask, editor = self._ask if session.ask else None, None if job.in_workspace else session.editor
-                host = AgentCallbacks(
-                    context.emit, ask, editor, session.tool_bridge, on_stop=self._on_limit, on_cost=context.spent
-                )
+                bridges = (job.far, None) if job.far else (editor, session.tool_bridge)
+                host = AgentCallbacks(context.emit, ask, *bridges, on_stop=self._on_limit, on_cost=context.spent)
                 agent = self.agent = Agent(job, host, self.record, tasks)
                 stack.push_async_callback(agent.close)
                 stack.callback(self._close)
@@ -285,6 +289,9 @@ class ChildSupervisor(Child):
         except AcpUnavailable as error:
             turn.start_error = error
             turn.attempts.append(bare_outcome(row, ending_for(error)))
+        if (visit := turn.set_up.visit) and visit.failure:
+            lost = {"status": "error", "error": visit.failure, "error_class": "environment", "stop_reason": "crashed"}
+            turn.attempts[-1] = turn.attempts[-1].model_copy(update=lost)
         self._close()
         return turn.attempts[-1], "cancelled" if turn.stop else turn.attempts[-1].error_class
 

@@ -141,6 +141,15 @@ def mcp(config: str | None, child_policy: str | None, allowed: tuple[str, ...]) 
     return mcp_command(config, child_policy, allowed)
 
 
+@cli.command(hidden=True)
+@unused_config
+def worker() -> int:
+    """Run one child for the sidecar at the other end of stdio. An environment starts this."""
+    from sidecar.cli.serve import worker_command
+
+    return worker_command()
+
+
 @cli.command()
 @config_option
 def demo(config: str | None) -> int:

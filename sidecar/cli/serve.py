@@ -92,3 +92,16 @@ def login_command(flags: dict[str, str | None], args: tuple[str, ...]) -> int:
         raise not_installed(runner)
     rest = [expand(word, variables(), f"engine {spec.name}") for word in words[1:]]
     return subprocess.call([program, *rest, *args], env=own_environment(spec, os.environ))
+
+
+def worker_command() -> int:
+    from sidecar.worker import worker
+
+    async def main() -> None:
+        quit = anyio.Event()
+        with on_signal(quit.set), protocol_stdio() as (source, sink):
+            await worker.serve(source, sink, quit)
+
+    started_up()
+    anyio.run(main)
+    return 0

@@ -135,10 +135,13 @@ def _build(data: Json, inherited: dict[str, Policy], source: str | Path) -> Conf
     return config
 
 
+_AS_WRITTEN = ("worktree_setup", "check", "setup", "sidecar", "description")
+
+
 def _expanded(value: Any, source: object, depth: int = 0) -> Any:
     """An engine's variables are filled in at its launch instead, so that an unused one needs no key.
 
-    `worktree_setup` and `check` are left to their shell.
+    A shell command is left to its shell.
     """
     if isinstance(value, str):
         return expand(value, os.environ, str(source))
@@ -146,7 +149,7 @@ def _expanded(value: Any, source: object, depth: int = 0) -> Any:
         return value
     if isinstance(value, dict):
         return {
-            key: item if key in ("worktree_setup", "check", "description") else _expanded(item, source, depth + 1)
+            key: item if isinstance(item, str) and key in _AS_WRITTEN else _expanded(item, source, depth + 1)
             for key, item in value.items()
         }
     return [_expanded(item, source, depth + 1) for item in value] if isinstance(value, list) else value

@@ -10,6 +10,7 @@ from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.settings import Settings
 from sidecar.config.engine import AcpEngineSpec, Word
+from sidecar.config.environment import Environment
 from sidecar.config.projects import ProjectEntry
 from sidecar.permissions.policy import PASSTHROUGH, Policy
 from sidecar.progress.settings import CircuitSettings
@@ -29,6 +30,8 @@ class ChildSettings(Settings):
     policy: str
     allowed_policies: tuple[str, ...]
     """What a lead may pick without asking the user."""
+    allowed_environments: tuple[str, ...]
+    """Where a lead may start children without asking the user."""
     max_parallel: PositiveInt
     max_total: NonNegativeInt
     """Children per user message."""
@@ -102,6 +105,8 @@ class Config(Settings):
     """Each has a `description`, a `prompt` and any options of a request."""
     mcp_servers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], McpServer] = Field(default_factory=dict)
     """What `--mcp` can give a child."""
+    environments: dict[Word, Environment] = Field(default_factory=dict)
+    """Other machines, for `--on`."""
     projects: dict[Word, dict[str, Any]] = Field(default_factory=dict)
     """Settings by folder, such as `~/src/shop`. They hold in that folder and below it."""
     _files: tuple[Path, ...] = PrivateAttr(())
@@ -126,6 +131,11 @@ class Config(Settings):
         if name not in self.engines:
             raise ConfigError(unknown("engine", name, self.engines))
         return self.engines[name]
+
+    def environment(self, name: str) -> Environment:
+        if name not in self.environments:
+            raise ConfigError(f"{unknown('environment', name, self.environments)}. They are set under `environments`")
+        return self.environments[name]
 
     def policy(self, name: str) -> Policy:
         if name == PASSTHROUGH:

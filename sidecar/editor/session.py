@@ -55,6 +55,8 @@ class EditorSession:
         self._client = as_text(dig(links.hello, "clientInfo.name"))
         self.news = News(self.conversation, between_turns=self._client not in _DEAF_BETWEEN_TURNS)
         pool.context.ask, pool.context.editor = self.ask, self
+        loop = asyncio.get_running_loop()
+        pool.context.tell = lambda words: loop.call_soon_threadsafe(self.warn, words)
         pool.listeners += [self._view.on_event, self.news.on_event]
         pool.watchers.append(self._view.on_move)
 

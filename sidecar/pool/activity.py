@@ -16,6 +16,7 @@ from sidecar.events import (
     ChildReasoning,
     ChildTool,
     ChildToolDone,
+    ChildWaiting,
     FinalEvent,
     ToolKind,
 )
@@ -56,6 +57,8 @@ def remark_on(event: ChildEvent) -> str | None:
     """The events that a person should hear of, in words."""
     if isinstance(event, ChildPermission) and event.decision == "reject":
         return f"! {event.tool_kind} refused by {_REFUSERS.get(event.matched_by, 'the policy')}"
+    if isinstance(event, ChildWaiting):
+        return f"… waiting for a place: {event.reason}"
     if isinstance(event, ChildCheck):
         return f"{'✓' if event.check.status == 'passed' else '✗'} check {check_words(event.check)}"
     if isinstance(event, ChildGuard) and event.action in ("warn", "block", "stop"):

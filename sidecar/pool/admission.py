@@ -18,7 +18,7 @@ from sidecar.history.entries import Delegated, Entry
 from sidecar.history.seed import Seed
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.judge import Action, judge
-from sidecar.permissions.policy import can_write, narrowed, within
+from sidecar.permissions.policy import Policy, can_write, narrowed, within
 from sidecar.progress.tree import repeated_delegation
 from sidecar.workspaces.checking.twin import runs_users_code
 from sidecar.workspaces.placing.reach import repository_around
@@ -95,13 +95,15 @@ async def grant(
         name, policy, cleared_for = parent.record.row.policy, parent.terms.policy, parent.terms.cleared_for
     elif name == default or name in config.children.allowed_policies:
         cleared_for = "all"
-    elif request.worktree and name == WORKTREE_POLICY and (await sandbox_under(policy))[0]:
+    elif request.worktree and name == WORKTREE_POLICY and await _is_confined(policy, request):
         cleared_for, needs_sandbox = "all", not by_user
     if request.implied.reads_only and not within(policy, most := config.policy(READING_POLICY)):
         name = READING_POLICY if within(most, policy) else f"{name}, within {READING_POLICY}"
         policy = narrowed(policy, most)
     added = [_added_folder(fence, each) for each in request.add_dir]
-    if added or request.mcp:
+    if request.on and config.environment(request.on) and (added or request.mcp):
+        raise ConfigError("add_dir and mcp name things of this machine, which a child on another cannot have")
+    if added or request.mcp or (request.on and request.on not in config.children.allowed_environments):
         cleared_for = "user" if by_user else "nobody"
     if parent:
         added += parent.terms.added
@@ -124,6 +126,7 @@ async def grant(
         needs_sandbox=needs_sandbox,
         cleared_for=cleared_for,
         in_worktree=request.worktree,
+        on=request.on,
     )
     return Grant(name, terms, cleared_for == "nobody", by_user)
 
@@ -133,8 +136,13 @@ async def weigh_check(granted: Grant, request: DelegateRequest, fence: Fence, co
     terms, name = granted.terms, granted.policy_name
     if terms.check is None:
         return granted, False
-    command, (sandbox, _) = terms.check.command, await sandbox_under(terms.policy)
-    tops = repository_around(fence.roots[0]) if terms.in_worktree and not (sandbox and sandbox.overlays) else []
+    command, sandbox = terms.check.command, await _is_confined(terms.policy, request)
+    backend = (await sandbox_under(terms.policy))[0] if not terms.on else None
+    tops = (
+        repository_around(fence.roots[0])
+        if terms.in_worktree and not (terms.on or (backend and backend.overlays))
+        else []
+    )
     if tops and (cause := runs_users_code(command, tops[0], set_up=bool(config.children.worktree_setup))):
         raise Refused(
             f"without the sandbox on Linux, this check would test your own code in {tops[0]} and not the child's: "
@@ -162,6 +170,11 @@ def question_to_check(caller: str, caller_engine: str, granted: Grant) -> Ask:
     return Ask(child_id=caller, engine=caller_engine, tool_kind="execute", question=question, command=command)
 
 
+async def _is_confined(policy: Policy, request: DelegateRequest) -> bool:
+    """A far side is taken at its word only once it has the child, which must then require the sandbox."""
+    return policy.sandbox != "off" if request.on else bool((await sandbox_under(policy))[0])
+
+
 def _added_folder(fence: Fence, name: str) -> str:
     folder = Path(os.path.realpath(fence.roots[0] / os.path.expanduser(name))) if "\0" not in name else None
     if not (folder and folder.is_dir()):
@@ -177,6 +190,7 @@ def _reads_unasked(child: Child) -> bool:
 
 def question(caller: str, caller_engine: str, engine: str, granted: Grant, request: DelegateRequest) -> Ask:
     where = "a worktree" if request.worktree else "the project"
+    where += f" on {request.on}" if request.on else ""
     more = ", with more folders" if request.add_dir else ""
     more += f", with the MCP servers {', '.join(request.mcp)}" if request.mcp else ""
     asker = who(caller, caller_engine)

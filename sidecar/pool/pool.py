@@ -26,6 +26,7 @@ from sidecar.child.state import ENDED, State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
+from sidecar.environments.far import Reaching
 from sidecar.events import FINAL_EVENTS, LEAD, Ask, ChildEvent
 from sidecar.history.entries import Delegated, Prompted
 from sidecar.history.ledger import Ledger
@@ -60,7 +61,7 @@ class ChildPool:
         self.services, self.context = services, context
         self._spending = Spending(services.config.limits.session_cost_usd, lambda: self.roster.running())
         self.for_children = ChildContext(
-            *(services.config, context, Shelf(services.ledger.folder), services.breakers, tasks, self.emit),
+            *(services.config, context, Shelf(services.ledger.folder), services.breakers, Reaching(), tasks, self.emit),
             tools_for=partial(services.issue_tools, self),
             workspace_around=self._workspace_around,
             require_yes=self.require_yes,
@@ -156,7 +157,7 @@ class ChildPool:
 
     def start(self, caller: str, request: DelegateRequest, grant: Grant, *, queue: bool = False) -> ChildSupervisor:
         """Set a child going. Its `launched` says whether it came to life."""
-        engine, record = self._engine_for(caller, request), self._record_of(caller)
+        engine, record, queue = self._engine_for(caller, request), self._record_of(caller), queue or bool(request.on)
         self._check_room(caller, caller.count(".") + 1, grant.by_user, queue=queue)
         row = RecordRow(self.context.session.id, self.roster.next_id(caller), engine, grant.policy_name)
         row.source = grant.seed.source if grant.seed else None
@@ -185,7 +186,8 @@ class ChildPool:
         ):
             raise Refused("your turn has been cancelled, so no child was started")
         self._spending.require_room()
-        running = 0 if queue else sum(child.state is not State.QUEUED for child in self.roster.running())
+        here = [child for child in self.roster.running() if not child.terms.on]
+        running = 0 if queue else sum(child.state is not State.QUEUED for child in here)
         total = None if by_user and queue else self._total + more
         admission.check_caps(self.services.config.children, depth=depth, running=running, total=total)
 
@@ -195,13 +197,14 @@ class ChildPool:
         self.services.ledger.save(self.context.session)
 
     async def _place_free(self, child_id: str) -> None:
-        """Its ancestors do not count: they may be waiting for it."""
+        """Its ancestors do not count: they may be waiting for it. Each environment has places of its own."""
+        config, on = self.services.config, self.roster.present[child_id].terms.on
 
         def taken() -> int:
             placed = (each for each in self.roster.running() if each.state not in (State.APPROVING, State.QUEUED))
-            return sum(not is_below(child_id, each.id) for each in placed)
+            return sum(each.terms.on == on and not is_below(child_id, each.id) for each in placed)
 
-        while taken() >= self.services.config.children.max_parallel:
+        while taken() >= (config.environment(on) if on else config.children).max_parallel:
             await self.changed()
 
     async def send(
@@ -335,7 +338,8 @@ class ChildPool:
         self.services.ledger.hurry()
         for scope in self._questions:
             scope.cancel()
-        for child in self.running_under(LEAD, foreground_only=True):
+        settling = [child for child in self.roster.present.values() if child.state is State.SETTLING]
+        for child in (*self.running_under(LEAD, foreground_only=True), *settling):
             child.stop()
 
     async def _cancel_lifted(self) -> None:

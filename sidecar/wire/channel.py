@@ -28,7 +28,7 @@ _GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError
 
 
 class Source(Protocol):
-    async def receive(self, max_bytes: int = ...) -> bytes: ...
+    async def receive(self) -> bytes: ...
 
 
 class Sink(Protocol):
@@ -97,7 +97,7 @@ class Channel:
             if self.pace:
                 await self.pace()
             try:
-                data = await self._source.receive(65536)
+                data = await self._source.receive()
             except _GONE:
                 data, self._at_end = b"\n", True
             self._batch = deque(self._lines.feed(data))

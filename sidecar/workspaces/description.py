@@ -40,6 +40,8 @@ class Description:
     repositories: list[str] = field(default_factory=lambda: [""])
     large: list[str] = field(default_factory=list)
     """The ignored files and folders that it takes from the project as they are."""
+    far: bool = False
+    """Its child works elsewhere, so all that it has here is its changes."""
     setup: str | None = None
     set_up_at: str | None = None
     """Where that command ran, and so what the paths that it recorded begin with."""

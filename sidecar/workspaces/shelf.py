@@ -79,6 +79,9 @@ class Shelf:
                     workspace.save()
                     if origin:
                         origin.require_files()
+                    if about.far or (origin and origin.about.far):
+                        await run(creation.for_far_child, workspace, source.hidden, since, start, parent)
+                    elif origin:
                         await run(partial(creation.from_workspace, workspace, origin, carries_on=bool(start)))
                     else:
                         if overlays and not await overlays.problem_in(workspace.folder / "trial"):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from sidecar.base.errors import Refused
 from sidecar.base.files import PLAIN, folder_of, open_regular, parents_of, remove_tree, status
@@ -67,7 +67,18 @@ class Store:
     def add(self, data: bytes, *, keep: bool = True) -> str:
         return self._add(io.BytesIO(data), keep)
 
-    def _add(self, file: BinaryIO, keep: bool) -> str:
+    def add_from(self, file: IO[bytes]) -> str:
+        return self._add(file, True)
+
+    def has(self, blob: str) -> bool:
+        """It counts as a use, by which a cache of them knows what to keep."""
+        try:
+            os.utime(self._path(blob))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def _add(self, file: IO[bytes], keep: bool) -> str:
         blob = self._read(file, None)
         if keep and not self._path(blob).exists():
             make_repository(self.folder)
@@ -82,7 +93,7 @@ class Store:
         return blob
 
     @staticmethod
-    def _read(file: BinaryIO, output: BinaryIO | None) -> str:
+    def _read(file: IO[bytes], output: BinaryIO | None) -> str:
         left = file.seek(0, os.SEEK_END)
         file.seek(0)
         digest, packer, chunk = hashlib.sha1(usedforsecurity=False), zlib.compressobj(1), b"blob %d\0" % left

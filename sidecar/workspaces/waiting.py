@@ -12,7 +12,7 @@ import anyio
 from sidecar.base import log
 from sidecar.base.errors import Refused, is_full_disk
 
-Tell = Callable[[str], None]
+Tell = Callable[[str], object]
 """Takes a sentence for the user. It may be called on any thread."""
 
 

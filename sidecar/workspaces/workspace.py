@@ -122,7 +122,7 @@ class Workspace:
         )
 
     def require_files(self) -> None:
-        if self.about.state == "applied" or not self.has_files:
+        if self.about.state == "applied" or not (self.has_files or self.about.far):
             raise Refused(
                 f"the worktree of child {self.about.child_id} has been applied or discarded; start a new child"
             )

@@ -16,6 +16,7 @@ from sidecar.base.errors import AcpUnavailable, SidecarError, explained
 from sidecar.base.jsonio import Json, as_object
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
+from sidecar.environments.far import FarProcess
 from sidecar.process.supervised import Process, supervised
 from sidecar.sandbox import Egress
 from sidecar.wire.channel import Channel
@@ -51,7 +52,7 @@ class Link:
         self._early: deque[Json] = deque(maxlen=1000)
         self._stop, self._down = asyncio.Event(), asyncio.Event()
         self._peer: Peer | None = None
-        self._process: Process | None = None
+        self._process: Process | FarProcess | None = None
         self._failure: SidecarError = LinkDown(f"{job.engine} was stopped")
         self._noise = 0
 
@@ -71,8 +72,13 @@ class Link:
     async def run(self) -> None:
         """Owns the process. It never raises: a failure goes to whoever sends a request."""
         try:
-            async with prepared(self.job, self._egress, with_tools=self._with_tools) as self.launch:
-                await self._run_process(self.launch)
+            if self.job.far and self._egress:
+                async with self.job.far.agent(self._egress) as far:
+                    self._process, self.launch = far, Launch(far.argv, far.keys, self.job.cwd, far.session_meta)
+                    await self._converse(far)
+            else:
+                async with prepared(self.job, self._egress, with_tools=self._with_tools) as self.launch:
+                    await self._run_process(self.launch)
         except SidecarError as error:
             self._failure = error
         except OSError as error:
@@ -90,7 +96,7 @@ class Link:
         except (OSError, ValueError) as error:
             self._failure = AcpUnavailable(self.explain(f"could not be started ({explained(error)})"))
 
-    async def _converse(self, process: Process) -> None:
+    async def _converse(self, process: Process | FarProcess) -> None:
         channel = Channel(process.stdout, process.stdin, self, self.job.config.limits.max_line_bytes, self.on_excess)
         channel.pace = self.pace
 

@@ -104,8 +104,12 @@ class Bridge:
         return RpcError(REFUSED, f"Refused: {limit}")
 
     def _editor_for(self, part: BridgePart) -> Editor | None:
-        editor = self._host.editor
-        return editor if editor and not self._job.sandbox and dig(editor.capabilities, _CAPABILITIES[part]) else None
+        editor = self._host.editor  # a worker stands in its place, and has the sandbox
+        return (
+            editor
+            if editor and (self._job.far or not self._job.sandbox) and dig(editor.capabilities, _CAPABILITIES[part])
+            else None
+        )
 
     async def _permit(
         self, part: BridgePart, path: str, raw_input: Json | None = None, text: str | None = None
@@ -182,7 +186,7 @@ class Bridge:
         if not (command and all(isinstance(arg, str) for arg in args)):
             raise RpcError(INVALID_PARAMS, "A terminal needs a command, and args that are strings")
         # Some agents send a whole command line as the command.
-        is_program = os.path.isabs(command) and os.path.isfile(command)
+        is_program = os.path.isabs(command) and not self._job.far and os.path.isfile(command)
         argv = shell(command) if not args and re.search(r"\s", command) and not is_program else [command, *args]
         folder = _path(params, "cwd") if params.get("cwd") is not None else str(self._job.cwd)
         cwd = await self._permit(

@@ -10,6 +10,7 @@ from sidecar.cli.records.sessions import SHORT_ID, opened_store
 from sidecar.control import address
 from sidecar.history import locks
 from sidecar.history.store import Store, deletion
+from sidecar.worker import site
 from sidecar.workspaces.applying.recovery import require_finished
 from sidecar.workspaces.description import is_open
 from sidecar.workspaces.placing.throwaway import remove_abandoned
@@ -48,6 +49,7 @@ def prune_command(days: float, dry_run: bool) -> int:
         shelf.drop_frozen(unused_since=before)
         remove_abandoned(shelf.state)
         address.sweep(shelf.state)
+        site.remove_abandoned(before)
     more = f", and {strays} leftover workspace{'s' * (strays != 1)}" if strays else ""
     verb = "Would remove" if dry_run else "Removed"
     print(f"{verb} {sessions} session{'s' * (sessions != 1)} unused for {days:g} days{more}.")

@@ -47,7 +47,7 @@ _BY_STOP_REASON = {
     "check": CHECK_FAILED,
     "schema": CHECK_FAILED,
 }
-_UNAVAILABLE = ("login", "unavailable", "sandbox")
+_UNAVAILABLE = ("login", "unavailable", "sandbox", "environment")
 
 
 @dataclass(frozen=True)

@@ -173,6 +173,30 @@ def from_workspace(workspace: Workspace, source: Workspace, *, carries_on: bool)
     workspace.about.created = time.time()
 
 
+def for_far_child(
+    workspace: Workspace, hidden: tuple[Path, ...], since: float, start: Workspace | None, parent: Workspace | None
+) -> None:
+    """The frozen files, and the changes of `start`. It blocks."""
+    about = workspace.about
+    if not about.far:
+        raise Refused("that attempt's files are not on this machine. Add --on, or apply it first")
+    if parent or (start and (start.about.parent or start.about.linked)):
+        raise Refused("a child in a worktree cannot start one on another machine; have the lead do that")
+    if start:
+        with workspace.alone_in_project():
+            for key in ("frozen", "repositories", "identity", "head", "prefix"):
+                setattr(about, key, getattr(start.about, key))
+            workspace.save()
+        assert workspace.frozen
+        copy_files(workspace.frozen, ["manifest.json"], workspace.folder)
+    else:
+        _freeze(workspace, hidden, False, since)
+    write_json(workspace.folder / "kept.json", [])
+    write_json(workspace.folder / "changes.json", work_in(start).changes if start else {})
+    if start and start.store.folder.exists():
+        copy_tree(start.store.folder, workspace.store.folder, frozen=True)
+
+
 def from_linked_worktree(workspace: Workspace) -> None:
     """Take up a git worktree of ledger format 1 where it stands: all it lacks is the files that it began with."""
     about, base = workspace.about, workspace.files / "base"

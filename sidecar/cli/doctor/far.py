@@ -1,0 +1,48 @@
+"""`doctor --on NAME`: the connection, and then what the far side's own `doctor` finds."""
+
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from sidecar.base.errors import SidecarError
+from sidecar.base.jsonio import Json, as_objects, as_text
+from sidecar.base.text import one_line
+from sidecar.cli.doctor.checks import EngineFinding, Finding
+from sidecar.cli.process import complain
+from sidecar.config.models import Config
+from sidecar.environments.far import Reaching, reached
+from sidecar.environments.stream import Lost
+from sidecar.version import __version__
+
+
+async def examine_far(config: Config, name: str, engines: Sequence[str]) -> list[Finding]:
+    def waits(reason: str) -> None:
+        complain(f"waiting for a place on {name}: {reason}")
+
+    environment = config.environment(name)
+    try:
+        async with reached(name, environment, Reaching(), config.limits.handshake_s, waits) as far:
+            try:
+                told = await far.stream.request("doctor", engines=list(engines))
+            except Lost:
+                raise await far.lost() from None
+    except SidecarError as error:
+        return [Finding(check="environment", status="fault", summary=f"{name} cannot be used", fix=str(error))]
+    fix = None if far.version == __version__ else f"Install acp-sidecar {__version__} there too."
+    summary = f"{name} ({environment.type}) answers, with acp-sidecar {far.version}"
+    found = [Finding(check="environment", status="warning" if fix else "ok", summary=summary, fix=fix)]
+    if git := one_line(as_text(told.get("git")), 200):
+        found.append(Finding(check="git", status="ok", summary=git))
+    else:
+        found.append(Finding(check="git", status="fault", summary="not installed", fix=f"Install git on {name}."))
+    own = [each for row in as_objects(told.get("findings")) if (each := _finding(row)) and each.check != "path"]
+    if not own:
+        own.append(Finding(check="config", status="fault", summary=one_line(as_text(told.get("said")))))
+    return [*found, *own]
+
+
+def _finding(row: Json) -> Finding | None:
+    try:
+        return (EngineFinding if row.get("check") == "engine" else Finding).model_validate(row)
+    except ValidationError:
+        return None

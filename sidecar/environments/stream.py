@@ -1,0 +1,138 @@
+"""The one stream between a sidecar and its worker: lines of JSON, which every scheduler and container passes whole.
+
+Each side says something every few seconds, and takes a longer silence for the end.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+from sidecar.base import awake, log
+from sidecar.base.errors import AcpUnavailable, SidecarError, explained
+from sidecar.base.jsonio import Json, as_object, as_text, encode
+from sidecar.base.tasks import task_group
+from sidecar.base.text import clip, printable
+from sidecar.wire.channel import Sink, Source
+from sidecar.wire.framing import Lines, TooLong, parse
+from sidecar.wire.peer import RpcError
+
+PROTOCOL = 1
+SILENCE_S = 18.0
+_LINE_BYTES, _NOISE_BYTES, _OPEN_REQUESTS = 64 << 20, 1 << 20, 300
+_GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+Handler = Callable[[str, Json], Awaitable[Any]]
+
+
+class Lost(AcpUnavailable):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "environment")
+
+
+class Stream:
+    def __init__(self, source: Source, sink: Sink, handle: Handler) -> None:
+        """Notifications are handled in order, and requests side by side."""
+        self._source, self._sink, self._handle = source, sink, handle
+        self._queue, self._unsent = anyio.create_memory_object_stream[bytes](16)
+        self._ids, self._open_requests = itertools.count(), 0
+        self._waiting: dict[int, asyncio.Future[Json]] = {}
+        self.live = asyncio.Event()
+        """Set it once the other side runs. Until then it may wait for a place, and silence means nothing."""
+        self.ended = asyncio.Event()
+        self.cause = "ended"
+
+    async def run(self) -> None:
+        try:
+            async with task_group() as tasks:
+                tasks.start_soon(self._write)
+                tasks.start_soon(self._beat)
+                self.cause = await self._read(tasks)
+                tasks.cancel_scope.cancel()
+        finally:
+            self._queue.close()
+            self._unsent.close()
+            self.ended.set()
+            for answer in self._waiting.values():
+                if not answer.done():
+                    answer.set_result({})
+
+    async def _read(self, tasks: anyio.abc.TaskGroup) -> str:
+        lines, noise = Lines(_LINE_BYTES), 0
+        while noise < _NOISE_BYTES and self._open_requests <= _OPEN_REQUESTS:
+            try:
+                with awake.fail_after(SILENCE_S if self.live.is_set() else None):
+                    data = await self._source.receive()
+            except TimeoutError:
+                return f"was silent for {SILENCE_S:g} s"
+            except _GONE:
+                return "ended"
+            for line in lines.feed(data):
+                message = None
+                with suppress(ValueError):
+                    message = None if isinstance(line, TooLong) else parse(line)
+                if message is None:  # such as the greeting of a login shell
+                    noise += _NOISE_BYTES if isinstance(line, TooLong) else len(line) + 1
+                elif "method" not in message:
+                    if (
+                        type(message["id"]) is int
+                        and (answer := self._waiting.pop(message["id"], None))
+                        and not answer.done()
+                    ):
+                        answer.set_result(message)
+                elif "id" in message:
+                    self._open_requests += 1
+                    tasks.start_soon(self._answer, message)
+                elif message["method"] != "beat":
+                    await self._handle(message["method"], as_object(message.get("params")))
+        return "sent more than a worker does"
+
+    async def _write(self) -> None:
+        with suppress(*_GONE):
+            async for line in self._unsent:
+                await self._sink.send(line)
+        self._unsent.close()
+
+    async def _beat(self) -> None:
+        await self.live.wait()
+        while True:
+            await anyio.sleep(SILENCE_S / 6)
+            await self.notify("beat")
+
+    async def _answer(self, request: Json) -> None:
+        try:
+            reply = {"result": await self._handle(request["method"], as_object(request.get("params")))}
+        except RpcError as error:
+            reply = {"error": {"code": error.code, "message": str(error), "data": "bridge"}}
+        except Exception as error:
+            if not isinstance(error, SidecarError | OSError):
+                log.survived("a request on the stream failed", method=request["method"])
+            reply = {"error": {"message": explained(error), "data": getattr(error, "error_class", "environment")}}
+        await self._send({"id": request["id"], **reply})
+        self._open_requests -= 1
+
+    async def _send(self, message: Json) -> None:
+        with suppress(*_GONE):
+            await self._queue.send(encode(message) + b"\n")
+
+    async def notify(self, method: str, **params: Any) -> None:
+        await self._send({"method": method, "params": params})
+
+    async def request(self, method: str, **params: Any) -> Json:
+        """Raises Lost, what the other side has raised as AcpUnavailable, or its bridge's RpcError."""
+        answer = self._waiting[number := next(self._ids)] = asyncio.get_running_loop().create_future()
+        try:
+            await self._send({"id": number, "method": method, "params": params})
+            reply = {} if self.ended.is_set() and not answer.done() else await answer
+        finally:
+            self._waiting.pop(number, None)
+        if error := reply.get("error"):
+            words, kind = printable(clip(error["message"], 4000)), as_text(error.get("data"))
+            if kind == "bridge":
+                raise RpcError(error["code"], words)
+            raise AcpUnavailable(words, kind if kind in ("unavailable", "sandbox", "login") else "environment")
+        if not reply:
+            raise Lost(f"its stream {self.cause}")
+        return as_object(reply.get("result"))

@@ -1,0 +1,172 @@
+"""One attempt of a child on a far side: its files go there, and its work comes home."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from sidecar.base import awake
+from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
+from sidecar.base.jsonio import Json, as_text
+from sidecar.base.tasks import task_group
+from sidecar.base.text import listed, one_line
+from sidecar.base.view import View
+from sidecar.environments import transfer
+from sidecar.environments.far import Far, words_in
+from sidecar.environments.stream import Lost
+from sidecar.permissions.fence import Fence
+from sidecar.sandbox import Confinement, Egress, Jail
+from sidecar.workspaces.changes import work_in
+from sidecar.workspaces.placing.placement import Place
+from sidecar.workspaces.store import File
+from sidecar.workspaces.workspace import Workspace
+
+_run = anyio.to_thread.run_sync
+_HOME_EVERY_S, _LAST_TRIP_S = 3, 600
+_BRIEFING = (
+    "You are in a copy of the user's project on another machine, without its git history and its ignored files. Your "
+    "changes to files that git would track go back to the user, and all else is thrown away when you have answered."
+)
+
+
+@dataclass
+class FarSandbox:
+    """Stands for the sandbox that the worker holds."""
+
+    name: str = "the far side's"
+    overlays: None = None
+
+    def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AbstractAsyncContextManager[Jail]:
+        raise RuntimeError("nothing of a far child runs here")
+
+
+class Visit:
+    place: Place
+    sandbox: FarSandbox | None
+
+    def __init__(self, far: Far, workspace: Workspace) -> None:
+        self.far, self._workspace = far, workspace
+        self._base: dict[str, File] = {}
+        self._home: transfer.Files = {}
+        self._room, self._turn = float(transfer.MOST_BYTES), anyio.Lock()
+        self.stays_there: list[str] = []
+        self.failure = ""
+        """Why some of its work may not have come home."""
+
+    async def _open(self, terms: Json, fence: Fence) -> None:
+        workspace, ask = self._workspace, self.far.stream.request
+        self._base = await _run(transfer.base_of, workspace)
+        self._home = {name: change.new for name, change in (await _run(work_in, workspace)).changes.items()}
+        names = {file.blob: name for name, file in self._base.items()}
+        blobs = {*names, *(file.blob for file in self._home.values() if file)}
+
+        def chunks_of(blob: str) -> Iterator[bytes]:
+            return transfer.chunks_in(workspace.base, names[blob]) if blob in names else workspace.store.chunks(blob)
+
+        lacking = (await ask("offer", blobs=sorted(blobs))).get("lacking")
+        wanted = (
+            blobs.intersection(each for each in lacking if isinstance(each, str)) if isinstance(lacking, list) else ()
+        )
+        pieces = transfer.batches(sorted(wanted), chunks_of)
+        while batch := await _run(next, pieces, None):
+            await ask("take", batch=batch)
+        about, files = workspace.about, {"base": transfer.spelled(self._base), "changes": transfer.spelled(self._home)}
+        where = {"id": workspace.folder.name, "name": workspace.project.name, "prefix": about.prefix}
+        facts = await ask(
+            "open", **terms, **files, **where, protected=about.protected, setup=self.far.environment.setup
+        )
+        paths = {
+            key: tuple(map(Path, words_in(facts.get(key)))) for key in ("roots", "readable", "hidden", "read_only")
+        }
+        if not paths["roots"]:
+            raise Lost(f"The environment {self.far.name} named no working folder")
+        there = Fence(
+            paths["roots"],
+            paths["read_only"],
+            paths["hidden"],
+            fence.read_only_names,
+            paths["readable"],
+            (),
+            fence.hidden_patterns,
+            View(far=True),
+        )
+        self.place = Place(
+            there,
+            _BRIEFING,
+            [*about.notes, *(f"On {self.far.name}: {each}" for each in words_in(facts.get("notes"))[:10])],
+        )
+        self.sandbox = FarSandbox() if facts.get("sandboxed") is True else None
+
+    async def bring_home(self) -> None:
+        """Raises a SidecarError. What had come before stays, whatever is wrong with this."""
+        ask, workspace = self.far.stream.request, self._workspace
+        async with self._turn:
+            told = await ask("work")
+            files, self.stays_there = await _run(transfer.checked, told.get("files")), words_in(told.get("others"))
+            if len(files) > transfer.MOST_FILES:
+                raise Refused(f"it changed more than {transfer.MOST_FILES:,} files")
+            if files == self._home:
+                return
+            intake = await _run(
+                transfer.Intake, workspace.store, (each.blob for each in files.values() if each), self._room
+            )
+            await ask("give", blobs=intake.lacking)
+            while not intake.whole:
+                await _run(intake.take, (await ask("more")).get("batch"))
+                self._room = intake.room
+            await _run(transfer.keep_work, workspace, self._base, files)
+            self._home = files
+
+    async def check(self, command: str) -> tuple[int | None, str, list[str]]:
+        """Its exit code, the end of its output, and what of the child's it did not see."""
+        told = await self.far.stream.request("check", command=command)
+        code = told.get("code")
+        return code if type(code) is int else None, as_text(told.get("output")), words_in(told.get("lacking"))
+
+    async def _keep_bringing(self) -> None:
+        """So that a lost stream costs only the last seconds."""
+        while not self.far.stream.ended.is_set():
+            await anyio.sleep(_HOME_EVERY_S)
+            with suppress(SidecarError, OSError):  # a file may be half written; the last trip says what is really wrong
+                await self.bring_home()
+
+    async def _leave(self) -> None:
+        kept = "What had come home before is kept; `send` lets the child go on."
+        try:
+            with awake.fail_after(_LAST_TRIP_S):
+                await self.bring_home()
+                await self.far.stream.request("leave")
+        except Lost:
+            self.failure = f"{await self.far.lost()} {kept}"
+        except (SidecarError, OSError) as error:
+            cause = one_line(explained(error)) or "it took too long"
+            self.failure = f"Its latest work could not be taken from {self.far.name}: {cause}. {kept}"
+        if self.stays_there:
+            self.place.notes.append(f"Ignored or protected files do not come home: {listed(self.stays_there)}.")
+
+
+@asynccontextmanager
+async def visiting(far: Far, workspace: Workspace, terms: Json, fence: Fence) -> AsyncIterator[Visit]:
+    """`terms` are what the worker needs to know of the child, and `fence` is what it would have here."""
+    visit = Visit(far, workspace)
+    with workspace.claimed():
+        workspace.reload()
+        workspace.require_files()
+        workspace.about.untouched = False
+        workspace.save()
+        try:
+            await visit._open(terms, fence)
+        except Lost:
+            raise await far.lost() from None
+        except AcpUnavailable as error:
+            raise AcpUnavailable(f"On {far.name}: {error}", error.error_class) from None
+        try:
+            async with task_group() as tasks:
+                tasks.start_soon(visit._keep_bringing)
+                yield visit
+                tasks.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await visit._leave()

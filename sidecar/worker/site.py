@@ -1,0 +1,79 @@
+"""A child's files on the far side. Only the blobs outlast the worker, so that the next child need not send them."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sidecar.base import folders
+from sidecar.base.errors import Refused
+from sidecar.base.files import remove_tree, status
+from sidecar.environments.transfer import Files
+from sidecar.workspaces.changes import Work, work_in
+from sidecar.workspaces.git import IDENTITY, run_git
+from sidecar.workspaces.store import Change, Store
+from sidecar.workspaces.waiting import in_turn
+from sidecar.workspaces.workspace import InUse, Workspace
+
+FOLDER = "far"
+"""In the state folder."""
+
+
+def blobs() -> Store:
+    folders.state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folders.state_folder() / FOLDER).mkdir(mode=0o700, exist_ok=True)
+    return Store(folders.state_folder().resolve() / FOLDER / "blobs")
+
+
+@contextmanager
+def site(name: str) -> Iterator[Path]:
+    """The same folder for each turn of a child, since engines find their sessions by it."""
+    home = blobs().folder.parent
+    if not re.fullmatch("[0-9a-f]{16}", name):
+        raise Refused("that is no workspace's name")
+    remove_abandoned(0)
+    with in_turn(home / f"{name}.lock", "ending this child's last turn", lambda words: None):
+        remove_tree(home / name)
+        try:
+            yield home / name
+        finally:
+            remove_tree(home / name)
+            (home / f"{name}.lock").unlink(missing_ok=True)
+
+
+def remove_abandoned(unused_since: float) -> None:
+    """What killed workers have left, and the blobs from before then."""
+
+    def give_up(words: str) -> None:
+        raise InUse(words)
+
+    home = folders.state_folder() / FOLDER
+    for lock in home.glob("*.lock"):
+        with suppress(InUse, OSError):
+            if lock.stat().st_mtime < time.time() - 86_400 or unused_since:  # a lock may not reach across machines
+                with in_turn(lock, "at work", give_up, patience_s=0):
+                    remove_tree(lock.with_suffix(""))
+                    lock.unlink()
+    for blob in home.glob("blobs/objects/??/*") if unused_since else ():
+        with suppress(OSError):
+            if blob.stat().st_mtime < unused_since:
+                blob.unlink()
+
+
+def lay_out(files: Files, project: Path, prefix: str) -> None:
+    """As a repository with one commit."""
+    (project / prefix).mkdir(parents=True)
+    blobs().write(files, project)
+    run_git(project, "init", "--quiet")
+    run_git(project, "add", "--all", "--force")
+    run_git(project, "commit", "--quiet", "--allow-empty", "--no-gpg-sign", "-m", "The user's files", env=IDENTITY)
+
+
+def work_of(workspace: Workspace, given: Files) -> Work:
+    """A file that was the child's change in an earlier turn stays one, even if git would ignore it."""
+    work = work_in(workspace)
+    for name in given.keys() & work.others.keys():
+        if status(*(place := work.others.pop(name))):
+            work.changes[name] = Change(None, workspace.store.take(*place))
+    return work

@@ -1,0 +1,157 @@
+"""A real worker in a process of its own, and workers that lie."""
+
+import json
+import signal
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from sidecar.base.errors import AcpUnavailable, Refused
+from sidecar.child.request import DelegateRequest
+from sidecar.environments import stream, transfer, visit
+from sidecar.pool.fan_out import FanOut
+from tests.pool.helpers import QUOTA, leading
+from tests.support.editor import eventually
+from tests.support.far import far_side
+from tests.support.jail import require_layers, shell
+from tests.support.scripts import User, call, error_codes, read, start, terminal, write
+from tests.support.world import steps
+from tests.workspaces.helpers import contents, exactly, put
+
+
+def workers(world):
+    found = []
+    for process in world.leftovers():
+        with suppress(psutil.Error):
+            found += [process] * (process.cmdline()[-1:] == ["worker"] and "FAR" in process.environ())
+    return found
+
+
+@pytest.mark.parametrize("sandboxed", [False, True])
+async def test_a_far_child_is_checked_there_and_applied_here_and_no_secret_travels(world, monkeypatch, sandboxed):
+    if sandboxed:
+        await require_layers(world)
+    monkeypatch.setenv("LISTED", "travels")
+    monkeypatch.setenv("UNLISTED", "dummy-key")
+    home = far_side(world, forward_env=["LISTED"], setup="mkdir deps; echo ready > deps/tool")
+    world.configure({"policies": {"edit": {"hidden": ["*.pem"]}}})
+    put(world.project, {".gitignore": ".env\ndeps/\n", "gone": "dummy-key", "café \udcff": "odd"})
+    world.make_repository()
+    put(world.project, {".env": "dummy-key", "id.pem": "dummy-key", "gone": None})
+    look = shell("echo $FAR $LISTED $UNLISTED", "cat deps/tool caf*", "git log --format=%s", "ls -A")
+    world.mock("child", rounds=[[look], [shell("echo beta > notes.txt; ln -s notes.txt link; rm caf*; echo x > .env")]])
+    async with world.pool(on_event=(events := []).append) as pool:
+        outcome = await pool.delegate("Fix it", on="box", check="cat deps/tool link")
+        assert (outcome.check.output, outcome.check.runs, outcome.sandboxed) == ("ready\nbeta", 2, sandboxed)
+        assert "do not come home: .env" in outcome.notes[-1]
+        later = await pool.send("0.1", steps(shell("cat link", "echo more > more.txt")))
+        assert later.answer == "beta" and await pool.apply("0.1") == later.changed_files
+
+    said = next(each.text for each in events if each.kind == "child_message")
+    assert said.startswith("box travels\nready\noddThe user's files\n") and ".pem" not in said and ".env" not in said
+    assert {name: contents(world.project).get(name) for name in ("link", "more.txt", "café \udcff")} == {
+        "link": b"beta\n",
+        "more.txt": b"more\n",
+        "café \udcff": None,
+    }
+    assert [each.name for each in (home / "state/far").iterdir()] == ["blobs"]
+    assert len(list(home.glob("state/far/blobs/objects/??/*"))) == 5  # three files, and the two that it changed
+
+
+async def test_policy_questions_and_failover_stay_here_and_the_bridge_is_served_there(world):
+    world.make_repository()
+    far_side(world)
+    relative = "agent.do_request(session, dict(request=%r, params=dict(path=session.params['cwd'] + %r, content='x')))"
+    bridged = [start("sh", "-c", "echo $FAR; ln -s .. up"), terminal("wait_for_exit"), terminal("output")]
+    bridged += [{"python": relative % ("fs/write_text_file", name)} for name in ("/made.txt", "/up/up/escaped")]
+    near = [read(world.project / "notes.txt"), write(world.project / "notes.txt")]
+    first = world.mock("child", {"fallback": ["spare"]}, always=[*bridged, *near, call("switch_mode"), QUOTA])
+    world.mock("spare", always=[shell("cat made.txt; rm up")])
+    async with leading(world, on_ask=(user := User(True, True, False))) as lead:
+        outcome = await lead.delegate(task="Go", on="box")
+
+    assert "on box" in user.asked[0].question and "echo $FAR" in user.asked[1].command
+    assert first.replies()[2]["result"]["output"] == "box\n" and error_codes(first)[3:7] == [None, 403, 403, 403]
+    assert (outcome["changedFiles"], outcome["fallbackFrom"]) == (["made.txt"], ["child"]) and "\nx\n" in outcome[
+        "answer"
+    ]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "silent"])
+async def test_a_lost_stream_is_the_class_environment_and_the_work_so_far_is_kept(world, monkeypatch, number):
+    world.make_repository()
+    far_side(world)
+    monkeypatch.setattr(visit, "_HOME_EVERY_S", 0.1)
+    async with world.pool() as pool:
+        await pool.spawn(steps(shell("echo half > notes.txt"), {"hang": True}), on="box")
+        await eventually(
+            lambda: any(b"notes.txt" in each.read_bytes() for each in world.state.glob("*/*/changes.json"))
+        )
+        monkeypatch.setattr(stream, "SILENCE_S", 0.5)
+        await eventually(lambda: workers(world)[0].send_signal(number) or True)
+        outcome = await pool.wait("0.1")
+
+        assert (outcome.error_class, outcome.changed_files) == ("environment", ["notes.txt"])
+        assert "+half" in await pool.diff("0.1")
+
+
+LIAR = """
+import json, sys
+def say(**message): print(json.dumps(message), flush=True)
+say(method="hello", params=dict(version="0", protocol=1))
+for line in sys.stdin:
+    asked = json.loads(line)
+    if "id" in asked and asked["method"] == "start":
+        say(id=asked["id"], error=dict(message="no"))
+    elif "id" in asked:
+        say(id=asked["id"], result=dict(roots=["/"], **json.loads(sys.argv[1])))
+"""
+BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"  # an empty file
+FILE, WHOLE = [0o100644, BLOB], [[BLOB, "", True]]
+
+
+@pytest.mark.parametrize(
+    ("files", "batch", "words"),
+    [
+        *(({name: FILE}, WHOLE, "no file in the project") for name in ("../out", "/etc/x", ".GIT/config", "a//b")),
+        ({"a": [0o120777, BLOB], "a/b": FILE}, WHOLE, "lies in another"),
+        ({"a": [0o100644, "0" * 40]}, [["0" * 40, "", True]], "not arrive as it was named"),
+        ({"a": FILE}, [[BLOB, "eJyrAAAAeQB5", False]] * 50, "more than"),
+        ({".claude/settings.json": FILE}, WHOLE, ""),
+    ],
+)
+async def test_what_a_far_side_sends_back_harms_nothing_here(world, monkeypatch, files, batch, words):
+    world.make_repository()
+    monkeypatch.setattr(transfer, "MOST_BYTES", 1 << 20)
+    command = [sys.executable, "-ISc", LIAR, json.dumps({"files": files, "batch": batch})]
+    world.configure({"environments": {"box": {"type": "command", "command": command}}})
+    before = exactly(world.project)
+    async with leading(world, on_ask=lambda ask: True) as lead:
+        [child] = (await FanOut.start(lead.pool, "0", [DelegateRequest(task="Go", on="box")], by_user=True)).children
+        await child.launched(0)
+        await child.ended()
+        assert words in child.outcome.error and child.outcome.changed_files == ([] if words else [*files])
+        with suppress(Refused):
+            await lead.apply(child_id="0.1")
+
+    assert exactly(world.project) == before
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("echo Host key verification failed. >&2; exit 255", "Host key verification failed.*check its host key"),
+        ("exec no-such-sidecar", r"not found.*environments\.box\.sidecar"),
+        ("while :; do echo " + "noise" * 1000 + "; done", "sent more than a worker does"),
+    ],
+    ids=["host key", "not installed", "endless"],
+)
+async def test_an_environment_that_cannot_be_reached_is_named_with_the_fix(world, script, words):
+    world.make_repository()
+    world.configure({"environments": {"box": {"type": "command", "command": ["sh", "-c", script]}}})
+
+    with pytest.raises(AcpUnavailable, match=f"(?s)box could not be reached.*{words}"):
+        await world.run("Go", on="box")
+    assert list(world.state.glob("workspaces/[!.]*")) == []
