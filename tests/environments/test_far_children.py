@@ -40,7 +40,7 @@ async def test_a_far_child_is_checked_there_and_applied_here_and_no_secret_trave
     put(world.project, {".gitignore": ".env\ndeps/\n", "gone": "dummy-key", "café \udcff": "odd"})
     world.make_repository()
     put(world.project, {".env": "dummy-key", "id.pem": "dummy-key", "gone": None})
-    look = shell("echo $FAR $LISTED $UNLISTED", "cat deps/tool caf*", "git log --format=%s", "ls -A")
+    look = shell("echo $FAR $LISTED $UNLISTED", "cat deps/tool caf*", "git log --format=%s", "ls -Ab")
     world.mock("child", rounds=[[look], [shell("echo beta > notes.txt; ln -s notes.txt link; rm caf*; echo x > .env")]])
     async with world.pool(on_event=(events := []).append) as pool:
         outcome = await pool.delegate("Fix it", on="box", check="cat deps/tool link")
