@@ -3,6 +3,7 @@
 flood N     N chunks of about 190 bytes on the wire, as fast as they are taken
 paced N     N chunks 2 ms apart, each holding the time at which it was written
 stream N    N chunks, ten every 10 ms, until cancelled
+wait        one chunk, and then nothing until cancelled
 steps N     N finished tool calls, each with a line of prose
 mcp         start the session's MCP server, and report how long its first answer takes
 """
@@ -31,6 +32,11 @@ def chunk(session: str, text: str) -> bytes:
 
 
 def turn(session: str, verb: str, count: int) -> str:
+    if verb == "wait":
+        OUT.write(chunk(session, "Waiting.\n\n"))
+        OUT.flush()
+        select.select([0], [], [])
+        return "cancelled"
     line = chunk(session, "Chunk %07d of a long answer. ")
     for number in range(count):
         if verb == "steps":

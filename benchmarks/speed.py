@@ -4,10 +4,10 @@ import os
 import socket
 import sys
 
-from benchmarks import relay, scale, startup
+from benchmarks import far, relay, scale, startup
 from benchmarks.rig import Rig
 
-PARTS = {"relay": relay.rows, "startup": startup.rows, "scale": scale.rows}
+PARTS = {"relay": relay.rows, "startup": startup.rows, "scale": scale.rows, "far": far.rows}
 
 
 def main(names: list[str]) -> int:

@@ -25,13 +25,20 @@ KEPT_BYTES = 8000
 
 
 async def run_check(
-    command: str, child_id: str, config: Config, shelf: Shelf, needs: Needs, work: Work | None, egress: Egress
-) -> tuple[int | None, str]:
-    """Its exit code, or None at its time limit, and the end of its output.
+    command: str,
+    child_id: str,
+    config: Config,
+    shelf: Shelf,
+    needs: Needs,
+    work: Work | None,
+    egress: Egress,
+    output: bytearray,
+) -> int | None:
+    """Its exit code, or None at its time limit. `output` holds the end of its output as that grows.
 
     It has the child's sandbox, but no engine's keys or folders. `work` is the child's, if the workspace is its own.
     """
-    argv, output, code = shell(command), bytearray(), None
+    argv, code = shell(command), None
     overlays = needs.sandbox.overlays if needs.sandbox else None
 
     def collect(data: bytes) -> None:
@@ -53,4 +60,4 @@ async def run_check(
         launch = await stack.enter_async_context(prepared(job, egress, with_tools=False))
         with awake.move_on_after(config.children.check_timeout_s):
             code = await command_runner(replace(launch, env=launch.env | {"CI": "1"}), argv, launch.cwd, {})(collect)
-    return code, output.decode(errors="replace")
+    return code

@@ -78,7 +78,7 @@ class Checker:
 
     async def feedback(self, agent: Agent) -> Prompt:
         """Run it. Returns what the child must hear, if it is to try again."""
-        runs, output, code = self._result.runs + 1 if self._result else 1, "", None
+        runs, output, code = self._result.runs + 1 if self._result else 1, bytearray(), None
         status: CheckStatus | None = None
         tests, lacking, fault = list[str](), list[str](), ""
 
@@ -91,7 +91,7 @@ class Checker:
             self._checked, tests = files, await _run(self._changed_tests, files)
             self.output = output
             status = "timeout"  # as it stays, if the turn's own time ends it
-            code, output, lacking = await self._execute(agent, files)
+            code, lacking = await self._execute(agent, files, output)
             status = "timeout" if code is None else "failed" if code else "passed"
         except Lost:  # the attempt ends with that
             status = None
@@ -101,7 +101,7 @@ class Checker:
         finally:
             self.output = None
             if status and not self._child.stopping:
-                text = printable(masked(_STYLES.sub("", output[-KEPT_BYTES:]))).strip()
+                text = printable(masked(_STYLES.sub("", output[-KEPT_BYTES:].decode(errors="replace")))).strip()
                 self._report(agent, status, code, text, runs, tests)
         self._error = _error_for(self._check, code, fault, self._context.config.children.check_timeout_s)
         may_edit = can_write(self._child.terms.policy, sandboxed=self._child.sandboxed)
@@ -117,21 +117,23 @@ class Checker:
         event = ChildCheck(child_id=self._child.id, check=self._result)
         agent.publish([Decided(event=event), event])
 
-    async def _execute(self, agent: Agent, files: Work | Stamps) -> tuple[int | None, str, list[str]]:
-        """Its exit code, the end of its output, and what of the child's it did not see."""
+    async def _execute(self, agent: Agent, files: Work | Stamps, output: bytearray) -> tuple[int | None, list[str]]:
+        """Its exit code, and what of the child's it did not see."""
         child, context, command = self._child, self._context, self._check.command
         if self._set_up.visit:
-            return await self._set_up.visit.check(command)
+            code, said, lacking = await self._set_up.visit.check(command)
+            output.extend(said.encode(errors="replace"))
+            return code, lacking
         fence, workspace = self._set_up.fence(None, agent.job.in_workspace), await context.workspace_around(child.id)
         needs, work = (
             Needs(fence, child.terms.policy, agent.job.sandbox, (), workspace),
             files if isinstance(files, Work) else None,
         )
-        code, output = await run_check(command, child.id, context.config, context.shelf, needs, work, agent.egress)
+        code = await run_check(command, child.id, context.config, context.shelf, needs, work, agent.egress, output)
         if isinstance(files, dict) and isinstance(after := await self._files(), dict):  # it may have had no layer
             self._set_up.not_the_childs |= {name for name in {*files, *after} if files.get(name) != after.get(name)}
             self._checked = after
-        return code, output, await _run(left_out, workspace, work) if workspace and work else []
+        return code, await _run(left_out, workspace, work) if workspace and work else []
 
     def _changed_tests(self, files: Work | Stamps) -> list[str]:
         if self._workspace and isinstance(files, Work):

@@ -154,7 +154,7 @@ class SetUp:
         visit = self.visit = await stack.enter_async_context(visiting(far, workspace, terms, fence))
         self.places.append(visit.place)
         facts = (visit.place.fence, self._policy, visit.sandbox, None, child.terms.model, ask_s, True, far)
-        return AgentSpec(child.id, spec, config, *facts)
+        return self._briefed(AgentSpec(child.id, spec, config, *facts))
 
     async def prompt(self, agent: Agent, *, taking_over: bool) -> Prompt:
         """An agent that does not hold the child's history is given it, with the task last."""

@@ -31,7 +31,7 @@ from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
-from sidecar.process.bounds import bounded
+from sidecar.process.bounds import grouped
 from sidecar.workspaces.settling import Settling
 
 _T = TypeVar("_T")
@@ -201,7 +201,9 @@ class ChildSupervisor(Child):
         try:
             with turn.scope:
                 limits = context.config.limits
-                async with bounded(limits.max_memory_mb, limits.max_processes, self._on_excess):
+                async with grouped() as bound:
+                    if not self.terms.on:  # else the worker does
+                        bound(limits.max_memory_mb, limits.max_processes, self._on_excess)
                     await self._prepare(question)
                     await with_failover(context.config, context.breakers, self.engine, self._attempt, self._switch)
         except Exception as error:
@@ -270,6 +272,8 @@ class ChildSupervisor(Child):
                 stack.callback(context.end_round, self.id, False, None)
                 job, session = await turn.set_up.job(stack, self._ask_s), context.session
                 ask, editor = self._ask if session.ask else None, None if job.in_workspace else session.editor
+                if job.far:
+                    job.far.on_excess = self._on_excess
                 bridges = (job.far, None) if job.far else (editor, session.tool_bridge)
                 host = AgentCallbacks(context.emit, ask, *bridges, on_stop=self._on_limit, on_cost=context.spent)
                 agent = self.agent = Agent(job, host, self.record, tasks)

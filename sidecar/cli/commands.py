@@ -161,9 +161,10 @@ def demo(config: str | None) -> int:
 
 @cli.command()
 @click.argument("names", nargs=-1, metavar="[ENGINE]...", shell_complete=complete.engine_names)
+@click.option("--on", metavar="NAME", help="Check one of your `environments` instead.")
 @format_option
 @config_option
-def doctor(names: tuple[str, ...], output: str, config: str | None) -> int:
+def doctor(names: tuple[str, ...], on: str | None, output: str, config: str | None) -> int:
     """Check the agents, the sandbox, the config and the ledger.
 
     Each engine is started as a child would be, but gets no prompt, so nothing is spent.
@@ -174,7 +175,7 @@ def doctor(names: tuple[str, ...], output: str, config: str | None) -> int:
     """
     from sidecar.cli.doctor.command import doctor_command
 
-    return doctor_command(names, output, config)
+    return doctor_command(names, output, config, on=on)
 
 
 @cli.command()

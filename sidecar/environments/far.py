@@ -79,6 +79,7 @@ class Far:
         self.version = ""
         self.capabilities: Json = {"fs": {"readTextFile": True, "writeTextFile": True}, "terminal": True}
         """It serves the tool bridge, as an editor can."""
+        self.on_excess: Callable[[str], None] = lambda limit: None
         self._protocol: Any = None
         self._agent: FarProcess | None = None
 
@@ -87,6 +88,8 @@ class Far:
         if method == "hello":
             self.version, self._protocol = one_line(as_text(params.get("version")), 40), params.get("protocol")
             self.stream.live.set()
+        elif method == "excess":
+            self.on_excess(one_line(as_text(params.get("limit")), 200))
         elif agent and method == "output":
             with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, ValueError):
                 await agent.output.send(base64.b64decode(as_text(params.get("data"))))
@@ -130,6 +133,7 @@ class Far:
         return Lost(" ".join(filter(None, [f"The environment {self.name} {begun}: it {how}.", clip(said, 1000), fix])))
 
     async def greeted(self) -> None:
+        await self.stream.notify("knock")
         await first_of(self.stream.live.wait, self.stream.ended.wait)
         if self.stream.ended.is_set():
             raise await self.lost()

@@ -1,7 +1,7 @@
 """Bounds on the memory and the count of a group of process trees, with no cgroup and so no root.
 
-Every supervised process that starts inside `bounded`, also in a task begun there, belongs to that group and runs at a
-lower priority. A `bounded` further in begins a group of its own.
+Every supervised process that starts inside `grouped`, also in a task begun there, belongs to that group and runs at a
+lower priority. A `grouped` further in begins a group of its own.
 """
 
 import time
@@ -18,6 +18,7 @@ from sidecar.base.tasks import task_group
 NICENESS = 5
 LOOK_EVERY_S = 0.25
 _tops: ContextVar[set[int] | None] = ContextVar("tops", default=None)
+Bound = Callable[[int | None, int | None, Callable[[str], None]], None]
 
 
 def in_group() -> bool:
@@ -37,24 +38,27 @@ def counted(pid: int) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def bounded(
-    max_memory_mb: int | None, max_processes: int | None, on_excess: Callable[[str], None]
-) -> AsyncIterator[None]:
-    """Past a bound, `on_excess` is told which, and then the group's processes are killed: a grace would let it grow."""
+async def grouped() -> AsyncIterator[Bound]:
+    """Yields the way to bound the group by its megabytes and its count of processes.
 
-    async def watch() -> None:
+    Past a bound, `on_excess` is told which, and then the group's processes are killed: a grace would let it grow.
+    """
+
+    async def watch(max_memory_mb: int | None, max_processes: int | None, on_excess: Callable[[str], None]) -> None:
         while True:
             await anyio.sleep(LOOK_EVERY_S)
             if tops and (excess := await anyio.to_thread.run_sync(_excess, [*tops], max_memory_mb, max_processes)):
                 on_excess(excess)
                 await anyio.to_thread.run_sync(_kill, [*tops])
 
+    def bound(max_memory_mb: int | None, max_processes: int | None, on_excess: Callable[[str], None]) -> None:
+        if max_memory_mb or max_processes:
+            tasks.start_soon(watch, max_memory_mb, max_processes, on_excess)
+
     token = _tops.set(tops := set[int]())
     try:
         async with task_group() as tasks:
-            if max_memory_mb or max_processes:
-                tasks.start_soon(watch)
-            yield
+            yield bound
             tasks.cancel_scope.cancel()
     finally:
         _tops.reset(token)

@@ -31,9 +31,9 @@ class Greeted:
                 self._held += await self._source.receive()
             self.client = one_line(as_text(dig(decode(self._held.partition(b"\n")[0]), "params.clientInfo.name")), 200)
 
-    async def receive(self, max_bytes: int = 65536) -> bytes:
+    async def receive(self) -> bytes:
         held, self._held = self._held, b""
-        return held or await self._source.receive(max_bytes)
+        return held or await self._source.receive()
 
 
 def marks(client: str, free_policies: list[str]) -> Json:

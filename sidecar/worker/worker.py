@@ -35,6 +35,7 @@ from sidecar.config.protected import fence_for, state_of_engine
 from sidecar.environments import transfer
 from sidecar.environments.stream import PROTOCOL, Stream
 from sidecar.permissions.policy import Policy
+from sidecar.process.bounds import Bound, grouped
 from sidecar.process.supervised import Process, supervised
 from sidecar.sandbox import Egress
 from sidecar.sandbox.terms import find_program
@@ -51,7 +52,8 @@ _run = anyio.to_thread.run_sync
 
 
 class Worker:
-    def __init__(self, source: Source, sink: Sink, tasks: TaskGroup, stack: AsyncExitStack) -> None:
+    def __init__(self, source: Source, sink: Sink, tasks: TaskGroup, stack: AsyncExitStack, bound: Bound) -> None:
+        self._bound = bound
         self.stream, self._tasks, self._stack = Stream(source, sink, self._handle), tasks, stack
         self._inputs, self._unread = anyio.create_memory_object_stream[bytes](math.inf)
         self._stop, self._stopped, self._at_work = anyio.Event(), anyio.Event(), False
@@ -69,12 +71,19 @@ class Worker:
     def _refused(self, words: str) -> None:
         self._tasks.start_soon(lambda: self.stream.notify("refused", words=words))
 
+    def _on_excess(self, limit: str) -> None:
+        self._tasks.start_soon(lambda: self.stream.notify("excess", limit=limit))
+
+    async def knock(self) -> None:
+        """The worker does not speak first, since `kubectl run` loses what is said before it has attached."""
+        await self.stream.notify("hello", version=__version__, protocol=PROTOCOL)
+
     async def greet(self, variables: dict[str, str]) -> None:
         os.environ.update(variables)
 
-    async def doctor(self, engines: list[str]) -> Json:
+    async def doctor(self, arguments: list[str]) -> Json:
         done = await anyio.run_process(
-            [sys.executable, "-Pm", "sidecar", "doctor", "--format", "json", *engines], check=False
+            [sys.executable, "-Pm", "sidecar", "doctor", "--format", "json", *arguments], check=False
         )
         findings = [json.loads(line) for line in done.stdout.splitlines()]
         return {
@@ -117,6 +126,7 @@ class Worker:
         )
         self._job = AgentSpec(told["child_id"], spec, config, place.fence, policy, sandbox)
         paths = {key: list(map(str, getattr(place.fence, key))) for key in ("roots", "readable", "hidden", "read_only")}
+        self._bound(config.limits.max_memory_mb, config.limits.max_processes, self._on_excess)
         return paths | {"sandboxed": bool(sandbox), "notes": [remark] if remark else place.notes}
 
     async def work(self) -> Json:
@@ -191,13 +201,13 @@ class Worker:
         return await self._bridge.serve(name, arguments)
 
     async def check(self, command: str) -> Json:
-        work, job = await _run(site.work_of, self._workspace, self._given), self._job
-        code, output = await run_check(
-            command, job.child_id, job.config, self._shelf, self._for_check, work, self._egress
+        work, job, output = await _run(site.work_of, self._workspace, self._given), self._job, bytearray()
+        code = await run_check(
+            command, job.child_id, job.config, self._shelf, self._for_check, work, self._egress, output
         )
         return {
             "code": code,
-            "output": output,
+            "output": output.decode(errors="replace"),
             "lacking": list(map(file_name, await _run(left_out, self._workspace, work))),
         }
 
@@ -217,10 +227,9 @@ def _bridge_for(job: AgentSpec, tasks: TaskGroup) -> Bridge:
 async def serve(source: Source, sink: Sink, quit: anyio.Event) -> None:
     stack = AsyncExitStack()
     try:
-        async with task_group() as tasks:
-            worker = Worker(source, sink, tasks, stack)
+        async with grouped() as bound, task_group() as tasks:
+            worker = Worker(source, sink, tasks, stack, bound)
             worker.stream.live.set()
-            await worker.stream.notify("hello", version=__version__, protocol=PROTOCOL)
             await first_of(worker.stream.run, quit.wait)
             tasks.cancel_scope.cancel()
     finally:

@@ -155,3 +155,12 @@ async def test_an_environment_that_cannot_be_reached_is_named_with_the_fix(world
     with pytest.raises(AcpUnavailable, match=f"(?s)box could not be reached.*{words}"):
         await world.run("Go", on="box")
     assert list(world.state.glob("workspaces/[!.]*")) == []
+
+
+async def test_the_far_side_holds_the_limit_on_processes(world):
+    far_side(world)
+    world.make_repository()
+    world.configure({"limits": {"max_processes": 12}})
+    outcome, _ = await world.run(shell("sleep 600 & " * 20 + "wait"), on="box", policy="full")
+
+    assert outcome.error_class == "limit" and "max_processes (12)" in outcome.error

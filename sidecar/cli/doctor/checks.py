@@ -46,7 +46,7 @@ _LAYERS_NEED = (
 
 
 class Finding(Value):
-    check: Literal["config", "ledger", "sandbox", "path", "engine"]
+    check: Literal["config", "ledger", "sandbox", "path", "engine", "environment", "git"]
     status: Status
     summary: str
     fix: str | None = None

@@ -12,6 +12,7 @@ from sidecar.base.tasks import task_group
 from sidecar.base.text import printable
 from sidecar.cli.doctor import checks
 from sidecar.cli.doctor.checks import EngineFinding, Finding
+from sidecar.cli.doctor.far import examine_far
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED
 from sidecar.cli.programs import as_typed
@@ -21,7 +22,7 @@ from sidecar.config.models import Config
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "fault": ("✗", "red"), "absent": ("-", "bright_black")}
 
 
-def doctor_command(names: tuple[str, ...], output: str, file: str | None) -> int:
+def doctor_command(names: tuple[str, ...], output: str, file: str | None, *, on: str | None = None) -> int:
     try:
         config = configured(file)
     except ConfigError as error:  # no engine is tried, since the defaults may not be what the user means to start
@@ -29,13 +30,13 @@ def doctor_command(names: tuple[str, ...], output: str, file: str | None) -> int
         _print([Finding(check="config", status="fault", summary=str(error), fix=fix), checks.check_ledger()], output)
         return error.exit_code
     names = tuple(dict.fromkeys(config.engine(name).name for name in names))
-    findings = anyio.run(_examine, config, names)
+    findings = anyio.run(examine_far, config, on, names) if on else anyio.run(_examine, config, names)
     if findings is None:
         return INTERRUPTED
     _print(findings, output)
     engines = [each for each in findings if isinstance(each, EngineFinding)]
     working = [each.engine for each in engines if each.works and _counts(config, names, each.engine)]
-    if output == "text":
+    if output == "text" and not on:
         print(f"\n{_next_step(working, names)}")
     if not working or any(each.status == "fault" for each in engines):
         return AcpUnavailable.exit_code
@@ -44,7 +45,7 @@ def doctor_command(names: tuple[str, ...], output: str, file: str | None) -> int
 
 def _counts(config: Config, names: tuple[str, ...], name: str) -> bool:
     """The embedded engine always works, which proves nothing unless it was asked for."""
-    return config.engines[name].auto or name in _needed(config, names)
+    return name not in config.engines or config.engines[name].auto or name in _needed(config, names)
 
 
 def _needed(config: Config, names: tuple[str, ...]) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import anyio
 from pydantic import ValidationError
 
 from sidecar.base.errors import SidecarError
@@ -9,13 +10,21 @@ from sidecar.base.jsonio import Json, as_objects, as_text
 from sidecar.base.text import one_line
 from sidecar.cli.doctor.checks import EngineFinding, Finding
 from sidecar.cli.process import complain
+from sidecar.cli.signals import on_signal
 from sidecar.config.models import Config
 from sidecar.environments.far import Reaching, reached
 from sidecar.environments.stream import Lost
 from sidecar.version import __version__
 
 
-async def examine_far(config: Config, name: str, engines: Sequence[str]) -> list[Finding]:
+async def examine_far(config: Config, name: str, arguments: Sequence[str]) -> list[Finding] | None:
+    """`arguments` are for the far `doctor`. None when it is interrupted."""
+    with anyio.CancelScope() as scope, on_signal(scope.cancel):
+        return await _examine(config, name, arguments)
+    return None
+
+
+async def _examine(config: Config, name: str, arguments: Sequence[str]) -> list[Finding]:
     def waits(reason: str) -> None:
         complain(f"waiting for a place on {name}: {reason}")
 
@@ -23,7 +32,7 @@ async def examine_far(config: Config, name: str, engines: Sequence[str]) -> list
     try:
         async with reached(name, environment, Reaching(), config.limits.handshake_s, waits) as far:
             try:
-                told = await far.stream.request("doctor", engines=list(engines))
+                told = await far.stream.request("doctor", arguments=list(arguments))
             except Lost:
                 raise await far.lost() from None
     except SidecarError as error:
