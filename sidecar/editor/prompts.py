@@ -23,12 +23,17 @@ def _command(text: str | None) -> re.Match[str] | None:
     return found if found and found[1] in COMMANDS else None
 
 
+def is_avantes(blocks: list[Json]) -> bool:
+    """It does not name itself."""
+    return bool(blocks) and (_text(blocks[-1]) or "").startswith(_CONTINUING)
+
+
 def newest(blocks: list[Json], previous: list[Json]) -> list[Json]:
     """Without the earlier messages that some editors send again. `previous` is the prompt before, as it came."""
     wrapped = [found for block in blocks if (found := _WRAPPED.fullmatch(_text(block) or ""))]
     typed = [found[2] for found in wrapped if found[1] == "user"]
-    if typed and (last := _text(blocks[-1]) or "").startswith(_CONTINUING):  # avante
-        recovering = last.startswith(f"{_CONTINUING}ACP")  # then it sends all, oldest first, for a lead that has none
+    if typed and is_avantes(blocks):
+        recovering = "previous ACP" in blocks[-1]["text"]  # then it sends all, oldest first, for a lead that has none
         if recovering and not _command(typed[-1]):
             return blocks
         attached = [block for block in blocks[:-1] if not _WRAPPED.fullmatch(_text(block) or "")]

@@ -35,14 +35,14 @@ def question_call(call_id: str, ask: Ask, folder: Path) -> Json:
         wish = f"{sentence.removesuffix('files')}{listed(names)}" if names and sentence.endswith(" files") else sentence
         more = [listed(names) if wish == sentence else "", ask.detail or ""]
         title = title_text(" · ".join(filter(None, [wish, *more])), 30_000)
-        parts = [f"{plain(sentence)}:" if len(title) > _TITLE_FITS else ""]
+        parts = [plain(sentence) if len(title) > _TITLE_FITS else ""]
     if names and (ask.command or len(title) > _TITLE_FITS):
         parts.append("\n".join(f"- {code(name)}" for name in names))
     parts.append(set_off(plain(ask.detail)) if ask.detail else "")
     parts.append(quoted(ask.diff, "diff") if ask.diff and not ask.edits else "")
     alone = len(ask.edits) == 1 and len(names) <= 1 and not ask.command  # else that one diff would stand for all
     if ask.edits and not alone and not any(parts):
-        parts.append(f"{plain(sentence)}:")
+        parts.append(plain(sentence))
     return frames.tool_call(
         call_id,
         title,

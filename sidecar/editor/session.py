@@ -14,7 +14,7 @@ from sidecar.base.redact import masked
 from sidecar.base.text import clip, label, one_line, quoted
 from sidecar.editor import frames, options
 from sidecar.editor.children import ChildrenView, SubagentView
-from sidecar.editor.prompts import command_in, newest
+from sidecar.editor.prompts import command_in, is_avantes, newest
 from sidecar.editor.questions import offer_for_turn, question_call
 from sidecar.editor.writer import SessionWriter
 from sidecar.events import Ask, Edit
@@ -66,6 +66,7 @@ class EditorSession:
         blocks = params.get("prompt")
         if not isinstance(blocks, list) or len(as_objects(blocks)) != len(blocks):
             raise RpcError(INVALID_PARAMS, "prompt must be a list of content blocks")
+        self._client = "avante" if is_avantes(blocks) else self._client
         said, self._previous = Prompted(origin="user", blocks=newest(blocks, self._previous)), blocks
         command = command_in(said.blocks, self.pool.context.roots[0])
         self._warned.clear()
@@ -230,7 +231,10 @@ class EditorSession:
         call = question_call(call_id, ask, self.pool.context.roots[0])
         self.writer.update(call, session_id)
         try:
-            request = frames.permission_request(session_id, call, offer_for_turn(ask))
+            # After such a yes, avante would answer every question itself, of any kind and any child.
+            request = frames.permission_request(
+                session_id, call, None if self._client == "avante" else offer_for_turn(ask)
+            )
             reply = await self.writer.request("session/request_permission", request)
             if dig(reply, "outcome.outcome") == "selected":
                 chosen = dig(reply, "outcome.optionId")

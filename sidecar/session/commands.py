@@ -26,16 +26,7 @@ from sidecar.workspaces.applying.landing import Landed
 from sidecar.workspaces.showing import FileChange
 
 COMMANDS: dict[str, tuple[str, str]] = {
-    "delegate": (
-        " ".join(
-            [
-                "[ENGINE[,ENGINE…]]",
-                *(f"[{name} {each.flag.value}]".replace(" ]", "]") for name, each in OPTIONS.items()),
-                "TASK",
-            ]
-        ),
-        "Hand a task to other agents",
-    ),
+    "delegate": ("[ENGINE[,ENGINE…]] [FLAGS] TASK", "Hand a task to other agents"),
     "children": ("", "List this session's children"),
     "send": ("ID TEXT", "Steer a running child, or follow up with a finished one"),
     "stop": ("[ID]", "Stop a child, or all of them"),
@@ -130,7 +121,7 @@ class Commands:
         except Interrupted:
             pass
         except (SidecarError, RpcError) as error:
-            usage = f"\n\nUsage: `/{name} {COMMANDS[name][0]}`" if isinstance(error, ConfigError) else ""
+            usage = f"\n\n{_usage(name)}" if isinstance(error, ConfigError) else ""
             self._say(f"/{name} failed:\n\n{_reason(error)}{usage}")
         await self._pool.services.ledger.flush()
         return WAS_CANCELLED if self._cancelled else reply or ENDED
@@ -289,6 +280,11 @@ class Commands:
 
         reply: Json | None = await conversation.in_turn(move)
         return reply
+
+
+def _usage(name: str) -> str:
+    flags = ", ".join(code(f"{flag} {each.flag.value}".strip()) for flag, each in OPTIONS.items())
+    return f"Usage: `/{name} {COMMANDS[name][0]}`" + (f"  \nFlags: {flags}" if name == "delegate" else "")
 
 
 def _reason(error: Exception) -> str:

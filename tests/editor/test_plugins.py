@@ -38,6 +38,7 @@ async def test_each_message_is_handled_once_and_each_question_shows_its_subject(
 
     edit, run = (each["toolCall"] for each in editor.received("session/request_permission"))
     assert edit["content"][0]["type"] == "diff" and run["title"].endswith("&& touch tail.txt")
+    assert ("allow_always" in str(editor.received("session/request_permission"))) == (plugin != "avante")
     children = [call["toolCallId"] for call in editor.updates("tool_call") if "child" in call["toolCallId"]]
     assert children == [f"sidecar-child-0.{number}" for number in range(1, 6)]
     assert ("-wrong\n+fixed" in editor.text()) == (plugin != "avante"), "a patch, where a call's diff would be hidden"

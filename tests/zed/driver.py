@@ -126,6 +126,12 @@ class Zed:
         x, y = MESSAGE_BOX
         return self._pixels()[(y * 900 + x) * 4] > 245
 
+    def shows_a_diff(self):
+        """By the green of an added line. Zed draws none until it has loaded the file's language."""
+        pixels = self._pixels()
+        colours = zip(pixels[0::28], pixels[1::28], pixels[2::28], strict=True)
+        return sum(red > 190 and green > red + 8 and green > blue + 8 for blue, green, red in colours) > 500
+
     def settle(self):
         """Until Zed has drawn what it has to draw, but for a spinner. Without a GPU one frame can take seconds."""
         before, calm, deadline = self._pixels()[::61], 0, time.monotonic() + 30
@@ -204,7 +210,7 @@ class Zed:
         return self.finished(self.send(text))
 
     def finished(self, since):
-        until(lambda: since().stop_reason)
+        until(lambda: since().stop_reason, 240)
         return since()
 
     def answer(self, since, number, option, shot):

@@ -95,6 +95,7 @@ def test_a_worktree_is_applied_after_a_restart(world, zed, cart):
     )
     changes = [(str(cart), CART, FIXED), (str(world.project / "test_cart.py"), None, "import cart")]
     assert diffs(zed.ask("/diff 0.1")) == changes and cart.read_text() == CART
+    until(zed.shows_a_diff)
     zed.shot("10-diff")
 
     since = zed.send("/delegate local --background --policy edit run sleep 300")
@@ -132,10 +133,14 @@ def test_two_real_children_try_and_the_better_one_is_applied(world, zed, cart):
     world.write("AGENTS.md", world.script(edit, {"say": FIX}))
     world.write("CLAUDE.md", world.script(edit, extra, {"say": "Fixed, and I added `is_empty`."}))
     world.write("Makefile", "test:\n\tgrep -q i.qty cart.py\n")
+    world.git("add", ".")
+    world.git("commit", "-qm", "Add a test")
+    world.configure({"lead": {"engine": "claude"}})
     zed.start()
     zed.new_thread()
 
-    seen = zed.ask('/delegate claude,codex --check "make test" --apply Fix the total of the cart')
+    seen = zed.ask('/delegate claude,codex --worktree --check "make test" --apply Fix the total of the cart')
+    until(zed.shows_a_diff)
     zed.shot("15-checked")
     assert "1. **0.2** (codex) passed" in seen.text and "`/undo 0.2`" in seen.text
     assert diffs(seen) == [(str(cart), CART, FIXED)] and cart.read_text() == FIXED
