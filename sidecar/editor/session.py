@@ -167,6 +167,8 @@ class EditorSession:
         self.writer.known = True
         self._release_opening()
         self._offer_commands()
+        if self._client == "zed":
+            self.repeat_commands()
         self.news.begin()
         self.conversation.begin()
 
@@ -176,13 +178,17 @@ class EditorSession:
         self.repeat_commands()
 
     def repeat_commands(self) -> None:
-        """Zed loses those that come while it builds the view of a reopened thread, and then refuses every command."""
+        """Zed loses those that come while it builds the view of a thread, and then refuses every command."""
         later, offer = asyncio.get_running_loop().call_later, partial(self._offer_commands, again=True)
-        self._repeats = [*self._repeats, *(later(seconds, offer) for seconds in REPEAT_COMMANDS_S)]
+        self._stop_repeating()
+        self._repeats = [later(seconds, offer) for seconds in REPEAT_COMMANDS_S]
 
     def leave(self) -> None:
         """The editor is closing the session, or has gone."""
         self.news.end()
+        self._stop_repeating()
+
+    def _stop_repeating(self) -> None:
         while self._repeats:
             self._repeats.pop().cancel()
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _ACTIVE = re.compile(r"[\\`*\[<]|~(?=~)|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 _OPENS_BLOCK = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+#>=|:~])", re.MULTILINE)
-_ADDRESS = re.compile(r"((?:\b[a-zA-Z][\w+.-]{0,30}://|\bwww\.|\bmailto:)\S*[^\s.,;:!?)])")
+_LITERAL = re.compile(r"((?<!\S)--[a-z][\w-]*|(?:\b[a-zA-Z][\w+.-]{0,30}://|\bwww\.|\bmailto:)\S*[^\s.,;:!?)])")
 _RENDERED = re.compile(r"[*~\\]|\b_|_\b|--|&#?\w+;|://|www\.|mailto:")
 _ALIGNED = {"text-align:center": ":-:", "text-align:right": "--:"}
 
@@ -77,8 +77,8 @@ def split_last_block(text: str) -> tuple[str, str]:
 
 
 def _words(text: str) -> str:
-    """Editors make a link of a bare address, but not in code."""
-    parts = enumerate(_ADDRESS.split(text))
+    """Editors make a link of a bare address and a dash of a flag's hyphens, but not in code."""
+    parts = enumerate(_LITERAL.split(text))
     return _joined([code(part) if odd % 2 else _ACTIVE.sub(r"\\\g<0>", part) for odd, part in parts])
 
 

@@ -72,7 +72,7 @@ async def test_prune_keeps_what_is_recent_open_or_unapplied(world):
     assert f"Kept {editor.session[:8]}: it is open." in report
     assert f"worktree of {kept.record_id[:8]}" in report
     listed = await printed("sessions")
-    assert (old[:8] in listed, len(listed.splitlines())) == (False, 3)
+    assert (old[:8] in listed, editor.session[:8] in listed, len(listed.splitlines())) == (False, False, 2)
 
 
 async def test_a_worktree_is_applied_or_discarded_after_its_sidecar_has_gone(world):

@@ -9,6 +9,7 @@ from tests.zed.driver import Zed
 
 
 @pytest.fixture
-def zed(world):  # noqa: F811
+def zed(world, request):  # noqa: F811
     with closing(Zed(world)) as zed:
         yield zed
+        zed.shot(f"end-of-{request.node.name}", wait=False)

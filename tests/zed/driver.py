@@ -32,7 +32,7 @@ KEYS = {
     "f7": "agent::OpenHistory",
     "f9": "zed::Quit",
 }
-MESSAGE_BOX = (560, 805)
+MESSAGE_BOX = (860, 780)
 ANSWERS = {"allow": "F1", "allow_for_turn": "F2", "reject": "F3"}
 
 
@@ -97,7 +97,6 @@ class Zed:
         self.process.wait(60)
 
     def close(self):
-        self.shot("last", wait=False)
         print(*(f"{sender}: {json.dumps(frame)[:400]}" for _, sender, frame in self._frames()[-30:]), sep="\n")
         for process in filter(None, (self.process, self._manager, self._screen)):
             process.terminate()
