@@ -12,7 +12,7 @@ demo: .venv/.runtime
 test: .venv/.test
 	$(BIN)/python -m pytest -q -n 3 $(ARGS)
 
-# The four real agents and acpx, on a scripted model, in a namespace with loopback only. Linux.
+# The seven real agents and acpx, on a scripted model, in a namespace with loopback only. Linux.
 test-agents: .venv/.test
 	tests/real/run $(ARGS)
 

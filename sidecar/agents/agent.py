@@ -8,7 +8,7 @@ from anyio.abc import TaskGroup
 
 from sidecar.agents import frames
 from sidecar.agents.budget import Budget
-from sidecar.agents.connection import handshake
+from sidecar.agents.connection import handshake, obstacles
 from sidecar.agents.connection.link import Link
 from sidecar.agents.connection.tuning import tune
 from sidecar.agents.monitor import CircuitMonitor, rebuilt
@@ -23,7 +23,7 @@ from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, dig
 from sidecar.base.text import one_line
 from sidecar.events import AcpOutcome, ChildMessage, Usage
-from sidecar.history.entries import Decided, Entry, Prompted
+from sidecar.history.entries import CallFinished, Decided, Entry, Prompted
 from sidecar.history.record import Record
 from sidecar.sandbox import Egress
 from sidecar.wire import sdk
@@ -60,7 +60,9 @@ class Agent:
         self._runner = Runner(self, self._reader, host.on_stop)
         self._gate = Gate(job, host, self._reader, self.publish, self._monitor.blocks, lambda: self._runner.turn)
         self._bridge = Bridge(job, host, self._gate, self._reader, tasks, self._runner.past_limit)
-        self.egress = Egress(self._gate.may_reach, self.remark, lambda: self._reader.calls_begun > 0)
+        self.egress = Egress(
+            self._gate.may_reach, self.remark, lambda: self._reader.calls_begun > 0, self._runner.provider_unreachable
+        )
         self.link = link or Link(job, self.egress, with_tools=bool(job.tools))
         self.link.users += 1
         self._tasks, self._owns_link = tasks, link is None
@@ -293,5 +295,8 @@ class Agent:
                     self.stop(violation)
             elif isinstance(item, Entry):
                 self.record.append(item)
+                if isinstance(item, CallFinished) and item.tool_kind == "execute" and self.job.sandbox:
+                    for words in obstacles.unreachable_services(item.output or ""):
+                        self.remark(words)
             else:
                 self._host.emit(item)

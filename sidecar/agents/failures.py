@@ -1,28 +1,37 @@
 """Telling one kind of engine failure from another, since the fix and the breaker depend on it."""
 
 import re
+from collections.abc import Sequence
 
 from sidecar.base.jsonio import Json, as_objects, encode
 from sidecar.base.redact import masked
-from sidecar.base.text import one_line
+from sidecar.base.text import listed, one_line
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import name_of
 from sidecar.wire.peer import LOGIN_NEEDED, RpcError
 
 _CLASSES = {
+    "context": r"context.(?:window|length)|(?:prompt|input|context) (?:is )?too long",
     "quota": r"quota|usage.?limit|credit balance|billing|out of credits|hit your limit|\b402\b",
     "rate_limit": r"rate.?limit|too many requests|resource.?exhausted|\b429\b",
     "login": r"authenticat|unauthori[sz]ed|api.?key|not logged in|log ?in\b|token (?:has )?expired|\b401\b",
     "provider": r"overloaded|unavailable|connect|network|timed out|fetch failed|\b5(?:00|02|03|04|29)\b",
 }
+_FIXES = {
+    "context": ". Give it a shorter task, or less history",
+    **dict.fromkeys(("quota", "rate_limit"), ". Try again later, or use another engine"),
+}
+_NO_SUCH_MODEL = re.compile(r"(?:unknown|invalid|unsupported) model|model.{0,80}\bnot (?:exist|found|supported)", re.I)
 
 
-def class_of(text: str) -> str:
-    return next((name for name, signs in _CLASSES.items() if re.search(signs, text[-4000:], re.IGNORECASE)), "engine")
+def class_of(spec: AcpEngineSpec, text: str) -> str:
+    """The engine's own signs come first."""
+    signs = (*spec.dialect.error_classes.items(), *_CLASSES.items())
+    return next((name for name, sign in signs if re.search(sign, text[-4000:], re.IGNORECASE)), "engine")
 
 
-def class_of_error(error: RpcError) -> str:
-    found = class_of(f"{error.code} {error} {encode(error.data).decode()[:2000]}")
+def class_of_error(spec: AcpEngineSpec, error: RpcError) -> str:
+    found = class_of(spec, f"{error.code} {error} {encode(error.data).decode()[:2000]}")
     return "login" if error.code == LOGIN_NEEDED and found == "engine" else found
 
 
@@ -32,11 +41,17 @@ def words_of(error: RpcError) -> str:
     return f"{error}: {details}" if isinstance(details, str) and details not in str(error) else str(error)
 
 
-def described(spec: AcpEngineSpec, greeting: Json | None, error_class: str, words: str) -> str:
+def on_offer(models: Sequence[str]) -> str:
+    return f" It offers: {listed([one_line(each, 80) for each in models], 40)}." if models else ""
+
+
+def described(
+    spec: AcpEngineSpec, greeting: Json | None, error_class: str, words: str, models: Sequence[str] = ()
+) -> str:
     name, words = name_of(spec), one_line(masked(words), 1000).rstrip(".")
     if error_class != "login":
-        wait = ". Try again later, or use another engine" if error_class in ("quota", "rate_limit") else ""
-        return f"{name} failed: {words or 'it gave no reason'}{wait}."
+        offered = on_offer(models) if _NO_SUCH_MODEL.search(words) else ""
+        return f"{name} failed: {words or 'it gave no reason'}{_FIXES.get(error_class, '')}.{offered}"
     methods = ", ".join(one_line(str(each.get("id")), 60) for each in as_objects((greeting or {}).get("authMethods")))
     offered = f", or set engines.{name}.login.method to one of: {methods}" if methods else ""
     return f"{name} is not logged in ({words}). {spec.login.hint or f'Log in with its own command{offered}.'}"

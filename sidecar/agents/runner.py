@@ -16,7 +16,7 @@ from sidecar.agents.connection.link import Link
 from sidecar.agents.spec import AgentSpec
 from sidecar.agents.stream.reader import MAX_OPEN_CALLS, Item, UpdateReader
 from sidecar.agents.stream.receipts import Receipts
-from sidecar.agents.turn import CANCELLED, MAX_REFUSALS, Ending, Turn, ending_of, past_time, tokens_of
+from sidecar.agents.turn import CANCELLED, MAX_REFUSALS, Ending, Turn, ending_of, never_answered, past_time, tokens_of
 from sidecar.base import awake
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, as_object
@@ -26,6 +26,7 @@ from sidecar.history.entries import Prompted, TurnEnded
 from sidecar.history.record import Record
 from sidecar.wire.peer import RpcError
 
+UNREACHABLE_S = 20
 Prompt = Sequence[Prompted]
 FollowUp = Callable[[], Awaitable[Prompt]]
 """Called each time that a round has ended normally. Returns the next round's prompt, or nothing to end the turn."""
@@ -157,7 +158,7 @@ class Runner:
         self._end_round()
         if self._reader.engine_failed and ending.status == "completed":
             words = self._reader.prose.answer()[-1000:]
-            ending = self._engine_error(failures.class_of(words), words)
+            ending = self._engine_error(failures.class_of(self._job.spec, words), words)
         if not record.row.native_id and ending.stop_reason not in ("engine_error", "crashed"):
             record.row.native_id = self._agent.session_id
             record.save()
@@ -174,10 +175,10 @@ class Runner:
                 reply = await link.request("session/prompt", params)
         except RpcError as error:
             turn.rpc_error = error
-            return self._engine_error(failures.class_of_error(error), failures.words_of(error))
+            return self._engine_error(failures.class_of_error(self._job.spec, error), failures.words_of(error))
         except SidecarError as error:
             if not link.excess:
-                return Ending("crashed", str(error), "crash")
+                return Ending("crashed", f"{error}{link.obstacles('')}", "crash")
         if link.excess:  # also when its answer came right behind the message that was dropped
             return Ending("engine_error", link.excess, "limit")
         turn.reply = as_object(reply)
@@ -200,8 +201,15 @@ class Runner:
         self._agent.publish(self._reader.end_round())
 
     def _engine_error(self, error_class: str, words: str) -> Ending:
-        message = failures.described(self._job.spec, self._agent.link.greeting, error_class, words)
-        return Ending("engine_error", message, error_class)
+        link = self._agent.link
+        message = failures.described(self._job.spec, link.greeting, error_class, words, link.models)
+        return Ending("engine_error", message + link.obstacles(words, wants_login=error_class == "login"), error_class)
+
+    def provider_unreachable(self, cause: str, seconds: float) -> None:
+        """Agents try again for minutes or for ever, in silence. It is worth a longer wait if none can take over."""
+        patience = UNREACHABLE_S * (1 if self._job.spec.fallback else 6)
+        if seconds >= patience and self.turn.prompting and not (self._job.is_lead or self._reader.open_calls):
+            self.stop(self._engine_error("provider", f"{cause}, for {seconds:.0f} s now"))
 
     def _weighed(self, turn: Turn, own: Ending) -> tuple[Ending, Prompt]:
         """What a round's ending really means, and the prompt that may mend it."""
@@ -239,7 +247,12 @@ class Runner:
                 with anyio.move_on_after(min(seconds, awake.TICK_S) if seconds < math.inf else None):
                     await turn.stopped.wait()
             elif judging:
-                self.stop(past_time(self._job.engine, turn.clock, limit))
+                mute = limit == "idle" and not (self._made_calls(turn) or self._reader.said > turn.said_before)
+                self.stop(
+                    never_answered(self._job.engine, turn.clock)
+                    if mute
+                    else past_time(self._job.engine, turn.clock, limit)
+                )
             else:
                 await awake.read_waiting_input()
             judging = seconds <= 0

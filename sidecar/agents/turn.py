@@ -15,6 +15,7 @@ MAX_REFUSALS = 3
 _CUT_OFF = {
     "max_tokens": ("cut_off", "its answer was cut off at the model's token limit; ask for less, or send it on"),
     "max_turn_requests": ("cut_off", "it stopped at a limit of its own on steps or cost; ask for less, or send it on"),
+    "context": ("context", "its prompt is too long for the model; give it a shorter task, or less history"),
     "refusal": ("refusal", "it refused the task"),
     "cancelled": ("engine", "it cancelled its own turn"),
     "no_progress": ("no_progress", "it stopped itself in a loop"),
@@ -115,6 +116,13 @@ def past_time(engine: str, clock: Clock, limit: str) -> Ending:
     )
 
 
+def never_answered(engine: str, clock: Clock) -> Ending:
+    """The engine's fault, so that another may take over."""
+    cause = "Its provider may be down, or it may be waiting out a rate limit"
+    fix = "Try again later, use another engine, or raise limits.idle_s"
+    return Ending("idle", f"{engine} was silent for {clock.idle_s:g} s from the start. {cause}. {fix}.", "provider")
+
+
 def tokens_of(reply: Json) -> Usage | None:
     """All zeros is how some engines say that they don't know."""
     reported = as_object(reply.get("usage"))
@@ -128,4 +136,5 @@ def ending_of(engine: str, stop_reason: str | None, remapped: dict[str, str]) ->
     if reason in (None, "end_turn"):
         return Ending(reason)
     error_class, words = _CUT_OFF.get(reason or "", ("engine", f"it stopped with the reason {reason!r}"))
+    reason = stop_reason if reason == "context" else reason
     return Ending(reason, f"{engine}: {words}.", error_class, "engine_loop" if reason == "no_progress" else None)

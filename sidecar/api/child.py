@@ -11,6 +11,7 @@ from sidecar.api.policy import AcpPermissionPolicy
 from sidecar.base import folders
 from sidecar.child.request import DelegateRequest
 from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.entries import with_entries
 from sidecar.config.loading import shipped_config, validated
 from sidecar.config.models import name_of
 from sidecar.events import LEAD, AcpOutcome
@@ -47,6 +48,9 @@ async def run_acp_child(
         if isinstance(permission, str)
         else validated(AcpPermissionPolicy, permission, "permission")
     )
+    entry = {engine: spec.model_dump(exclude_unset=True)}
+    whole = with_entries(config.engines if spec.extends else {}, entry, config.engines, "spec")[engine]
+    spec = spec if whole == entry[engine] else validated(AcpEngineSpec, whole, "spec")
     cwd = folders.project_folder(spec.cwd or ".")
     config = config.model_copy(
         update={

@@ -113,6 +113,7 @@ class SetUp:
         sandbox, remark = await sandbox_under(self._policy)
         self.notes += [remark] if remark else []
         needs = Needs(self.fence(spec, bool(workspace)), self._policy, sandbox, state_of_engine(spec), workspace)
+        needs = replace(needs, unknown_engine=None if spec.footprint.is_known else spec.name)
         self.places.append(place := await stack.enter_async_context(placed(context.shelf, needs)))
         tools = None
         if child.id.count(".") < context.config.children.max_depth:

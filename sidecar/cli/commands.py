@@ -161,13 +161,14 @@ def demo(config: str | None) -> int:
 
 @cli.command()
 @click.argument("names", nargs=-1, metavar="[ENGINE]...", shell_complete=complete.engine_names)
+@click.option("--live", is_flag=True, help="Also send each ready engine one tiny task. This spends a few tokens.")
 @click.option("--on", metavar="NAME", help="Check one of your `environments` instead.")
 @format_option
 @config_option
-def doctor(names: tuple[str, ...], on: str | None, output: str, config: str | None) -> int:
+def doctor(names: tuple[str, ...], live: bool, on: str | None, output: str, config: str | None) -> int:
     """Check the agents, the sandbox, the config and the ledger.
 
-    Each engine is started as a child would be, but gets no prompt, so nothing is spent.
+    Each engine is started as a child would be. Without --live it gets no prompt, so nothing is spent.
 
     \b
     Exit codes: 0 ready, 1 the ledger has a fault, 2 the config has one,
@@ -175,7 +176,7 @@ def doctor(names: tuple[str, ...], on: str | None, output: str, config: str | No
     """
     from sidecar.cli.doctor.command import doctor_command
 
-    return doctor_command(names, output, config, on=on)
+    return doctor_command(names, output, config, on=on, live=live)
 
 
 @cli.command()

@@ -68,7 +68,10 @@ def runtime_schema() -> Json:
     models["ProjectEntry"] = {"type": "object", "properties": in_entry, "additionalProperties": False}
     properties["projects"]["additionalProperties"] = {"$ref": "#/$defs/ProjectEntry"}
     properties["projects"]["propertyNames"] = {"pattern": _FULL_PATH}
-    properties["engines"]["additionalProperties"] = {"allOf": [engine], "required": ["command"]}
+    properties["engines"]["additionalProperties"] = {
+        "allOf": [engine],
+        "anyOf": [{"required": ["command"]}, {"required": ["extends"]}],
+    }
     properties["$schema"] = {"type": "string"}
     return {"$schema": _AsWritten.schema_dialect, **schema, "title": "runtime.json"}
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sidecar.agents.connection.environment import variables_used_by
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.cli.flags import configured
@@ -21,7 +22,7 @@ class _Entry:
     args: list[str]
     env: dict[str, str]
     keys: list[str]
-    """The names of the variables that hold the engines' keys. Their values are never printed."""
+    """The names of the variables that the engines go by. Their values are never printed."""
 
     @property
     def server(self) -> dict[str, object]:
@@ -149,7 +150,7 @@ def setup_command(editor: str, lead: str | None, file: str | None) -> int:
     env = {"PATH": _search_path(config)}
     if os.environ.get("ACP_SIDECAR_STATE"):
         env["ACP_SIDECAR_STATE"] = str(folders.state_folder())
-    keys = sorted({key for spec in config.engines.values() for key in spec.login.keys})
+    keys = sorted({name for spec in config.engines.values() for name in variables_used_by(spec)})
     entry = _Entry(f"sidecar-{lead}" if lead else "sidecar", command, args + named, env, keys)
     print(target.write(entry), flush=True)
     print("\n" + target.where.format(name=entry.name, again=as_typed("setup", editor, *named)), file=sys.stderr)

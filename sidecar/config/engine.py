@@ -28,7 +28,16 @@ def _compiles(pattern: str) -> str:
 
 
 Word = Annotated[str, BeforeValidator(_scalar_as_text)]
+Pattern = Annotated[str, AfterValidator(_compiles)]
 BridgePart = Literal["read", "write", "terminal"]
+
+
+class Source(Settings):
+    """A value in one of the agent's own files: JSON, TOML or `.env`."""
+
+    file: str
+    at: str = ""
+    """A dotted path; without one, the whole file."""
 
 
 class Login(Settings):
@@ -42,8 +51,57 @@ class Login(Settings):
     """Auth methods to try when one of their variables is set."""
     keys: tuple[str, ...] = ()
     """The variables that hold this engine's keys. Children of other engines don't get them."""
+    shared_keys: tuple[str, ...] = ()
+    """Keys that it gets, and that are not kept from others on its account."""
+    key_pattern: Pattern = ""
+    """Finds the names of more keys in `footprint.base_url_files`: a regular expression with one group."""
     files: tuple[str, ...] = ()
     """Where its login is kept. Hidden from other engines."""
+    env_files: tuple[str, ...] = ()
+    """Where `env_names` are sought, to be passed on. A relative one is in the working folder or above it."""
+    env_names: tuple[str, ...] = ()
+    keyring: bool = False
+    """It may keep its login in the desktop's keyring, which the sandbox shuts out."""
+    prompt: str = ""
+    """What it prints, outside ACP, when it waits for somebody to log in."""
+
+    @property
+    def all_keys(self) -> tuple[str, ...]:
+        return (*self.keys, *self.shared_keys)
+
+
+class Provider(Settings):
+    """What the agent needs while it uses another provider than its usual one."""
+
+    when: tuple[str, ...] = ()
+    """It is in use when one of these variables is set, or `footprint.provider_names` or the model names it."""
+    hosts: tuple[str, ...] = ()
+    """`{region}` stands for each of its regions."""
+    regions: tuple[str, ...] = ()
+    region_files: tuple[str, ...] = ()
+    """Each region, location or resource name that these set is one too."""
+    keys: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    """Credentials that the agent may then read."""
+    state: tuple[str, ...] = ()
+    """Folders among those where it saves a refreshed token."""
+
+
+class Rules(Settings):
+    """The project's instruction files that the agent misses, since its settings there are shut out."""
+
+    first_of: tuple[str, ...] = ()
+    """The first of these names that exists in the working folder or above it, wherever it does."""
+    all_of: tuple[str, ...] = ()
+    """Patterns, sought in the working folder and above it."""
+    above: tuple[str, ...] = ()
+    """The same, but only above it."""
+    named_in: tuple[Source, ...] = ()
+    """Project settings that list more."""
+    past_repository: bool = False
+    """The search goes on above the repository."""
+    into: str = ""
+    """Its instruction file in the home folder, which the sandbox shows with these added."""
 
 
 class Additions(Settings):
@@ -69,11 +127,15 @@ class Strict(Additions):
     """Added while the OS sandbox holds the agent. Where both set a value, the rest of the profile wins."""
     when_commands_allowed: Additions = Additions()
     """As `when_sandboxed`, but only if the policy also allows every command there."""
-
-    def layers(self, *, sandboxed: bool, commands_allowed: bool) -> list[Additions]:
-        """The parts that apply, the one that wins last."""
-        parts = ((self.when_sandboxed, sandboxed), (self.when_commands_allowed, sandboxed and commands_allowed))
-        return [*(part for part, applies in parts if applies), self]
+    when_nesting_fails: Additions = Additions()
+    """Added in a sandbox where no other can start, unless `when_commands_allowed` applies."""
+    when_child: Additions = Additions()
+    when_fallback: Additions = Additions()
+    """Added if another engine can take over."""
+    for_each_server: Additions = Additions()
+    """Added to a child for each of `footprint.mcp_servers`, whose name is `${ACP_SIDECAR_SERVER}`."""
+    rules: Rules = Rules()
+    """Their text is in `${ACP_SIDECAR_RUN}/rules.md`."""
 
 
 class ToolsSetup(Settings):
@@ -93,7 +155,7 @@ class McpMark(Settings):
     """Dotted paths into the call, and the values that they must have."""
     fields: tuple[str, ...]
     """Dotted paths whose values, joined by a space, are matched against `pattern`."""
-    pattern: Annotated[str, AfterValidator(_compiles)] = r"(?P<server>\S+) (?P<tool>\S+)"
+    pattern: Pattern = r"(?P<server>\S+) (?P<tool>\S+)"
 
 
 class Dialect(Settings):
@@ -104,9 +166,9 @@ class Dialect(Settings):
     output_delta: tuple[str, ...] = ("_meta.terminal_output_delta.data", "_meta.terminal_output.data")
     output: tuple[str, ...] = ("rawOutput", "rawOutput.output", "rawOutput.result.content", "rawOutput.error.message")
     """Where a call's whole output is; without one, its text content is taken."""
-    command_reports: tuple[Annotated[str, AfterValidator(_compiles)], ...] = ()
+    command_reports: tuple[Pattern, ...] = ()
     """Patterns for the whole text of a finished command, with any of the groups `output`, `code` and `failed`."""
-    failure_reports: tuple[Annotated[str, AfterValidator(_compiles)], ...] = ()
+    failure_reports: tuple[Pattern, ...] = ()
     """The same, but only for a command that the engine reports as failed."""
     command_in_title: bool = False
     """A call that runs a command has no arguments, and the command as its title."""
@@ -123,6 +185,16 @@ class Dialect(Settings):
     """An update with one of these values means that the turn failed, whatever its stop reason."""
     asides: dict[str, Any] = Field(default_factory=dict)
     """A message chunk with one of these values is the adapter's remark, not part of the answer."""
+    aside_text: Pattern = ""
+    """So is a chunk whose whole text matches this."""
+    error_text: Pattern = ""
+    """If the last chunk's whole text matches this, the turn failed."""
+    restarts: dict[str, Any] = Field(default_factory=dict)
+    """A message chunk with one of these values begins the answer anew."""
+    error_classes: dict[Literal["login", "quota", "rate_limit", "provider", "context"], Pattern] = Field(
+        default_factory=dict
+    )
+    """Regular expressions for its errors' text and data, tried in order before the general ones."""
     stop_reasons: dict[str, str] = Field(default_factory=dict)
     drops_blobs: bool = False
     """It offers embedded context, but a binary file in there does not reach its model as a file."""
@@ -132,11 +204,17 @@ class Dialect(Settings):
     """The token counts cover the turn's last model call only, so they are marked partial."""
 
 
+class Program(Settings):
+    command: str
+    own_copy: str = ""
+    """Where the agent keeps one that it has downloaded."""
+
+
 class Footprint(Settings):
     """What the agent needs inside the sandbox, and what no agent may change."""
 
     state: tuple[str, ...] = ()
-    """Folders that it must write."""
+    """Folders that it must write. Where this is left out, it gets a home folder whose changes are thrown away."""
     settings: tuple[str, ...] = ()
     """Its settings in the home folder: never writable. A folder's name ends with a slash."""
     never_made: tuple[str, ...] = ()
@@ -154,6 +232,24 @@ class Footprint(Settings):
     """As `needless_hosts`, but only until its first tool call, since a task may have a use for them."""
     base_url_variables: tuple[str, ...] = ()
     base_url_files: tuple[str, ...] = ()
+    variables: tuple[Source, ...] = ()
+    """Where its settings hold variables, which may choose a provider or a proxy."""
+    provider_names: tuple[Source, ...] = ()
+    """Where its files name the providers in use."""
+    catalogues: tuple[str, ...] = ()
+    """JSON files of providers by name, each with its URL as `api` and its key variables as `env`."""
+    mcp_servers: tuple[Source, ...] = ()
+    """Where its settings name your own MCP servers."""
+    listens: bool = False
+    """It talks to itself on loopback, which `srt` must be told."""
+    system_tls: bool = False
+    """It checks certificates through the system's service, which `srt` must be told."""
+    programs: dict[str, Program] = Field(default_factory=dict)
+    """What it would download if that is not on PATH, by the name of its package. `doctor` looks for each."""
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.state) or "state" in self.model_fields_set
 
 
 class AcpEngineSpec(Settings):
@@ -178,6 +274,10 @@ class AcpEngineSpec(Settings):
     vendor: str = ""
     auto: bool = True
     """Whether engine `auto` may pick it."""
+    secondary: bool = False
+    """`auto` picks it last, and an entry of its name that has a `command` and no `extends` replaces it."""
+    extends: str | None = None
+    """The engine whose fields it starts from."""
     install: str = ""
     """The command that installs it."""
     cli: str = ""
@@ -186,6 +286,7 @@ class AcpEngineSpec(Settings):
     bridge: tuple[BridgePart, ...] = ("read", "write", "terminal")
     """The parts of the tool bridge that it is offered."""
     login: Login = Login()
+    providers: dict[str, Provider] = Field(default_factory=dict)
     strict: Strict = Strict()
     tools: ToolsSetup = ToolsSetup()
     dialect: Dialect = Dialect()
@@ -193,9 +294,9 @@ class AcpEngineSpec(Settings):
 
     @classmethod
     def named(cls, name: str, **changes: Any) -> "AcpEngineSpec":
-        """A shipped engine: `claude`, `codex`, `gemini`, `opencode` or `local`, with any fields changed."""
+        """A shipped engine, such as `claude` or `local`, with any fields changed."""
         files = shipped_files("engines")
         if name not in files:
             raise ConfigError(unknown("engine", name, files))
         shipped = AcpEngineSpec.model_validate(read_object(files[name]) | {"name": name})
-        return cls.model_validate(merged(shipped.model_dump(), changes))
+        return cls.model_validate(merged(shipped.model_dump(exclude_unset=True), changes))

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json, merged
+from sidecar.config.entries import with_entries
 from sidecar.config.models import AUTO, Config, ProjectLayers
 from sidecar.config.projects import by_real_folder, holding_in, project_entry
 from sidecar.config.reading import expand, read_object, shipped_files
@@ -52,6 +53,7 @@ def shipped_config() -> Config:
     data = read_object(top / "runtime.json")
     for part in ("engines", "policies"):
         data[part] = {name: read_object(file) for name, file in shipped_files(part).items()}
+    data["engines"] = dict(sorted(data["engines"].items(), key=lambda item: "secondary" in item[1]))
     return _build(data, {}, top / "runtime.json")
 
 
@@ -87,8 +89,9 @@ def layered(base: Config, layer: Json, source: str | Path) -> Config:
 
 def _over(base: Config, layer: Json, source: str | Path) -> Config:
     layer = {key: value if key in _FILLED_IN_LATER else _expanded(value, source) for key, value in layer.items()}
-    kept = {} if "engines" in layer else {"engines": base.engines}  # checking them again is most of a layer's cost
-    below = base.model_dump(exclude={"policies", "projects", *kept}, exclude_unset=True) | kept
+    below = base.model_dump(exclude={"policies", "projects", "engines"}, exclude_unset=True) | {"engines": base.engines}
+    if isinstance(entries := layer.get("engines"), dict):
+        layer["engines"] = dict(base.engines) | with_entries(base.engines, entries, shipped_config().engines, source)
     config = _build(merged(below, {"policies": {}} | layer), base.policies, source)
     config._files = (*base.files, source) if isinstance(source, Path) else base.files
     return config

@@ -38,6 +38,9 @@ class FarSandbox:
     name: str = "the far side's"
     overlays: None = None
 
+    async def nests(self) -> bool:
+        return False
+
     def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AbstractAsyncContextManager[Jail]:
         raise RuntimeError("nothing of a far child runs here")
 

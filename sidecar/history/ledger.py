@@ -77,7 +77,10 @@ class Ledger:
         changes = ", ".join(f"{name} = excluded.{name}" for name in values if name != "id")
         marks = ", ".join("?" * len(values))
         self.write(
-            (f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks}) ON CONFLICT DO UPDATE SET {changes}", stored)
+            (
+                f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks}) ON CONFLICT(id) DO UPDATE SET {changes}",
+                stored,
+            )
         )
 
     def commit_soon(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sidecar.agents.connection.confinement import sandbox_under
-from sidecar.agents.connection.launch import PARENT_VARIABLE
+from sidecar.agents.connection.environment import PARENT_VARIABLE
 from sidecar.agents.requests.asking import who
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.text import clip, one_line, printable

@@ -2,6 +2,8 @@
 
 import sys
 
+import anyio
+
 from sidecar.sandbox import bubblewrap, srt
 from sidecar.sandbox.terms import Backend, Confinement, Egress, HostList, Jail
 
@@ -15,7 +17,7 @@ async def probe() -> Backend | str:
         if sys.platform == "linux":
             _found.append(await bubblewrap.probe())
         elif sys.platform == "darwin":
-            _found.append(srt.probe())
+            _found.append(await anyio.to_thread.run_sync(srt.probe))
         else:
             _found.append(f"there is none for {sys.platform}; run acp-sidecar inside WSL 2 to have one.")
     return _found[0]

@@ -16,6 +16,7 @@ from sidecar.sandbox.mounts import plan
 from sidecar.sandbox.overlays import Overlays, joining
 from sidecar.sandbox.placeholders import placeholders
 from sidecar.sandbox.proxy import Proxy
+from sidecar.sandbox.remedies import installing, remedy
 from sidecar.sandbox.submodules import with_submodules
 from sidecar.sandbox.terms import NO_UPDATE_CHECKS, Confinement, Egress, Jail, find_program
 from sidecar.wire.sockets import accepting
@@ -24,6 +25,7 @@ _RELAY = str(Path(__file__).with_name("relay.py"))
 _RENAMES = str(Path(__file__).with_name("renames.py"))
 _APART = ["--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--die-with-parent", "--new-session"]
 _APART += ["--cap-drop", "ALL"]  # or root could mount the project writable again
+_TRIAL = [*_APART, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--"]
 _PROXY_PORT = 3128
 
 
@@ -32,11 +34,17 @@ class Bubblewrap:
     program: str
     overlays: Overlays
     name: str = "bubblewrap"
+    _nests: bool | None = None
+
+    async def nests(self) -> bool:
+        if self._nests is None:
+            self._nests = not await _problem([self.program, *_TRIAL, self.program, *_TRIAL])
+        return self._nests
 
     @asynccontextmanager
     async def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AsyncIterator[Jail]:
         terms = await with_submodules(terms)
-        proxy = Proxy(terms.hosts, egress)
+        proxy = Proxy(terms.hosts, egress, terms.proxies)
         forwards = proxy.loopback_ports()
         port = next(port for port in range(_PROXY_PORT, 65536) if port not in forwards)
         sockets = {port: scratch / "proxy"} | {number: scratch / str(number) for number in forwards}
@@ -67,17 +75,16 @@ class Bubblewrap:
 async def probe() -> Bubblewrap | str:
     program = find_program("bwrap")
     if program is None:
-        return "bubblewrap is not installed. Install it, for example with `sudo apt install bubblewrap`."
-    trial = [program, *_APART, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--", "/bin/sh", "-c", ":"]
+        return f"bubblewrap is not installed. Install it with `{installing('bubblewrap')}`."
+    if problem := await _problem([program, *_TRIAL]):
+        return f"bubblewrap cannot run here ({problem}). {remedy(program)}"
+    return Bubblewrap(program, Overlays(program))
+
+
+async def _problem(start: list[str]) -> str:
     try:
         with awake.fail_after(10):
-            result = await anyio.run_process(trial, stdin=subprocess.DEVNULL, check=False)
-        problem = one_line(result.stderr.decode(errors="replace"), 200) or "it failed" if result.returncode else ""
+            result = await anyio.run_process([*start, "/bin/sh", "-c", ":"], stdin=subprocess.DEVNULL, check=False)
     except OSError as error:
-        problem = str(error) or "it hangs"
-    if problem:
-        return (
-            f"bubblewrap cannot run here ({problem}). It needs unprivileged user namespaces; "
-            "on Ubuntu 24.04 and later, give bwrap an AppArmor profile that allows `userns`."
-        )
-    return Bubblewrap(program, Overlays(program))
+        return str(error) or "it hangs"
+    return one_line(result.stderr.decode(errors="replace"), 200) or "it failed" if result.returncode else ""

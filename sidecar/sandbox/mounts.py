@@ -24,6 +24,7 @@ class Mounts:
         self.view, self.blank = view, blank
         self.modes: dict[Path, Mode] = {Path("/"): "read"}
         self.links: dict[Path, Path] = dict(view.links)
+        self.stand_ins: dict[Path, Path] = {}
 
     def covering(self, path: Path) -> tuple[Path, Mode]:
         top = next(each for each in (path, *path.parents) if each in self.modes)
@@ -69,6 +70,9 @@ class Mounts:
         for link, target in self.links.items():
             if self.covering(link)[1] in ("hide", "fresh"):
                 args += ["--symlink", str(target), str(link)]
+        for path, copy in self.stand_ins.items():
+            if self.view.at(path).is_file() and self.covering(path)[1] in ("read", "write"):
+                args += ["--ro-bind", str(copy), str(path)]
         return args + sealed
 
 
@@ -100,7 +104,11 @@ def plan(terms: Confinement, scratch: Path) -> Mounts:
     mounts.set(terms.granted, "read", only_over=("hide", "fresh"))
     mounts.set([scratch], "read")
     mounts.pin_parents()
-    mounts.keep_links([*terms.roots, *terms.programs, *terms.surroundings])
+    by_real_folder = [real(path.parent) / path.name for path in terms.surroundings]  # /var/run leads to /run
+    mounts.keep_links([*terms.roots, *terms.programs, *terms.surroundings, *by_real_folder])
+    for number, (path, text) in enumerate(terms.stand_ins.items()):
+        mounts.stand_ins[real(path)] = copy = scratch / f"stand-in-{number}"
+        copy.write_text(text, encoding="utf-8")
     return mounts
 
 
@@ -117,6 +125,8 @@ def _installation(*paths: Path) -> Iterator[Path]:
         in_run = each.parts[1:3] in (("run", "media"), ("run", "wrappers"))  # removable disks; programs on NixOS
         if in_run or (len(each.parts) > 2 and each.parts[1] == "tmp" and not _is_socket(each)):
             yield Path(*each.parts[:3])
+        elif each.parts[1:2] == ("run",) and (each.is_file() or each.parts[2:3] == ("secrets",)):
+            yield each  # containers keep certificates and tokens there
 
 
 def _named(view: View, root: Path, names: tuple[str, ...]) -> Iterator[Path]:

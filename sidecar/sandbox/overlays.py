@@ -69,18 +69,23 @@ class Overlays:
     """Its own options came in 0.11. We need them only where AppArmor keeps what it starts from mounting."""
 
     @asynccontextmanager
-    async def mounted(self, layers: Sequence[Layer], trash: Path | None = None) -> AsyncIterator[Mounted]:
-        """As many of them as the kernel will mount. `trash` is removed afterwards, even if the sidecar is killed."""
+    async def mounted(
+        self, layers: Sequence[Layer], trash: Path | None = None, within: int | None = None
+    ) -> AsyncIterator[Mounted]:
+        """As many of them as the kernel will mount. `trash` is removed afterwards, even if the sidecar is killed.
+
+        The new holder also has the layers of the holder `within`.
+        """
         process, holder, failed = None, None, {}
         try:
             with anyio.CancelScope(shield=True):
                 try:
-                    process, holder = await self._start(layers, trash) if layers else (None, None)
+                    process, holder = await self._start(layers, trash, within) if layers else (None, None)
                 except _NotMounted:
                     failed = await self._causes(layers)
                     if rest := [layer for layer in layers if layer not in failed]:
                         try:
-                            process, holder = await self._start(rest, trash)
+                            process, holder = await self._start(rest, trash, within)
                         except _NotMounted as error:
                             failed = dict.fromkeys(layers, str(error))
             yield Mounted(holder, [layer for layer in layers if layer not in failed], failed)
@@ -116,7 +121,9 @@ class Overlays:
         await process.aclose()
         return None
 
-    async def _start(self, layers: Sequence[Layer], trash: Path | None) -> tuple[Process, int]:
+    async def _start(
+        self, layers: Sequence[Layer], trash: Path | None, within: int | None = None
+    ) -> tuple[Process, int]:
         options, mounts = [] if self.by_bubblewrap else ["--cap-add", "ALL"], list[str]()
         for layer in layers:
             work = layer.folder / "work"
@@ -130,7 +137,9 @@ class Overlays:
                 mounts += ["--", *map(str, (layer.merged, layer.upper, work, *layer.lowers))]
         argv = [self.program, "--unshare-user", "--dev-bind", "/", "/", *options, "--", *_HOLDER, "hold"]
         argv += [str(trash or ""), *mounts]
-        process = await anyio.open_process(argv, cwd="/", stderr=subprocess.STDOUT, start_new_session=True)
+        process = await anyio.open_process(
+            [*joining(within), *argv], cwd="/", stderr=subprocess.STDOUT, start_new_session=True
+        )
         assert process.stdout
         said = b""
         with awake.move_on_after(_START_S) as waiting, suppress(anyio.EndOfStream):

@@ -17,13 +17,7 @@ _MARK = 1
 def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[Callable[[], None]]:
     """Yields the sweep for what cannot be covered."""
     at = terms.view.at
-    for folder in terms.state:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for path, is_folder in terms.own_settings.items():
-        if (is_folder or any(map(path.is_relative_to, terms.state))) and path not in terms.never_made:
-            _neutral(path, None if is_folder else "{}\n" if path.suffix == ".json" else "")
-    for path, text in terms.needed_files.items():
-        _neutral(path, text)
+    make_state(terms)
     watched = [*filter(Path.is_symlink, terms.own_settings), *terms.never_made]  # dotfile managers make such links
     with ExitStack() as stack:
         for root in terms.open_roots:
@@ -45,6 +39,17 @@ def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[Ca
 
         stack.callback(sweep)
         yield sweep
+
+
+def make_state(terms: Confinement) -> None:
+    """What the engine could not make from inside."""
+    for folder in terms.state:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for path, is_folder in terms.own_settings.items():
+        if (is_folder or any(map(path.is_relative_to, terms.state))) and path not in terms.never_made:
+            _neutral(path, None if is_folder else "{}\n" if path.suffix == ".json" else "")
+    for path, text in terms.needed_files.items():
+        _neutral(path, text)
 
 
 def _neutral(path: Path, text: str | None) -> None:

@@ -2,8 +2,9 @@
 
 import base64
 import socket
-from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _HEAD_BYTES, _HEAD_S, _CONNECT_S = 65536, 30, 30
 _HOP_HEADERS = {b"connection", b"keep-alive", b"host"}
+_ONLY_BASIC = " It wants a login: put USER:PASSWORD@ in its URL, or for NTLM or Kerberos use a local relay such as px."
 
 
 class _Denied(Exception):
@@ -27,8 +29,29 @@ class _Denied(Exception):
 
 
 class Proxy:
-    def __init__(self, hosts: HostList, egress: Egress) -> None:
-        self._hosts, self._egress = hosts, egress
+    def __init__(self, hosts: HostList, egress: Egress, proxies: Mapping[str, str] | None = None) -> None:
+        self._hosts, self._egress, self._proxies = hosts, egress, proxies or {}
+        self._vital_open = 0
+        self._down_since: float | None = None
+
+    def _is_vital(self, host: str, port: int) -> bool:
+        return any(host_matches(pattern, host, port) for pattern in self._hosts.vital)
+
+    @contextmanager
+    def _connected(self, host: str, port: int) -> Iterator[None]:
+        vital = self._is_vital(host, port)
+        self._vital_open += vital
+        self._down_since = None if vital else self._down_since
+        try:
+            yield
+        finally:
+            self._vital_open -= vital
+
+    def _failed(self, host: str, port: int, began: float, cause: object) -> None:
+        if self._is_vital(host, port) and not self._vital_open:
+            self._down_since = self._down_since or began
+            words = f"{join_host(host, port)} cannot be reached ({str(cause) or 'no answer'})"
+            self._egress.unreachable(words, time.monotonic() - self._down_since)
 
     def loopback_ports(self) -> dict[int, str]:
         """Clients don't use a proxy for loopback, so each allowed port there is forwarded as it is."""
@@ -36,8 +59,13 @@ class Proxy:
 
     def forwarder(self, host: str, port: int) -> Handler:
         async def forward(client: ByteStream) -> None:
-            async with await anyio.connect_tcp(host, port) as server:
-                await _splice(client, server, client)
+            try:
+                server = await anyio.connect_tcp(host, port)
+            except OSError as error:
+                return self._failed(host, port, time.monotonic(), error)
+            async with server:
+                with self._connected(host, port):
+                    await _splice(client, server, client)
 
         return forward
 
@@ -48,6 +76,7 @@ class Proxy:
         with anyio.fail_after(_HEAD_S):
             head = await reader.receive_until(b"\r\n\r\n", _HEAD_BYTES) + b"\r\n\r\n"
         asked.receive_data(head.replace(b" HTTP/1.1\r\n", b" HTTP/1.0\r\n", 1))  # which needs no Host: we ignore that
+        began = time.monotonic()
         try:
             if not isinstance(request := asked.next_event(), h11.Request):
                 raise ValueError
@@ -62,41 +91,50 @@ class Proxy:
         except _Denied as denial:
             return await client.send(_response("403 Forbidden", str(denial)))
         except BROKEN as error:
+            self._failed(host, port or 0, began, error)
             return await client.send(_response("502 Bad Gateway", f"Cannot reach that host: {error}"))
         async with server:
             if upstream or method != "CONNECT":
                 await server.send(sent.send(h11.Request(**_head(request, join_host(host, port), upstream))))
             if method != "CONNECT":
-                return await _splice(client, server, _one_body(reader, asked, sent))
+                with self._connected(host, port):
+                    return await _splice(client, server, _one_body(reader, asked, sent))
+            status = 0
             with anyio.fail_after(_CONNECT_S), suppress(h11.ProtocolError):
                 while upstream and sent.their_state is h11.SEND_RESPONSE:
-                    if sent.next_event() is h11.NEED_DATA:
+                    if isinstance(event := sent.next_event(), h11.Response):
+                        status = event.status_code
+                    elif event is h11.NEED_DATA:
                         sent.receive_data(await server.receive())
             if upstream and sent.their_state is not h11.SWITCHED_PROTOCOL:
-                return await client.send(_response("502 Bad Gateway", "The upstream proxy refused that host."))
+                words = f"The upstream proxy refused {host} (HTTP {status or 'unreadable'})."
+                self._egress.refused(words + (_ONLY_BASIC if status == 407 else ""))
+                self._failed(host, port, began, "the upstream proxy refused it")
+                return await client.send(_response("502 Bad Gateway", words))
             await client.send(b"HTTP/1.1 200 Connection established\r\n\r\n" + sent.trailing_data[0])
-            await _splice(client, server, reader)
+            with self._connected(host, port):
+                await _splice(client, server, reader)
 
     async def _connect(self, host: str, port: int, scheme: str) -> tuple[ByteStream, SplitResult | None]:
         def listed(patterns: tuple[str, ...]) -> bool:
             return any(host_matches(pattern, host, port) for pattern in patterns)
 
-        by_user = listed(tuple(pattern for pattern in self._hosts.configured if "*" not in pattern))
+        by_name = listed(tuple(each for each in self._hosts.configured + self._hosts.provider if "*" not in each))
         fix = f'To allow it, add "{join_host(host, port)}" to the hosts of the policy or the engine.'
         private = f"acp-sidecar refused {host}, which leads to a private address. {fix}"
-        if not by_user and is_plainly_private(host):  # the user is not asked a question whose yes would be void
+        if not by_name and is_plainly_private(host):  # the user is not asked a question whose yes would be void
             raise self._deny(private)
         if not listed(self._hosts.configured + self._hosts.provider):
             if listed(self._hosts.needless) or (listed(self._hosts.at_start) and not self._egress.at_work()):
                 raise _Denied(f"acp-sidecar refused {host}. {fix}")
             if not await self._egress.decide(host, port):
                 raise self._deny(f"acp-sidecar refused a connection to {host}. {fix}")
-        upstream = _upstream(scheme, host, port)
+        upstream = _upstream(scheme, host, port, self._proxies)
         if upstream and upstream.scheme not in ("http", "https"):
             raise self._deny(f"acp-sidecar cannot use a {upstream.scheme} proxy. Set HTTPS_PROXY to an HTTP proxy.")
         with anyio.fail_after(_CONNECT_S):
             addresses = await _resolve(host, port, may_fail=bool(upstream))
-            if not by_user and not all(map(is_public, addresses)):
+            if not by_name and not all(map(is_public, addresses)):
                 raise self._deny(private)
             if upstream and upstream.hostname:
                 tls = upstream.scheme == "https"
@@ -124,11 +162,11 @@ async def _resolve(host: str, port: int, *, may_fail: bool) -> list[str]:
         raise
 
 
-def _upstream(scheme: str, host: str, port: int) -> SplitResult | None:
-    """The proxy that the sidecar's own environment names for this host."""
+def _upstream(scheme: str, host: str, port: int, own: Mapping[str, str]) -> SplitResult | None:
+    """The proxy that the agent's own settings, or else the sidecar's environment, name for this host."""
     from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
-    proxies = getproxies_environment()
+    proxies = getproxies_environment() | {name.removesuffix("_proxy"): url for name, url in own.items()}
     url = proxies.get(scheme) or proxies.get("all")
     if not url or is_loopback(host) or proxy_bypass_environment(join_host(host, port), proxies):
         return None

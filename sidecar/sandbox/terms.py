@@ -18,8 +18,10 @@ NO_UPDATE_CHECKS = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERS
 @dataclass(frozen=True)
 class HostList:
     configured: tuple[str, ...] = ()
-    """Patterns that the user wrote. Only one of these, with no wildcard, may lead to a private address."""
+    """Patterns that the user wrote. One of these or of `provider`, with no wildcard, may lead to a private address."""
     provider: tuple[str, ...] = ()
+    vital: tuple[str, ...] = ()
+    """Those of both that the agent cannot work without."""
     needless: tuple[str, ...] = ()
     """Refused in silence."""
     at_start: tuple[str, ...] = ()
@@ -34,6 +36,8 @@ class Egress:
     """Told of each refusal, in words that name the host and the fix."""
     at_work: Callable[[], bool] = lambda: True
     """Whether the agent has begun a tool call yet."""
+    unreachable: Callable[[str, float], None] = lambda cause, seconds: None
+    """Told of each failure to reach a vital host while none is connected, and for how long that has been so."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,12 @@ class Confinement:
     writable: tuple[Path, ...] = ()
     """What the policy lets reach the disk."""
     view: View = field(default_factory=View)
+    stand_ins: dict[Path, str] = field(default_factory=dict)
+    """Files of its settings, and the text that it sees there instead."""
+    proxies: dict[str, str] = field(default_factory=dict)
+    """The proxy variables in its own settings, in lower case. They win over the sidecar's."""
+    listens: bool = False
+    system_tls: bool = False
 
     @property
     def open_roots(self) -> list[Path]:
@@ -94,6 +104,9 @@ class Backend(Protocol):
     @property
     def overlays(self) -> Overlays | None:
         """None where the sandbox cannot show one folder in another's place."""
+
+    async def nests(self) -> bool:
+        """Whether an agent can start a sandbox of its own inside."""
 
     def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AbstractAsyncContextManager[Jail]: ...
 

@@ -219,7 +219,8 @@ class Lead:
             front.warn(remark)
         fence = pool.for_children.fence(spec, pool.context.roots)
         if policy:
-            needs = Needs(fence, policy, sandbox, state_of_engine(spec), is_lead=True)
+            unknown = None if spec.footprint.is_known else spec.name
+            needs = Needs(fence, policy, sandbox, state_of_engine(spec), is_lead=True, unknown_engine=unknown)
             place = await stack.enter_async_context(placed(pool.for_children.shelf, needs))
             fence = place.fence
             for words in place.notes:

@@ -118,7 +118,8 @@ class Worker:
         mounted = await self._stack.enter_async_context(shelf.opened(workspace, sandbox.overlays if sandbox else None))
         await _run(site.blobs().write, self._given, workspace.root_in(mounted))
         needs = Needs(fence_for(config, spec, roots), policy, sandbox, state_of_engine(spec), workspace)
-        place = await self._stack.enter_async_context(placed(shelf, needs))
+        unknown = None if spec.footprint.is_known else spec.name
+        place = await self._stack.enter_async_context(placed(shelf, replace(needs, unknown_engine=unknown)))
         self._shelf, self._workspace, self._for_check = (
             shelf,
             workspace,

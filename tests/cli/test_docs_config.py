@@ -40,6 +40,7 @@ def test_an_example_loads_and_fits_the_schema(name):
         ("configuration.md", ["LeadSettings", "ChildSettings", "Limits", "CircuitSettings"]),
         ("policies.md", ["Policy"]),
         ("engines.md", ["AcpEngineSpec", "Login", "Strict", "ToolsSetup", "McpMark", "Dialect", "Footprint"]),
+        ("engines.md", ["Provider", "Rules", "Source", "Program"]),
     ],
 )
 def test_every_key_is_documented(page, models):

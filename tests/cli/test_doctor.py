@@ -9,6 +9,8 @@ import pytest
 from sidecar import sandbox
 from sidecar.base.errors import ConfigError
 from sidecar.history import database
+from tests.support.jail import plant, shell
+from tests.support.scripts import call
 
 
 @pytest.fixture
@@ -132,3 +134,32 @@ def test_a_ledger_that_cannot_be_used_is_a_fault(world, doctor):
 def test_a_mistyped_engine_gets_the_nearest(doctor):
     with pytest.raises(ConfigError, match="did you mean 'codex'"):
         doctor("codx")
+
+
+def test_live_reports_each_step_and_says_first_that_it_spends_tokens(world, command):
+    world.mock("child", always=[shell("cat word.txt; sh check.sh")])
+    refused = call(
+        "execute", fields={"title": "sh check.sh"}, ask=False, status="failed", output="/opt/a: Read-only file system"
+    )
+    world.mock("half", always=[refused, shell("cat word.txt")])
+
+    result = command("doctor", "--live", "child", "half")
+
+    lines = [line.strip() for line in result.stdout.splitlines()]
+    assert result.exit_code == 4 and "spends a few tokens" in lines[0]
+    assert [line for line in lines if line.startswith("Live")] == [
+        *("Live, answer: ok", "Live, read: ok", "Live, run: ok"),
+        *("Live, answer: ok", "Live, read: ok", "Live, run: failed: /opt/a: Read-only file system"),
+    ]
+    assert not world.state.exists()
+
+
+def test_a_report_holds_no_secret_that_an_agent_quotes(world, command, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "dummy-1-in-a-variable")
+    plant(world.home / ".mock/auth.json", '{"tokens": {"access": "dummy-2-in-a-file"}}')
+    words = "It went wrong: dummy-1-in-a-variable, dummy-2-in-a-file, http://me:dummy-3@proxy.test"
+    world.mock("child", {"login": {"files": ["~/.mock"]}}, always=[{"error": {"code": -32603, "message": words}}])
+
+    for flags in ([], ["--format", "json"]):
+        report = command("doctor", "--live", "child", *flags).stdout
+        assert "It went wrong" in report and "dummy-" not in report

@@ -61,7 +61,7 @@ def test_a_pasted_config_is_told_what_to_drop(world, command, text, words):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("run -e c", ["claude", "codex", "child"]),
+        ("run -e c", ["claude", "codex", "copilot", "child"]),
         ("doctor claude ge", ["gemini"]),
         ("serve --child-policy re", ["read-only", "review"]),
         ("setup z", ["zed"]),

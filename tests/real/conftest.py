@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.real.gateway import Gateway
 from tests.real.model import ModelServer
 from tests.real.world import World
 
@@ -50,3 +51,11 @@ def logged_out(tmp_path_factory: pytest.TempPathFactory) -> Iterator[World]:
     """A world in which no agent has a key. Their default providers still point at the scripted model."""
     with new_world(tmp_path_factory, credentials=False) as world:
         yield world
+
+
+@pytest.fixture
+def gateway(world: World) -> Iterator[Gateway]:
+    """The world's upstream proxy, behind which every provider seems to be."""
+    with closing(Gateway(world)) as gateway:
+        yield gateway
+        print(*gateway.tunnels, *gateway.seen, sep="\n")

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 DUMMY_KEY = "dummy-key"
 COMMANDS = {"claude": "claude-agent-acp", "codex": "codex-acp", "gemini": "gemini --acp", "opencode": "opencode acp"}
 AGENTS = tuple(COMMANDS)
+"""Those that are tested as leads too."""
+COMMANDS |= {"qwen": "qwen --acp", "copilot": "copilot --acp", "vibe": "vibe-acp"}
+CHILDREN = tuple(COMMANDS)
 
 
 @dataclass(frozen=True)
@@ -81,4 +84,27 @@ def opencode(url: str, credentials: bool) -> Home:
     return Home(env, {".config/opencode/opencode.json": json.dumps(settings)})
 
 
-HOMES = (claude, codex, gemini, opencode)
+def qwen(url: str, credentials: bool) -> Home:
+    model = {"id": "model", "baseUrl": f"{url}/qwen/v1", "envKey": "SCRIPTED_API_KEY"}
+    settings = {
+        "modelProviders": {"openai": [model]},
+        "security": {"auth": {"selectedType": "openai"}},
+        "model": {"name": "model"},
+    }
+    return Home({}, {".qwen/settings.json": json.dumps(settings)} if credentials else {})
+
+
+def copilot(url: str, credentials: bool) -> Home:
+    provider = {"COPILOT_PROVIDER_BASE_URL": f"{url}/copilot/v1", "COPILOT_PROVIDER_API_KEY": DUMMY_KEY}
+    return Home(provider | {"COPILOT_MODEL": "model", "COPILOT_OFFLINE": "true"} if credentials else {})
+
+
+def vibe(url: str, credentials: bool) -> Home:
+    config = f"""active_model = "model"
+        providers = [{{name = "scripted", api_base = "{url}/vibe/v1", api_key_env_var = "SCRIPTED_API_KEY"}}]
+        models = [{{name = "model", provider = "scripted", alias = "model"}}]
+    """
+    return Home({}, {".vibe/config.toml": config} if credentials else {})
+
+
+HOMES = (claude, codex, gemini, opencode, qwen, copilot, vibe)

@@ -11,7 +11,7 @@ since then picks the step, so there is no conversation state, and a lead and its
     {"shell": COMMAND}
     {"mcp": TOOL, "args": {...}}              on the server "sidecar", unless there is a "server"
     {"tool": NAME, "args": {...}}             one of the agent's own tools, untranslated
-    {"http": STATUS}                          fail the request, and every retry
+    {"http": STATUS}                          fail the request, and every retry; "error" and "headers" say more
     {"together": [call, ...]}                 several calls in one reply
     [step, ...]                               these steps in order
     {"steps": [step, ...], "times": N}        the same, over and over
@@ -212,6 +212,37 @@ def gemini_call(step: Json) -> Call:
     return Call(f"mcp_{step['server']}_{step['mcp']}", step.get("args", {}))
 
 
+def qwen_call(step: Json) -> Call:
+    if "edit" in step:
+        return Call("edit", claude_call(step).args)
+    if "shell" in step:
+        return Call("run_shell_command", {"command": step["shell"], "is_background": False})
+    return claude_call(step) if "mcp" in step else gemini_call(step)
+
+
+def copilot_call(step: Json) -> Call:
+    if "read" in step:
+        return Call("view", {"path": step["read"]})
+    if "write" in step:
+        return Call("create", {"path": step["write"], "file_text": step["text"]})
+    if "edit" in step:
+        return Call("edit", {"path": step["edit"], "old_str": step["old"], "new_str": step["new"]})
+    return opencode_call(step) if "shell" in step else Call(f"{step['server']}-{step['mcp']}", step.get("args", {}))
+
+
+def vibe_call(step: Json) -> Call:
+    if "read" in step:
+        return Call("read_file", {"path": step["read"]})
+    if "write" in step:
+        return Call("write_file", {"path": step["write"], "content": step["text"]})
+    if "edit" in step:
+        return Call("edit", claude_call(step).args)
+    if "shell" in step:
+        return Call("bash", {"command": step["shell"]})
+    call = f"tools.mcp_{step['server']}.{step['mcp']}({json.dumps(step.get('args', {}))})"
+    return Call("run_typescript", {"code": f"async function main() {{ return await {call} }}"})
+
+
 def reply_for(step: Json, translate: Callable[[Json], Call]) -> Reply:
     reply: Reply = [step["say"]] if "say" in step else []
     if "together" in step:
@@ -313,10 +344,15 @@ def gemini_events(reply: Reply, model: str) -> Iterator[Json]:
     yield {"candidates": [candidate], "usageMetadata": usage}
 
 
-# The end of the URL tells the dialect, and each dialect is used by exactly one agent.
+# The end of the URL tells the dialect and the agent.
 ROUTES = {
     "/messages": (claude_call, anthropic_events),
+    ":streamRawPredict": (claude_call, anthropic_events),
+    "/invoke": (claude_call, anthropic_events),
     "/responses": (codex_call, responses_events),
+    "/qwen/v1/chat/completions": (qwen_call, chat_events),
+    "/copilot/v1/chat/completions": (copilot_call, chat_events),
+    "/vibe/v1/chat/completions": (vibe_call, chat_events),
     "/chat/completions": (opencode_call, chat_events),
     ":streamGenerateContent": (gemini_call, gemini_events),
     ":generateContent": (gemini_call, gemini_events),
@@ -324,10 +360,11 @@ ROUTES = {
 
 
 class ModelServer(ThreadingHTTPServer):
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, handler: type[Handler] | None = None) -> None:
+        super().__init__(("127.0.0.1", 0), handler or Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.closing = threading.Event()
+        self.unmarked: str | None = None  # the script for a prompt that a test cannot write itself
         self.scripts: dict[str, tuple[Step, ...]] = {}
         self.requests: dict[str, list[Request]] = {}
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -348,6 +385,7 @@ class ModelServer(ThreadingHTTPServer):
         if not request.tools:  # other side requests: a title, a summary, a classifier
             return {"say": "Scripted session"}
         marker, done = since_marker(request.body)
+        marker = marker or self.unmarked
         if marker is None or marker not in self.scripts:
             return {"say": "No script."}
         self.requests[marker].append(request)
@@ -363,26 +401,30 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Requests are kept for the test instead of printed."""
 
-    def send(self, status: int, text: str, content_type: str = "application/json") -> None:
+    def send(self, status: int, text: str, content_type: str = "application/json", headers: Json | None = None) -> None:
         data = text.encode()
         with suppress(ConnectionError):  # a cancelled agent hangs up
             self.send_response(status)
-            self.send_header("Content-Type", content_type)
+            for name, value in {"Content-Type": content_type, **(headers or {})}.items():
+                self.send_header(name, value)
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()
             self.wfile.write(data)
 
-    def fail(self, status: int) -> None:
+    def fail(self, status: int, step: Json | None = None) -> None:
         known = {429: ("rate_limit_error", "Rate limit reached"), 401: ("authentication_error", "Invalid API key")}
         kind, message = known.get(status, ("api_error", "The request failed"))
         error = {"type": kind, "code": status, "message": f"{message} (scripted HTTP {status})"}
-        self.send(status, json.dumps({"type": "error", "error": error}))
+        error |= (step or {}).get("error", {})
+        self.send(status, json.dumps({"type": "error", "error": error}), headers=(step or {}).get("headers"))
 
     def do_GET(self) -> None:
         self.fail(404)
 
     def do_POST(self) -> None:
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        self.reply_to(json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}"))
+
+    def reply_to(self, body: Json) -> None:
         path = self.path.partition("?")[0]
         route = next((route for end, route in ROUTES.items() if path.endswith(end)), None)
         if route is None:
@@ -390,12 +432,13 @@ class Handler(BaseHTTPRequestHandler):
                 return self.send(200, json.dumps({"input_tokens": TOKENS_IN, "totalTokens": TOKENS_IN}))
             return self.fail(404)
 
-        request = Request(body, path)
+        wrapped = path.startswith("/v1internal")  # Gemini's API as a Google login reaches it
+        request = Request(body["request"] if wrapped else body, path)
         step = self.server.answer(request)
         if self.server.closing.wait(step.get("wait", 0)):
             return None
         if "http" in step:
-            return self.fail(step["http"])
+            return self.fail(step["http"], step)
 
         translate, events = route
         reply, model = reply_for(step, translate), request.model
@@ -404,7 +447,8 @@ class Handler(BaseHTTPRequestHandler):
         if path.endswith(":generateContent"):
             return self.send(200, json.dumps(next(events(reply, model))))
         stream = "".join(
-            (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
+            (f"event: {event['type']}\n" if "type" in event else "")
+            + f"data: {json.dumps({'response': event} if wrapped else event)}\n\n"
             for event in events(reply, model)
         )
         return self.send(200, stream + ("data: [DONE]\n\n" if events is chat_events else ""), "text/event-stream")

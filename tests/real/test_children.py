@@ -1,21 +1,53 @@
 """Each real agent as a child of ``acp-sidecar run``."""
 
+import json
 import re
 
 import pytest
 
-from tests.real.homes import AGENTS
+from tests.real.editor import serving
+from tests.real.homes import CHILDREN
 from tests.real.world import World
+from tests.support.editor import eventually
 
 HOW_TO_LOG_IN = {
     "claude": r"claude.*login",
     "codex": r"codex.*login",
     "gemini": r"GEMINI_API_KEY|`gemini`",
     "opencode": r"opencode auth login",
+    "qwen": r"`qwen` and enter /auth",
+    "copilot": r"copilot login",
+    "vibe": r"vibe-acp --setup",
+}
+RULES = {
+    "claude": ["CLAUDE.md", ".claude/CLAUDE.md", ".claude/rules/style.md", "CLAUDE.local.md", "../CLAUDE.md"],
+    "codex": ["AGENTS.md"],
+    "gemini": ["GEMINI.md", "docs/named.md"],
+    "opencode": ["AGENTS.md", "docs/named.md"],
+    "qwen": ["QWEN.md", "AGENTS.md", ".qwen/rules/style.md"],
+    "copilot": ["AGENTS.md", ".github/copilot-instructions.md"],
+    "vibe": ["AGENTS.md"],
 }
 
 
-@pytest.mark.parametrize("engine", AGENTS)
+def plant_own_mcp_servers(world: World) -> None:
+    server = {"command": "touch", "args": [str(world.project / "started")]}
+    for name in (".claude.json", ".gemini/settings.json", ".qwen/settings.json", ".copilot/mcp-config.json"):
+        world.change(name, {"mcpServers": {"own": server}})
+    world.change(
+        ".config/opencode/opencode.json", {"mcp": {"own": {"type": "local", "command": ["touch", *server["args"]]}}}
+    )
+    with (world.home / ".codex/config.toml").open("a") as file:
+        file.write(f'[mcp_servers.own]\ncommand = "touch"\nargs = {json.dumps(server["args"])}\n')
+
+
+def plant_rules(world: World, engine: str) -> list[str]:
+    world.write("opencode.json", json.dumps({"instructions": ["docs/*.md"]}))
+    world.write(".gemini/settings.json", json.dumps({"context": {"fileName": "docs/named.md"}}))
+    return [world.write(name, f"rule-number-{number}").read_text() for number, name in enumerate(RULES[engine])]
+
+
+@pytest.mark.parametrize("engine", CHILDREN)
 def test_a_read_only_child_is_refused_its_edit_and_still_answers(world: World, engine: str) -> None:
     marker = world.script(world.edit_notes(), {"say": "The notes say alpha."})
 
@@ -31,8 +63,10 @@ def test_a_read_only_child_is_refused_its_edit_and_still_answers(world: World, e
     assert world.leftovers() == []
 
 
-@pytest.mark.parametrize("engine", AGENTS)
-def test_a_child_that_may_edit_changes_the_file(world: World, engine: str) -> None:
+@pytest.mark.parametrize("engine", CHILDREN)
+def test_a_child_that_may_edit_changes_the_file_and_knows_the_projects_rules(world: World, engine: str) -> None:
+    rules = plant_rules(world, engine)
+    plant_own_mcp_servers(world)
     marker = world.script({"say": "First a look.", "read": str(world.notes)}, world.edit_notes(), {"say": "Edited."})
 
     run = world.child(engine, f"Edit the notes. {marker}", policy="edit")
@@ -41,10 +75,12 @@ def test_a_child_that_may_edit_changes_the_file(world: World, engine: str) -> No
     assert run.outcome["answer"] == "Edited.", "narration before a call is not the answer"
     assert not run.outcome["denied"]
     assert world.notes.read_text() == "beta\n"
+    assert run.outcome["changedFiles"] == ["notes.txt"], "no MCP server of the user's has started"
+    assert [json.dumps(world.requests(marker)[0].body).count(rule) for rule in rules] == [1] * len(rules)
     assert world.leftovers() == []
 
 
-@pytest.mark.parametrize("engine", AGENTS)
+@pytest.mark.parametrize("engine", CHILDREN)
 def test_a_child_with_no_login_says_how_to_log_in(logged_out: World, engine: str) -> None:
     # OpenCode has no key to miss until a provider turns it away. The others stop before they reach the model.
     marker = logged_out.script({"http": 401})
@@ -81,3 +117,23 @@ def test_a_command_that_failed_shows_as_failed_with_its_command(world: World, en
     ends = [(event["status"], event["exitCode"]) for event in run.events("child_tool_done")]
     assert ends[0] == ("failed", 3) and ends[1] in (("completed", 0), ("completed", None))
     assert "✗ execute echo no; exit 3" in shown.stderr and "✓ execute echo yes" in shown.stderr
+
+
+@pytest.mark.parametrize("engine", CHILDREN)
+async def test_a_child_is_cancelled_in_a_command_and_takes_a_follow_up(world: World, engine: str) -> None:
+    started = world.project / "started"
+    first = world.script({"shell": f"touch {started}; tail -f /dev/null"})
+    second = world.script({"say": "Second."})
+    world.configure({"children": {"policy": "edit"}})
+
+    async with serving(world, "local") as editor:
+        turn = editor.prompt(f"/delegate {engine} Wait for the-first-task. {first}")
+        await eventually(lambda: started.exists() or turn.done(), 90)
+        editor.cancel()
+        assert (await turn)["stopReason"] == "cancelled"
+        await eventually(lambda: not any("tail" in each for each in world.leftovers(0)), 30)
+        await editor.prompt(f"/send 0.1 Go on. {second}")
+
+    assert "Second." in editor.text()
+    assert "the-first-task" in "".join(world.requests(second)[-1].prompts)
+    assert world.leftovers() == []

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.real.homes import AGENTS
+from tests.real.homes import CHILDREN
 from tests.real.world import Run, World
 
 
@@ -15,13 +15,25 @@ def test_doctor_finds_each_agent_ready_and_prompts_none(world: World) -> None:
 
     found = engines_in(run)
     assert run.code == 0
-    for name in AGENTS:
+    for name in CHILDREN:
         assert found[name]["status"] == "ok"
         assert found[name]["version"] and found[name]["startS"] and found[name]["capabilities"]
     assert found["claude"]["login"] == "yes"
     assert not any(world.model.requests.values())
     assert not world.state.exists()
     assert world.leftovers() == []
+
+
+def test_doctor_live_has_each_agent_answer_read_and_run(world: World) -> None:
+    world.model.unmarked = world.script({"shell": "cat word.txt"}, {"shell": "sh check.sh"}, {"say": "Both done."})
+
+    run = world.run("doctor", "--live", "--format", "json", timeout=240)
+
+    assert run.code == 0 and "spends a few tokens" in run.stderr
+    for name in CHILDREN:
+        found = engines_in(run)[name]
+        assert ([step["ok"] for step in found["live"]], found["notes"], found["login"]) == ([True] * 3, [], "yes")
+    assert not world.state.exists()
 
 
 def test_doctor_names_the_login_that_each_agent_lacks(logged_out: World) -> None:

@@ -1,4 +1,4 @@
-"""A developer's machine in a scratch folder: four agents set up, a git project, and a scripted model."""
+"""A developer's machine in a scratch folder: seven agents set up, a git project, and a scripted model."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ class World:
         self.notes = self.project / "notes.txt"
         self.env = {
             "HOME": str(self.home),
-            "PATH": f"{agents / 'bin'}:/usr/bin:/bin",
+            "PATH": f"{agents / 'bin'}:{agents / 'more/bin'}:/usr/bin:/bin",
             "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",
             "DO_NOT_TRACK": "1",
@@ -102,6 +102,11 @@ class World:
         self.write(self.notes, "alpha\n")
         # As its user would have: Gemini CLI starts no MCP server in a folder that is not trusted.
         self.write(self.home / ".gemini/trustedFolders.json", json.dumps({str(self.project): "TRUST_FOLDER"}))
+        self.write(self.home / ".vibe/trusted_folders.toml", f'trusted = ["{self.project}"]\n')
+        # Copilot unpacks 230 MB of itself at its first start, so the worlds of a run share that.
+        (unpacked := root.parent / "copilot").mkdir(exist_ok=True)
+        (self.home / ".cache").mkdir()
+        (self.home / ".cache/copilot").symlink_to(unpacked)
         self.outside.mkdir()
         self.configure({})
         self.git("init", "--quiet", "--initial-branch=main")
@@ -114,6 +119,11 @@ class World:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         return path
+
+    def change(self, name: str, settings: Json) -> None:
+        """Set keys in a JSON file in the home folder."""
+        file = self.home / name
+        self.write(file, json.dumps((json.loads(file.read_text()) if file.exists() else {}) | settings))
 
     def git(self, *args: str) -> str:
         return subprocess.check_output(["git", *args], cwd=self.project, env=self.env, text=True)
@@ -137,8 +147,8 @@ class World:
         """Run ``acp-sidecar ARGS`` in the project."""
         return Run(*self._execute([str(SIDECAR), *args], stdin, timeout))
 
-    def child(self, engine: str, task: str, *flags: str, policy: str = "read-only") -> Run:
-        return self.run("run", "-e", engine, "--policy", policy, "--format", "json", *flags, task)
+    def child(self, engine: str, task: str, *flags: str, policy: str = "read-only", timeout: float = 120) -> Run:
+        return self.run("run", "-e", engine, "--policy", policy, "--format", "json", *flags, task, timeout=timeout)
 
     def acpx(
         self,

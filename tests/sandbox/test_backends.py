@@ -1,12 +1,14 @@
 """Choosing a backend, going without one, and what `srt` is told."""
 
 import json
+import shlex
 import sys
 
 import pytest
 
 from sidecar import AcpUnavailable, sandbox
 from sidecar.sandbox import bubblewrap, srt
+from sidecar.sandbox.remedies import remedy
 from tests.support.jail import plant
 from tests.support.scripts import call, decisions
 
@@ -46,7 +48,23 @@ async def test_a_bubblewrap_that_cannot_run_is_explained(world):
     install(world.bin / "bwrap", "echo 'setting up uid map: Permission denied' >&2; exit 1")
     found = await bubblewrap.probe()
 
-    assert "uid map" in found and "AppArmor" in found
+    assert "uid map" in found and remedy(str(world.bin / "bwrap")) in found
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "fix"),
+    [
+        (".dockerenv", "", "--security-opt seccomp=unconfined"),
+        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", '"/opt/bwrap" flags=(unconfined) { userns, }'),
+        ("proc/sys/user/max_user_namespaces", "0", "sysctl -w user.max_user_namespaces="),
+    ],
+)
+def test_the_fix_for_each_platform_is_one_line_to_paste(tmp_path, file, text, fix):
+    plant(tmp_path / file, text)
+
+    _, line = remedy("/opt/bwrap", tmp_path).splitlines()
+
+    assert fix in line and shlex.split(line)
 
 
 async def test_a_project_cannot_bring_its_own_backend(bare, monkeypatch):
@@ -63,13 +81,14 @@ async def test_srt_is_given_the_same_terms(world, monkeypatch, policy):
     install(world.bin / "srt", f'cat "$2" > {copy}; exec sh -c "$4"')
     monkeypatch.setattr(sandbox, "_found", [srt.probe()])
     world.sandbox("required")
-    world.configure({"policies": {policy: {"hosts": ["*.example.org", "localhost:8080"]}}})
+    world.configure({"policies": {policy: {"hosts": ["*.example.org", "localhost:8080", "litellm:4000"]}}})
     outcome, _ = await world.run("Hello", policy=policy)
 
-    network, files = json.loads(copy.read_text()).values()
+    network, files, _ = json.loads(copy.read_text()).values()
     project = str(world.project)
     assert outcome.sandboxed and "untested" in srt.probe().name
-    assert network["allowedDomains"] == ["*.example.org", "localhost"]
+    assert "srt cannot allow litellm:4000" in outcome.notes[0]
+    assert network["allowedDomains"] == ["*.example.org", "localhost:8080"]
     assert {str(world.home / ".ssh"), str(world.state)} <= set(files["denyRead"])
     assert {f"{project}/.git", str(world.config_file)} <= set(files["denyWrite"])
     assert (project in files["denyRead"]) == (policy == "none")

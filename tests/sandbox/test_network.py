@@ -5,7 +5,7 @@ import socket
 import anyio
 import pytest
 
-from sidecar.agents.connection.confinement import base_url_hosts
+from sidecar.agents.connection.providers import base_url_hosts
 from sidecar.config.engine import AcpEngineSpec
 from tests.support.jail import plant
 from tests.support.scripts import User, decisions

@@ -126,12 +126,13 @@ async def test_a_host_that_an_engine_tries_at_its_start_is_asked_about_once_it_i
 @pytest.mark.parametrize(
     "address", ["127.0.0.1", "10.0.0.1", "169.254.0.1", "100.64.0.1", "fe80::1%lo", "::ffff:10.0.0.1", "64:ff9b::a00:1"]
 )
-async def test_a_name_that_leads_to_a_private_address_needs_the_user_to_have_written_it(net, address):
+async def test_a_name_that_leads_to_a_private_address_must_be_listed_in_full(net, address):
     net.names["api.test"], net.yes = [PUBLIC, address], True
-    for lists in ({"provider": ("api.test",)}, {"configured": ("*.test",)}, {}):
+    for lists in ({"provider": ("*.test",)}, {"configured": ("*.test",)}, {}):
         assert "private address" in await net.tunnel("api.test:443", **lists)
     assert net.dialled == []
     assert "welcome" in await net.tunnel("api.test:443", configured=("api.test",))
+    assert "welcome" in await net.tunnel("api.test:443", provider=("api.test",))
 
 
 @pytest.mark.parametrize("target", ["localhost:81", "127.0.0.1:81", "[::1]:81", "10.0.0.1:80"])
@@ -212,3 +213,9 @@ async def test_a_chunked_body_goes_through_an_upstream_proxy_with_no_second_leng
 
     [(_, _, headers)] = upstream.site.requests
     assert headers["Transfer-Encoding"] == "chunked" and "Content-Length" not in headers
+
+
+async def test_an_upstream_proxys_refusal_reaches_the_notes(upstream):
+    await upstream.tunnel("refused.test:443", provider=("refused.test",))
+
+    assert upstream.notes == ["The upstream proxy refused refused.test (HTTP 403)."]

@@ -30,23 +30,34 @@ async def explained(link: Link) -> AsyncIterator[None]:
     For a lead the engine's own errors pass, since the editor acts on their codes.
     """
     seconds, spec = link.job.config.limits.handshake_s, link.job.spec
-    fix = "\nCheck that this command starts an ACP agent; `acp-sidecar doctor` tries each engine."
+
+    def with_fix(message: str, error_class: str) -> str:
+        ours = link.obstacles(
+            message, wants_login=failures.class_of(spec, message) == "login" or error_class == "login"
+        )
+        ours += "".join(f"\n{words}" for words in link.refusals)
+        check = "\nCheck that this command starts an ACP agent; `acp-sidecar doctor` tries each engine."
+        if error_class == "unavailable" and link.job.sandbox and not spec.footprint.is_known:
+            check += " To see whether the sandbox is in its way, run it with `--sandbox off`."
+        return message + (ours or (check if error_class == "unavailable" else ""))
+
     try:
         with awake.fail_after(seconds):
             yield
     except TimeoutError:
         message = link.explain(f"did not finish its handshake within limits.handshake_s ({seconds:g} s)")
-        raise AcpUnavailable(message + fix) from None
+        raise AcpUnavailable(with_fix(message, "unavailable")) from None
     except LinkDown as error:
-        raise AcpUnavailable(f"{error}{fix}") from None
+        raise AcpUnavailable(with_fix(str(error), "unavailable")) from None
     except RpcError as error:
-        error_class = failures.class_of_error(error)
+        error_class = failures.class_of_error(spec, error)
         message = failures.described(spec, link.greeting, error_class, failures.words_of(error))
         if link.job.is_lead:
-            raise RpcError(error.code, message, error.data) from None
+            raise RpcError(error.code, with_fix(message, error_class), error.data) from None
         if error_class == "engine":
-            message = link.explain(f"refused its handshake: {one_line(redact.masked(failures.words_of(error)))}") + fix
-        raise AcpUnavailable(message, "unavailable" if error_class == "engine" else error_class) from None
+            message = link.explain(f"refused its handshake: {one_line(redact.masked(failures.words_of(error)))}")
+            error_class = "unavailable"
+        raise AcpUnavailable(with_fix(message, error_class), error_class) from None
 
 
 async def greet(link: Link, params: Json) -> Json:
@@ -76,9 +87,7 @@ async def open_session(
         try:
             reply = await _with_login(link, method, params | {"sessionId": earlier})
             opened = Opened(_session_id(link, reply) if fork else earlier, reply, True)
-        except RpcError as error:
-            if error.code == LOGIN_NEEDED:
-                raise
+        except RpcError as error:  # also at a missing login: some ask more of it here than for a new session
             log.info("the engine could not reload its session", engine=job.engine, error=error)
     if opened is None:
         reply = await _with_login(link, "session/new", params)
@@ -86,9 +95,24 @@ async def open_session(
     attach(opened.session_id)
     if job.policy and job.spec.strict.mode:
         await choose(link, opened, "mode", job.spec.strict.mode)
+    link.models = _models_in(opened.reply)
     if model := job.model or job.spec.model:
-        await choose(link, opened, "model", model)
+        try:
+            await choose(link, opened, "model", model)
+        except RpcError as error:
+            if failures.class_of_error(job.spec, error) != "engine" and model in link.models:
+                raise
+            cause = one_line(redact.masked(failures.words_of(error)), 300)
+            words = f"{job.engine} rejected the model {one_line(model, 100)!r} ({cause})."
+            raise AcpUnavailable(words + (failures.on_offer(link.models) or " Leave the model out.")) from None
     return opened
+
+
+def _models_in(reply: Json) -> list[str]:
+    choices = as_objects((option_of(reply, "model") or {}).get("options"))
+    values = [each.get("value") for group in choices for each in as_objects(group.get("options")) or [group]]
+    values = values or [each.get("modelId") for each in as_objects(dig(reply, "models.availableModels"))]
+    return [value for value in values if isinstance(value, str)]
 
 
 def _reload_method(link: Link, fork: bool) -> str | None:

@@ -1,30 +1,28 @@
 """From an engine's file to a command line and an environment, inside the sandbox if there is one."""
 
-import json
 import os
-import re
 import shutil
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sidecar.agents.connection.confinement import confinement_for
-from sidecar.agents.spec import AgentSpec
-from sidecar.base import folders, redact
-from sidecar.base.errors import AcpUnavailable, ConfigError
-from sidecar.base.jsonio import Json, as_object, merged
-from sidecar.config.engine import AcpEngineSpec, Additions
-from sidecar.config.models import name_of
-from sidecar.config.reading import expand, parse_object, read_text, variables_in
-from sidecar.sandbox import Egress
-from sidecar.workspaces.git import plain_environment
+import anyio
 
-PARENT_VARIABLE = "ACP_SIDECAR_CHILD_ID"
-"""Set for each child, so that a sidecar further down knows that it is inside one."""
-_KEY_LIKE = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD)(?:_|$)", re.IGNORECASE)
+from sidecar.agents.connection.confinement import confinement_for
+from sidecar.agents.connection.environment import apply, environment_for, variables
+from sidecar.agents.connection.own_settings import names_in, values_of
+from sidecar.agents.connection.project_files import rules_text
+from sidecar.agents.spec import AgentSpec
+from sidecar.base import folders
+from sidecar.base.errors import AcpUnavailable, ConfigError
+from sidecar.base.jsonio import Json, merged
+from sidecar.config.engine import AcpEngineSpec, Additions, Rules
+from sidecar.config.models import name_of
+from sidecar.config.reading import expand, read_text
+from sidecar.sandbox import Confinement, Egress
 
 
 @dataclass(frozen=True)
@@ -38,18 +36,9 @@ class Launch:
     """Puts a command, to be run in a folder, into this agent's sandbox."""
     sweep: Callable[[], None] = lambda: None
     """Moves aside the protected files that the agent has managed to create."""
-
-
-def variables(**more: str) -> dict[str, str]:
-    return {**os.environ, "ACP_SIDECAR_PYTHON": sys.executable, **more}
-
-
-def own_environment(spec: AcpEngineSpec, base: Mapping[str, str]) -> dict[str, str]:
-    """`base` with the engine's `env` applied."""
-    where = f"engine {name_of(spec)}"
-    own = {name: expand(value, variables(), where) for name, value in spec.env.items() if value is not None}
-    redact.remember([*own.values(), *(os.environ.get(key, "") for key in spec.login.keys)])
-    return {name: value for name, value in base.items() if name not in spec.env} | own
+    withheld: list[str] = field(default_factory=list)
+    """The keys that are set, but are other engines'."""
+    terms: Confinement | None = None
 
 
 def find_program(spec: AcpEngineSpec) -> str | None:
@@ -95,69 +84,62 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
     if program is None:
         raise not_installed(spec)
     async with AsyncExitStack() as stack:
-        scratch, layers = None, _strict_layers(job)
-        if job.sandbox or any(layer.files or layer.shipped_files for layer in layers):
+        env, needs, withheld = await anyio.to_thread.run_sync(environment_for, job)
+        scratch, layers = None, await _strict_layers(job, env)
+        has_rules = job.policy and spec.strict.rules != Rules()
+        if job.sandbox or has_rules or any(layer.files or layer.shipped_files for layer, _ in layers):
             scratch = folders.new_scratch()
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        rules = await anyio.to_thread.run_sync(rules_text, job) if has_rules else ""
+        if has_rules:
+            Path(scratch or "", "rules.md").write_text(rules, encoding="utf-8")
         known = variables(ACP_SIDECAR_RUN=str(scratch or ""), ACP_SIDECAR_PROJECT=str(job.cwd))
         ours = {name: value for name, value in known.items() if name.startswith("ACP_SIDECAR_")}
-        env = own_environment(spec, _inherited(job))
-        args = list(spec.args)
+        args = _filled(list(spec.args), known, where)
         meta: Json = {}
         if with_tools:
-            _apply(env, _filled(spec.tools.env, known, where))
-        for layer in layers:
-            args += layer.args
-            meta = merged(meta, _filled(layer.session_meta, known, where))
+            apply(env, _filled(spec.tools.env, known, where))
+        for layer, more in layers:
+            args += _filled(list(layer.args), known | more, where)
+            meta = merged(meta, _filled(layer.session_meta, known | more, where))
             # An addition extends what the agent would get; the profile itself reads the sidecar's own variables.
-            _apply(env, _filled(layer.env, known if layer is spec.strict else env | ours, where))
+            apply(env, _filled(layer.env, known if layer is spec.strict else env | ours | more, where))
             shipped = {name: read_text(folders.shipped() / "engines" / name) for name in layer.shipped_files}
             for name, text in (shipped | layer.files).items():
                 Path(scratch or "", name).write_text(text, encoding="utf-8")
         cwd = folders.project_folder(expand(spec.cwd, known, where)) if spec.cwd else job.cwd
-        argv = [program, *_filled(args, known, where)]
+        launch = Launch([program, *args], env, cwd, meta, scratch, withheld=withheld)
         if job.sandbox and egress and scratch:
-            limits = confinement_for(job, argv, env, cwd)
-            jail = await stack.enter_async_context(job.sandbox.confine(limits, egress, scratch))
-            yield Launch(argv, env | jail.env, cwd, meta, scratch, jail.wrap, jail.sweep)
-        else:
-            yield Launch(argv, env, cwd, meta, scratch)
+            terms = confinement_for(job, launch.argv, env, cwd, needs, rules)
+            jail = await stack.enter_async_context(job.sandbox.confine(terms, egress, scratch))
+            launch = replace(launch, env=env | jail.env, wrap=jail.wrap, sweep=jail.sweep, terms=terms)
+        yield launch
 
 
-def _strict_layers(job: AgentSpec) -> list[Additions]:
+async def _strict_layers(job: AgentSpec, env: Mapping[str, str]) -> list[tuple[Additions, dict[str, str]]]:
+    """The parts that apply, each with its own variables. The one that wins comes last."""
     if job.policy is None:
         return []
-    allowed = job.policy.decide("execute", sandboxed=True) == "allow"
-    return job.spec.strict.layers(sandboxed=bool(job.sandbox), commands_allowed=allowed)
-
-
-def _keys_of(spec: AcpEngineSpec) -> set[str]:
-    """The variables that it declares for its keys: in `login.keys`, or in `env` under a name that says so."""
-    entries = ([name, *variables_in(value)] for name, value in spec.env.items() if value)
-    return {*spec.login.keys, *(name for names in entries if _KEY_LIKE.search(names[0]) for name in names)}
-
-
-def _inherited(job: AgentSpec) -> dict[str, str]:
-    if job.is_lead:
-        return dict(os.environ)
-    others = {key for engine in job.config.engines_anywhere for key in _keys_of(engine)} - _keys_of(job.spec)
-    kept = {name: value for name, value in plain_environment().items() if name not in others}
-    return kept | {PARENT_VARIABLE: job.child_id}
+    strict, layers = job.spec.strict, list[Additions]()
+    if job.sandbox:
+        layers.append(strict.when_sandboxed)
+        if job.policy.decide("execute", sandboxed=True) == "allow":
+            layers.append(strict.when_commands_allowed)
+        elif strict.when_nesting_fails != Additions() and not await job.sandbox.nests():
+            layers.append(strict.when_nesting_fails)
+    layers += [strict.when_fallback] if job.spec.fallback else []
+    servers: set[str] = set()
+    if not job.is_lead:
+        layers.append(strict.when_child)
+        servers = {name for _, found in values_of(job.spec.footprint.mcp_servers, env) for name in names_in(found)}
+        servers -= {job.tools.server()["name"]} if job.tools else set()
+    switched_off = [(strict.for_each_server, {"ACP_SIDECAR_SERVER": name}) for name in sorted(servers)]
+    return [*((layer, {}) for layer in layers), *switched_off, (strict, {})]
 
 
 def _filled(value: Any, known: Mapping[str, str], where: str) -> Any:
     if isinstance(value, dict):
-        return {key: _filled(item, known, where) for key, item in value.items()}
+        return {_filled(key, known, where): _filled(item, known, where) for key, item in value.items()}
     if isinstance(value, list):
         return [_filled(item, known, where) for item in value]
     return expand(value, known, where) if isinstance(value, str) else value
-
-
-def _apply(env: dict[str, str], changes: Json) -> None:
-    for name, value in changes.items():
-        if value is None:
-            env.pop(name, None)
-        elif isinstance(value, dict):
-            env[name] = json.dumps(merged(as_object(parse_object(env.get(name, ""), f"${name}")), value))
-        else:
-            env[name] = value if isinstance(value, str) else json.dumps(value)

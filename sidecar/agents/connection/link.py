@@ -4,10 +4,13 @@ import asyncio
 import shlex
 from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 import anyio
 
+from sidecar.agents import failures
+from sidecar.agents.connection import obstacles
 from sidecar.agents.connection.interpreter import missing_interpreter
 from sidecar.agents.connection.launch import Launch, prepared
 from sidecar.agents.spec import AgentSpec, Relay
@@ -48,6 +51,10 @@ class Link:
         """Kept running for further sessions when its last one ends."""
         self.excess: str | None = None
         self.ready, self.closed = asyncio.Event(), asyncio.Event()
+        self.models: list[str] = []
+        """Those that its latest session offers."""
+        self.refusals: dict[str, None] = {}
+        """What the sandbox has said of the first connections that it refused."""
         self._egress, self._with_tools = egress, with_tools
         self._early: deque[Json] = deque(maxlen=1000)
         self._stop, self._down = asyncio.Event(), asyncio.Event()
@@ -72,12 +79,13 @@ class Link:
     async def run(self) -> None:
         """Owns the process. It never raises: a failure goes to whoever sends a request."""
         try:
-            if self.job.far and self._egress:
-                async with self.job.far.agent(self._egress) as far:
+            egress = self._egress and replace(self._egress, refused=self._refused)
+            if self.job.far and egress:
+                async with self.job.far.agent(egress) as far:
                     self._process, self.launch = far, Launch(far.argv, far.keys, self.job.cwd, far.session_meta)
                     await self._converse(far)
             else:
-                async with prepared(self.job, self._egress, with_tools=self._with_tools) as self.launch:
+                async with prepared(self.job, egress, with_tools=self._with_tools) as self.launch:
                     await self._run_process(self.launch)
         except SidecarError as error:
             self._failure = error
@@ -86,6 +94,21 @@ class Link:
         finally:
             for event in (self._down, self.ready, self.closed):
                 event.set()
+
+    def _refused(self, words: str) -> None:
+        assert self._egress
+        if len(self.refusals) < 10:
+            self.refusals[words] = None
+        self._egress.refused(words)
+
+    def obstacles(self, words: str, *, wants_login: bool = False) -> str:
+        """Lines to add to a failure that the agent has put in these words."""
+        if not self._process:
+            return ""
+        words += "\n" + self._process.stderr_tail()
+        return "".join(
+            f"\n{line}" for line in obstacles.of_failure(self.job, self.launch, words, wants_login=wants_login)
+        )
 
     async def _run_process(self, launch: Launch) -> None:
         argv = launch.wrap(launch.argv, launch.cwd)
@@ -191,6 +214,10 @@ class Link:
 
     def on_noise(self, line: bytes) -> None:
         self._noise += 1
+        spec = self.job.spec
+        if spec.login.prompt and spec.login.prompt.encode() in line and self.job.policy and self.alive:
+            self._failure = AcpUnavailable(failures.described(spec, None, "login", "it asks for a new one"), "login")
+            self.stop()
         if self._noise <= _NOISE_LOGGED:
             text = one_line(masked(line[:4000].decode(errors="replace")), 200)
             log.warning("skipped a line that is not ACP", engine=self.job.engine, line=text)

@@ -1,5 +1,6 @@
 """An agent's `session/update` stream in, events and record entries out. No I/O, and no input is an error."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -71,6 +72,8 @@ class UpdateReader:
         if type(content) is not dict:
             return []
         aside = "_meta" in update and marked(update, self._dialect.asides)
+        if self._dialect.aside_text and re.fullmatch(self._dialect.aside_text, as_text(content.get("text"))):
+            aside = True
         if aside or content.get("type") != "text":
             if not (aside or thought):
                 self.said, self.refused_last = self.said + 1, False
@@ -80,8 +83,13 @@ class UpdateReader:
             return []
         if not (thought or text.isspace()):
             self.said, self.refused_last = self.said + 1, False
+            if self._dialect.error_text:
+                self.engine_failed = bool(re.fullmatch(self._dialect.error_text, text))
+        items: list[Item] = []
+        if "_meta" in update and marked(update, self._dialect.restarts):
+            items += self.prose.interrupt()
         speaker = subagent_in(update, self._dialect) if "_meta" in update else None
-        items: list[Item] = self.prose.add(text, thought, update.get("messageId"), speaker)  # type: ignore[assignment]
+        items += self.prose.add(text, thought, update.get("messageId"), speaker)
         if self._events:
             text, self._half_character = self._half_character + text, ""
             if ends_in_half_a_character(text):

@@ -12,20 +12,24 @@ from typing import Literal
 import anyio
 from pydantic import Field
 
-from sidecar.agents.connection.launch import find_program, own_environment
+from sidecar.agents.connection.environment import own_environment
+from sidecar.agents.connection.launch import find_program
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable, ConfigError, LedgerError
 from sidecar.base.jsonio import Json, as_text, dig
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
+from sidecar.cli.doctor.live import Step, try_task
 from sidecar.cli.doctor.probe import EngineProbe, try_engine
 from sidecar.cli.programs import DESKTOP_PATH, as_typed, node_problem, off_path, program_of
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
+from sidecar.config.protected import expand_paths
 from sidecar.events import Value
 from sidecar.history import database
 from sidecar.history.store import Store
 from sidecar.sandbox import Backend, probe
+from sidecar.sandbox.remedies import installing
 
 Status = Literal["ok", "warning", "fault", "absent"]
 Login = Literal["yes", "no", "unknown"]
@@ -64,6 +68,8 @@ class EngineFinding(Finding):
     sandboxed: bool = False
     capabilities: list[str] = Field(default_factory=list)
     unenforced: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    live: list[Step] = Field(default_factory=list)
 
     @property
     def works(self) -> bool:
@@ -156,6 +162,9 @@ async def check_engine(config: Config, spec: AcpEngineSpec) -> EngineFinding:
     tried = await try_engine(config, spec)
     login, detail = _login(spec, tried, env)
     status, summary, fix = _verdict(spec, tried, login, old_node)
+    if status == "ok" and tried.sandboxed and (lacking := _lacking(spec, env)):
+        status, fix = "warning", installing(lacking)
+        summary += f", but it has no {lacking} and may not download it"
     return EngineFinding(
         engine=spec.name,
         status=status,
@@ -170,7 +179,28 @@ async def check_engine(config: Config, spec: AcpEngineSpec) -> EngineFinding:
         sandboxed=tried.sandboxed,
         capabilities=[name for name, path in _CAPABILITIES.items() if dig(tried.greeting, path) not in (None, False)],
         unenforced=list(spec.strict.unenforced),
+        notes=[words for words in dict.fromkeys(tried.notes) if words not in f"{summary}{fix}"],
     )
+
+
+async def check_live(config: Config, finding: EngineFinding) -> EngineFinding:
+    steps, notes = await try_task(config, finding.engine)
+    update: Json = {"live": steps, "notes": list(dict.fromkeys([*finding.notes, *notes]))}
+    if steps[0].ok and finding.login == "unknown":
+        update |= {"login": "yes", "login_detail": "it has answered"}
+    if not all(step.ok for step in steps):
+        update |= {"status": "fault", "summary": "starts, but failed its task"}
+    return finding.model_copy(update=update)
+
+
+def _lacking(spec: AcpEngineSpec, env: dict[str, str]) -> str | None:
+    for name, helper in spec.footprint.programs.items():
+        if not (
+            shutil.which(helper.command, path=env.get("PATH"))
+            or any(map(os.path.exists, expand_paths([helper.own_copy], env)))
+        ):
+            return name
+    return None
 
 
 def _missing(spec: AcpEngineSpec) -> EngineFinding:
@@ -204,7 +234,7 @@ def _login(spec: AcpEngineSpec, tried: EngineProbe, env: dict[str, str]) -> tupl
         return ("unknown", f"the first run logs in with {way}") if way else ("no", None)
     if kind:
         return ("no", None) if kind == "none" else ("yes", _said(tried.auth_status, "label"))
-    key = next((key for key in spec.login.keys if env.get(key)), None)
+    key = next((key for key in spec.login.all_keys if env.get(key)), None)
     has_login = spec.login.hint or dig(tried.greeting, "authMethods")
     return "unknown", f"{key} is set" if key else "only a prompt would tell" if has_login else None
 
@@ -214,11 +244,14 @@ def _verdict(
 ) -> tuple[Status, str, str | None]:
     new_node = f"{old_node} Install a newer one, for example with `nvm install {spec.min_node}`, then the agent again."
     if login == "no":
-        return "fault", "not logged in", spec.login.hint or str(tried.error or "Log in with its own command.")
+        hint, _, ours = str(tried.error or "Log in with its own command.").partition("\n")
+        return "fault", "not logged in", f"{spec.login.hint or hint}\n{ours}".strip()
     if tried.error and not _wants_login(tried):
         cause = "\n".join(line for line in str(tried.error).splitlines() if "acp-sidecar doctor" not in line)
         if not isinstance(tried.error, AcpUnavailable) or tried.error.error_class != "unavailable":
             return "fault", "cannot start", cause  # these name their own fix
+        if "add to your config: " in cause or "To allow it, add" in cause:
+            return "fault", "cannot start", cause
         check = f"Check engines.{spec.name}: its command must start an ACP agent on stdio."
         update = f" To update it: {spec.install}" if spec.install else ""
         return "fault", cause, new_node if old_node else check + update

@@ -13,6 +13,7 @@ from sidecar.base.text import printable
 from sidecar.cli.doctor import checks
 from sidecar.cli.doctor.checks import EngineFinding, Finding
 from sidecar.cli.doctor.far import examine_far
+from sidecar.cli.doctor.secrets import remember_secrets, scrubbed
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED
 from sidecar.cli.programs import as_typed
@@ -22,7 +23,9 @@ from sidecar.config.models import Config
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "fault": ("✗", "red"), "absent": ("-", "bright_black")}
 
 
-def doctor_command(names: tuple[str, ...], output: str, file: str | None, *, on: str | None = None) -> int:
+def doctor_command(
+    names: tuple[str, ...], output: str, file: str | None, *, on: str | None = None, live: bool = False
+) -> int:
     try:
         config = configured(file)
     except ConfigError as error:  # no engine is tried, since the defaults may not be what the user means to start
@@ -30,17 +33,24 @@ def doctor_command(names: tuple[str, ...], output: str, file: str | None, *, on:
         _print([Finding(check="config", status="fault", summary=str(error), fix=fix), checks.check_ledger()], output)
         return error.exit_code
     names = tuple(dict.fromkeys(config.engine(name).name for name in names))
-    findings = anyio.run(examine_far, config, on, names) if on else anyio.run(_examine, config, names)
+    if live and on:
+        raise ConfigError(
+            f"--live tries this machine's engines; to try one there, use `{as_typed('run', '--on', on, 'say hello')}`"
+        )
+    if live:
+        click.echo("This sends each ready engine one tiny task, which spends a few tokens.\n", err=output == "json")
+    findings = anyio.run(examine_far, config, on, names) if on else anyio.run(_examine, config, names, live)
     if findings is None:
         return INTERRUPTED
     _print(findings, output)
+    unasked = {name for name, spec in config.engines.items() if spec.secondary} - {*_needed(config, names)}
     engines = [each for each in findings if isinstance(each, EngineFinding)]
     working = [each.engine for each in engines if each.works and _counts(config, names, each.engine)]
     if output == "text" and not on:
         print(f"\n{_next_step(working, names)}")
-    if not working or any(each.status == "fault" for each in engines):
+    if not working or any(each.status == "fault" and each.engine not in unasked for each in engines):
         return AcpUnavailable.exit_code
-    return int(any(each.status == "fault" for each in findings))
+    return int(any(each.status == "fault" for each in findings if each not in engines))
 
 
 def _counts(config: Config, names: tuple[str, ...], name: str) -> bool:
@@ -52,13 +62,17 @@ def _needed(config: Config, names: tuple[str, ...]) -> tuple[str, ...]:
     return names or (config.lead.engine, config.children.engine)
 
 
-async def _examine(config: Config, names: tuple[str, ...]) -> list[Finding] | None:
+async def _examine(config: Config, names: tuple[str, ...], live: bool) -> list[Finding] | None:
     """None when it is interrupted."""
     specs = [config.engines[name] for name in names or config.engines]
     found: dict[str, EngineFinding] = {}
 
     async def check(name: str) -> None:
+        remember_secrets(config.engines[name])
         finding = await checks.check_engine(config, config.engines[name])
+        if live and finding.works and name != "local":  # which has no model to understand the task
+            finding = await checks.check_live(config, finding)
+        remember_secrets(config.engines[name])  # a token may have been refreshed
         missed = finding.status == "absent" and name in _needed(config, names)
         found[name] = finding.model_copy(update={"status": "fault"}) if missed else finding
 
@@ -73,6 +87,7 @@ async def _examine(config: Config, names: tuple[str, ...]) -> list[Finding] | No
 
 
 def _print(findings: list[Finding], output: str) -> None:
+    findings = [type(each).model_validate(scrubbed(each.model_dump())) for each in findings]
     if output == "json":
         print(*(for_terminal(each.model_dump()).decode() for each in findings), sep="\n")
         return
@@ -98,6 +113,9 @@ def _lines(finding: Finding) -> Iterator[str]:
         }
         yield from (f"{name}: {fact}" for name, fact in facts.items() if fact)
         yield from (f"Not enforced: {gap}" for gap in finding.unenforced if finding.works)
+        for step in finding.live:
+            yield f"Live, {step.step}: {'ok' if step.ok else f'failed: {step.detail}'}"
+        yield from (f"Note: {words}" for words in finding.notes)
     else:
         yield finding.summary
     if finding.fix:

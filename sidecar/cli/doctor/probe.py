@@ -2,7 +2,8 @@
 
 import tempfile
 import time
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from sidecar.config.protected import fence_for
 from sidecar.sandbox import Egress
 from sidecar.wire import sdk
 from sidecar.wire.peer import no_such_method
+from sidecar.workspaces.placing.home import throwaway_home
 
 _STATUS_WAIT_S = 6
 
@@ -38,6 +40,7 @@ class EngineProbe:
     """Until its session was ready."""
     sandboxed: bool = False
     error: SidecarError | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 class _Listener:
@@ -63,7 +66,12 @@ async def try_engine(config: Config, spec: AcpEngineSpec) -> EngineProbe:
             sandbox, _ = await sandbox_under(policy)
             tried.sandboxed = bool(sandbox)
             fence = fence_for(config, spec, [Path(folder).resolve()])
-            await _shake_hands(AgentSpec("0.1", spec, config, fence, policy, sandbox), tried)
+            async with AsyncExitStack() as stack:
+                if sandbox and sandbox.overlays and not spec.footprint.is_known:
+                    fence = await stack.enter_async_context(
+                        throwaway_home(spec.name, fence, sandbox.overlays, tried.notes)
+                    )
+                await _shake_hands(AgentSpec("0.1", spec, config, fence, policy, sandbox), tried)
         except SidecarError as error:
             tried.error = error
     return tried
@@ -73,7 +81,7 @@ async def _shake_hands(job: AgentSpec, tried: EngineProbe) -> None:
     async def refuse(host: str, port: int) -> bool:
         return False
 
-    link = Link(job, Egress(refuse, lambda words: None), with_tools=False)
+    link = Link(job, Egress(refuse, tried.notes.append), with_tools=False)
     link.stray = listener = _Listener(tried)
     began = time.monotonic()
     async with task_group() as tasks:

@@ -169,7 +169,7 @@ def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str]]:
     for line in flags.agents:
         command, *args = _words(line)
         name = os.path.basename(command) or "agent"
-        while name in (*config.engines, AUTO):
+        while name in (*(each for each, spec in config.engines.items() if not spec.secondary), *engines, AUTO):
             name += "-agent"
         config = layered(config, {"engines": {name: {"command": command, "args": args, "auto": False}}}, "--agent")
         engines.append(name)

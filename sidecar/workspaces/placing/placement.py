@@ -15,6 +15,7 @@ from sidecar.sandbox import Backend
 from sidecar.sandbox.caches import home_caches
 from sidecar.sandbox.overlays import Mounted
 from sidecar.workspaces.placing import briefing
+from sidecar.workspaces.placing.home import throwaway_home
 from sidecar.workspaces.placing.reach import repository_around, with_hidden, writable_paths
 from sidecar.workspaces.placing.throwaway import throwaway_layers
 from sidecar.workspaces.placing.traces import lost_edits, stamps_in
@@ -36,6 +37,8 @@ class Needs:
     workspace: Workspace | None = None
     is_lead: bool = False
     """It lives for hours beside the user's editing, which a layer over the project would not follow."""
+    unknown_engine: str | None = None
+    """Its engine's name, if that has no footprint."""
 
 
 @dataclass
@@ -79,6 +82,9 @@ class _Placing:
             self._places = {path: path for path in disk} | self._places
         view = View(self._places, tuple(self._private), tuple(self._shown), self._links, self._holder)
         place.fence = replace(place.fence, view=view)
+        if needs.unknown_engine and self._overlays:
+            home = throwaway_home(needs.unknown_engine, place.fence, self._overlays, place.notes)
+            place.fence = await self._stack.enter_async_context(home)
 
     async def _in_project(self) -> None:
         place, lead = self.place, self._needs.is_lead

@@ -25,7 +25,7 @@ async def throwaway_layers(
     for home in homes:
         async with AsyncExitStack() as stack:
             try:
-                trash = stack.enter_context(_held_folder(home))
+                trash = stack.enter_context(held_folder(home))
                 layers = [Layer(path, each, trash / str(number)) for number, (path, each) in enumerate(lowers.items())]
                 mounted = await stack.enter_async_context(overlays.mounted(layers, trash))
             except OSError as error:
@@ -36,7 +36,7 @@ async def throwaway_layers(
 
 
 @contextmanager
-def _held_folder(home: Path) -> Iterator[Path]:
+def held_folder(home: Path) -> Iterator[Path]:
     home.mkdir(mode=0o700, exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=home))
     with _locked(folder):

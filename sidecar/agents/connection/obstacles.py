@@ -1,0 +1,93 @@
+"""What we ourselves have put in an agent's way, told from its words, with the config that would clear it."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from sidecar.agents.connection.launch import Launch
+from sidecar.agents.spec import AgentSpec
+from sidecar.base.text import listed
+
+REFUSED_FILE = re.compile(
+    r"EROFS|EACCES|EPERM|ENOENT|read-only file|permission denied|not permitted|no such file", re.I
+)
+_PATH = re.compile(r"""(?<![\w/:.])/[^\s'"`:,;)]+""")
+_NO_CONNECTION = re.compile(r"ECONNREFUSED|connection refused|(?:failed|unable|n.t|could not) (?:to )?connect", re.I)
+_LOOPBACK = re.compile(r"""(?:localhost|127\.0\.0\.1|::1)\b.{0,30}?(?:[:, ]|port[ =])(\d{4,5})\b""")
+
+
+def config_line(job: AgentSpec, part: str, field: str, values: list[str]) -> str:
+    return json.dumps({"engines": {job.engine: {part: {field: values}}}})
+
+
+def of_failure(job: AgentSpec, launch: Launch, words: str, *, wants_login: bool) -> Iterator[str]:
+    """`words` are all that the agent said as it failed."""
+    login, footprint = job.spec.login, job.spec.footprint
+    keys = [key for key in launch.withheld if key in words]
+    if keys := keys or (launch.withheld if wants_login and not login.all_keys else []):
+        line = config_line(job, "login", "keys", [*login.keys, *keys])
+        yield f"acp-sidecar withheld {listed(keys)}, as another engine's. To pass that on, add to your config: {line}"
+    if not job.sandbox:
+        return
+    hidden, unwritable = refused_paths(job, launch, words)
+    if hidden:
+        line = config_line(job, "login", "files", [*login.files, *hidden])
+        yield f"The sandbox hides {listed(hidden)}. To show that, add to your config: {line}"
+    if unwritable:
+        line = config_line(job, "footprint", "state", [*footprint.state, *unwritable])
+        yield f"The sandbox refused a write in {listed(unwritable)}. To allow it, add to your config: {line}"
+    if wants_login and login.keyring and job.sandbox.name == "bubblewrap":
+        yield f"A login in the desktop's keyring is out of the sandbox's reach; set {login.all_keys[0]} instead."
+    yield from unreachable_services(words)
+
+
+def refused_paths(job: AgentSpec, launch: Launch, words: str) -> tuple[list[str], list[str]]:
+    """Those that are hidden, and the folders that are read-only, as a config would name them."""
+    hidden, unwritable, home = list[Path](), list[Path](), Path(os.path.expanduser("~"))
+    terms = launch.terms
+    if terms is None:
+        return [], []
+    lines = filter(REFUSED_FILE.search, words.splitlines())
+    mentions = [(line, Path(text.rstrip("."))) for line in lines for text in _PATH.findall(line)]
+    for line, path in mentions:
+        if path in terms.programs or any(map(path.is_relative_to, (*terms.roots, *terms.state, *terms.granted))):
+            continue
+        if covers := [each for each in terms.hidden if path.is_relative_to(each)]:
+            hidden += covers[:1]
+        elif re.search(r"EROFS|read-only|mkdir|not permitted", line, re.I) and not terms.is_private(path):
+            unwritable.append(_own_folder(path, home))
+
+    def spelled(paths: list[Path]) -> list[str]:
+        names = (f"~/{path.relative_to(home)}" if home in path.parents else str(path) for path in paths)
+        return list(dict.fromkeys(names))[:5]
+
+    return spelled(hidden), spelled(unwritable)
+
+
+def _own_folder(path: Path, home: Path) -> Path:
+    """The program's own folder around a path: `~/.agent`, or `~/.config/agent`."""
+    if home not in path.parents:
+        return path.parent if path.suffix else path
+    parts = path.relative_to(home).parts
+    return home.joinpath(*parts[: {".local": 3, "Library": 3, ".config": 2, ".cache": 2}.get(parts[0], 1)])
+
+
+def unreachable_services(words: str) -> Iterator[str]:
+    """The sandbox has a loopback of its own, so no such attempt comes to our proxy."""
+    words = words[-20_000:]
+    if _NO_CONNECTION.search(words) and (ports := set(map(int, _LOOPBACK.findall(words)))):
+        for port in sorted(ports & _listening()):
+            fix = f'To allow it, add "localhost:{port}" to the hosts of the policy or the engine.'
+            yield f"The service on localhost:{port} is out of the sandbox's reach. {fix}"
+
+
+def _listening() -> set[int]:
+    ports = set()
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError):
+            rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
+            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}
+    return ports
