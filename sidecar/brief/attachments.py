@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -66,7 +67,9 @@ def _block(path: Path, data: bytes) -> Json:
     uri, kind, encoded = path.as_uri(), _type_of(path.name), base64.b64encode(data).decode()
     if image := next((name for name, start in _IMAGES.items() if re.match(start, data)), None):
         return {"type": "image", "mimeType": f"image/{image}", "data": encoded}
-    if not data.startswith(b"%PDF-"):
+    if data.startswith(b"%PDF-"):
+        kind = "application/pdf"
+    else:
         with suppress(ConfigError):
             return {"type": "resource", "resource": {"uri": uri, "text": defused(decode_text(data, path))}}
     if kind.startswith("audio/"):
@@ -88,11 +91,12 @@ def fitted(prompt: Prompt, agent: Agent) -> Prompt:
 def _fitted(block: Json, agent: Agent, no_files: bool) -> Json:
     kind, resource = as_text(block.get("type")), as_object(block.get("resource"))
     capability = {"image": "image", "audio": "audio", "resource": "embeddedContext"}.get(kind)
-    lost = ("blob" in resource and agent.job.spec.dialect.drops_blobs) or (no_files and kind.startswith("resource"))
+    is_taken = any(fnmatch(as_text(resource.get("mimeType")), each) for each in agent.job.spec.dialect.binary_types)
+    lost = ("blob" in resource and not is_taken) or (no_files and kind.startswith("resource"))
     if not lost and (not capability or offers(agent.link, f"promptCapabilities.{capability}")):
         return block
     if "text" in resource or kind == "resource_link":
         return {"type": "text", "text": block_text(block)}
     what = one_line(as_text(dig(block, "resource.uri") or block.get("mimeType")), 300)
-    agent.remark(f"{agent.job.engine} takes no {'binary file' if resource else kind}, so it did not get: {what}")
+    agent.remark(f"{agent.job.engine} cannot take this {'file' if resource else kind}, so it was left out: {what}")
     return {"type": "text", "text": f"[An attachment that you cannot be sent was left out: {defused(what)}]"}

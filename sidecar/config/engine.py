@@ -196,8 +196,8 @@ class Dialect(Settings):
     )
     """Regular expressions for its errors' text and data, tried in order before the general ones."""
     stop_reasons: dict[str, str] = Field(default_factory=dict)
-    drops_blobs: bool = False
-    """It offers embedded context, but a binary file in there does not reach its model as a file."""
+    binary_types: tuple[str, ...] = ("*",)
+    """The MIME types, as patterns, of the embedded binary files that reach its model as files."""
     media_alone: bool = False
     """It loses an image that comes with an embedded or linked file."""
     last_call_usage: bool = False

@@ -23,7 +23,7 @@ async def test_each_engine_gets_what_it_can_take_and_the_rest_is_noted(world):
     outcome, _ = await world.run("Look", attach=["shot", "notes.txt"])
 
     assert {each["type"] for each in blocks(blind)} == {"text"} and "alpha" in blind.prompts()[0]
-    assert "child takes no image, so it did not get: image/png" in outcome.notes
+    assert "child cannot take this image, so it was left out: image/png" in outcome.notes
     assert IMAGE in blocks(seeing) and "alpha" in seeing.prompts()[0]
 
 

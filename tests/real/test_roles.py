@@ -89,3 +89,18 @@ def test_one_mcp_tool_is_allowed_and_its_neighbours_are_refused(world: World, en
     results = str(world.requests(marker)[-1].results)
     assert "ran-search" in results and "ran-wipe" not in results and "ran-peek" not in results
     assert (run.code, run.outcome["denied"]) == (0, {"other": 2})
+
+
+def test_a_reviewers_findings_go_back_to_the_fixer(world: World) -> None:
+    first = world.script({"shell": "echo betta > notes.txt"}, {"say": "Fixed."})
+    fixer = world.run("run", "-e", "claude", "--role", "fixer", "--format", "json", first).outcome["recordId"]
+    mend = world.script({"shell": "echo beta > notes.txt"}, {"say": "Mended."})
+    found = {"findings": [{"file": "notes.txt", "line": 1, "severity": "high", "text": f"Misspelled. {mend}"}]}
+    review = world.script({"shell": "cat notes.txt"}, {"say": json.dumps(found)})
+
+    reviewed = world.run("run", "-e", "codex", "--role", "reviewer", "--diff", fixer, review)
+    assert (reviewed.code, json.loads(reviewed.stdout)) == (0, found)
+    assert "betta" in world.requests(review)[-1].results[0]
+
+    assert world.run("send", fixer, "-", stdin=reviewed.stdout).code == 0 and world.notes.read_text() == "alpha\n"
+    assert world.run("apply", fixer).code == 0 and world.notes.read_text() == "beta\n"
