@@ -132,6 +132,8 @@ class Strict(Additions):
     when_child: Additions = Additions()
     when_fallback: Additions = Additions()
     """Added if another engine can take over."""
+    when_given_servers: Additions = Additions()
+    """Added to a child that is given MCP servers. `${ACP_SIDECAR_SERVERS}` has their names, with commas."""
     for_each_server: Additions = Additions()
     """Added to a child for each of `footprint.mcp_servers`, whose name is `${ACP_SIDECAR_SERVER}`."""
     rules: Rules = Rules()

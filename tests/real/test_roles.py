@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.real.homes import CHILDREN
 from tests.real.world import World
 
 ENGINES = ["claude", "codex", "gemini", "opencode"]
@@ -75,7 +76,7 @@ def test_the_effort_reaches_the_model(world: World, engine: str) -> None:
     assert (run.code, sent, dropped) == ((0, None, True) if engine == "gemini" else (0, "low", False))
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", [each for each in CHILDREN if each != "copilot"])
 def test_one_mcp_tool_is_allowed_and_its_neighbours_are_refused(world: World, engine: str) -> None:
     server = {"command": sys.executable, "args": [str(world.write(world.outside / "server.py", SERVER))]}
     policy = {"extends": "review", "tools": ["my_docs/search"]}

@@ -95,7 +95,7 @@ async def open_session(
     attach(opened.session_id)
     if job.policy and job.spec.strict.mode:
         await choose(link, opened, "mode", job.spec.strict.mode)
-    link.models = _models_in(opened.reply)
+    link.models = choices_of(opened.reply, "model")
     if model := job.model or job.spec.model:
         try:
             await choose(link, opened, "model", model)
@@ -108,10 +108,11 @@ async def open_session(
     return opened
 
 
-def _models_in(reply: Json) -> list[str]:
-    choices = as_objects((option_of(reply, "model") or {}).get("options"))
-    values = [each.get("value") for group in choices for each in as_objects(group.get("options")) or [group]]
-    values = values or [each.get("modelId") for each in as_objects(dig(reply, "models.availableModels"))]
+def choices_of(reply: Json, option: str) -> list[str]:
+    groups = as_objects((option_of(reply, option) or {}).get("options"))
+    values = [each.get("value") for group in groups for each in as_objects(group.get("options")) or [group]]
+    if option == "model" and not values:
+        values = [each.get("modelId") for each in as_objects(dig(reply, "models.availableModels"))]
     return [value for value in values if isinstance(value, str)]
 
 

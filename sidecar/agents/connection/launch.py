@@ -134,7 +134,9 @@ async def _strict_layers(job: AgentSpec, env: Mapping[str, str]) -> list[tuple[A
         servers = {name for _, found in values_of(job.spec.footprint.mcp_servers, env) for name in names_in(found)}
         servers -= {job.tools.server()["name"]} if job.tools else set()
     switched_off = [(strict.for_each_server, {"ACP_SIDECAR_SERVER": name}) for name in sorted(servers)]
-    return [*((layer, {}) for layer in layers), *switched_off, (strict, {})]
+    given = "" if job.is_lead else ",".join(each["name"] for each in job.servers)
+    let_in = [(strict.when_given_servers, {"ACP_SIDECAR_SERVERS": given})] if given else []
+    return [*((layer, {}) for layer in layers), *switched_off, *let_in, (strict, {})]
 
 
 def _filled(value: Any, known: Mapping[str, str], where: str) -> Any:

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from sidecar.agents import failures
-from sidecar.agents.connection.handshake import Opened, choose, offers, option_of
+from sidecar.agents.connection.handshake import Opened, choices_of, choose, offers, option_of
 from sidecar.agents.connection.link import Link
 from sidecar.agents.spec import AgentSpec
 from sidecar.base.errors import AcpUnavailable
-from sidecar.base.jsonio import Json, as_objects, dig
 from sidecar.base.redact import masked
 from sidecar.base.text import listed, one_line
 from sidecar.wire.peer import RpcError
@@ -23,6 +22,8 @@ async def tune(link: Link, job: AgentSpec, opened: Opened, remark: Callable[[str
             if what == "effort" and job.effort and option_of(opened.reply, _OPTIONS[what]):
                 raise AcpUnavailable(f"{job.engine} rejected the effort {one_line(value, 100)!r} ({cause}).")
             remark(f"The {what} {one_line(value, 100)!r} was dropped on {job.engine} ({cause}).")
+    if job.servers and job.spec.tools.hint and not job.is_lead:
+        remark(f"It may not have had its MCP servers. {job.spec.tools.hint}")
     for server in () if job.is_lead else job.servers:
         if (kind := server.get("type", "stdio")) != "stdio" and not offers(link, f"mcpCapabilities.{kind}"):
             remark(f"{job.engine} takes no MCP server of type {kind}, so it did not get {server['name']}.")
@@ -30,7 +31,7 @@ async def tune(link: Link, job: AgentSpec, opened: Opened, remark: Callable[[str
 
 async def _set(link: Link, opened: Opened, what: str, value: str) -> str | None:
     """Returns why not. Some engines take any word, and fail only at the prompt, so it must be like one on offer."""
-    choices, word = _choices(opened.reply, _OPTIONS[what]), value.lower()
+    choices, word = choices_of(opened.reply, _OPTIONS[what]), value.lower()
     offered = f"it offers: {listed([one_line(each, 80) for each in choices], 40)}"
     exact = next((each for each in choices if each.lower() == word), None)
     alike = what == "model" and any(each.partition("[")[0] in word.split("-") or word in each for each in choices)
@@ -43,11 +44,3 @@ async def _set(link: Link, opened: Opened, what: str, value: str) -> str | None:
     except RpcError as error:
         return offered if choices and not exact else one_line(masked(failures.words_of(error)), 300)
     return None
-
-
-def _choices(reply: Json, option: str) -> list[str]:
-    groups = as_objects((option_of(reply, option) or {}).get("options"))
-    values = [each.get("value") for group in groups for each in as_objects(group.get("options")) or [group]]
-    if option == "model" and not values:
-        values = [each.get("modelId") for each in as_objects(dig(reply, "models.availableModels"))]
-    return [value for value in values if isinstance(value, str)]
