@@ -1,5 +1,6 @@
 """The examples in the README and the manual run, and their links lead somewhere."""
 
+import json
 import os
 import re
 import subprocess
@@ -12,7 +13,7 @@ import sidecar
 from sidecar.progress.settings import CircuitSettings
 
 TOP = Path(__file__).parent.parent
-PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
+PAGES = [TOP / "README.md", TOP / "CONTRIBUTING.md", *sorted((TOP / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -58,3 +59,10 @@ def test_every_public_name_and_every_threshold_is_in_the_manual():
     assert [
         name for name in (*sidecar.__all__, *CircuitSettings.model_fields) if not re.search(rf"\b{name}\b", manual)
     ] == []
+
+
+def test_the_registry_entry_names_this_release():
+    entry = json.loads((TOP / "registry" / "acp-sidecar" / "agent.json").read_text())
+
+    assert entry["version"] == sidecar.__version__
+    assert entry["distribution"]["uvx"]["package"] == f"acp-sidecar=={sidecar.__version__}"
