@@ -67,7 +67,8 @@ def test_review_a_branch(world):
     (world.project / "notes.txt").write_text("alfa\n")
     first, second = recipe.scripts[0].splitlines()
 
-    assert "A typo" in (said := recipe.run(first))
+    said = recipe.run(first)
+    assert "A typo" in said
     recipe.run(second, record_in(said))
     recipe.run(recipe.scripts[1])
 
@@ -111,7 +112,8 @@ def test_another_vendor_goes_on_by_itself(world):
     recipe.agent("codex", *FIX)
     run, apply = recipe.scripts[0].splitlines()
 
-    assert "Carried on from claude" in (said := recipe.run(run))
+    said = recipe.run(run)
+    assert "Carried on from claude" in said
     recipe.run(apply, record_in(said))
 
     assert (notes(world), (world.project / "half.txt").read_text()) == ("fixed\n", "begun")

@@ -1,5 +1,8 @@
 import os
+import re
 import shlex
+
+from sidecar.base import folders
 
 
 def test_the_demo_plays_every_scene_and_ends_with_a_command_that_works(world, command):
@@ -15,6 +18,8 @@ def test_the_demo_plays_every_scene_and_ends_with_a_command_that_works(world, co
         "no_progress",
     ):
         assert words in result.output
+    [ranking] = re.findall(r"```text\n(#  Attempt.*?)```", (folders.shipped() / "README.md").read_text(), re.DOTALL)
+    assert ranking in result.stdout
     assert "conversation-history" not in result.stdout
     program, *_, last = shlex.split(result.stdout.strip().splitlines()[-1])
     assert last == "doctor" and os.access(program, os.X_OK), "acp-sidecar is not on this world's PATH"
