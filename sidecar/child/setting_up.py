@@ -20,7 +20,7 @@ from sidecar.child.child import Child, parent_of
 from sidecar.child.context import ChildContext
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.protected import state_of_engine
-from sidecar.environments.far import reached
+from sidecar.environments.far import as_sent, reached
 from sidecar.environments.visit import Visit, visiting
 from sidecar.events import LEAD, ChildWaiting
 from sidecar.history.entries import Prompted
@@ -144,10 +144,9 @@ class SetUp:
             "limits": config.limits.model_dump(),
             "children": {"check_timeout_s": config.children.check_timeout_s},
         }
-        engine = spec.model_dump(mode="json", exclude_defaults=True, exclude={"env", "cwd"})  # for a side that lacks it
         terms = {
             "child_id": child.id,
-            "engine": engine,
+            "engine": as_sent(spec),
             "policy": self._policy.model_dump(mode="json"),
             "settings": settings,
         }

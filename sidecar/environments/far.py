@@ -17,6 +17,7 @@ from sidecar.base.jsonio import Json, as_text
 from sidecar.base.redact import masked, remember
 from sidecar.base.tasks import first_of, task_group
 from sidecar.base.text import clip, one_line, printable
+from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.environment import Environment
 from sidecar.environments.starting import Queue, cancel_job, command_line, fix_for
 from sidecar.environments.stream import PROTOCOL, Lost, Stream
@@ -28,6 +29,13 @@ from sidecar.wire.peer import INTERNAL_ERROR, RpcError, no_such_method
 
 _LOGINS = 6
 """At once, to one host. A server turns away those past ten."""
+SENT_ENGINES = "ACP_SIDECAR_SENT_ENGINES"
+"""The variable in which a worker hands its `doctor` the other side's engines, as JSON."""
+
+
+def as_sent(spec: AcpEngineSpec) -> Json:
+    """An engine's definition, for a side that lacks it."""
+    return spec.model_dump(mode="json", exclude_defaults=True, exclude={"env", "cwd"})
 
 
 @dataclass

@@ -33,6 +33,7 @@ from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.loading import layered, load_config
 from sidecar.config.protected import fence_for, state_of_engine
 from sidecar.environments import transfer
+from sidecar.environments.far import SENT_ENGINES
 from sidecar.environments.stream import PROTOCOL, Stream
 from sidecar.permissions.policy import Policy
 from sidecar.process.bounds import Bound, grouped
@@ -81,10 +82,9 @@ class Worker:
     async def greet(self, variables: dict[str, str]) -> None:
         os.environ.update(variables)
 
-    async def doctor(self, arguments: list[str]) -> Json:
-        done = await anyio.run_process(
-            [sys.executable, "-Pm", "sidecar", "doctor", "--format", "json", *arguments], check=False
-        )
+    async def doctor(self, arguments: list[str], engines: Json) -> Json:
+        command = [sys.executable, "-Pm", "sidecar", "doctor", "--format", "json", *arguments]
+        done = await anyio.run_process(command, check=False, env=os.environ | {SENT_ENGINES: json.dumps(engines)})
         findings = [json.loads(line) for line in done.stdout.splitlines()]
         return {
             "findings": findings,

@@ -164,3 +164,13 @@ async def test_the_far_side_holds_the_limit_on_processes(world):
     outcome, _ = await world.run(shell("sleep 600 & " * 20 + "wait"), on="box", policy="full")
 
     assert outcome.error_class == "limit" and "max_processes (12)" in outcome.error
+
+
+def test_doctor_tries_an_engine_that_only_this_side_defines(world):
+    far_side(world)
+    world.mock("child", {"fallback": ["lead"]})
+
+    done = world.cli("doctor", "--on", "box", "child")
+
+    assert done.returncode == 0, done.stdout
+    assert len(world.mocks["child"].received("session/new")) == 1

@@ -12,7 +12,7 @@ from sidecar.base.tasks import task_group
 from sidecar.base.text import printable
 from sidecar.cli.doctor import checks
 from sidecar.cli.doctor.checks import EngineFinding, Finding
-from sidecar.cli.doctor.far import examine_far
+from sidecar.cli.doctor.far import examine_far, with_sent_engines
 from sidecar.cli.doctor.secrets import remember_secrets, scrubbed
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED
@@ -27,7 +27,7 @@ def doctor_command(
     names: tuple[str, ...], output: str, file: str | None, *, on: str | None = None, live: bool = False
 ) -> int:
     try:
-        config = configured(file)
+        config = with_sent_engines(configured(file))
     except ConfigError as error:  # no engine is tried, since the defaults may not be what the user means to start
         fix = "Correct the file; its engines are tried after that."
         _print([Finding(check="config", status="fault", summary=str(error), fix=fix), checks.check_ledger()], output)

@@ -1,5 +1,7 @@
 """`doctor --on NAME`: the connection, and then what the far side's own `doctor` finds."""
 
+import json
+import os
 from collections.abc import Sequence
 
 import anyio
@@ -11,17 +13,25 @@ from sidecar.base.text import one_line
 from sidecar.cli.doctor.checks import EngineFinding, Finding
 from sidecar.cli.process import complain
 from sidecar.cli.signals import on_signal
+from sidecar.config.loading import layered
 from sidecar.config.models import Config
-from sidecar.environments.far import Reaching, reached
+from sidecar.environments.far import SENT_ENGINES, Reaching, as_sent, reached
 from sidecar.environments.stream import Lost
 from sidecar.version import __version__
 
 
 async def examine_far(config: Config, name: str, arguments: Sequence[str]) -> list[Finding] | None:
-    """`arguments` are for the far `doctor`. None when it is interrupted."""
+    """`arguments` are the engines for the far `doctor`. None when it is interrupted."""
     with anyio.CancelScope() as scope, on_signal(scope.cancel):
         return await _examine(config, name, arguments)
     return None
+
+
+def with_sent_engines(config: Config) -> Config:
+    """On the far side: the engines that only the other side defines, which a child here would get from it too."""
+    sent = json.loads(os.environ.pop(SENT_ENGINES, "{}"))
+    lacking = {name: entry | {"fallback": []} for name, entry in sent.items() if name not in config.engines}
+    return layered(config, {"engines": lacking}, "the other side") if lacking else config
 
 
 async def _examine(config: Config, name: str, arguments: Sequence[str]) -> list[Finding]:
@@ -32,7 +42,8 @@ async def _examine(config: Config, name: str, arguments: Sequence[str]) -> list[
     try:
         async with reached(name, environment, Reaching(), config.limits.handshake_s, waits) as far:
             try:
-                told = await far.stream.request("doctor", arguments=list(arguments))
+                engines = {each: as_sent(config.engine(each)) for each in arguments}
+                told = await far.stream.request("doctor", arguments=list(arguments), engines=engines)
             except Lost:
                 raise await far.lost() from None
     except SidecarError as error:
