@@ -14,7 +14,7 @@ test: .venv/.test
 
 # The seven real agents and acpx, on a scripted model, in a namespace with loopback only. Linux.
 test-agents: .venv/.test
-	tests/real/run $(ARGS)
+	tests/real/run -n 2 --dist loadfile $(ARGS)
 
 # Zed under Xvfb, in the same kind of namespace. Screenshots go to build/zed.
 test-editors: .venv/.test

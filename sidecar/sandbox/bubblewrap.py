@@ -38,7 +38,8 @@ class Bubblewrap:
 
     async def nests(self) -> bool:
         if self._nests is None:
-            self._nests = not await _problem([self.program, *_TRIAL, self.program, *_TRIAL])
+            inner = [self.program, *_APART, "--ro-bind", "/", "/", "--"]  # agents do without a /proc of their own
+            self._nests = not await _problem([self.program, *_TRIAL, *inner])
         return self._nests
 
     @asynccontextmanager

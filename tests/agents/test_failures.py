@@ -100,3 +100,12 @@ async def test_a_rejected_model_is_named_with_those_on_offer(world):
 
     with pytest.raises(AcpUnavailable, match=r"rejected the model 'bgi'.*It offers: small, big"):
         await world.run("Hello", model="bgi")
+
+
+async def test_a_stream_that_is_tried_again_is_in_the_answer_once(world):
+    world.mock("child", {"dialect": {"restarts": AcpEngineSpec.named("gemini").dialect.restarts}})
+    again = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "Whole."}}
+
+    outcome, _ = await world.run({"say": "Hal"}, {"update": again | {"_meta": {"retry": True, "reset": True}}})
+
+    assert outcome.answer == "Whole."

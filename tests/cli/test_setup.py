@@ -81,3 +81,9 @@ def test_avante_is_told_to_ask_to_keep_the_environment_and_to_send_our_commands(
 
     assert "auto_approve_tool_permissions = false" in entry and "vim.fn.environ()" in entry
     assert '{ name = "delegate", ' in entry and entry == command("setup", "neovim").stdout
+
+
+def test_codex_is_asked_for_every_variable_that_the_engines_go_by(command):
+    asked = tomllib.loads(command("setup", "codex").stdout)["mcp_servers"]["sidecar"]["env_vars"]
+
+    assert {"HTTPS_PROXY", "SSL_CERT_FILE", "ANTHROPIC_BASE_URL", "CLAUDE_CONFIG_DIR", "AWS_REGION"} <= set(asked)

@@ -43,10 +43,10 @@ def results(world: World, marker: str) -> list[str]:
     return list(world.requests(marker)[-1].results)
 
 
-def forbid_nesting(world: World) -> None:
+def forbid_nesting(world: World, **fields: Json) -> None:
     """As on Ubuntu, where what bubblewrap starts cannot start bubblewrap."""
     args = ["--dev-bind", "/", "/", "--unshare-user", "--disable-userns", "codex-acp"]
-    world.configure({"engines": {"codex": {"command": "bwrap", "args": args}}})
+    world.configure({"engines": {"codex": {"command": "bwrap", "args": args, **fields}}})
 
 
 def do_ordinary_work(world: World, engine: str, site: Site) -> None:
@@ -97,7 +97,7 @@ def test_a_sandbox_in_the_users_own_settings_fails_no_command(
 
 
 def test_under_review_codex_runs_commands_and_is_refused_its_edits_and_mcp_calls(world: World) -> None:
-    forbid_nesting(world)
+    forbid_nesting(world, footprint={"mcp_servers": []})  # so that the user's own server starts
     world.env["NODE_OPTIONS"] = "--no-deprecation"
     world.write("AGENTS.md", "The rule of this project.\n")
     server = world.write(world.outside / "server.py", MCP_SERVER)
