@@ -11,7 +11,7 @@ from sidecar.agents.budget import Budget
 from sidecar.agents.connection import handshake, obstacles
 from sidecar.agents.connection.link import Link
 from sidecar.agents.connection.tuning import tune
-from sidecar.agents.monitor import CircuitMonitor, rebuilt
+from sidecar.agents.monitor import CircuitMonitor
 from sidecar.agents.requests.bridge import Bridge, offered_parts
 from sidecar.agents.requests.gate import Gate
 from sidecar.agents.runner import FollowUp, Moments, Prompt, Runner, note
@@ -127,9 +127,7 @@ class Agent:
         """
         if self._owns_link:
             self._tasks.start_soon(self.link.run)
-        if epoch := await self.record.epoch():  # a long one would hold up every other session
-            settings, monitor = self.job.config.circuit, self._monitor
-            monitor.circuit = await anyio.to_thread.run_sync(rebuilt, settings, epoch, monitor.can_warn)
+        await self._monitor.resume(self.record)
         await self.link.ready.wait()
         await sdk.load()
         self._replayed = 0 if earlier else None

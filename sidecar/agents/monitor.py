@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
+import anyio
+
 from sidecar.agents.spec import AgentSpec
 from sidecar.agents.turn import Ending
 from sidecar.base import log
 from sidecar.events import ChildGuard
-from sidecar.history.entries import CallFinished, CallStarted, Decided, Entry, Prompted, opens_epoch, step_of
+from sidecar.history.entries import CallFinished, CallStarted, Decided, Entry, Prompted, Shown, opens_epoch, step_of
+from sidecar.history.record import Record, parsed
+from sidecar.history.store import RawEntry
 from sidecar.permissions.judge import known_kind
 from sidecar.progress.change import STUCK, Change
 from sidecar.progress.circuit import Circuit
@@ -52,8 +56,19 @@ class CircuitMonitor:
         self._job, self._announce, self._on_hint, self._stop = job, announce, on_hint, stop
         self._steerable, self._turned_down = steerable, False
         self.circuit = Circuit(job.config.circuit, self.can_warn)
+        self._unjudged: list[RawEntry] = []
         self.hints: list[str] = []
         """Warnings that the agent has not been given yet."""
+
+    async def resume(self, record: Record) -> None:
+        """Take up the record's epoch. A user's message usually ends it next, so one with no verdict is judged late."""
+        if not record.seq:
+            return
+        if any(type(each) is Decided and isinstance(each.event, ChildGuard) for each in await record.epoch("event")):
+            settings, epoch = self._job.config.circuit, await record.epoch()
+            self.circuit = await anyio.to_thread.run_sync(rebuilt, settings, epoch, self.can_warn)
+        else:
+            self._unjudged = await record.ledger.read(lambda store: store.epoch(record.row.id))
 
     def can_warn(self) -> bool:
         return self._steerable() and not self._turned_down
@@ -73,6 +88,10 @@ class CircuitMonitor:
     def on_entry(self, entry: Entry) -> None:
         if opens_epoch(entry):
             self.hints.clear()
+            self._unjudged = []
+        elif self._unjudged and type(entry) is not Shown:
+            epoch, self._unjudged = [each.entry for each in parsed(self._unjudged)], []
+            self.circuit = rebuilt(self._job.config.circuit, epoch, self.can_warn)
         if type(entry) is Prompted:
             self._turned_down = False
         changes = advance(self.circuit, entry)

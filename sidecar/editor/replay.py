@@ -16,6 +16,7 @@ from sidecar.history.record import Stored, parsed
 from sidecar.history.store import Store
 
 _PAGE, _OUTPUT_SHOWN = 500, 8000
+_NEVER_SHOWN = ('{"type":"call"', '{"type":"event"')
 _NEEDED_FOR = {
     "plan_update": "plan",
     "plan_removed": "plan",
@@ -58,7 +59,8 @@ def _children_in_order(page: list[Stored]) -> Iterator[Stored]:
 def _page(record_id: str, after: int, store: Store) -> tuple[list[Stored], int | None]:
     """With the `after` of the next page, if there may be one."""
     rows = store.entries(record_id, after=after, limit=_PAGE)
-    return parsed(rows), rows[-1].seq if len(rows) == _PAGE else None
+    shown = (row for row in rows if not str(row.body).startswith(_NEVER_SHOWN))
+    return parsed(shown), rows[-1].seq if len(rows) == _PAGE else None
 
 
 def _updates(entry: Entry, unique: str) -> Iterator[Json]:

@@ -9,6 +9,8 @@ from sidecar.base.jsonio import Json, encode
 from sidecar.wire.channel import BACKLOG_BYTES
 from sidecar.wire.peer import Peer
 
+_REPLAY_BATCH_BYTES = 1 << 15
+
 
 class SessionWriter:
     def __init__(self, peer: Peer, session_id: str) -> None:
@@ -49,7 +51,8 @@ class SessionWriter:
     async def replay(self, update: Json, session_id: str) -> None:
         """Ahead of what is held, since a replay comes before its response."""
         self._peer.notify("session/update", {"sessionId": session_id, "update": update})
-        await self._channel.drained()
+        if self._channel.backlog > _REPLAY_BATCH_BYTES:
+            await self._channel.drained()
 
     def hold(self) -> Callable[[], None]:
         released = False
