@@ -15,6 +15,7 @@ from sidecar.events import WRITING_KINDS
 from sidecar.permissions.policy import Policy, extended
 from sidecar.process.supervised import shell
 from sidecar.sandbox import Egress
+from sidecar.sandbox.bubblewrap import lost_a_mount_point
 from sidecar.workspaces.changes import Work
 from sidecar.workspaces.checking.twin import twin_of
 from sidecar.workspaces.placing.placement import Needs, placed
@@ -58,6 +59,11 @@ async def run_check(
             child_id, AcpEngineSpec(name="the check", command=argv[0]), config, place.fence, policy, needs.sandbox
         )
         launch = await stack.enter_async_context(prepared(job, egress, with_tools=False))
+        launch = replace(launch, env=launch.env | {"CI": "1"})
         with awake.move_on_after(config.children.check_timeout_s):
-            code = await command_runner(replace(launch, env=launch.env | {"CI": "1"}), argv, launch.cwd, {})(collect)
+            for _ in range(3):
+                output.clear()
+                code = await command_runner(launch, argv, launch.cwd, {})(collect)
+                if not (code and output.startswith(b"bwrap:") and lost_a_mount_point(output.decode(errors="replace"))):
+                    break
     return code

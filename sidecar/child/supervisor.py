@@ -32,6 +32,7 @@ from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.process.bounds import grouped
+from sidecar.sandbox.bubblewrap import lost_a_mount_point
 from sidecar.workspaces.settling import Settling
 
 _T = TypeVar("_T")
@@ -261,7 +262,7 @@ class ChildSupervisor(Child):
                     pauses.enter_context(other._turn.budget.clock.paused())
             return await self._context.session.ask(question)
 
-    async def _attempt(self, engine: str, shunned: bool) -> tuple[AcpOutcome, str | None]:
+    async def _attempt(self, engine: str, shunned: bool, starts: int = 3) -> tuple[AcpOutcome, str | None]:
         """The turn on one engine. Its outcome is kept before anything else is waited for."""
         turn, context, row = self._turn, self._context, self.record.row
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -291,6 +292,10 @@ class ChildSupervisor(Child):
                 with turn.budget.counting(self._timeout_s):
                     turn.attempts.append(await agent.turn(prompt, self._next_round, budget=turn.budget))
         except AcpUnavailable as error:
+            if starts > 1 and not turn.stop and lost_a_mount_point(str(error)):
+                self._close()
+                await self._start_again()
+                return await self._attempt(engine, shunned, starts - 1)
             turn.start_error = error
             turn.attempts.append(bare_outcome(row, ending_for(error)))
         if (visit := turn.set_up.visit) and visit.failure:
@@ -334,11 +339,14 @@ class ChildSupervisor(Child):
 
     async def _switch(self, engine: str, failure: AcpOutcome) -> None:
         self._turn.engines += 1
+        await self._start_again()
+        self._turn.start_error = None
+        self._change_engine(engine, failure)
+
+    async def _start_again(self) -> None:
         await self._advance(Move.SWITCH)
         await self._context.cancel_lifted()
         await self._advance(Move.START)
-        self._turn.start_error = None
-        self._change_engine(engine, failure)
 
     async def _finish(self) -> None:
         turn, context, row = self._turn, self._context, self.record.row

@@ -73,6 +73,11 @@ class Bubblewrap:
                 yield Jail(wrap, env | NO_UPDATE_CHECKS, sweep)
 
 
+def lost_a_mount_point(said: str) -> bool:
+    """Another program has removed something, such as its socket, just before it was covered. A new start will do."""
+    return any(f"bwrap: Can't {words}" in said for words in ("create file", "find source path", "get type of source"))
+
+
 async def probe() -> Bubblewrap | str:
     program = find_program("bwrap")
     if program is None:

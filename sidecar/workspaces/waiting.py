@@ -14,6 +14,8 @@ from sidecar.base.errors import Refused, is_full_disk
 
 Tell = Callable[[str], object]
 """Takes a sentence for the user. It may be called on any thread."""
+_held: set[Path] = set()
+"""By this process. Attempts that wait for each other are not worth a line in the log."""
 
 
 def checkpoint() -> None:
@@ -48,10 +50,12 @@ def in_turn(file: Path, doing: str, tell: Tell = log.warning, patience_s: float 
             lock.acquire(timeout=0.1, poll_interval=0.01)
         except Timeout:
             checkpoint()
-            if tell_at and time.monotonic() > tell_at:
+            if tell_at and time.monotonic() > tell_at and (file not in _held or tell is not log.warning):
                 tell(f"Waiting for another acp-sidecar or child, which is {doing}.")
                 tell_at = 0
+    _held.add(file)
     try:
         yield
     finally:
+        _held.discard(file)
         lock.release()

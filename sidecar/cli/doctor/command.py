@@ -39,7 +39,11 @@ def doctor_command(
         )
     if live:
         click.echo("This sends each ready engine one tiny task, which spends a few tokens.\n", err=output == "json")
-    findings = anyio.run(examine_far, config, on, names) if on else anyio.run(_examine, config, names, live)
+    findings = (
+        anyio.run(examine_far, config, on, [*names, *["--live"] * live])
+        if on
+        else anyio.run(_examine, config, names, live)
+    )
     if findings is None:
         return INTERRUPTED
     _print(findings, output)
