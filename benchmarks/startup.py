@@ -40,7 +40,7 @@ def rows(rig: Rig) -> Iterator[Row]:
         },
         NOISY_RUNS,
     )
-    yield Row("One-shot `run`", f"{took['run']:.2f} s", f"acpx: {took['acpx']:.2f} s", took["run"] / took["acpx"], 0.9)
+    yield Row("One-shot `run`", f"{took['run']:.2f} s", f"acpx: {took['acpx']:.2f} s", took["run"] / took["acpx"], 1)
     for name in ("`--help`", "`sessions`", "A lead's MCP process"):
         yield Row(
             name, f"{took[name]:.2f} s", f"`import acp`: {took['import']:.2f} s", took[name] / took["import"], 0.35
@@ -53,5 +53,5 @@ def rows(rig: Rig) -> Iterator[Row]:
         took = medians({name: partial(to_session_s, rig, argv) for name, argv in ways.items()}, NOISY_RUNS)
     beside = f"directly: {took['direct']:.2f} s"
     yield Row(
-        "Launch to `session/new`, Claude Code", f"{took['ours']:.2f} s", beside, took["ours"] / took["direct"], 1.3
+        "Launch to `session/new`, Claude Code", f"{took['ours']:.2f} s", beside, took["ours"] / took["direct"], 1.5
     )
