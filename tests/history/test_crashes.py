@@ -80,7 +80,7 @@ async def test_after_a_kill_the_open_turn_is_closed_and_children_read_interrupte
             await killed.open()
             await killed.prompt(f"/delegate --background {child}")
             killed.prompt(read("THE-FINDING"), {"call": {"kind": "read"}, "ask": False, "then": [{"hang": True}]})
-            await eventually(lambda: len(killed.updates("tool_call")) == 3 and "\\nHALF-DONE" in str(killed.updates()))
+            await eventually(lambda: len(killed.updates("tool_call")) == 3 and "> HALF-DONE" in str(killed.updates()))
             await killed.request("session/list")  # which has the ledger written
             os.kill(killed.pid, signal.SIGKILL)
     await eventually(lambda: not locks.is_owned(world.state, killed.session))
@@ -114,7 +114,7 @@ async def test_eight_sidecars_share_a_ledger_and_leave_each_others_children_alon
                 assert await editor.prompt(read(str(number)), {"say": f"{number},"}) == ENDED
             await talked.wait()
             gate.touch()
-            await eventually(lambda: "completed\\n" in str(editor.updates("tool_call_update")))
+            await eventually(lambda: any("completed" in each.get("title", "") for each in editor.updates()))
         assert "History is not" not in editor.text()
 
     with nursery() as sidecars:
