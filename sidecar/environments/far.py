@@ -105,6 +105,8 @@ class Far:
             agent.end(as_text(params.get("words")), as_text(params.get("tail")))
         elif agent and method == "refused":
             agent.egress.refused(one_line(as_text(params.get("words")), 400))
+        elif agent and method == "unreachable" and type(seconds := params.get("seconds")) is float:
+            agent.egress.unreachable(one_line(as_text(params.get("cause")), 400), seconds)
         elif agent and method == "reach" and type(port := params.get("port")) is int:
             return {"allowed": await agent.egress.decide(one_line(as_text(params.get("host")), 260), port)}
         return None

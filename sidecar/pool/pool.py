@@ -35,14 +35,14 @@ from sidecar.history.rows import RecordRow
 from sidecar.history.seed import Seed, seed_from
 from sidecar.history.store import deletion
 from sidecar.permissions.policy import can_write
-from sidecar.pool import admission
-from sidecar.pool.admission import Grant
-from sidecar.pool.engines import chosen_engine
+from sidecar.pool.admitting import admission
+from sidecar.pool.admitting.admission import Grant
+from sidecar.pool.admitting.engines import chosen_engine
+from sidecar.pool.admitting.inputs import inputs_for
+from sidecar.pool.admitting.reuse import reused
+from sidecar.pool.admitting.spending import Spending
 from sidecar.pool.inbox import Inbox
-from sidecar.pool.inputs import inputs_for
-from sidecar.pool.reuse import reused
 from sidecar.pool.roster import Roster, cut_short
-from sidecar.pool.spending import Spending
 from sidecar.workspaces.shelf import Shelf
 from sidecar.workspaces.workspace import Workspace
 

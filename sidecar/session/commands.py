@@ -15,7 +15,7 @@ from sidecar.config.loading import validated
 from sidecar.events import LEAD, total_usage
 from sidecar.history.entries import Prompted, block_text
 from sidecar.pool import review
-from sidecar.pool.engines import chosen_engine
+from sidecar.pool.admitting.engines import chosen_engine
 from sidecar.pool.fan_out import FanOut
 from sidecar.pool.summary import state_of, usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted

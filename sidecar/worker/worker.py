@@ -59,7 +59,7 @@ class Worker:
         self._inputs, self._unread = anyio.create_memory_object_stream[bytes](math.inf)
         self._stop, self._stopped, self._at_work = anyio.Event(), anyio.Event(), False
         self._pieces: Iterator[transfer.Batch] = iter(())
-        self._egress = Egress(self._may_reach, self._refused, lambda: self._at_work)
+        self._egress = Egress(self._may_reach, self._refused, lambda: self._at_work, self._unreachable)
 
     async def _handle(self, method: str, params: Json) -> Any:
         if method.startswith("_") or method not in vars(Worker):
@@ -71,6 +71,9 @@ class Worker:
 
     def _refused(self, words: str) -> None:
         self._tasks.start_soon(lambda: self.stream.notify("refused", words=words))
+
+    def _unreachable(self, cause: str, seconds: float) -> None:
+        self._tasks.start_soon(lambda: self.stream.notify("unreachable", cause=cause, seconds=float(seconds)))
 
     def _on_excess(self, limit: str) -> None:
         self._tasks.start_soon(lambda: self.stream.notify("excess", limit=limit))

@@ -30,7 +30,7 @@ from sidecar.config.reading import decode_text
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.record import whole_history
 from sidecar.history.seed import Seed, seed_from
-from sidecar.pool import admission
+from sidecar.pool.admitting import admission
 from sidecar.pool.fan_out import FanOut
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.ranking import has_passed, qualifies

@@ -15,7 +15,7 @@ from sidecar.child.context import ChildContext
 from sidecar.child.request import DelegateRequest
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
-from sidecar.pool.admission import Grant
+from sidecar.pool.admitting.admission import Grant
 from sidecar.workspaces.placing.reach import with_hidden
 
 
