@@ -21,7 +21,7 @@ class Other:
     def write(self, *frames):
         self.incoming.put_nowait(b"".join(json.dumps({"jsonrpc": "2.0", **each}).encode() + b"\n" for each in frames))
 
-    async def receive(self, max_bytes):
+    async def receive(self):
         if data := await self.incoming.get():
             return data
         raise anyio.EndOfStream
