@@ -34,10 +34,14 @@ class Row:
     unit: str = "×"
 
 
+def medians_of(trials: Sequence[Callable[[], dict[str, float]]], runs: int = RUNS) -> dict[str, float]:
+    """Of each figure that the trials name. They are interleaved, so that a busy moment hits all alike."""
+    rounds = [{name: figure for trial in trials for name, figure in trial().items()} for _ in range(runs)]
+    return {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
+
+
 def medians(trials: Mapping[str, Callable[[], float]], runs: int = RUNS) -> dict[str, float]:
-    """Interleaved, so that a busy moment hits all alike."""
-    rounds = [{name: result_of_probe() for name, result_of_probe in trials.items()} for _ in range(runs)]
-    return {name: statistics.median(each[name] for each in rounds) for name in trials}
+    return medians_of([lambda: {name: trial() for name, trial in trials.items()}], runs)
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -55,7 +59,9 @@ class Rig:
         self.project, self.state, config = self.root / "project", self.root / "state", self.root / "runtime.json"
         for folder in (self.project, self.root / "home"):
             folder.mkdir()
-        engines = {"trivial": {"command": AGENT[0], "args": AGENT[1:]}}
+        engines = {
+            "trivial": {"command": AGENT[0], "args": AGENT[1:], "footprint": {"state": [str(self.root / "agent")]}}
+        }
         children = {"engine": "trivial", "max_parallel": 40, "max_total": 40}
         config.write_text(json.dumps({"lead": {"engine": "trivial"}, "children": children, "engines": engines}))
         self.env = {"HOME": str(self.root / "home"), "PATH": f"{self.agents}/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}

@@ -4,10 +4,10 @@ import os
 import socket
 import sys
 
-from benchmarks import far, relay, scale, startup
+from benchmarks import far, relay, scale, startup, waits, worktrees
 from benchmarks.rig import Rig
 
-PARTS = {"relay": relay.rows, "startup": startup.rows, "scale": scale.rows, "far": far.rows}
+PARTS = {part.__name__.rpartition(".")[2]: part.rows for part in (relay, startup, waits, worktrees, scale, far)}
 
 
 def main(names: list[str]) -> int:

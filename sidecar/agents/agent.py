@@ -1,5 +1,7 @@
 """One agent, lead or child: a session on a link, with its reader, gate, bridge and monitor wired together."""
 
+import math
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -23,7 +25,7 @@ from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, dig
 from sidecar.base.text import one_line
 from sidecar.events import AcpOutcome, ChildMessage, Usage
-from sidecar.history.entries import CallFinished, Decided, Entry, Prompted
+from sidecar.history.entries import CallFinished, CallStarted, Decided, Entry, Prompted
 from sidecar.history.record import Record
 from sidecar.sandbox import Egress
 from sidecar.wire import sdk
@@ -38,6 +40,8 @@ _STATE_UPDATES = (
 )
 _NAMING_SESSIONS = frozenset({"sessionId", "senderSessionId", "recipientSessionId"})
 _REPLAY_QUIET_S = 0.2
+_TOLD_LATE_S = 1
+"""A command may be running for so long before we hear of its call."""
 
 
 class Agent:
@@ -66,7 +70,10 @@ class Agent:
         self.link = link or Link(job, self.egress, with_tools=bool(job.tools))
         self.link.users += 1
         self._tasks, self._owns_link = tasks, link is None
-        self._closed = False
+        self._closed = self._paused = False
+        self.holds_history = False
+        """Its session has the earlier turns of its record."""
+        self._ready_at, self._commands_from = 0.0, math.inf
         self._replayed: int | None = None  # counts a reloaded session's replay, which is no news
 
     @property
@@ -141,7 +148,7 @@ class Agent:
                 self._replayed = 0
                 await anyio.sleep(_REPLAY_QUIET_S)
                 replaying = bool(self._replayed)
-        self._replayed = None
+        self._replayed, self.holds_history, self._ready_at = None, self.opened.reloaded, time.monotonic()
         self.record.on_entry, self.record.streaming = self._monitor.on_entry, self._reader.prose.open_block
         self.record.row.model = self.job.model or handshake.model_of(self.opened.reply)
         self.record.row.native_id = self.session_id if self.opened.reloaded else None
@@ -160,6 +167,25 @@ class Agent:
         self.link.detach(self)
         self.link.attach(session_id, self)
 
+    async def pause(self) -> bool:
+        """Stop its process tree after a turn, until `resume` or `close`. Returns whether that was done.
+
+        It is not if a command has left something running, which must end with the turn.
+        """
+        self._gate.pause()
+        if self.alive and not (self._runner.turn.serving or (self.job.tools and self.job.tools.busy())):
+            self._paused = await self.link.pause(max(self._commands_from, self._ready_at))
+        return self._paused
+
+    async def resume(self) -> bool:
+        """Whether it runs again, and is ready for a turn."""
+        if not await self.link.resume():
+            return False
+        self._paused, self.holds_history = False, True
+        self._ready_at, self._commands_from = time.monotonic(), math.inf
+        self._gate.resume()
+        return True
+
     async def close(self) -> None:
         """End its commands, its session and, unless others use it, its process tree. Cannot be cancelled."""
         if self._closed:
@@ -168,7 +194,8 @@ class Agent:
         self._gate.void()
         with anyio.CancelScope(shield=True):
             await self._bridge.release_all()
-            if self.session_id and self.link.alive and handshake.offers(self.link, "sessionCapabilities.close"):
+            can_answer = self.session_id and self.link.alive and not self._paused
+            if can_answer and handshake.offers(self.link, "sessionCapabilities.close"):
                 with awake.move_on_after(0.5 if self._runner.abandoned else 2), suppress(RpcError, SidecarError):
                     await self.request("session/close", {})
             self.link.detach(self)
@@ -275,6 +302,8 @@ class Agent:
             if method == "session/request_permission" and params["sessionId"] == self.session_id:
                 return await self._gate.answer(params, self._runner.check_budgets)
             if self.job.policy and method.startswith(("fs/", "terminal/", "session/")):
+                if method == "terminal/create":
+                    self._note_command()
                 return await self._bridge.serve(method, params)
             if relay:
                 own = {"sessionId": relay.session_id} if params["sessionId"] == self.session_id else {}
@@ -283,6 +312,9 @@ class Agent:
         finally:
             turn.serving -= 1
             turn.clock.heard()
+
+    def _note_command(self) -> None:
+        self._commands_from = min(self._commands_from, time.monotonic() - _TOLD_LATE_S)
 
     def publish(self, items: list[Item]) -> None:
         for item in items:
@@ -293,7 +325,9 @@ class Agent:
                     self.stop(violation)
             elif isinstance(item, Entry):
                 self.record.append(item)
-                if isinstance(item, CallFinished) and item.tool_kind == "execute" and self.job.sandbox:
+                if isinstance(item, CallStarted) and item.tool_kind in ("execute", "other"):
+                    self._note_command()
+                elif isinstance(item, CallFinished) and item.tool_kind == "execute" and self.job.sandbox:
                     for words in obstacles.unreachable_services(item.output or ""):
                         self.remark(words)
             else:

@@ -53,6 +53,8 @@ class Tools:
     reachable: tuple[Path, ...]
     """What a sandbox must leave in sight for it."""
     connected: Callable[[], bool]
+    busy: Callable[[], bool]
+    """Whether a call is being served."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,6 @@ class AgentSpec:
     sandbox: Backend | None = None
     tools: Tools | None = None
     model: str | None = None
-    ask_s: float | None = None
     in_workspace: bool = False
     far: Far | None = None
     """The worker that runs it, if this machine does not."""
@@ -104,3 +105,5 @@ class AgentCallbacks:
     on_stop: Callable[[], None] = lambda: None
     """Told when its turn begins to stop."""
     on_cost: Callable[[str, float], None] = lambda engine, more_usd: None
+    ask_s: Callable[[], float | None] = lambda: None
+    """How long a question may wait for the user."""

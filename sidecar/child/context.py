@@ -13,6 +13,7 @@ from sidecar.agents.tool_bridge import AcpToolBridge
 from sidecar.base import log
 from sidecar.base.jsonio import Json
 from sidecar.child.failover import Breakers
+from sidecar.child.live_agent import WarmAgents
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.config.protected import fence_for
@@ -58,6 +59,7 @@ class ChildContext:
     shelf: Shelf
     breakers: Breakers
     reaching: Reaching
+    warm: WarmAgents
     tasks: TaskGroup
     emit: Callable[[ChildEvent], None]
     tools_for: Callable[[str, AcpEngineSpec], AbstractAsyncContextManager[Tools]]

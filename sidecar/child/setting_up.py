@@ -104,21 +104,21 @@ class SetUp:
             row.worktree = (await context.shelf.create(about, source, sandbox, setup, around, start)).stored()
             child.save()
 
-    async def job(self, stack: AsyncExitStack, ask_s: float | None) -> AgentSpec:
+    async def job(self, stack: AsyncExitStack) -> AgentSpec:
         """For its present engine. What that needs lasts until `stack` is closed."""
         child, context = self._child, self._context
         spec, workspace = context.config.engine(child.engine), await context.workspace_around(child.id)
         if child.terms.on and workspace:
-            return await self._far_job(child.terms.on, spec, workspace, stack, ask_s)
+            return await self._far_job(child.terms.on, spec, workspace, stack)
         sandbox, remark = await sandbox_under(self._policy)
-        self.notes += [remark] if remark else []
         needs = Needs(self.fence(spec, bool(workspace)), self._policy, sandbox, state_of_engine(spec), workspace)
         needs = replace(needs, unknown_engine=None if spec.footprint.is_known else spec.name)
         self.places.append(place := await stack.enter_async_context(placed(context.shelf, needs)))
+        place.notes += [remark] if remark else []
         tools = None
         if child.id.count(".") < context.config.children.max_depth:
             tools = await stack.enter_async_context(context.tools_for(child.id, spec))
-        facts = (place.fence, self._policy, sandbox, tools, child.terms.model, ask_s, bool(workspace))
+        facts = (place.fence, self._policy, sandbox, tools, child.terms.model, bool(workspace))
         return self._briefed(AgentSpec(child.id, spec, context.config, *facts))
 
     def _briefed(self, job: AgentSpec) -> AgentSpec:
@@ -126,13 +126,12 @@ class SetUp:
         servers = servers_named(brief.servers, job.config, self._context.session.editor_servers)
         for name in brief.servers:
             if not can_call(self._policy, name, sandboxed=bool(job.sandbox)):
-                self.notes.append(f'Its policy allows no tool of {name}. Add "tools": ["{name}/*"] to that policy.')
+                fix = f'Add "tools": ["{name}/*"] to that policy.'
+                self.places[-1].notes.append(f"Its policy allows no tool of {name}. {fix}")
         policy, params = reaching(self._policy, servers), {"mcpServers": servers}
         return replace(job, policy=policy, session_params=params, effort=brief.effort, wishes=brief.wishes)
 
-    async def _far_job(
-        self, name: str, spec: AcpEngineSpec, workspace: Workspace, stack: AsyncExitStack, ask_s: float | None
-    ) -> AgentSpec:
+    async def _far_job(self, name: str, spec: AcpEngineSpec, workspace: Workspace, stack: AsyncExitStack) -> AgentSpec:
         child, context, config, self.visit = self._child, self._context, self._context.config, None
 
         def waits(reason: str) -> None:
@@ -153,19 +152,19 @@ class SetUp:
         fence = replace(context.fence(spec, context.session.roots), hidden_patterns=self._policy.hidden)
         visit = self.visit = await stack.enter_async_context(visiting(far, workspace, terms, fence))
         self.places.append(visit.place)
-        facts = (visit.place.fence, self._policy, visit.sandbox, None, child.terms.model, ask_s, True, far)
+        facts = (visit.place.fence, self._policy, visit.sandbox, None, child.terms.model, True, far)
         return self._briefed(AgentSpec(child.id, spec, config, *facts))
 
     async def prompt(self, agent: Agent, *, taking_over: bool) -> Prompt:
         """An agent that does not hold the child's history is given it, with the task last."""
         child, task = self._child, Prompted.of("user", self._child.task)
         history = [] if child.terms.unsent else await child.record.history()
-        briefing = [note(words)] if (words := self.places[-1].briefing) and not agent.opened.reloaded else []
-        if (check := child.terms.check) and not agent.opened.reloaded:
+        briefing = [note(words)] if (words := self.places[-1].briefing) and not agent.holds_history else []
+        if (check := child.terms.check) and not agent.holds_history:
             briefing.append(note(f"When you have answered, your work is checked by running: {check.command}"))
-        briefing += child.terms.brief.words(reloaded=agent.opened.reloaded)
+        briefing += child.terms.brief.words(reloaded=agent.holds_history)
         results = await self._context.deliveries(child.id)
-        if agent.opened.reloaded or not history:
+        if agent.holds_history or not history:
             return fitted([*self._background, *briefing, *results, task], agent)
         seed = seed_from(child.record.row, history)
         parts = [Prompted.of("hint", seed.text)] if seed else []

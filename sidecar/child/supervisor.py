@@ -1,8 +1,4 @@
-"""The one owner of a child's state. Others call `stop`, `send`, `follow_up`, `settle` and `wait_for`.
-
-A child's process lives only as long as its turn: an idle agent holds hundreds of megabytes, and what its commands left
-running would live on with it. A follow-up reloads the session.
-"""
+"""The one owner of a child's state. Others call `stop`, `send`, `follow_up`, `settle` and `wait_for`."""
 
 import os
 import time
@@ -11,6 +7,7 @@ from contextlib import AsyncExitStack, ExitStack, suppress
 from typing import TypeVar
 
 import anyio
+from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.budget import Budget
@@ -19,12 +16,13 @@ from sidecar.agents.spec import AgentCallbacks, Answer
 from sidecar.agents.turn import CANCELLED, Ending, past_time
 from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
-from sidecar.base.tasks import first_of, task_group, to_the_end
+from sidecar.base.tasks import first_of, to_the_end
 from sidecar.brief.answers import AnswerJudge
 from sidecar.child.checks import Checker
 from sidecar.child.child import Child, Terms, is_below, require_idle
 from sidecar.child.context import ChildContext
 from sidecar.child.failover import with_failover
+from sidecar.child.live_agent import LiveAgent
 from sidecar.child.outcome import bare_outcome, ending_for, merge_attempts, unless_changed
 from sidecar.child.setting_up import SetUp, settling_of
 from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
@@ -33,6 +31,7 @@ from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.process.bounds import grouped
 from sidecar.sandbox.bubblewrap import lost_a_mount_point
+from sidecar.workspaces.placing.placement import Place
 from sidecar.workspaces.settling import Settling
 
 _T = TypeVar("_T")
@@ -71,6 +70,7 @@ class ChildSupervisor(Child):
         """A new one, or a stored one if the record has a task. `running` gives the session's running children."""
         super().__init__(record, terms, State.IDLE if record.row.task is not None else State.APPROVING)
         self._context, self._running, self._turn = context, running, _Turn(self, context, known=True)
+        self._processes: set[int] = set()
 
     # What others ask of it
 
@@ -136,6 +136,7 @@ class ChildSupervisor(Child):
 
         async def settle() -> _T:
             try:
+                await self._context.warm.end(lambda other: other == self.id or is_below(other, self.id))
                 with self._turn.scope:
                     return await action(await settling_of(self, self._context))
                 raise Refused("it was cancelled, and nothing was changed")
@@ -202,7 +203,7 @@ class ChildSupervisor(Child):
         try:
             with turn.scope:
                 limits = context.config.limits
-                async with grouped() as bound:
+                async with grouped(self._processes) as bound:
                     if not self.terms.on:  # else the worker does
                         bound(limits.max_memory_mb, limits.max_processes, self._on_excess)
                     await self._prepare(question)
@@ -268,19 +269,18 @@ class ChildSupervisor(Child):
         await anyio.lowlevel.checkpoint_if_cancelled()
         try:
             if shunned:
+                await context.warm.end(self.id.__eq__)
                 raise AcpUnavailable(f"{engine} failed a moment ago.")
-            async with task_group() as tasks, AsyncExitStack() as stack:
+            warm = await context.warm.woken(self.record)
+            async with AsyncExitStack() as stack:
                 stack.callback(context.end_round, self.id, False, None)
-                job, session = await turn.set_up.job(stack, self._ask_s), context.session
-                ask, editor = self._ask if session.ask else None, None if job.in_workspace else session.editor
-                if job.far:
-                    job.far.on_excess = self._on_excess
-                bridges = (job.far, None) if job.far else (editor, session.tool_bridge)
-                host = AgentCallbacks(context.emit, ask, *bridges, on_stop=self._on_limit, on_cost=context.spent)
-                agent = self.agent = Agent(job, host, self.record, tasks)
-                stack.push_async_callback(agent.close)
+                live = warm or LiveAgent(context.tasks, self._new_agent)
+                agent = self.agent = await stack.enter_async_context(live.for_turn())
                 stack.callback(self._close)
-                await agent.start(earlier=row.native_id)
+                if warm:
+                    turn.set_up.places.append(warm.place)
+                else:
+                    await agent.start(earlier=row.native_id)
                 if turn.checker:
                     await turn.checker.begin()
                 prompt = await turn.set_up.prompt(agent, taking_over=turn.prompted)
@@ -291,6 +291,8 @@ class ChildSupervisor(Child):
                 self.save()
                 with turn.budget.counting(self._timeout_s):
                     turn.attempts.append(await agent.turn(prompt, self._next_round, budget=turn.budget))
+                if turn.attempts[-1].status == "completed" and not turn.stop:
+                    await context.warm.offer(self.id, live)
         except AcpUnavailable as error:
             if starts > 1 and not turn.stop and lost_a_mount_point(str(error)):
                 self._close()
@@ -303,6 +305,18 @@ class ChildSupervisor(Child):
             turn.attempts[-1] = turn.attempts[-1].model_copy(update=lost)
         self._close()
         return turn.attempts[-1], "cancelled" if turn.stop else turn.attempts[-1].error_class
+
+    async def _new_agent(self, stack: AsyncExitStack, tasks: TaskGroup) -> tuple[Agent, Place]:
+        context, set_up, session = self._context, self._turn.set_up, self._context.session
+        job = await set_up.job(stack)
+        ask, editor = self._ask if session.ask else None, None if job.in_workspace else session.editor
+        if job.far:
+            job.far.on_excess = self._on_excess
+        bridges = (job.far, None) if job.far else (editor, session.tool_bridge)
+        host = AgentCallbacks(
+            context.emit, ask, *bridges, on_stop=self._on_limit, on_cost=context.spent, ask_s=lambda: self._ask_s
+        )
+        return Agent(job, host, self.record, tasks), set_up.places[-1]
 
     def _announce(self, agent: Agent) -> None:
         turn, row = self._turn, self.record.row

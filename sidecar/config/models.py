@@ -36,6 +36,10 @@ class ChildSettings(Settings):
     max_total: NonNegativeInt
     """Children per user message."""
     max_depth: NonNegativeInt
+    max_warm: NonNegativeInt
+    """How many finished children of a session keep their processes, stopped, for a quick follow-up."""
+    warm_s: NonNegativeFloat
+    """For how long they do."""
     worktree_setup: str | None
     """A shell command to run in each new worktree, such as `npm ci`."""
     check: str | None

@@ -19,6 +19,7 @@ from sidecar.base.text import whole
 from sidecar.child.child import Unsent, is_below, parent_of
 from sidecar.child.context import ChildContext, SessionContext
 from sidecar.child.failover import Breakers
+from sidecar.child.live_agent import WarmAgents
 from sidecar.child.request import DelegateRequest
 from sidecar.child.roles import with_role
 from sidecar.child.setting_up import named_workspace, settling_of
@@ -61,7 +62,8 @@ class ChildPool:
         self.services, self.context = services, context
         self._spending = Spending(services.config.limits.session_cost_usd, lambda: self.roster.running())
         self.for_children = ChildContext(
-            *(services.config, context, Shelf(services.ledger.folder), services.breakers, Reaching(), tasks, self.emit),
+            *(services.config, context, Shelf(services.ledger.folder), services.breakers, Reaching()),
+            *(WarmAgents(services.config.children, tasks), tasks, self.emit),
             tools_for=partial(services.issue_tools, self),
             workspace_around=self._workspace_around,
             require_yes=self.require_yes,
@@ -371,3 +373,4 @@ async def open_pool(services: SharedServices, context: SessionContext) -> AsyncI
             pool.cancel_pending = True
             with anyio.CancelScope(shield=True):
                 await pool.stop(pool.roster.running())
+                await pool.for_children.warm.close()

@@ -38,8 +38,8 @@ def counted(pid: int) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def grouped() -> AsyncIterator[Bound]:
-    """Yields the way to bound the group by its megabytes and its count of processes.
+async def grouped(tops: set[int]) -> AsyncIterator[Bound]:
+    """Yields the way to bound the group by its megabytes and its count of processes. `tops` holds it between blocks.
 
     Past a bound, `on_excess` is told which, and then the group's processes are killed: a grace would let it grow.
     """
@@ -55,7 +55,7 @@ async def grouped() -> AsyncIterator[Bound]:
         if max_memory_mb or max_processes:
             tasks.start_soon(watch, max_memory_mb, max_processes, on_excess)
 
-    token = _tops.set(tops := set[int]())
+    token = _tops.set(tops)
     try:
         async with task_group() as tasks:
             yield bound

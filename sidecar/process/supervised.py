@@ -15,7 +15,7 @@ from anyio.abc import ByteReceiveStream, ByteSendStream
 from sidecar.base import awake
 from sidecar.base.redact import masked
 from sidecar.base.text import printable
-from sidecar.process import bounds
+from sidecar.process import bounds, pausing
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -32,6 +32,7 @@ class Process:
         self._process, self._lifeline = process, lifeline
         self._tail = b""
         self._drained = anyio.Event()
+        self._paused: list[int] = []
 
     async def wait(self) -> int:
         """The exit code, or minus the signal."""
@@ -59,8 +60,25 @@ class Process:
             return "closed its output"
         return f"was killed by {signal_name(-code)}" if code < 0 else f"exited with code {code}"
 
+    async def pause(self, started_before: float) -> bool:
+        """Whether its whole tree now stands still. It does not if a part has started since that time."""
+        if self._lifeline is not None:
+            self._paused = await anyio.to_thread.run_sync(pausing.pause, self._process.pid, started_before)
+        return bool(self._paused)
+
+    def resume(self) -> None:
+        pausing.resume(self._paused)
+        self._paused = []
+
     async def stop(self, *, gently: bool) -> None:
-        """Close stdin, SIGTERM, SIGKILL. Each wait is over as soon as the process has ended."""
+        """Close stdin, SIGTERM, SIGKILL. Each wait is over as soon as the process has ended.
+
+        One that is paused never runs again.
+        """
+        if self._paused:
+            gently = False
+            if self._process.returncode is None:  # else its keeper has ended them, and their ids are free again
+                pausing.kill(self._paused)
         if gently:
             with awake.move_on_after(_EOF_GRACE_S), suppress(OSError, anyio.BrokenResourceError):
                 await self.stdin.aclose()

@@ -44,7 +44,7 @@ class Bubblewrap:
 
     @asynccontextmanager
     async def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AsyncIterator[Jail]:
-        terms = await with_submodules(terms)
+        asked, terms = terms, await with_submodules(terms)
         proxy = Proxy(terms.hosts, egress, terms.proxies)
         forwards = proxy.loopback_ports()
         port = next(port for port in range(_PROXY_PORT, 65536) if port not in forwards)
@@ -63,14 +63,18 @@ class Bubblewrap:
             inside = [*mounts.arguments(), "--chdir", str(terms.view.real(cwd)), "--", *relay, *argv]
             return [*joining(terms.view.holder), self.program, *_APART, *inside]
 
-        with placeholders(terms, egress.refused) as sweep:
+        async def resume() -> bool:
+            now = await anyio.to_thread.run_sync(plan, await with_submodules(asked), scratch)
+            return (now.modes, now.identities) == (mounts.modes, mounts.identities) and uncovered.resume()
+
+        with placeholders(terms, egress.refused) as uncovered:
             # Once, before the agent runs: a later plan would follow the links that it has made since.
             mounts = await anyio.to_thread.run_sync(plan, terms, scratch)
             handlers = {sockets[port]: proxy.serve} | {
                 sockets[n]: proxy.forwarder(host, n) for n, host in forwards.items()
             }
             async with accepting({await anyio.create_unix_listener(path): serve for path, serve in handlers.items()}):
-                yield Jail(wrap, env | NO_UPDATE_CHECKS, sweep)
+                yield Jail(wrap, env | NO_UPDATE_CHECKS, uncovered.sweep, uncovered.pause, resume)
 
 
 def lost_a_mount_point(said: str) -> bool:

@@ -2,6 +2,7 @@
 
 Usage: python -IS holder.py hold TRASH [-- MERGED UPPER WORK LOWER...]...
        python -IS holder.py join PID COMMAND...
+       python -IS holder.py refresh PID MERGED...
 
 `hold` runs in a new user and mount namespace. It prints its process id once all is mounted, and waits for the end of
 its input, which comes also when the sidecar is killed. Then it removes TRASH, the layers that are not kept.
@@ -14,7 +15,7 @@ import os
 import sys
 
 LIBC = ctypes.CDLL(None, use_errno=True)
-MNT_DETACH = 2
+MNT_DETACH, MS_REMOUNT = 2, 32
 
 
 def checked(result: int) -> None:
@@ -48,14 +49,28 @@ def hold(trash: str, *words: str) -> None:
         shutil.rmtree(trash, ignore_errors=True)
 
 
-def join(pid: str, *argv: str) -> None:
+def enter(pid: str) -> None:
     for namespace in [os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]:
         checked(LIBC.setns(namespace, 0))
+
+
+def join(pid: str, *argv: str) -> None:
+    enter(pid)
     os.execv(argv[0], argv)
+
+
+def refresh(pid: str, *mounts: str) -> None:
+    """An overlay remembers each name that it has looked up below. A remount makes it forget those not in use."""
+    enter(pid)
+    for merged in mounts:
+        checked(LIBC.mount(None, os.fsencode(merged), None, MS_REMOUNT, None))
+
+
+JOBS = {"hold": hold, "join": join, "refresh": refresh}
 
 
 if __name__ == "__main__":
     try:
-        (hold if sys.argv[1] == "hold" else join)(*sys.argv[2:])
+        JOBS[sys.argv[1]](*sys.argv[2:])
     except OSError as error:
         sys.exit(error.strerror)

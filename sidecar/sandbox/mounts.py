@@ -25,6 +25,8 @@ class Mounts:
         self.modes: dict[Path, Mode] = {Path("/"): "read"}
         self.links: dict[Path, Path] = dict(view.links)
         self.stand_ins: dict[Path, Path] = {}
+        self.identities: dict[Path, tuple[int, ...]] = {}
+        """Of what is on the disk at and above each mount. A mount does not follow a file that is replaced."""
 
     def covering(self, path: Path) -> tuple[Path, Mode]:
         top = next(each for each in (path, *path.parents) if each in self.modes)
@@ -109,7 +111,17 @@ def plan(terms: Confinement, scratch: Path) -> Mounts:
     for number, (path, text) in enumerate(terms.stand_ins.items()):
         mounts.stand_ins[real(path)] = copy = scratch / f"stand-in-{number}"
         copy.write_text(text, encoding="utf-8")
+    mounted = {each for path in (*mounts.modes, *mounts.stand_ins) for each in (path, *path.parents)}
+    mounts.identities = {path: _identity(path) for path in mounted}
     return mounts
+
+
+def _identity(path: Path) -> tuple[int, ...]:
+    try:
+        found = path.lstat()
+    except OSError:
+        return ()
+    return found.st_dev, found.st_ino, 0 if stat.S_ISDIR(found.st_mode) else found.st_ctime_ns  # a number is reused
 
 
 def _ignored_folder(scratch: Path) -> Path:

@@ -62,6 +62,14 @@ def joining(holder: int | None) -> list[str]:
     return [*_HOLDER, "join", str(holder)] if holder else []
 
 
+async def refreshed(mounted: Mounted) -> bool:
+    """Have the layers show what has changed below them since they were mounted. Returns whether that could be done."""
+    if not mounted.holder:
+        return True
+    argv = [*_HOLDER, "refresh", str(mounted.holder), *(str(layer.merged) for layer in mounted.layers)]
+    return not (await anyio.run_process(argv, cwd="/", stdin=subprocess.DEVNULL, check=False)).returncode
+
+
 @dataclass
 class Overlays:
     program: str

@@ -13,9 +13,32 @@ _MARK = 1
 """The modification time of a folder that is only a placeholder. It tells any sidecar that it may be removed."""
 
 
+class Uncovered:
+    """The protected paths that are missing or are links, which no mount can cover."""
+
+    def __init__(self, paths: Iterable[Path], at: Callable[[Path], Path], tell: Callable[[str], None]) -> None:
+        self._links = {path: _link(at(path)) for path in paths if at(path).is_symlink() or not os.path.exists(at(path))}
+        self._at, self._tell, self._paused = at, tell, False
+
+    def sweep(self) -> None:
+        for path, link in () if self._paused else self._links.items():
+            if words := _put_back(self._at(path), link):
+                log.warning("a protected file appeared", path=str(path))  # at the very end no outcome is left
+                self._tell(f"{path} is protected, but appeared while the agent ran. {words}")
+
+    def pause(self) -> None:
+        self.sweep()
+        self._paused = True
+
+    def resume(self) -> bool:
+        """Whether the user has left them as they were."""
+        found = ((self._at(path), link) for path, link in self._links.items())
+        self._paused = any(_link(path) != link or (not link and os.path.lexists(path)) for path, link in found)
+        return not self._paused
+
+
 @contextmanager
-def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[Callable[[], None]]:
-    """Yields the sweep for what cannot be covered."""
+def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[Uncovered]:
     at = terms.view.at
     make_state(terms)
     watched = [*filter(Path.is_symlink, terms.own_settings), *terms.never_made]  # dotfile managers make such links
@@ -29,16 +52,9 @@ def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[Ca
             watched.append(root / "HEAD")  # with it, git can take the folder for a repository and obey its `config`
         for root in (*terms.open_roots, *terms.writable):  # for one that holds the home folder
             watched += [path for path in (*terms.read_only, *terms.hidden) if path.is_relative_to(root)]
-        links = {path: _link(at(path)) for path in watched if at(path).is_symlink() or not os.path.exists(at(path))}
-
-        def sweep() -> None:
-            for path, link in links.items():
-                if words := _put_back(at(path), link):
-                    log.warning("a protected file appeared", path=str(path))  # at the very end no outcome is left
-                    tell(f"{path} is protected, but appeared while the agent ran. {words}")
-
-        stack.callback(sweep)
-        yield sweep
+        uncovered = Uncovered(watched, at, tell)
+        stack.callback(uncovered.sweep)
+        yield uncovered
 
 
 def make_state(terms: Confinement) -> None:

@@ -89,6 +89,10 @@ class Confinement:
         return tuple(name for name in self.read_only_names if not (name == ".git/" and self.is_private(root)))
 
 
+async def _cannot_tell() -> bool:
+    return False
+
+
 @dataclass(frozen=True)
 class Jail:
     wrap: Callable[[list[str], Path], list[str]]
@@ -96,6 +100,10 @@ class Jail:
     env: dict[str, str]
     sweep: Callable[[], None] = lambda: None
     """Moves aside the protected files that could not be covered and have appeared. It also runs at the end."""
+    pause: Callable[[], None] = lambda: None
+    """Told that all inside stands still, so that what appears from now on is the user's."""
+    resume: Callable[[], Awaitable[bool]] = _cannot_tell
+    """Whether it still covers what a new one would. If so, the pause is over."""
 
 
 class Backend(Protocol):

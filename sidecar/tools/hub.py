@@ -29,6 +29,7 @@ _TOKEN_S = 10
 async def issue_tools(pool: ChildPool, caller: str, spec: AcpEngineSpec) -> AsyncIterator[Tools]:
     """Serve the tools to one agent until the block ends."""
     token, connected = secrets.token_urlsafe(24), anyio.Event()
+    servers: set[McpServer] = set()
 
     async def serve(stream: ByteStream) -> None:
         reader = BufferedByteReceiveStream(stream)
@@ -36,7 +37,11 @@ async def issue_tools(pool: ChildPool, caller: str, spec: AcpEngineSpec) -> Asyn
             if not secrets.compare_digest(await reader.receive_until(b"\n", 100), token.encode()):
                 return
         connected.set()
-        await McpServer(Toolbox(pool, caller, spec.wait_s)).serve(reader, stream)
+        servers.add(server := McpServer(Toolbox(pool, caller, spec.wait_s)))
+        try:
+            await server.serve(reader, stream)
+        finally:
+            servers.remove(server)
 
     async with AsyncExitStack() as stack:
         if sys.platform == "win32":
@@ -50,5 +55,8 @@ async def issue_tools(pool: ChildPool, caller: str, spec: AcpEngineSpec) -> Asyn
         await stack.enter_async_context(accepting({listener: serve}))
         argv = [sys.executable, "-IS", str(_PIPE), address]
         yield Tools(
-            lambda: frames.stdio_server(SERVER_NAME, argv, {"ACP_SIDECAR_TOKEN": token}), reachable, connected.is_set
+            lambda: frames.stdio_server(SERVER_NAME, argv, {"ACP_SIDECAR_TOKEN": token}),
+            reachable,
+            connected.is_set,
+            lambda: any(each.channel.unanswered for each in servers),
         )

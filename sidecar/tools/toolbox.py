@@ -4,7 +4,7 @@ import time
 
 import anyio
 
-from sidecar.base.errors import ConfigError, unknown
+from sidecar.base.errors import ConfigError, Refused, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.text import defused
 from sidecar.child.child import Child
@@ -34,6 +34,8 @@ class Toolbox:
         """Raises a SidecarError whose message is meant for the model."""
         if name not in TOOLS:
             raise ConfigError(unknown("tool", name, TOOLS))
+        if (child := self.pool.roster.present.get(self.caller)) and not child.running:
+            raise Refused("your turn has ended")
         given = understood(TOOLS[name][0], arguments)
         if numbers := ids_sent_as_numbers(arguments):
             known = {row.child_id for row in await self.pool.roster.rows(self.caller)}

@@ -231,7 +231,7 @@ def _bridge_for(job: AgentSpec, tasks: TaskGroup) -> Bridge:
 async def serve(source: Source, sink: Sink, quit: anyio.Event) -> None:
     stack = AsyncExitStack()
     try:
-        async with grouped() as bound, task_group() as tasks:
+        async with grouped(set()) as bound, task_group() as tasks:
             worker = Worker(source, sink, tasks, stack, bound)
             worker.stream.live.set()
             await first_of(worker.stream.run, quit.wait)

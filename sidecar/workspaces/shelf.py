@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import anyio
 from sidecar.base import folders, log
 from sidecar.base.errors import AcpUnavailable, Refused
 from sidecar.base.files import remove_tree
-from sidecar.history.rows import RecordRow
+from sidecar.history.rows import RecordRow, new_id
 from sidecar.permissions.fence import Fence
 from sidecar.sandbox import Backend
 from sidecar.sandbox.caches import home_caches
@@ -27,6 +27,7 @@ from sidecar.workspaces.survey import names_below
 from sidecar.workspaces.waiting import explained, in_turn
 from sidecar.workspaces.workspace import COPY, FROZEN, LOCKS, InUse, Workspace, identity_of
 
+_SET_ASIDE = "set-aside"
 _WORTH_KEEPING = 2000
 """A frozen copy of so many files stays when no workspace uses it, since the next one is made from it."""
 
@@ -35,6 +36,7 @@ _WORTH_KEEPING = 2000
 class _Opened:
     users: int = 0
     turn: anyio.Lock = field(default_factory=anyio.Lock)
+    claim: ExitStack = field(default_factory=ExitStack)
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
     mounted: Mounted | None = None
 
@@ -154,6 +156,7 @@ class Shelf:
             async with shared.turn:
                 if shared.mounted is None:
                     async with AsyncExitStack() as stack:
+                        stack.enter_context(shared.claim).enter_context(workspace.claimed())
                         shared.mounted = await _open(workspace, overlays, stack)
                         shared.stack = stack.pop_all()
             yield shared.mounted
@@ -164,8 +167,31 @@ class Shelf:
                     if not shared.users:
                         shared.mounted = None
                         await shared.stack.aclose()
-                    if not shared.users:
+                    if not shared.users and self._opened.get(workspace.folder) is shared:
                         del self._opened[workspace.folder]
+
+    def set_aside(self, workspace: Workspace) -> Callable[[], bool] | None:
+        """For its only user, who stands still: give up the claim, and leave the layers mounted.
+
+        The result claims it again, and says whether those layers can be used: not if anybody has opened it meanwhile.
+        """
+        shared, mark, word = self._opened[workspace.folder], workspace.files / _SET_ASIDE, new_id()
+        if shared.users > 1:
+            return None
+        try:
+            mark.write_text(word)
+        except OSError:  # a full disk
+            return None
+        del self._opened[workspace.folder]
+        shared.claim.close()
+
+        def take_up() -> bool:
+            if workspace.folder in self._opened:
+                return False
+            shared.claim.enter_context(workspace.claimed())
+            return mark.read_text() == word and self._opened.setdefault(workspace.folder, shared) is shared
+
+        return take_up
 
     def remove(self, workspace: Workspace) -> None:
         """The caller has claimed it. It blocks."""
@@ -217,9 +243,9 @@ def _if_free(lock: Path) -> Iterator[None]:
 
 
 async def _open(workspace: Workspace, overlays: Overlays | None, stack: AsyncExitStack) -> Mounted:
-    stack.enter_context(workspace.claimed())
     workspace.reload()
     workspace.require_files()
+    (workspace.files / _SET_ASIDE).unlink(missing_ok=True)
     about, layers = workspace.about, []
     if about.kind == "overlay":
         if overlays is None:

@@ -14,6 +14,7 @@ files/
   given.json     the stamps of the copy when the child got it
   layers/        the child's writes (`overlay`)
   large/         mount points, and hard links to large ignored files
+  set-aside      the mark of a warm child, until anybody else opens the workspace
 """
 
 import os

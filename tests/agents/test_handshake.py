@@ -81,6 +81,7 @@ async def test_an_agent_that_refuses_its_strict_mode_is_never_prompted(world):
 
 
 async def test_the_strict_profile_is_applied_again_after_a_resume(world):
+    world.configure({"children": {"max_warm": 0}})
     child = world.mock("child", {"strict": {"mode": "careful", "session_meta": {"ask": "*"}}}, reloads=True)
     async with world.pool() as pool:
         await pool.send((await pool.delegate("Hello")).child_id, "Again")

@@ -89,6 +89,7 @@ async def test_a_check_that_misbehaves_has_a_clear_status_and_no_survivor(shop, 
 
 
 async def test_files_that_change_after_the_check_have_not_passed(shop):
+    shop.configure({"children": {"max_warm": 0}})
     shop.mock("child", on={"session/close": [{"python": "open('sum.txt', 'w').write('late')"}]})
     outcome, _ = await shop.run(RIGHT, policy="edit", worktree=True, check=CHECK)
 

@@ -13,8 +13,9 @@ from sidecar.child import supervisor
 from sidecar.child.failover import Breakers
 from sidecar.child.state import ENDED, State
 from tests.pool.helpers import QUOTA, leading, tool, writes
+from tests.support.editor import eventually
 from tests.support.scripts import call
-from tests.support.world import steps
+from tests.support.world import stands_still, steps
 
 SEEDS = range(int(os.environ.get("CHILD_SEEDS", "3")))
 
@@ -89,5 +90,6 @@ async def test_each_turn_ends_once_nothing_is_approved_after_a_stop_and_nothing_
 
         assert faults == [] and begun and begun == +ended
         assert {child.state for child in children.values()} <= {State.IDLE, State.DROPPED}
-        assert lead.pool.inbox.waiting("0") == [] and world.leftovers() == []
+        assert lead.pool.inbox.waiting("0") == []
+        await eventually(lambda: len(found := world.agents()) <= 3 and all(map(stands_still, found)))
         assert {each.id: len(each.terms.spent) for each in lead.pool.roster.present.values()} == begun

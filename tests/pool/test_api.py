@@ -15,6 +15,7 @@ from tests.support.world import steps
 
 
 async def test_children_run_side_by_side_and_can_be_stopped_and_resumed(world):
+    world.configure({"children": {"max_warm": 0}})
     world.mock("child", reloads=True)
     gate, events = world.root / "go", []
     async with world.pool(on_event=events.append) as pool:
@@ -48,6 +49,7 @@ async def test_cancelling_delegate_stops_the_child_and_cancelling_wait_does_not(
 async def test_old_children_leave_memory_and_can_still_be_reached(world, monkeypatch):
     assert roster.KEPT_FINISHED == 50
     monkeypatch.setattr(roster, "KEPT_FINISHED", 2)
+    world.configure({"children": {"max_warm": 1}})
     ended = []
     async with world.pool(on_event=lambda event: hasattr(event, "outcome") and ended.append(event)) as pool:
         for number in range(1, 5):

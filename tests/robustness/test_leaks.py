@@ -46,6 +46,7 @@ async def test_after_200_children_processes_descriptors_and_tasks_are_back_where
     world.configure({"engines": {"brief": engine}, "limits": limits, "children": {"max_parallel": 8}})
     if not isinstance(await sandbox.probe(), str):
         world.configure({"policies": {"edit": {"sandbox": "required"}}})
+    world.configure({"children": {"warm_s": 0.2}})
     room, fates = asyncio.Semaphore(8), list(ENDINGS)
 
     async def child(number):
@@ -56,6 +57,7 @@ async def test_after_200_children_processes_descriptors_and_tasks_are_back_where
 
     async with world.pool() as pool:
         await asyncio.gather(*map(child, range(4)))  # the ledger's files are opened at first use
+        await eventually(lambda: not world.leftovers())
         before = counts()
         endings = await asyncio.gather(*map(child, range(200)))
 

@@ -39,6 +39,11 @@ def steps(*each):
     return json.dumps(each)
 
 
+def stands_still(process):
+    with suppress(psutil.Error):
+        return process.status() == psutil.STATUS_STOPPED
+
+
 class Mock:
     """An engine that runs `mock_agent.py`, and what its processes have seen."""
 
@@ -192,6 +197,14 @@ class World:
                 ours = process.pid != os.getpid() and process.create_time() >= since
                 if ours and process.environ().get("TEST_WORLD") == str(self.root):
                     found.append(process)
+        return found
+
+    def agents(self):
+        """The live processes of mock agents."""
+        found = []
+        for process in self.leftovers():
+            with suppress(psutil.Error):
+                found += [process] * (process.cmdline()[2:3] == [MOCK])
         return found
 
     def frame_problems(self):

@@ -88,6 +88,7 @@ async def test_send_reaches_a_running_child_within_its_turn(world, steering):
 
 
 async def test_a_child_that_cannot_reload_is_given_its_history(world):
+    world.configure({"children": {"max_warm": 0}})
     async with leading(world) as lead:
         await lead.delegate(task=says("THE-CLUE"))
         outcome = await lead.send(child_id="0.1", message="Go on")

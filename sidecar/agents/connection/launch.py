@@ -3,9 +3,10 @@
 import os
 import shutil
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,10 @@ from sidecar.config.reading import expand, read_text
 from sidecar.sandbox import Confinement, Egress
 
 
+async def _unconfined() -> bool:
+    return True
+
+
 @dataclass(frozen=True)
 class Launch:
     argv: list[str]
@@ -39,6 +44,9 @@ class Launch:
     withheld: list[str] = field(default_factory=list)
     """The keys that are set, but are other engines'."""
     terms: Confinement | None = None
+    pause: Callable[[], None] = lambda: None
+    resume: Callable[[], Awaitable[bool]] = _unconfined
+    """As a `Jail`'s."""
 
 
 def find_program(spec: AcpEngineSpec) -> str | None:
@@ -110,9 +118,14 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
         cwd = folders.project_folder(expand(spec.cwd, known, where)) if spec.cwd else job.cwd
         launch = Launch([program, *args], env, cwd, meta, scratch, withheld=withheld)
         if job.sandbox and egress and scratch:
-            terms = confinement_for(job, launch.argv, env, cwd, needs, rules)
-            jail = await stack.enter_async_context(job.sandbox.confine(terms, egress, scratch))
+            present_terms = partial(confinement_for, job, launch.argv, env, cwd, needs, rules)
+            jail = await stack.enter_async_context(job.sandbox.confine(terms := present_terms(), egress, scratch))
+
+            async def resume() -> bool:
+                return present_terms() == terms and await jail.resume()
+
             launch = replace(launch, env=env | jail.env, wrap=jail.wrap, sweep=jail.sweep, terms=terms)
+            launch = replace(launch, pause=jail.pause, resume=resume)
         yield launch
 
 

@@ -76,6 +76,21 @@ class Link:
         """Begin to end the process tree; `closed` says when it is gone."""
         self._stop.set()
 
+    async def pause(self, started_before: float) -> bool:
+        """Whether its process tree now stands still. A far one never does: it would hold a place there."""
+        paused = self.alive and isinstance(self._process, Process) and await self._process.pause(started_before)
+        if paused:
+            self.launch.pause()
+        return paused
+
+    async def resume(self) -> bool:
+        """Whether it runs again. It does not if its sandbox would now be made in another way."""
+        if not (self.alive and await self.launch.resume() and self.alive):
+            return False
+        assert isinstance(self._process, Process)
+        self._process.resume()
+        return True
+
     async def run(self) -> None:
         """Owns the process. It never raises: a failure goes to whoever sends a request."""
         try:

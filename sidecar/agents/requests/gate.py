@@ -38,6 +38,7 @@ class Gate:
     ) -> None:
         self._job, self._host, self._reader = job, host, reader
         self._publish, self._is_blocked, self._turn = publish, is_blocked, turn
+        self._paused = False
         self._waits: set[anyio.CancelScope] = set()
         self._hosts: dict[str, bool] = {}
         self._one_host_at_a_time = anyio.Lock()
@@ -55,6 +56,15 @@ class Gate:
         """Withdraw the open questions, so that a late yes approves nothing."""
         for scope in self._waits:
             scope.cancel()
+
+    def pause(self) -> None:
+        """Between a child's turns nothing is allowed, and what the user said of hosts is forgotten."""
+        self._paused = True
+        self._hosts.clear()
+        self.void()
+
+    def resume(self) -> None:
+        self._paused = False
 
     @contextmanager
     def _waiting_for_user(self) -> Iterator[None]:
@@ -79,7 +89,7 @@ class Gate:
         `once` is whether the agent offers a way to allow this call alone.
         """
         turn = self.turn
-        if turn.stop:
+        if turn.stop or self._paused:
             return None
         if call and self._is_blocked(call.name):
             ruling = Ruling("reject", call.kind, "circuit", "this tool keeps failing and is blocked; use another")
@@ -113,7 +123,7 @@ class Gate:
             return replace(ruling, decision="reject", reason=f"{needs}, and there is nobody to ask")
         yes = False
         with self._waiting_for_user():
-            with awake.move_on_after(self._job.ask_s):
+            with awake.move_on_after(self._host.ask_s()):
                 try:
                     ask = await ask_about(self._job, ruling.kind, action, call)
                     for each in choices.asks(ask) if choices else [ask]:

@@ -68,9 +68,10 @@ async def try_engine(config: Config, spec: AcpEngineSpec) -> EngineProbe:
             fence = fence_for(config, spec, [Path(folder).resolve()])
             async with AsyncExitStack() as stack:
                 if sandbox and sandbox.overlays and not spec.footprint.is_known:
-                    fence = await stack.enter_async_context(
-                        throwaway_home(spec.name, fence, sandbox.overlays, tried.notes)
+                    fence, _, losses = await stack.enter_async_context(
+                        throwaway_home(spec.name, fence, sandbox.overlays)
                     )
+                    stack.callback(lambda: tried.notes.extend(losses()))
                 await _shake_hands(AgentSpec("0.1", spec, config, fence, policy, sandbox), tried)
         except SidecarError as error:
             tried.error = error

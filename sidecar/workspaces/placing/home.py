@@ -6,10 +6,12 @@ a folder of ours stands in for it, with copies of its small files, and each dot 
 
 import os
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
@@ -17,7 +19,7 @@ from sidecar.base import folders
 from sidecar.base.files import remove_tree
 from sidecar.base.text import listed
 from sidecar.permissions.fence import Fence
-from sidecar.sandbox.overlays import Layer, Overlays
+from sidecar.sandbox.overlays import Layer, Mounted, Overlays
 from sidecar.workspaces.placing.throwaway import held_folder
 
 NOT_KEPT = (
@@ -26,6 +28,14 @@ NOT_KEPT = (
 _COPIED_BYTES = 1 << 20
 _SHARED = {Path(each) for each in (".config", ".local", ".local/share", ".local/state")}
 _run = anyio.to_thread.run_sync
+
+
+class Home(NamedTuple):
+    fence: Fence
+    """It looks through the home folder's stand-in."""
+    mounted: Mounted
+    losses: Callable[[], list[str]]
+    """A note on what has been written there, if anything has. It blocks."""
 
 
 class _Plan:
@@ -83,12 +93,11 @@ def _mount_points() -> list[Path]:
 
 
 @asynccontextmanager
-async def throwaway_home(engine: str, fence: Fence, overlays: Overlays, notes: list[str]) -> AsyncIterator[Fence]:
-    """The fence that looks through it. After the block, `notes` says what was lost."""
+async def throwaway_home(engine: str, fence: Fence, overlays: Overlays) -> AsyncIterator[Home]:
     home, view = Path(os.path.realpath(os.path.expanduser("~"))), fence.view
     given = map(view.real, (*fence.roots, *fence.readable, *fence.writable))
     if not home.is_dir() or home == home.parent or any(map(home.is_relative_to, given)):
-        yield fence
+        yield Home(fence, Mounted(None, [], {}), list)
         return
     with held_folder(folders.private_root()) as trash:
         try:
@@ -104,12 +113,14 @@ async def throwaway_home(engine: str, fence: Fence, overlays: Overlays, notes: l
                     shown=(*view.shown, *plan.shown, *failed),
                     holder=mounted.holder or view.holder,
                 )
-                try:
-                    yield replace(fence, view=seen)
-                finally:
-                    with anyio.CancelScope(shield=True), suppress(OSError):
-                        if names := await _run(plan.written):
-                            fix = f"To keep {listed(names, 8)}, name that in engines.{engine}.footprint.state."
-                            notes.append(f"{NOT_KEPT.format(engine=engine)} {fix}")
+                yield Home(replace(fence, view=seen), mounted, partial(_losses, engine, plan))
         finally:
             remove_tree(trash)
+
+
+def _losses(engine: str, plan: _Plan) -> list[str]:
+    with suppress(OSError):
+        if names := plan.written():
+            fix = f"To keep {listed(names, 8)}, name that in engines.{engine}.footprint.state."
+            return [f"{NOT_KEPT.format(engine=engine)} {fix}"]
+    return []

@@ -1,6 +1,6 @@
 """Placing an agent: the layers that it needs, the fence that looks through them, and what it has left there."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,12 +13,12 @@ from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy, can_allow, can_write
 from sidecar.sandbox import Backend
 from sidecar.sandbox.caches import home_caches
-from sidecar.sandbox.overlays import Mounted
+from sidecar.sandbox.overlays import Mounted, refreshed
 from sidecar.workspaces.placing import briefing
 from sidecar.workspaces.placing.home import throwaway_home
 from sidecar.workspaces.placing.reach import repository_around, with_hidden, writable_paths
 from sidecar.workspaces.placing.throwaway import throwaway_layers
-from sidecar.workspaces.placing.traces import lost_edits, stamps_in
+from sidecar.workspaces.placing.traces import Traces
 from sidecar.workspaces.shelf import Shelf
 from sidecar.workspaces.workspace import Workspace
 
@@ -46,22 +46,31 @@ class Place:
     fence: Fence
     briefing: str = ""
     notes: list[str] = field(default_factory=list)
-    """Whole only after the block, as `changed_files` is."""
+    """Whole only after the block or `pause`, as `changed_files` is."""
     changed_files: list[str] = field(default_factory=list)
     """Those that changed in the project meanwhile, if it may edit that."""
+
+    async def pause(self) -> bool:
+        """Its agent has ended a turn and stands still. Returns whether the place can wait for another."""
+        return False
+
+    async def resume(self) -> bool:
+        """Whether it shows what a new one would. If so, it is ready for another turn."""
+        return False
 
 
 @asynccontextmanager
 async def placed(shelf: Shelf, needs: Needs) -> AsyncIterator[Place]:
     """Leave the block after the agent's processes have ended."""
     async with AsyncExitStack() as stack:
-        placing = _Placing(shelf, needs, stack)
-        await placing.run()
-        yield placing.place
+        place = _LocalPlace(shelf, needs, stack)
+        await place.make()
+        yield place
 
 
-class _Placing:
+class _LocalPlace(Place):
     def __init__(self, shelf: Shelf, needs: Needs, stack: AsyncExitStack) -> None:
+        super().__init__(needs.fence)
         self._shelf, self._needs, self._stack = shelf, needs, stack
         self._overlays = needs.sandbox.overlays if needs.sandbox else None
         self._writes = can_write(needs.policy, sandboxed=bool(needs.sandbox))
@@ -70,29 +79,60 @@ class _Placing:
         self._private, self._shown = list[Path](), list[Path]()
         self._links: dict[Path, Path] = {}
         self._holder: int | None = None
-        self.place = Place(needs.fence)
+        self._mounted: list[Mounted] = []
+        self._traces = Traces()
+        self._take_up: Callable[[], bool] | None = lambda: True
 
-    async def run(self) -> None:
-        needs, place = self._needs, self.place
-        place.fence = await _run(with_hidden, needs.fence, needs.policy)
-        place.fence = replace(place.fence, writable=await _run(writable_paths, place.fence, needs.policy, place.notes))
+    def _widest_fence(self, notes: list[str]) -> Fence:
+        fence = with_hidden(self._needs.fence, self._needs.policy)
+        return replace(fence, writable=writable_paths(fence, self._needs.policy, notes))
+
+    async def make(self) -> None:
+        needs = self._needs
+        self.fence = self._as_asked = await _run(self._widest_fence, self.notes)
         await (self._in_workspace(needs.workspace) if needs.workspace else self._in_project())
         if self._places:
-            disk = [path.resolve() for path in (*needs.engine_state, *place.fence.writable, self._shelf.state)]
+            disk = [path.resolve() for path in (*needs.engine_state, *self.fence.writable, self._shelf.state)]
             self._places = {path: path for path in disk} | self._places
         view = View(self._places, tuple(self._private), tuple(self._shown), self._links, self._holder)
-        place.fence = replace(place.fence, view=view)
+        self.fence = replace(self.fence, view=view)
         if needs.unknown_engine and self._overlays:
-            home = throwaway_home(needs.unknown_engine, place.fence, self._overlays, place.notes)
-            place.fence = await self._stack.enter_async_context(home)
+            making = throwaway_home(needs.unknown_engine, self.fence, self._overlays)
+            self.fence, mounted, self._traces.losses_at_home = await self._stack.enter_async_context(making)
+            self._mounted.append(mounted)
+        await _run(self._traces.begin, self.fence)
+        self._stack.push_async_callback(self._account)
+
+    async def _account(self) -> None:
+        with anyio.CancelScope(shield=True):
+            if left := await _run(self._traces.end):
+                self.changed_files, self.notes = left.changed_files, [*self.notes, *left.notes]
+
+    async def pause(self) -> bool:
+        self._standing_notes = [*self.notes]
+        await self._account()
+        if self._traces.lost_edits:  # a follow-up must not see them
+            return False
+        if self._needs.workspace:
+            self._take_up = self._shelf.set_aside(self._needs.workspace)
+        return bool(self._take_up)
+
+    async def resume(self) -> bool:
+        if not (self._take_up and self._take_up()) or await _run(self._widest_fence, []) != self._as_asked:
+            return False
+        if await _run(self._traces.hides_news) or not all([await refreshed(each) for each in self._mounted]):
+            return False
+        self.changed_files, self.notes = [], self._standing_notes
+        await _run(self._traces.begin, self.fence)
+        return True
 
     async def _in_project(self) -> None:
-        place, lead = self.place, self._needs.is_lead
-        repository = await _run(repository_around, place.fence.roots[0])
-        place.fence = replace(place.fence, readable=(*repository, *place.fence.readable))
-        roots = [root.resolve() for root in place.fence.roots]
+        lead = self._needs.is_lead
+        repository = await _run(repository_around, self.fence.roots[0])
+        self.fence = replace(self.fence, readable=(*repository, *self.fence.readable))
+        roots = [root.resolve() for root in self.fence.roots]
         if self._needs.sandbox and self._runs and not lead:
-            place.briefing = briefing.DIRECT if self._writes else briefing.READ_ONLY
+            self.briefing = briefing.DIRECT if self._writes else briefing.READ_ONLY
         if self._overlays and self._runs:
             covered = [] if lead else [*repository, *roots]
             if self._writes:  # a commit that is thrown away would be lost work, but git-lfs needs room for a diff
@@ -105,98 +145,81 @@ class _Placing:
                 covered = [path for path in covered if set(covered).isdisjoint(path.parents)]
             mounted = await self._throw_away({path: (path,) for path in covered}, [*repository, *roots])
             if not self._writes and any(roots[0].is_relative_to(layer.path) for layer in mounted.layers):
-                place.briefing = briefing.THROWN_AWAY
+                self.briefing = briefing.THROWN_AWAY
         elif self._needs.sandbox and self._runs and not (self._writes or lead):
-            place.notes.append("This sandbox has no copy-on-write layers, so the project was read-only for commands.")
-        if self._writes and self._runs and not lead:
-            before = await _run(stamps_in, place.fence)
-            self._stack.push_async_callback(self._note_changes, before)
+            self.notes.append("This sandbox has no copy-on-write layers, so the project was read-only for commands.")
+        self._traces.edits_project = self._writes and self._runs and not lead
 
     async def _in_workspace(self, workspace: Workspace) -> None:
-        place, about = self.place, workspace.about
+        about = workspace.about
         mounted = await self._stack.enter_async_context(self._shelf.opened(workspace, self._overlays))
-        project, fence = workspace.project, place.fence
-        place.notes += about.notes
+        project, fence = workspace.project, self.fence
+        self.notes += about.notes
         if self._overlays is None or about.linked:
             return self._in_copy(workspace)
         cwd = project / about.prefix  # the session's own name for it may be gone, with a project that was renamed
         roots = (fence.roots[0] if fence.roots[0].resolve() == cwd else cwd, *fence.roots[1:])
-        place.fence = replace(fence, roots=roots, readable=(project, *fence.readable))
+        self.fence = replace(fence, roots=roots, readable=(project, *fence.readable))
         self._links |= dict.fromkeys([workspace.tree, *map(Path, filter(None, [about.set_up_at]))], project)
         for link, target in workspace.origins().items():
             self._places[link] = target
             self._shown.append(link)
         self._show([project / name for name in about.large if workspace.only_shows(name)])
         if about.kind == "copy":
-            place.briefing = briefing.COPIED if self._writes else briefing.READ_ONLY
+            self.briefing = briefing.COPIED if self._writes else briefing.READ_ONLY
             effect = "large ignored folders and the caches in your home folder were read-only"
-            place.notes.append(briefing.NO_LAYERS.format(cause=f"in {self._shelf.state}", effect=effect))
+            self.notes.append(briefing.NO_LAYERS.format(cause=f"in {self._shelf.state}", effect=effect))
             self._places[project] = workspace.tree
             self._private += [project] if self._writes else []
         elif self._runs and not self._writes:
-            place.briefing = briefing.THROWN_AWAY
+            self.briefing = briefing.THROWN_AWAY
             await self._throw_away({each.path: each.stacked for each in mounted.layers}, None)
         else:
-            place.briefing = briefing.LAYERED if self._writes else ""
+            self.briefing = briefing.LAYERED if self._writes else ""
             self._take(mounted, private=self._writes)
         if project not in self._places:  # it must never see the user's files for the workspace's
             self._take(mounted, private=False)
-            place.briefing = briefing.READ_ONLY
+            self.briefing = briefing.READ_ONLY
 
     def _in_copy(self, workspace: Workspace) -> None:
         """Nothing can show it at the project's path."""
-        place, about, tree = self.place, workspace.about, workspace.tree
-        project, fence = workspace.project, place.fence
+        about, tree = workspace.about, workspace.tree
+        project, fence = workspace.project, self.fence
 
         def moved(path: Path) -> Path:
             return tree / path.resolve().relative_to(project) if path.resolve().is_relative_to(project) else path
 
         origins = [Path(about.linked["repository"])] if about.linked else list(workspace.origins())
         roots = (tree / about.prefix, *map(moved, fence.roots[1:]))
-        place.fence = replace(fence, roots=roots, readable=(tree, *origins, *map(moved, fence.readable)))
+        self.fence = replace(fence, roots=roots, readable=(tree, *origins, *map(moved, fence.readable)))
         self._private += [tree] if self._writes and not about.linked else []
-        place.briefing = briefing.elsewhere(roots[0], project / about.prefix)
+        self.briefing = briefing.elsewhere(roots[0], project / about.prefix)
         if self._runs:
-            place.notes.append(briefing.ELSEWHERE_NOTE)
+            self.notes.append(briefing.ELSEWHERE_NOTE)
 
     async def _throw_away(self, lowers: Lowers, apart: list[Path] | None) -> Mounted:
         """`apart` is what the home folder's caches must keep clear of. With None they are among `lowers` already."""
         assert self._overlays
-        shelf, writable = self._shelf, self.place.fence.writable
+        shelf, writable = self._shelf, self.fence.writable
         if apart is not None:
             lowers = lowers | {path: (path,) for path in self._stack.enter_context(home_caches(apart, shelf.state))}
             lowers = {path: each for path, each in lowers.items() if not any(map(path.is_relative_to, writable))}
         layers = throwaway_layers(self._overlays, lowers, shelf.state if shelf.stores else None)
         mounted = await self._stack.enter_async_context(layers) if lowers else Mounted(None, [], {})
         self._take(mounted, private=True)
-        self._stack.push_async_callback(self._note_lost_edits, mounted)
+        self._traces.throws_away(mounted.layers, may_edit=self._writes)
         return mounted
 
     def _take(self, mounted: Mounted, *, private: bool) -> None:
-        self._holder = mounted.holder
+        self._holder, self._mounted = mounted.holder, [mounted]
         self._places |= {layer.path: layer.merged for layer in mounted.layers}
         self._private += [layer.path for layer in mounted.layers if private]
         if failed := {layer.path: cause for layer, cause in mounted.failed.items()}:
             self._show([path for path in failed if any(layer.path in path.parents for layer in mounted.layers)])
             effect = f"commands could not write in {listed(list(map(str, failed)), 5)}"
-            self.place.notes.append(briefing.NO_LAYERS.format(cause=next(iter(failed.values())), effect=effect))
+            self.notes.append(briefing.NO_LAYERS.format(cause=next(iter(failed.values())), effect=effect))
 
     def _show(self, paths: list[Path]) -> None:
         """As they are on the disk, and read-only."""
         self._places |= {path: path for path in paths}
         self._shown += paths
-
-    async def _note_changes(self, before: dict[str, list[int]]) -> None:
-        with anyio.CancelScope(shield=True):
-            after = await _run(stamps_in, self.place.fence)
-        self.place.changed_files = sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
-
-    async def _note_lost_edits(self, mounted: Mounted) -> None:
-        root = self.place.fence.roots[0].resolve()
-        for layer in mounted.layers:
-            with anyio.CancelScope(shield=True):
-                if root.is_relative_to(layer.path) and (names := await _run(lost_edits, layer)):
-                    fix = "Start it in that folder" if self._writes else "Give it a worktree"
-                    self.place.notes.append(
-                        f"Its commands changed {listed(names)}, which was not kept. {fix} for that."
-                    )

@@ -3,11 +3,14 @@
 import filecmp
 import os
 import stat
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from sidecar.base.files import walk
-from sidecar.base.text import file_name
+from sidecar.base.text import file_name, listed
 from sidecar.permissions.fence import Fence
 from sidecar.sandbox.overlays import Layer
 from sidecar.workspaces.changes import CACHES
@@ -15,6 +18,50 @@ from sidecar.workspaces.git import GitFailed, names_in, run_git
 from sidecar.workspaces.survey import Stamps, is_file, stamp_of, survey
 
 _MOST_WITHOUT_GIT = 50_000
+_CLOCK_LAG_NS = 10_000_000
+"""Files are stamped by a coarser clock."""
+
+
+class Left(NamedTuple):
+    changed_files: list[str]
+    notes: list[str]
+
+
+class Traces:
+    """Of one agent, turn by turn. Make it before its layers are mounted."""
+
+    def __init__(self) -> None:
+        self.edits_project = self.lost_edits = False
+        self.losses_at_home: Callable[[], list[str]] = list
+        self._thrown_away: list[Layer] = []
+        self._fix, self._since_ns = "", time.time_ns() - _CLOCK_LAG_NS
+        self._in_turn: tuple[Fence, Stamps] | None = None
+
+    def throws_away(self, layers: list[Layer], *, may_edit: bool) -> None:
+        self._thrown_away, self._fix = layers, "Start it in that folder" if may_edit else "Give it a worktree"
+
+    def begin(self, fence: Fence) -> None:
+        root = fence.roots[0].resolve()
+        self._thrown_away = [layer for layer in self._thrown_away if root.is_relative_to(layer.path)]
+        self._in_turn = fence, stamps_in(fence) if self.edits_project else {}
+
+    def end(self) -> Left | None:
+        """None if no turn has begun."""
+        if self._in_turn is None:
+            return None
+        (fence, before), self._in_turn = self._in_turn, None
+        after, lost = (
+            stamps_in(fence) if self.edits_project else {},
+            [*filter(None, map(_lost_edits, self._thrown_away))],
+        )
+        self.lost_edits = bool(lost)
+        notes = [f"Its commands changed {listed(names)}, which was not kept. {self._fix} for that." for names in lost]
+        changed = sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
+        return Left(changed, [*self.losses_at_home(), *notes])
+
+    def hides_news(self) -> bool:
+        """Whether what it wrote in a layer covers a file that the user has changed since."""
+        return any(_hides_news(layer, self._since_ns) for layer in self._thrown_away)
 
 
 def stamps_in(fence: Fence) -> Stamps:
@@ -40,7 +87,7 @@ def _without_git(root: Path, hidden: tuple[Path, ...]) -> Stamps:
     return found
 
 
-def lost_edits(layer: Layer) -> list[str]:
+def _lost_edits(layer: Layer) -> list[str]:
     """The tracked files that it changed or deleted."""
     written = {
         name: found
@@ -51,6 +98,15 @@ def lost_edits(layer: Layer) -> list[str]:
         known = set(names_in(run_git(layer.path, "ls-files", "--recurse-submodules", "-z"))) if written else set()
         written = {name: found for name, found in written.items() if name in known or (layer.path / name).is_dir()}
     return sorted(name for name, found in written.items() if not _unchanged(layer, name, found))
+
+
+def _hides_news(layer: Layer, since_ns: int) -> bool:
+    for name, found in walk(layer.upper, lambda name, _: (layer.path / name).is_dir()):
+        with suppress(OSError):
+            below = (layer.path / name).lstat()
+            if below.st_ctime_ns >= since_ns and not (stat.S_ISDIR(found.st_mode) and stat.S_ISDIR(below.st_mode)):
+                return True
+    return False
 
 
 def _unchanged(layer: Layer, name: str, found: os.stat_result) -> bool:
