@@ -69,7 +69,10 @@ def with_role(request: DelegateRequest, config: Config, cwd: Path) -> DelegateRe
     chosen = {"engine", "engines"} if given.keys() & {"engine", "engines"} else set()
     implied = {name: value for name, value in role.options.items() if name not in {*given, *chosen}}
     return validated(DelegateRequest, implied | given, role.source).implying(
-        brief=role.brief, options=frozenset(implied), reads_only=role.reads_only and "policy" not in given
+        brief=role.brief,
+        options=frozenset(implied),
+        reads_only=role.reads_only and "policy" not in given,
+        content=request.implied.content,
     )
 
 

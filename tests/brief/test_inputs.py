@@ -66,3 +66,13 @@ async def test_a_listed_tool_is_allowed_and_an_agent_needs_a_yes_for_its_server(
     async with leading(world) as lead:
         with pytest.raises(Refused, match="needs the user's yes"):
             await lead.delegate(task="Go", mcp=["docs"])
+
+
+async def test_a_role_keeps_the_editors_image(world):
+    world.configure({"roles": {"looker": {"prompt": "Look closely."}}})
+    child = world.mock("child", greeting=SEES)
+    async with world.editor() as editor:
+        prompt = [{"type": "text", "text": "/delegate --role looker What is this?"}, IMAGE]
+        await editor.request("session/prompt", sessionId=editor.session, prompt=prompt)
+
+    assert IMAGE in blocks(child) and "Look closely." in child.prompts()[0]
