@@ -6,11 +6,13 @@ from contextlib import suppress
 from sidecar.base.errors import LedgerError
 from sidecar.base.jsonio import Json, as_text, dig
 from sidecar.base.text import one_line
+from sidecar.child.request import DelegateRequest
 from sidecar.events import LEAD, Ask
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
 from sidecar.pool.pool import ChildPool
+from sidecar.tools.arguments import understood
 from sidecar.tools.restart import id_before_first
 from sidecar.tools.server import McpServer
 from sidecar.tools.toolbox import Toolbox
@@ -19,6 +21,11 @@ from sidecar.wire.peer import RpcError
 WAIT_S = 25
 QUIET_S = 300
 """The user's messages cannot be seen from here, so a pause this long with no child running stands for one."""
+
+
+def _forks(given: Json) -> bool:
+    context = given.get("context") or ("fork" if given.get("fork_turns") else "fresh")
+    return str(context).strip().lower() == "fork"
 
 
 class StandaloneServer(McpServer):
@@ -49,8 +56,7 @@ class StandaloneServer(McpServer):
 
     async def call(self, name: str, arguments: Json) -> tuple[Json, bool]:
         pool = self.pool
-        context = arguments.get("context") or ("fork" if arguments.get("fork_turns") else "fresh")
-        if name == "delegate" and str(context).strip().lower() == "fork":
+        if name == "delegate" and _forks(understood(DelegateRequest, arguments)):
             return {"error": "this server cannot see your conversation, so it cannot fork it; put it in `task`"}, True
         if name == "delegate" and pool.context.lead_record is None:
             session = pool.context.session

@@ -141,3 +141,9 @@ async def test_a_restarted_server_delivers_what_waited_and_sends_on_while_a_seco
     for process in (again, second):
         process.stdin.close()
         assert await process.wait() == 0
+
+
+async def test_a_fork_is_refused_in_any_spelling_and_a_filler_is_none(world):
+    async with serving(world) as (client, _):
+        assert "cannot fork" in (await client.call("delegate", task="Hi", forkTurns=2)).get("error")
+        assert answer(await client.call("delegate", task=says("fresh"), fork_turns="null")) == "fresh"
