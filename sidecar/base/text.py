@@ -40,7 +40,10 @@ def one_line(text: str, limit: int = 2000) -> str:
 
 def file_name(name: str) -> str:
     """With the bytes that are no UTF-8 spelled out."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    try:
+        return os.fsencode(name).decode(errors="backslashreplace")
+    except UnicodeEncodeError:  # it is text already, which the locale lacks
+        return whole(name)
 
 
 def listed(names: Sequence[str], most: int = 20) -> str:

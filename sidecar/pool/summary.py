@@ -71,9 +71,8 @@ def ranking_table(ranking: Ranking, *, by_record: bool = False) -> list[list[str
 def outcome_lines(outcome: AcpOutcome) -> list[str]:
     """All that a person should know of an outcome, besides its status and its answer."""
     counts = {"Refused": outcome.denied, "Ran without approval": outcome.unasked}
-    more = len(outcome.changed_files) - 20
     facts = {
-        "Changed": ", ".join(outcome.changed_files[:20]) + (f" and {more} more" if more > 0 else ""),
+        "Changed": listed(outcome.changed_files),
         **{name: ", ".join(f"{count} {kind}" for kind, count in kinds.items()) for name, kinds in counts.items()},
         "Check": check_words(outcome.check) if outcome.check else "",
         "Changed tests": listed(outcome.check.changed_tests) if outcome.check else "",

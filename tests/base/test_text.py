@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from sidecar.base.text import clip, defused, one_line, printable, quoted
@@ -26,3 +29,9 @@ def test_a_clipped_text_keeps_both_ends():
 
 def test_one_line_folds_white_space_and_is_bounded():
     assert one_line("a\n\n b" + "c" * 20, 6) == "a bcc…"
+
+
+def test_a_name_that_was_spelled_for_people_can_be_listed_under_an_ascii_locale():
+    code = "from sidecar.base.text import *; print(ascii(listed([file_name('caf\\udcc3\\udca9')])))"
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "'caf\\xe9'\n"
