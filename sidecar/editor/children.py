@@ -19,6 +19,7 @@ from sidecar.events import (
     ChildEvent,
     ChildMessage,
     ChildReasoning,
+    ChildrenRanked,
     ChildSpawned,
     ChildTool,
     FinalEvent,
@@ -115,6 +116,8 @@ class ChildrenView:
 
     def on_event(self, event: ChildEvent) -> None:
         if event.child_id == LEAD or not self._writer.known:  # the ends of those that a crash cut off are replayed
+            return
+        if isinstance(event, ChildrenRanked):  # whoever asked for the attempts may have ended
             return
         card = self._cards.get(event.child_id)
         if card is None:

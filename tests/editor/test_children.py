@@ -7,6 +7,7 @@ import pytest
 
 from sidecar.editor import children
 from sidecar.editor.writer import SessionWriter
+from sidecar.pool.fan_out import FanOut
 from tests.pool.helpers import HANG, QUOTA, says, tool
 from tests.support.editor import eventually
 from tests.support.world import steps
@@ -121,3 +122,24 @@ async def test_a_child_ends_while_the_lead_is_paused_for_an_editor_that_does_not
         editor.cancel()
         editor.reading.set()
         assert await asyncio.wait_for(turn, 60) == {"stopReason": "cancelled"}
+
+
+async def test_a_ranking_that_comes_after_its_callers_end_opens_no_call(world, monkeypatch):
+    rankings, rank = [], FanOut._rank
+
+    async def late(fan):
+        await fan._pool.roster.present["0.1"].ended()
+        rankings.append(await rank(fan))
+
+    monkeypatch.setattr(FanOut, "_rank", late)
+    world.make_repository()
+    world.configure({"children": {"max_depth": 2, "allowed_policies": ["full"]}})
+    leaf = world.mock("leaf")
+    attempts = tool("delegate", task=HANG, engine="leaf", policy="full", worktree=True, tries=2, check="true")
+    async with world.editor() as editor:
+        await editor.prompt(f"/delegate --background --policy full {steps(attempts)}")
+        await eventually(lambda: len(leaf.prompts()) == 2)
+        await editor.prompt("/stop 0.1")
+        await eventually(lambda: rankings)
+
+    assert "sidecar-child-0.1-2" not in [each["toolCallId"] for each in editor.updates("tool_call")]
