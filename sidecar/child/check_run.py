@@ -39,7 +39,7 @@ async def run_check(
 
     It has the child's sandbox, but no engine's keys or folders. `work` is the child's, if the workspace is its own.
     """
-    argv, code = shell(command), None
+    argv = shell(command)
     overlays = needs.sandbox.overlays if needs.sandbox else None
 
     def collect(data: bytes) -> None:
@@ -66,4 +66,5 @@ async def run_check(
                 code = await command_runner(launch, argv, launch.cwd, {})(collect)
                 if not (code and output.startswith(b"bwrap:") and lost_a_mount_point(output.decode(errors="replace"))):
                     break
-    return code
+            return code
+    return None

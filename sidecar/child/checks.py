@@ -100,8 +100,8 @@ class Checker:
             status, fault = "failed", explained(error)
         finally:
             self.output = None
+            text = printable(masked(_STYLES.sub("", output[-KEPT_BYTES:].decode(errors="replace")))).strip()
             if status and not self._child.stopping:
-                text = printable(masked(_STYLES.sub("", output[-KEPT_BYTES:].decode(errors="replace")))).strip()
                 self._report(agent, status, code, text, runs, tests)
         self._error = _error_for(self._check, code, fault, self._context.config.children.check_timeout_s)
         may_edit = can_write(self._child.terms.policy, sandboxed=self._child.sandboxed)

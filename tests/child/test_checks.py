@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from sidecar.base.errors import ConfigError, Refused
+from sidecar.child.checks import Checker
 from tests.pool.helpers import delivered, leading, tool
 from tests.support.editor import eventually
 from tests.support.jail import require_layers, shell
@@ -207,3 +208,22 @@ async def test_a_kill_during_a_check_loses_no_work(shop):
     [session] = map(json.loads, shop.cli("sessions", "--format", "json").stdout.splitlines())
     assert "1 leftover workspace" in shop.cli("prune").stdout
     assert shop.cli("apply", *session["unapplied"]).stdout == "Applied:\n  sum.txt\n"
+
+
+async def test_a_stop_just_as_the_check_fails_is_an_interruption(world, monkeypatch):
+    async def fails_and_is_stopped(checker, *_):
+        checker._child.stop()
+        return 1, []
+
+    monkeypatch.setattr(Checker, "_execute", fails_and_is_stopped)
+    outcome, _ = await world.run({"say": "Done"}, policy="full", check="false")
+
+    assert (outcome.status, outcome.answer) == ("interrupted", "Done")
+
+
+async def test_a_check_that_is_started_again_and_then_hangs_has_timed_out(world):
+    world.configure({"children": {"check_timeout_s": 2}})
+    check = """[ -e again ] && sleep 600; touch again; echo "bwrap: Can't create file"; exit 1"""
+    outcome, _ = await world.run({"say": "Done"}, policy="full", check=check, retries=0)
+
+    assert outcome.check.status == "timeout"
