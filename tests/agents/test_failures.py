@@ -109,3 +109,11 @@ async def test_a_stream_that_is_tried_again_is_in_the_answer_once(world):
     outcome, _ = await world.run({"say": "Hal"}, {"update": again | {"_meta": {"retry": True, "reset": True}}})
 
     assert outcome.answer == "Whole."
+
+
+async def test_a_keyring_is_named_also_for_an_engine_that_has_no_key(world):
+    await require_bubblewrap(world)
+    world.mock("child", {"login": {"keyring": True}}, needs_login=True)
+
+    with pytest.raises(AcpUnavailable, match="keyring is out of the sandbox's reach"):
+        await world.run("Hello")

@@ -32,7 +32,7 @@ def of_failure(job: AgentSpec, launch: Launch, words: str, *, wants_login: bool)
         yield f"acp-sidecar withheld {listed(keys)}, as another engine's. To pass that on, add to your config: {line}"
     if not job.sandbox:
         return
-    hidden, unwritable = refused_paths(job, launch, words)
+    hidden, unwritable = _refused_paths(launch, words)
     if hidden:
         line = config_line(job, "login", "files", [*login.files, *hidden])
         yield f"The sandbox hides {listed(hidden)}. To show that, add to your config: {line}"
@@ -40,11 +40,12 @@ def of_failure(job: AgentSpec, launch: Launch, words: str, *, wants_login: bool)
         line = config_line(job, "footprint", "state", [*footprint.state, *unwritable])
         yield f"The sandbox refused a write in {listed(unwritable)}. To allow it, add to your config: {line}"
     if wants_login and login.keyring and job.sandbox.name == "bubblewrap":
-        yield f"A login in the desktop's keyring is out of the sandbox's reach; set {login.all_keys[0]} instead."
+        key = next(iter(login.all_keys), "a key")
+        yield f"A login in the desktop's keyring is out of the sandbox's reach; set {key} instead."
     yield from unreachable_services(words)
 
 
-def refused_paths(job: AgentSpec, launch: Launch, words: str) -> tuple[list[str], list[str]]:
+def _refused_paths(launch: Launch, words: str) -> tuple[list[str], list[str]]:
     """Those that are hidden, and the folders that are read-only, as a config would name them."""
     hidden, unwritable, home = list[Path](), list[Path](), Path(os.path.expanduser("~"))
     terms = launch.terms
