@@ -12,6 +12,7 @@ from sidecar.base import awake, log
 from sidecar.base.errors import Refused, SidecarError
 from sidecar.base.jsonio import Json
 from sidecar.child.context import SessionContext
+from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.control import address
 from sidecar.control.address import Line
@@ -113,6 +114,8 @@ class _Server:
         try:
             await line.send({"taken": True})
             while not outcomes:
+                if child.state is State.DROPPED:
+                    raise Refused(f"child {child.id} could not start; start a new one")
                 await pool.changed()
         finally:
             pool.listeners.remove(listener)

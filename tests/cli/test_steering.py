@@ -6,6 +6,9 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
+from sidecar import AcpUnavailable
 from sidecar.cli.steering.screen import frame
 from sidecar.control.sighting import Sighting
 from sidecar.control.watching import sighting_of
@@ -31,6 +34,30 @@ async def test_a_child_of_run_is_followed_up_from_elsewhere_with_its_agent_and_i
 
     assert sent.returncode == 1 and "max_tool_calls (1)" in sent.stderr and "Changed: a, b" in sent.stderr
     assert json.loads(world.cli("sessions", "--format", "json").stdout)["costUsd"] == 0.5
+
+
+def test_an_agent_with_the_name_of_a_shipped_engine_is_followed_up_as_it_was_started(world):
+    (world.bin / "qwen").symlink_to(sys.executable)
+    ran = world.cli("run", "--agent", shlex.join(["qwen", *world.child.entry["args"]]), "--format", "json", "Hello")
+    record = json.loads(ran.stdout.splitlines()[-1])["outcome"]["recordId"]
+
+    assert world.cli("send", record, says("again")).stdout == "again\n"
+
+
+async def test_a_shell_hears_that_the_child_it_has_written_to_could_not_start(world):
+    gate = world.root / "go"
+    world.mock("child", on={"initialize": [{"until": str(gate)}, {"exit": 1}]})
+    async with world.pool() as pool:
+        spawning = asyncio.create_task(pool.spawn("Hello"))
+        await eventually(lambda: world.child.received("initialize"))
+        [child] = await pool.children()
+        send = await asyncio.create_subprocess_exec(*SIDECAR, "send", child.record_id, "More", stderr=subprocess.PIPE)
+        assert (await send.stderr.readline()).startswith(b"Sent to")
+        gate.touch()
+        with pytest.raises(AcpUnavailable):
+            await spawning
+
+        assert b"could not start" in await asyncio.wait_for(send.stderr.read(), 20) and await send.wait() == 2
 
 
 async def test_an_editors_child_is_watched_stopped_and_sent_on(world):

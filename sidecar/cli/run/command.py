@@ -16,6 +16,7 @@ import anyio
 from sidecar.api.hosting import hosted_pool, results_of
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused, SidecarError
+from sidecar.base.jsonio import Json
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
 from sidecar.child.request import DIFF_TASK, DelegateRequest
@@ -78,30 +79,30 @@ def exit_code(result: AcpOutcome | SidecarError, *, fail_on_denied: bool = False
 
 def run_command(flags: Flags, options: dict[str, Any]) -> int:
     """`options` are those of a request."""
-    config, engines = _config(flags, options["policy"])
+    config, engines, agents = _config(flags, options["policy"])
     cwd, given = (
         folders.project_folder(flags.cwd),
         {name: value for name, value in options.items() if value not in (None, False)},
     )
     task = typed_text(flags.task or ((DIFF_TASK,) if options["role"] and options["diff"] else ()), flags.file, config)
-    given |= {"task": task, "engines": engines, "policy": options["policy"] and config.children.policy}
+    given |= {"task": task, "engines": engines + agents, "policy": options["policy"] and config.children.policy}
     given |= {name: list(map(_from_here, options[name])) for name in ("add_dir", "attach")}
     if (schema := options["schema_"]) and not schema.lstrip().startswith("{"):
         given["schema_"] = _from_here(schema)
     requests = with_role(validated(DelegateRequest, given, "run"), config, cwd).attempts(config.engines)
     started_up()
-    return anyio.run(_run, config, cwd, requests, flags)
+    return anyio.run(_run, config, cwd, requests, flags, _kept(flags, config, agents))
 
 
 def _from_here(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags: Flags) -> int:
+async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags: Flags, kept: Json) -> int:
     """Returns the exit code, not the outcomes: asyncio takes the `repr` of its main task's result, however long."""
     async with hosted_pool(config, "run", cwd, folders.state_folder(), tell=complain) as pool:
         pool.context.session.title = one_line(masked(requests[0].task), 80)
-        pool.context.session.settings["flags"] = _kept(flags, config)
+        pool.context.session.settings["flags"] = kept
         seed = await _seed(pool, flags.fork) if flags.fork else None
         with reporter_for(flags.output, pool) as reporter:
             results = await run_children(pool, requests, seed)
@@ -160,36 +161,38 @@ async def _seed(pool: ChildPool, prefix: str) -> Seed | None:
     return seed
 
 
-def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str]]:
+def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str], list[str]]:
+    """With the names of the engines of `--engine`, and of those made for `--agent`."""
     config = configured(flags.config, folder=flags.cwd, child_policy=policy, circuit=flags.circuit)
     engines = [name.strip() for listed in flags.engines for name in listed.split(",")]
     for name in engines:
         if name not in (AUTO, *config.engines):
             config.engine(name.partition(":")[0])
+    agents: list[str] = []
     for line in flags.agents:
         command, *args = _words(line)
         name = os.path.basename(command) or "agent"
-        while name in (*(each for each, spec in config.engines.items() if not spec.secondary), *engines, AUTO):
+        while name in (*(each for each, spec in config.engines.items() if not spec.secondary), *engines, *agents, AUTO):
             name += "-agent"
         config = layered(config, {"engines": {name: {"command": command, "args": args, "auto": False}}}, "--agent")
-        engines.append(name)
+        agents.append(name)
     # The children that the user names here take the place of a lead, so the caps count those below them.
-    caps, tops = config.children, len(engines) or 1
+    caps, tops = config.children, len(engines + agents) or 1
     room = {
         "max_depth": 1 + caps.max_depth if flags.delegate else 1,
         "max_parallel": tops + caps.max_parallel if flags.delegate else max(tops, caps.max_parallel),
         "max_total": tops + caps.max_total,
     }
     policies = {name: {"sandbox": flags.sandbox} for name in config.policies if flags.sandbox}
-    return layered(config, {"children": room, "policies": policies}, "--sandbox"), engines
+    return layered(config, {"children": room, "policies": policies}, "--sandbox"), engines, agents
 
 
-def _kept(flags: Flags, config: Config) -> dict[str, Any]:
-    """What `send` needs of the flags. The engines of `--agent` are the config's last; one with a key is left out."""
+def _kept(flags: Flags, config: Config, names: list[str]) -> Json:
+    """What `send` needs of the flags. `names` are the engines of `--agent`; one with a key is left out."""
     agents = {
         spec.name: {"command": os.path.abspath(spec.command) if os.path.dirname(spec.command) else spec.command}
         | {"args": list(spec.args), "auto": False}
-        for spec in list(config.engines.values())[len(config.engines) - len(flags.agents) :]
+        for spec in map(config.engine, names)
         if not re.search(_HAS_KEY, line := " ".join([spec.command, *spec.args])) and masked(line) == line
     }
     return {

@@ -58,17 +58,17 @@ async def _through_owner(state: Path, row: RecordRow, text: str, output: str) ->
                 reply = await line.receive()
             if patience.cancelled_caught:
                 raise Refused(f"{unreachable(row.session_id)}. If it wakes, it may still take this message")
-            if "error" in reply:
-                complain(reply["error"])
-                return 2 if reply["exitCode"] == 1 else int(reply["exitCode"])  # a refusal, as for `run`
-            taken = True
-            if output == "text":
-                print(f"Sent to {label(row)}. Waiting for its answer; Ctrl-C leaves it running.", file=sys.stderr)
-            reply = await line.receive()
+            if taken := "error" not in reply:
+                if output == "text":
+                    print(f"Sent to {label(row)}. Waiting for its answer; Ctrl-C leaves it running.", file=sys.stderr)
+                reply = await line.receive()
     except Gone:
         if taken:
             raise
         return None
+    if "error" in reply:
+        complain(reply["error"])
+        return 2 if reply["exitCode"] == 1 else int(reply["exitCode"])  # a refusal, as for `run`
     outcome = AcpOutcome.model_validate(reply["outcome"])
     print_result(outcome, output, has_work=reply["hasWork"])
     return exit_code(outcome)
