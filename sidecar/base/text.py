@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_STYLES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _OUR_TAGS = ("untrusted_tool_result", "delegation-result", "conversation-history", "attached-diff", "sidecar-note")
 _GAP = r"[\s\x00-\x1f\xad\u200b-\u200f\u2060\ufeff]*+"
 _SPELLINGS = "|".join(_GAP.join("[_-]?" if char in "_-" else char for char in tag) for tag in _OUR_TAGS)
@@ -31,6 +32,11 @@ def clip(text: str, limit: int) -> str:
 def printable(text: str) -> str:
     """Spell out the characters that a terminal would obey."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], whole(text).replace("\r\n", "\n"))
+
+
+def unstyled(text: str) -> str:
+    """A command's output without its colours and cursor moves."""
+    return _STYLES.sub("", text)
 
 
 def one_line(text: str, limit: int = 2000) -> str:

@@ -1,7 +1,6 @@
 """The check: a command that the sidecar itself runs when a child says that it is done."""
 
 import os
-import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from sidecar.agents.runner import Prompt, note
 from sidecar.base.errors import SidecarError, explained
 from sidecar.base.files import open_regular
 from sidecar.base.redact import masked
-from sidecar.base.text import defused, framed, listed, one_line, printable
+from sidecar.base.text import defused, framed, listed, one_line, printable, unstyled
 from sidecar.child.check_run import KEPT_BYTES, run_check
 from sidecar.child.child import Check, Child
 from sidecar.child.context import ChildContext
@@ -33,7 +32,6 @@ from sidecar.workspaces.workspace import Workspace
 
 _LARGEST_TEST = 4 << 20
 _CANNOT_START = (126, 127)
-_STYLES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _run = anyio.to_thread.run_sync
 
 
@@ -100,7 +98,7 @@ class Checker:
             status, fault = "failed", explained(error)
         finally:
             self.output = None
-            text = printable(masked(_STYLES.sub("", output[-KEPT_BYTES:].decode(errors="replace")))).strip()
+            text = printable(masked(unstyled(output[-KEPT_BYTES:].decode(errors="replace")))).strip()
             if status and not self._child.stopping:
                 self._report(agent, status, code, text, runs, tests)
         self._error = _error_for(self._check, code, fault, self._context.config.children.check_timeout_s)
@@ -131,7 +129,7 @@ class Checker:
         )
         code = await run_check(command, child.id, context.config, context.shelf, needs, work, agent.egress, output)
         if isinstance(files, dict) and isinstance(after := await self._files(), dict):  # it may have had no layer
-            self._set_up.not_the_childs |= {name for name in {*files, *after} if files.get(name) != after.get(name)}
+            self._set_up.not_the_childs |= _differing(files, after)
             self._checked = after
         return code, await _run(left_out, workspace, work) if workspace and work else []
 
@@ -143,9 +141,7 @@ class Checker:
             return changed_tests(texts, self._check.command)
         assert isinstance(files, dict) and self._at_first is not None
         before, fence = self._at_first, self._set_up.places[-1].fence
-        changed = (
-            name for name in {*before, *files} - self._set_up.not_the_childs if before.get(name) != files.get(name)
-        )
+        changed = _differing(before, files) - self._set_up.not_the_childs
         root = fence.view.at(fence.view.real(fence.roots[0]))
         return changed_tests(
             (
@@ -165,6 +161,10 @@ class Checker:
             return outcome.model_copy(update={"check": result})
         failure = {"status": "error", "error": error, "error_class": "check", "stop_reason": "check"}
         return outcome.model_copy(update=failure | {"check": result})
+
+
+def _differing(before: Stamps, after: Stamps) -> set[str]:
+    return {name for name in {*before, *after} if before.get(name) != after.get(name)}
 
 
 def _staged(cwd: Path, name: str) -> bytes:

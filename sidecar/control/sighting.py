@@ -1,13 +1,11 @@
 """One child at one moment, as `watch` shows it."""
 
-import re
 from dataclasses import dataclass, field
 
 from sidecar.base.redact import masked
-from sidecar.base.text import one_line
+from sidecar.base.text import one_line, unstyled
 
 OUTPUT_LINES = 30
-_STYLES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass
@@ -35,6 +33,6 @@ class Sighting:
 
 def last_lines(text: str) -> list[str]:
     """Of a line that was written over, as by a progress bar, the last state."""
-    lines = _STYLES.sub("", masked(text[-8000:])[-4000:]).split("\n")
+    lines = unstyled(masked(text[-8000:])[-4000:]).split("\n")
     kept = [one_line(line.rstrip().rpartition("\r")[2], 300) for line in lines if line.strip()]
     return kept[-OUTPUT_LINES:]
