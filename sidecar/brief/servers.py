@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 from collections.abc import Iterable
-from contextlib import suppress
 
 from sidecar.agents import frames
 from sidecar.agents.stream.calls import SERVER_NAME
@@ -12,7 +11,7 @@ from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json, as_text
 from sidecar.config.models import Config, McpServer
 from sidecar.config.reading import expand
-from sidecar.permissions.hosts import as_host_pattern
+from sidecar.permissions.hosts import hosts_in
 from sidecar.permissions.policy import Policy
 
 
@@ -49,8 +48,5 @@ def _entry(name: str, server: McpServer) -> Json:
 
 def reaching(policy: Policy, servers: Iterable[Json]) -> Policy:
     """With the hosts of those that are reached over HTTP."""
-    hosts = list(policy.hosts)
-    for url in filter(None, (as_text(each.get("url")) for each in servers)):
-        with suppress(ValueError):
-            hosts.append(as_host_pattern(url))
-    return policy.model_copy(update={"hosts": tuple(hosts)})
+    hosts = hosts_in(as_text(each.get("url")) for each in servers)
+    return policy.model_copy(update={"hosts": (*policy.hosts, *hosts)})

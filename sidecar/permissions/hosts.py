@@ -2,6 +2,8 @@
 
 import ipaddress
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
@@ -24,6 +26,15 @@ def join_host(host: str, port: int | None) -> str:
 
 def as_host_pattern(text: str) -> str:
     return join_host(*split_host(text.strip()))
+
+
+def hosts_in(urls: Iterable[str]) -> list[str]:
+    """As patterns. What names no host is left out."""
+    hosts = []
+    for url in urls:
+        with suppress(ValueError):
+            hosts.append(as_host_pattern(url))
+    return hosts
 
 
 def host_matches(pattern: str, host: str, port: int) -> bool:

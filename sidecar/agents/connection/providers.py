@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from sidecar.base.jsonio import as_object, as_objects, as_text
 from sidecar.config.engine import AcpEngineSpec, Footprint, Provider
 from sidecar.config.protected import expand_paths
 from sidecar.config.reading import expand
-from sidecar.permissions.hosts import as_host_pattern, is_plainly_private, split_host
+from sidecar.permissions.hosts import hosts_in, is_plainly_private, split_host
 
 _BASE_URL = re.compile(r"""(?:base_?url|api_base)["']?\s*[:=]\s*["'](https?://[^"'\s]+)""", re.IGNORECASE)
 _REGION = re.compile(r"""(?:region|location|resource_?name)["']?\s*[:=]\s*["']?([\w-]+)""", re.IGNORECASE)
@@ -45,7 +44,7 @@ def needs_of(spec: AcpEngineSpec, model: str | None, env: Mapping[str, str]) -> 
     for file in expand_paths(footprint.catalogues, env):
         for name, entry in content_of(file).items():
             if name in named or _any_set(names_in(as_object(entry).get("env")), env):
-                for host in _patterns([_filled(as_text(as_object(entry).get("api")), env)]):
+                for host in hosts_in([_filled(as_text(as_object(entry).get("api")), env)]):
                     (needs.base_urls if is_plainly_private(split_host(host)[0]) else needs.hosts).append(host)
     return needs
 
@@ -78,18 +77,10 @@ def _hosts_of(provider: Provider, env: Mapping[str, str]) -> Iterator[str]:
     regions += _REGION.findall(uncommented(provider.region_files, env))
     regions = [region for region in dict.fromkeys(regions) if re.fullmatch(r"[A-Za-z0-9-]{1,63}", region)]
     for host in provider.hosts:
-        yield from _patterns([host.replace("{region}", each) for each in regions] if "{" in host else [host])
+        yield from hosts_in([host.replace("{region}", each) for each in regions] if "{" in host else [host])
 
 
 def base_url_hosts(footprint: Footprint, env: Mapping[str, str]) -> list[str]:
     """Where the user has pointed the engine, in its variables or its own settings."""
     texts = [*(env.get(name, "") for name in footprint.base_url_variables), uncommented(footprint.base_url_files, env)]
-    return _patterns(url for text in texts for url in ([text] if text.startswith("http") else _BASE_URL.findall(text)))
-
-
-def _patterns(urls: Iterable[str]) -> list[str]:
-    hosts = []
-    for url in urls:
-        with suppress(ValueError):
-            hosts.append(as_host_pattern(url))
-    return hosts
+    return hosts_in(url for text in texts for url in ([text] if text.startswith("http") else _BASE_URL.findall(text)))
