@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from sidecar.agents.agent import Agent
-from sidecar.agents.connection.handshake import offers
+from sidecar.agents.connection.handshake import takes
 from sidecar.agents.runner import Prompt
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.files import folder_of, open_regular
@@ -90,10 +90,9 @@ def fitted(prompt: Prompt, agent: Agent) -> Prompt:
 
 def _fitted(block: Json, agent: Agent, no_files: bool) -> Json:
     kind, resource = as_text(block.get("type")), as_object(block.get("resource"))
-    capability = {"image": "image", "audio": "audio", "resource": "embeddedContext"}.get(kind)
     is_taken = any(fnmatch(as_text(resource.get("mimeType")), each) for each in agent.job.spec.dialect.binary_types)
     lost = ("blob" in resource and not is_taken) or (no_files and kind.startswith("resource"))
-    if not lost and (not capability or offers(agent.link, f"promptCapabilities.{capability}")):
+    if not lost and takes(agent.link, block):
         return block
     if "text" in resource or kind == "resource_link":
         return {"type": "text", "text": block_text(block)}

@@ -32,7 +32,6 @@ ENDED: Json = {"stopReason": "end_turn"}
 WAS_CANCELLED: Json = {"stopReason": "cancelled"}
 _OF_ONE_ANSWER = ("cut_off", "refusal")  # failures after which the lead is still fit to be woken
 _COMMAND = re.compile(r"/([^\s/]+)(?:\s|$)")
-_NEEDED_FOR = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
 
 
 class Interrupted(SidecarError):
@@ -327,8 +326,7 @@ def _fitted(agent: Agent, said: Prompted) -> Prompted:
     """After a handover, the editor may still send what only the first lead could take."""
 
     def fitted(block: Json) -> Json:
-        needed = _NEEDED_FOR.get(str(block.get("type")))
-        if needed and agent.record.row.source and not handshake.offers(agent.link, f"promptCapabilities.{needed}"):
+        if agent.record.row.source and not handshake.takes(agent.link, block):
             return {"type": "text", "text": block_text(block)}
         return block
 

@@ -14,6 +14,8 @@ from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig, merge
 from sidecar.base.text import one_line
 from sidecar.wire.peer import LOGIN_NEEDED, RpcError
 
+_PROMPT_CAPABILITIES = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
+
 
 @dataclass(frozen=True)
 class Opened:
@@ -72,6 +74,12 @@ async def greet(link: Link, params: Json) -> Json:
 def offers(link: Link, capability: str) -> bool:
     found = dig(link.greeting, f"agentCapabilities.{capability}")
     return found is not None and found is not False
+
+
+def takes(link: Link, block: Json) -> bool:
+    """Whether the engine takes this type of content in a prompt."""
+    capability = _PROMPT_CAPABILITIES.get(as_text(block.get("type")))
+    return not capability or offers(link, f"promptCapabilities.{capability}")
 
 
 async def open_session(
