@@ -20,16 +20,7 @@ from sidecar.editor.sessions import Sessions, unknown_session
 from sidecar.pool.pool import SharedServices
 from sidecar.session.links import LeadLinks, default_lead
 from sidecar.wire.channel import BACKLOG_BYTES, INVALID_REQUEST, Channel, Sink, Source
-from sidecar.wire.peer import (
-    INVALID_PARAMS,
-    PARSE_ERROR,
-    Peer,
-    RpcError,
-    complain,
-    connected,
-    no_such_method,
-    when_answered,
-)
+from sidecar.wire.peer import INVALID_PARAMS, Peer, RpcError, answer_noise, connected, no_such_method, when_answered
 
 _LAST_ANSWERS_S = 3
 _LAST_GREETING_S = 15  # `echo REQUEST | acp-sidecar` has to wait for a lead to start
@@ -210,4 +201,4 @@ class _Server:
 
     def on_noise(self, line: bytes) -> None:
         if self._channel.backlog < BACKLOG_BYTES:
-            complain(self._channel, PARSE_ERROR, "That line is no JSON-RPC message")
+            answer_noise(self._channel)

@@ -16,14 +16,13 @@ from sidecar.base.errors import AcpUnavailable, SidecarError, explained
 from sidecar.base.jsonio import Json, as_object, as_text, encode
 from sidecar.base.tasks import task_group
 from sidecar.base.text import clip, printable
-from sidecar.wire.channel import Sink, Source
+from sidecar.wire.channel import GONE, Sink, Source
 from sidecar.wire.framing import Lines, TooLong, parse
 from sidecar.wire.peer import RpcError
 
 PROTOCOL = 1
 SILENCE_S = 18.0
 _LINE_BYTES, _NOISE_BYTES, _OPEN_REQUESTS = 64 << 20, 1 << 20, 300
-_GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 Handler = Callable[[str, Json], Awaitable[Any]]
 
 
@@ -67,7 +66,7 @@ class Stream:
                     data = await self._source.receive()
             except TimeoutError:
                 return f"was silent for {SILENCE_S:g} s"
-            except _GONE:
+            except GONE:
                 return "ended"
             for line in lines.feed(data):
                 message = None
@@ -90,7 +89,7 @@ class Stream:
         return "sent more than a worker does"
 
     async def _write(self) -> None:
-        with suppress(*_GONE):
+        with suppress(*GONE):
             async for line in self._unsent:
                 await self._sink.send(line)
         self._unsent.close()
@@ -114,7 +113,7 @@ class Stream:
         self._open_requests -= 1
 
     async def _send(self, message: Json) -> None:
-        with suppress(*_GONE):
+        with suppress(*GONE):
             await self._queue.send(encode(message) + b"\n")
 
     async def notify(self, method: str, **params: Any) -> None:

@@ -5,14 +5,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import anyio
-
 from sidecar.base.jsonio import Json, as_object, as_text, decode, dig
 from sidecar.base.text import one_line
 from sidecar.history import locks
 from sidecar.history.rows import SessionRow
 from sidecar.history.store import Store
-from sidecar.wire.channel import Source
+from sidecar.wire.channel import GONE, Source
 
 RECENT_S = 86_400
 _LOOKED_AT = 20
@@ -26,7 +24,7 @@ class Greeted:
         self._source, self._held, self.client = source, b"", ""
 
     async def read_greeting(self) -> None:
-        with suppress(anyio.EndOfStream, anyio.BrokenResourceError, OSError, ValueError):
+        with suppress(*GONE, ValueError):
             while b"\n" not in self._held and len(self._held) < _LONGEST_GREETING:
                 self._held += await self._source.receive()
             self.client = one_line(as_text(dig(decode(self._held.partition(b"\n")[0]), "params.clientInfo.name")), 200)

@@ -12,7 +12,7 @@ from sidecar.tools import catalogue
 from sidecar.tools.toolbox import Toolbox
 from sidecar.version import __version__
 from sidecar.wire.channel import Channel, Sink, Source
-from sidecar.wire.peer import PARSE_ERROR, Peer, complain, connected, no_such_method
+from sidecar.wire.peer import Peer, answer_noise, connected, no_such_method
 from sidecar.workspaces.applying.merging import Conflict
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -72,4 +72,4 @@ class McpServer:
         """None of them asks anything of us."""
 
     def on_noise(self, line: bytes) -> None:
-        complain(self.channel, PARSE_ERROR, "That line is no JSON-RPC message")
+        answer_noise(self.channel)

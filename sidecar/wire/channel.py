@@ -24,7 +24,7 @@ from sidecar.wire.stdio import Descriptor
 BACKLOG_BYTES = 1 << 20
 INVALID_REQUEST = -32600
 CANCEL_REQUEST = "$/cancel_request"
-_GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
 class Source(Protocol):
@@ -98,7 +98,7 @@ class Channel:
                 await self.pace()
             try:
                 data = await self._source.receive()
-            except _GONE:
+            except GONE:
                 data, self._at_end = b"\n", True
             self._batch = deque(self._lines.feed(data))
 
@@ -178,7 +178,7 @@ class Channel:
                 await self._sink.send(data)
                 self.backlog, data = self.backlog - len(data), b""  # a long one is not held until the next
                 self._written.set()
-        except _GONE:
+        except GONE:
             return
         finally:
             self._broken, self.backlog = True, 0

@@ -8,7 +8,7 @@ import anyio
 
 from sidecar.base import log
 from sidecar.base.errors import ConfigError, SidecarError, explained, is_full_disk
-from sidecar.base.jsonio import Json, encode
+from sidecar.base.jsonio import encode
 from sidecar.base.tasks import task_group
 from sidecar.base.text import one_line
 from sidecar.wire import sdk
@@ -71,9 +71,9 @@ class Peer:
             ) from None
 
 
-def complain(channel: Channel, code: int, message: str) -> None:
-    """Answer a line whose id could not be read."""
-    error: Json = {"code": code, "message": message}
+def answer_noise(channel: Channel) -> None:
+    """For a line that holds no message, and so no id."""
+    error = {"code": PARSE_ERROR, "message": "That line is no JSON-RPC message"}
     channel.post(encode({"jsonrpc": "2.0", "id": None, "error": error}))
 
 
