@@ -49,8 +49,8 @@ def overlap(one: frozenset[str], other: frozenset[str]) -> float:
     return len(one & other) / len(one | other) if one or other else 0.0
 
 
-def _ends(text: str, limit: int = READ_CHARS) -> str:
-    return text if len(text) <= limit else text[: limit // 2] + text[-limit // 2 :]
+def _ends(text: str) -> str:
+    return text if len(text) <= READ_CHARS else text[: READ_CHARS // 2] + text[-READ_CHARS // 2 :]
 
 
 def _fingerprint(text: str, masking: re.Pattern[str] | None = None) -> int:

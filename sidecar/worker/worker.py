@@ -92,7 +92,6 @@ class Worker:
         return {
             "findings": findings,
             "said": done.stderr.decode(errors="replace"),
-            "code": done.returncode,
             "git": find_program("git"),
         }
 
@@ -223,7 +222,7 @@ class Worker:
 def _bridge_for(job: AgentSpec, tasks: TaskGroup) -> Bridge:
     """The policy has been asked already. The fence is checked again, since only this side can follow its links."""
     job, turn = replace(job, policy=Policy(default="allow")), Turn(Clock(None, None), phase="prompting")
-    callbacks, reader = AgentCallbacks(lambda event: None), UpdateReader(job.child_id, job.spec.dialect, is_lead=False)
+    callbacks, reader = AgentCallbacks(lambda event: None), UpdateReader(job.child_id, job.spec.dialect)
     gate = Gate(job, callbacks, reader, lambda items: None, lambda tool: False, lambda: turn)
     return Bridge(job, callbacks, gate, reader, tasks, lambda limit: None)
 

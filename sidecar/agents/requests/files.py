@@ -13,7 +13,6 @@ from sidecar.base.files import BY_DESCRIPTOR, PLAIN, folder_of, open_regular, re
 from sidecar.base.view import View
 
 MAX_FILE_BYTES = 16 << 20
-_DISK = View()
 
 
 class TooLarge(Exception):
@@ -21,7 +20,7 @@ class TooLarge(Exception):
         super().__init__(f"a file is larger than the tool bridge's limit of {MAX_FILE_BYTES >> 20} MiB")
 
 
-def read_text(path: Path, view: View = _DISK) -> str:
+def read_text(path: Path, view: View) -> str:
     with folder_of(*view.split(path)) as (folder, name), open_regular(folder, name) as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
@@ -32,7 +31,7 @@ def read_text(path: Path, view: View = _DISK) -> str:
         raise OSError(errno.EILSEQ, "Not UTF-8 text") from None
 
 
-def write_text(path: Path, text: str, view: View = _DISK) -> None:
+def write_text(path: Path, text: str, view: View) -> None:
     """Replace the file in one step: a full disk loses nothing, and a hard link's other name is not changed."""
     with folder_of(*view.split(path), create=True) as (folder, name):
         mode = None

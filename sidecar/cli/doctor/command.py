@@ -23,9 +23,7 @@ from sidecar.config.models import Config
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "fault": ("✗", "red"), "absent": ("-", "bright_black")}
 
 
-def doctor_command(
-    names: tuple[str, ...], output: str, file: str | None, *, on: str | None = None, live: bool = False
-) -> int:
+def doctor_command(names: tuple[str, ...], output: str, file: str | None, *, on: str | None, live: bool) -> int:
     try:
         config = with_sent_engines(configured(file))
     except ConfigError as error:  # no engine is tried, since the defaults may not be what the user means to start
@@ -39,11 +37,7 @@ def doctor_command(
         )
     if live:
         click.echo("This sends each ready engine one tiny task, which spends a few tokens.\n", err=output == "json")
-    findings = (
-        anyio.run(examine_far, config, on, [*names, *["--live"] * live])
-        if on
-        else anyio.run(_examine, config, names, live)
-    )
+    findings = anyio.run(examine_far, config, on, names) if on else anyio.run(_examine, config, names, live)
     if findings is None:
         return INTERRUPTED
     _print(findings, output)

@@ -20,10 +20,10 @@ from sidecar.environments.stream import Lost
 from sidecar.version import __version__
 
 
-async def examine_far(config: Config, name: str, arguments: Sequence[str]) -> list[Finding] | None:
-    """`arguments` are the engines for the far `doctor`. None when it is interrupted."""
+async def examine_far(config: Config, name: str, engines: Sequence[str]) -> list[Finding] | None:
+    """`engines` are those that the far `doctor` is to try. None when it is interrupted."""
     with anyio.CancelScope() as scope, on_signal(scope.cancel):
-        return await _examine(config, name, arguments)
+        return await _examine(config, name, engines)
     return None
 
 
@@ -34,7 +34,7 @@ def with_sent_engines(config: Config) -> Config:
     return layered(config, {"engines": lacking}, "the other side") if lacking else config
 
 
-async def _examine(config: Config, name: str, arguments: Sequence[str]) -> list[Finding]:
+async def _examine(config: Config, name: str, engines: Sequence[str]) -> list[Finding]:
     def waits(reason: str) -> None:
         complain(f"waiting for a place on {name}: {reason}")
 
@@ -42,8 +42,8 @@ async def _examine(config: Config, name: str, arguments: Sequence[str]) -> list[
     try:
         async with reached(name, environment, Reaching(), config.limits.handshake_s, waits) as far:
             try:
-                engines = {each: as_sent(config.engine(each)) for each in arguments}
-                told = await far.stream.request("doctor", arguments=list(arguments), engines=engines)
+                sent = {each: as_sent(config.engine(each)) for each in engines}
+                told = await far.stream.request("doctor", arguments=list(engines), engines=sent)
             except Lost:
                 raise await far.lost() from None
     except SidecarError as error:

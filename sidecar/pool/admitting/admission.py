@@ -31,8 +31,11 @@ class Grant:
     policy_name: str
     terms: Terms
     needs_yes: bool
-    by_user: bool = False
     seed: Seed | None = None
+
+    @property
+    def by_user(self) -> bool:
+        return self.terms.by_user
 
 
 def check_caps(caps: ChildSettings, *, depth: int, running: int, total: int | None) -> None:
@@ -128,7 +131,7 @@ async def grant(
         in_worktree=request.worktree,
         on=request.on,
     )
-    return Grant(name, terms, cleared_for == "nobody", by_user)
+    return Grant(name, terms, cleared_for == "nobody")
 
 
 async def weigh_check(granted: Grant, request: DelegateRequest, fence: Fence, config: Config) -> tuple[Grant, bool]:
