@@ -46,11 +46,10 @@ def decode_text(data: bytes, source: object) -> str:
 
 def read_text(path: Path) -> str:
     try:
-        return decode_text(path.read_bytes(), path)
+        data = path.read_bytes()
     except (OSError, ValueError) as error:
-        if isinstance(error, ConfigError):
-            raise
         raise ConfigError(f"cannot read {path}: {getattr(error, 'strerror', error)}; check the path") from None
+    return decode_text(data, path)
 
 
 def read_object(path: Path) -> Json:

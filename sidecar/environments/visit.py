@@ -86,14 +86,7 @@ class Visit:
         if not paths["roots"]:
             raise Lost(f"The environment {self.far.name} named no working folder")
         there = Fence(
-            paths["roots"],
-            paths["read_only"],
-            paths["hidden"],
-            fence.read_only_names,
-            paths["readable"],
-            (),
-            fence.hidden_patterns,
-            View(far=True),
+            **paths, read_only_names=fence.read_only_names, hidden_patterns=fence.hidden_patterns, view=View(far=True)
         )
         self.place = Place(
             there,

@@ -12,6 +12,7 @@ from sidecar.base.text import clip, label, quoted
 from sidecar.child.request import DIFF_TASK, OPTIONS, DelegateRequest
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.loading import validated
+from sidecar.config.models import AUTO
 from sidecar.events import LEAD, total_usage
 from sidecar.history.entries import Prompted, block_text
 from sidecar.pool import review
@@ -135,7 +136,7 @@ class Commands:
         for block in (each for each in self._content if each.get("type") != "resource_link"):
             rest = "".join(rest.rsplit(block_text(block), 1)).strip()  # the words that stood for it
         requests = await self._pool.attempts_of(
-            parse_delegate(rest, [*config.engines, "auto"]).implying(content=self._content)
+            parse_delegate(rest, [*config.engines, AUTO]).implying(content=self._content)
         )
         for request in requests:
             chosen_engine(config, request.engine or config.children.engine, self._pool.services.breakers)

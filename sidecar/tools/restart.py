@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from sidecar.base.jsonio import Json, as_object, as_text, decode, dig
 from sidecar.base.text import one_line
+from sidecar.events import LEAD
 from sidecar.history import locks
 from sidecar.history.rows import SessionRow
 from sidecar.history.store import Store
@@ -54,7 +55,7 @@ def earlier(cwd: str, ours: Json) -> Callable[[Store], list[str]]:
             ):
                 return False
             is_wanted = time.time() - row.updated < RECENT_S or any(
-                each.child_id != "0" and (each.outcome is None or each.delivery in ("waiting", "offered"))
+                each.child_id != LEAD and (each.outcome is None or each.delivery in ("waiting", "offered"))
                 for each in {each.child_id: each for each in store.records(row.id)}.values()
             )
             return is_wanted and not locks.is_owned(store.folder, row.id)
@@ -75,6 +76,6 @@ def id_before_first(store: Store, session: SessionRow) -> str:
     others = [
         row for row in _recent(store, session.cwd) if row.id != session.id and time.time() - row.updated < 7 * RECENT_S
     ]
-    ids = (child_id for row in others for child_id, _ in store.agents_of(row.id) if child_id != "0")
+    ids = (child_id for row in others for child_id, _ in store.agents_of(row.id) if child_id != LEAD)
     used = {int(child_id.split(".")[1]) // 1000 for child_id in ids}
     return f"0.{min(set(range(len(used) + 1)) - used) * 1000}"

@@ -11,6 +11,7 @@ from sidecar.events import LEAD, Ask
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
+from sidecar.permissions.policy import PASSTHROUGH
 from sidecar.pool.pool import ChildPool
 from sidecar.tools.arguments import understood
 from sidecar.tools.restart import id_before_first
@@ -80,7 +81,7 @@ class StandaloneServer(McpServer):
         context.session.updated = time.time()
         if context.lead_record is None:
             context.session.title = f"Delegations from {self._client}"
-            row = RecordRow(context.session.id, LEAD, self._client, "passthrough")
+            row = RecordRow(context.session.id, LEAD, self._client, PASSTHROUGH)
             context.lead_record = Record.new(pool.services.ledger, row)
         elif self._restarted or (not pool.roster.running() and time.monotonic() - pool.last_activity > QUIET_S):
             self._restarted = False

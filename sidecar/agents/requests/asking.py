@@ -12,7 +12,7 @@ from sidecar.agents.spec import AgentSpec
 from sidecar.agents.stream.calls import Call
 from sidecar.base.jsonio import Json, as_text, encode
 from sidecar.base.text import clip, one_line, printable
-from sidecar.events import Ask, Edit, ToolKind
+from sidecar.events import LEAD, Ask, Edit, ToolKind
 from sidecar.permissions.commands import command_line
 from sidecar.permissions.judge import Action
 
@@ -32,7 +32,7 @@ _WISHES: dict[ToolKind, str] = {
 
 
 def who(child_id: str, engine: str) -> str:
-    return f"The lead ({engine})" if child_id == "0" else f"Child {child_id} ({engine})"
+    return f"The lead ({engine})" if child_id == LEAD else f"Child {child_id} ({engine})"
 
 
 @dataclass

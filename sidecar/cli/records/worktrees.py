@@ -17,6 +17,7 @@ from sidecar.cli.records.sessions import SHORT_ID, opened_store
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import for_folder, load_config
 from sidecar.config.protected import fence_for
+from sidecar.events import LEAD
 from sidecar.history import locks
 from sidecar.history.rows import RecordRow
 from sidecar.history.store import Store
@@ -51,7 +52,7 @@ def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> Settli
 def _holder(store: Store, prefix: str) -> RecordRow:
     """The record that holds the child's worktree now. A session's id will do where only one can be meant."""
     named = store.find(prefix)
-    if named.child_id == "0" or named.session_id.startswith(prefix):
+    if named.child_id == LEAD or named.session_id.startswith(prefix):
         rows = [row for row in store.records(named.session_id) if row.worktree]
         kept = [row for row in rows if is_open(row.worktree)]
         kept = kept or [row for row in rows if row.worktree and folder_of(row.worktree).exists()]

@@ -23,17 +23,15 @@ class Named:
 
     def one(self) -> RecordRow:
         """A session's id will do where only one child can be meant."""
-        rows = [row for row in self.rows if self.top in (row.child_id, "0") and row.child_id.count(".") <= self._depth]
+        rows = [row for row in self.rows if row.child_id == self.top] or [
+            row for row in self.rows if row.child_id.count(".") == 1
+        ]
         if len(rows) > 1:
             choices = listed([label(row) for row in reversed(rows)], 10)
             raise ConfigError(f"that session has several children; name one: {choices}")
         if not rows:
             raise ConfigError("that session has no child; start one with `acp-sidecar run`")
         return rows[0]
-
-    @property
-    def _depth(self) -> int:
-        return max(self.top.count("."), 1)
 
 
 def label(row: RecordRow) -> str:
