@@ -1,4 +1,4 @@
-"""The two servers, `serve` and `mcp`, and logging in to the lead."""
+"""The servers on stdio, `serve`, `mcp` and `worker`, and logging in to the lead."""
 
 import os
 import subprocess

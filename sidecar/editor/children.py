@@ -49,12 +49,12 @@ def ended(call_id: str, task: str, outcome: AcpOutcome, steps: str = "") -> Json
     return frames.tool_call(call_id, title, "other", "completed" if outcome.status == "completed" else "failed", text)
 
 
-def _steps(progress: ChildActivity) -> str:
+def _steps(activity: ChildActivity) -> str:
     return "  \n".join(
         f"{each.mark} {each.kind} {code(each.subject) if each.subject else ''}".rstrip()
         if isinstance(each, StepLine)
         else line(each)
-        for each in progress.lines
+        for each in activity.lines
     )
 
 
@@ -75,7 +75,7 @@ class _Card:
     """One turn of a child on display."""
 
     call_id: str
-    progress: ChildActivity
+    activity: ChildActivity
     shown: str = ""
     waiting: deque[Json | StepLine] = field(default_factory=lambda: deque(maxlen=_UPDATES_WAITING))
     open_steps: list[StepLine] = field(default_factory=list)
@@ -127,9 +127,9 @@ class ChildrenView:
         elif isinstance(event, ChildSpawned):
             self._retitle(card)
         self._take(card, event)
-        if card.progress.outcome:
+        if card.activity.outcome:
             del self._cards[event.child_id]
-            self._close(card, card.progress.outcome)
+            self._close(card, card.activity.outcome)
 
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick) if self._cards else None
@@ -138,7 +138,7 @@ class ChildrenView:
                 self._refresh(card)
 
     def _open(self, card: _Card) -> None:
-        title, text = self._title(card, card.progress.doing), self._text(card)
+        title, text = self._title(card, card.activity.doing), self._text(card)
         card.shown = title + text
         self._writer.update(frames.tool_call(card.call_id, title, "other", "in_progress", text))
 
@@ -146,38 +146,38 @@ class ChildrenView:
         """Another engine has taken the child over. The next tick shows that."""
 
     def _take(self, card: _Card, event: ChildEvent) -> None:
-        card.progress.take(event)
+        card.activity.take(event)
         if isinstance(event, ChildMessage):
             card.text, card.prose = card.text + event.text[: _ANSWER_SHOWN - len(card.text)], None
         elif isinstance(event, ChildTool):
             card.text = card.prose = ""
 
     def _refresh(self, card: _Card) -> None:
-        title, text = self._title(card, card.progress.doing), self._text(card)
+        title, text = self._title(card, card.activity.doing), self._text(card)
         if title + text != card.shown:
             card.shown = title + text
             self._writer.update(frames.tool_update(card.call_id, "in_progress", title, text))
 
     def _close(self, card: _Card, outcome: AcpOutcome) -> None:
-        child = card.progress.child
+        child = card.activity.child
         if child.terms.by_user and child not in self._pool.inbox.holds(LEAD):  # its answer follows as a message
             outcome = outcome.model_copy(update={"answer": ""})
-        final = ended(card.call_id, child.task, outcome, _steps(card.progress))
+        final = ended(card.call_id, child.task, outcome, _steps(card.activity))
         self._writer.update(final | {"sessionUpdate": "tool_call_update"})
 
     def _title(self, card: _Card, doing: str = "") -> str:
-        child = card.progress.child
+        child = card.activity.child
         return title_of(child.id, child.engine, child.task, doing)
 
     def _text(self, card: _Card) -> str:
-        progress, child = card.progress, card.progress.child
-        progress.current()
+        activity, child = card.activity, card.activity.child
+        activity.current()
         if card.prose is None:
             card.text = split_last_block(card.text)[1]
             card.prose = inert(card.text[:_LIVE_SHOWN])
         sandbox = [] if not child.agent else ["sandboxed" if child.sandboxed else "not sandboxed"]
-        head = " · ".join([progress.state, label(child.record.row.policy), *sandbox, f"{progress.calls} calls"])
-        return "\n\n".join(filter(None, [head, _steps(progress), card.prose and set_off(card.prose)]))
+        head = " · ".join([activity.state, label(child.record.row.policy), *sandbox, f"{activity.calls} calls"])
+        return "\n\n".join(filter(None, [head, _steps(activity), card.prose and set_off(card.prose)]))
 
 
 class SubagentView(ChildrenView):
@@ -195,15 +195,15 @@ class SubagentView(ChildrenView):
         return self._writer.session_id + ("" if child_id == LEAD else f":{child_id}")
 
     def _tell_parent(self, card: _Card, **fields: object) -> None:
-        child = card.progress.child
+        child = card.activity.child
         self._writer.update(frames.subagent(self._session(child.id), **fields), self._parent(card))
 
     def _parent(self, card: _Card) -> str:
-        parent = parent_of(card.progress.child.id)
+        parent = parent_of(card.activity.child.id)
         return self._session(parent if parent in self._cards else LEAD)
 
     def _open(self, card: _Card) -> None:
-        child, card.shown = card.progress.child, "running"
+        child, card.shown = card.activity.child, "running"
         cwd = child.agent.job.cwd if child.agent else self._pool.context.roots[0]
         self._tell_parent(
             card, title=self._title(card), capabilities={"cancel": {}}, cwd=str(cwd), state={"state": card.shown}
@@ -214,7 +214,7 @@ class SubagentView(ChildrenView):
         self._tell_parent(card, title=self._title(card))
 
     def _take(self, card: _Card, event: ChildEvent) -> None:
-        step = card.progress.take(event)
+        step = card.activity.take(event)
         if isinstance(event, ChildMessage | ChildReasoning):
             if card.thought != isinstance(event, ChildReasoning):
                 self._queue_text(card)
@@ -245,10 +245,10 @@ class SubagentView(ChildrenView):
             )
 
     def _refresh(self, card: _Card) -> None:
-        if card.prose is None or card.progress.outcome:
-            self._queue_text(card, more_may_follow=not card.progress.outcome)
+        if card.prose is None or card.activity.outcome:
+            self._queue_text(card, more_may_follow=not card.activity.outcome)
             card.prose = ""
-        card.progress.current()
+        card.activity.current()
         ended = [self._step_update(card, step, is_new=False) for step in card.open_steps if step.status]
         card.open_steps = [step for step in card.open_steps if not step.status]
         new = [
@@ -256,9 +256,9 @@ class SubagentView(ChildrenView):
         ]
         card.waiting.clear()
         for update in (*ended, *new):
-            self._writer.update(update, self._session(card.progress.child.id))
-        state = "requires_action" if card.progress.state == "waiting for you" else "running"
-        if state != card.shown and not card.progress.outcome:
+            self._writer.update(update, self._session(card.activity.child.id))
+        state = "requires_action" if card.activity.state == "waiting for you" else "running"
+        if state != card.shown and not card.activity.outcome:
             card.shown = state
             self._tell_parent(card, state={"state": state})
 

@@ -33,7 +33,7 @@ class StandaloneServer(McpServer):
     can_be_prompted = False
 
     def __init__(self, pool: ChildPool) -> None:
-        super().__init__(Toolbox(pool, LEAD, WAIT_S, resumable=False))
+        super().__init__(Toolbox(pool, LEAD, WAIT_S, flushes=False))
         pool.context.nobody_to_ask = (
             "start `acp-sidecar mcp` with --allow-policy and that policy's name (edit, for apply)"
         )

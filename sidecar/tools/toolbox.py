@@ -26,9 +26,9 @@ _LISTED = 100
 
 
 class Toolbox:
-    def __init__(self, pool: ChildPool, caller: str, wait_s: float, *, resumable: bool = True) -> None:
-        """`resumable`: the session can be opened again after a crash."""
-        self.pool, self.caller, self._wait_s, self._resumable = pool, caller, wait_s, resumable
+    def __init__(self, pool: ChildPool, caller: str, wait_s: float, *, flushes: bool = True) -> None:
+        """`flushes`: a call returns only once the ledger has stored what it offers."""
+        self.pool, self.caller, self._wait_s, self._flushes = pool, caller, wait_s, flushes
 
     async def call(self, name: str, arguments: Json) -> Json:
         """Raises a SidecarError whose message is meant for the model."""
@@ -44,7 +44,7 @@ class Toolbox:
         call = _Call(self.pool, self.caller, self._wait_s)
         result: Json = await getattr(call, name)(validated(TOOLS[name][0], given, name))
         try:
-            if self._resumable:
+            if self._flushes:
                 await self.pool.services.ledger.flush()  # or after a crash, what was offered could come again unmarked
         except BaseException:
             self.pool.inbox.take_back(self.caller)

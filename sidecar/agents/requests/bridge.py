@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup
 from sidecar.agents.connection.launch import Launch
 from sidecar.agents.requests import files
 from sidecar.agents.requests.gate import Gate
-from sidecar.agents.requests.terminals import MAX_TERMINALS, Runner, Terminal, command_runner
+from sidecar.agents.requests.terminals import MAX_TERMINALS, CommandRunner, Terminal, command_runner
 from sidecar.agents.spec import AgentCallbacks, AgentSpec, Editor
 from sidecar.agents.stream.reader import UpdateReader
 from sidecar.agents.tool_bridge import called
@@ -204,7 +204,7 @@ class Bridge:
         self._tasks.start_soon(terminal.run)
         return sdk.dump(sdk.schema.CreateTerminalResponse(terminal_id=terminal_id))
 
-    def _runner(self, argv: list[str], cwd: Path, env: dict[str, str]) -> Runner:
+    def _runner(self, argv: list[str], cwd: Path, env: dict[str, str]) -> CommandRunner:
         hosted = self._host.tool_bridge and self._host.tool_bridge.terminal
         if not hosted:
             return command_runner(self.launch, argv, cwd, env)

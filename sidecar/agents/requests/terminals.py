@@ -18,11 +18,11 @@ MAX_TERMINALS = 16
 KEPT_OUTPUT_BYTES = 1 << 20
 MAX_OUTPUT_BYTES = 256 << 20
 
-Runner = Callable[[Callable[[bytes], None]], Awaitable[int]]
+CommandRunner = Callable[[Callable[[bytes], None]], Awaitable[int]]
 """Runs a command, feeds its output to the callable, and returns the exit code or minus the signal."""
 
 
-def command_runner(launch: Launch, argv: list[str], cwd: Path, env: dict[str, str]) -> Runner:
+def command_runner(launch: Launch, argv: list[str], cwd: Path, env: dict[str, str]) -> CommandRunner:
     """In the agent's own sandbox, with its environment."""
 
     async def run(collect: Callable[[bytes], None]) -> int:
@@ -40,7 +40,7 @@ def command_runner(launch: Launch, argv: list[str], cwd: Path, env: dict[str, st
 
 
 class Terminal:
-    def __init__(self, runner: Runner, keep_bytes: int | None, on_excess: Callable[[str], None]) -> None:
+    def __init__(self, runner: CommandRunner, keep_bytes: int | None, on_excess: Callable[[str], None]) -> None:
         self._runner, self._on_excess = runner, on_excess
         self._keep = KEPT_OUTPUT_BYTES if keep_bytes is None else min(keep_bytes, KEPT_OUTPUT_BYTES)
         self._output = bytearray()

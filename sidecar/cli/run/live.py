@@ -45,11 +45,11 @@ class LiveReporter(TextReporter):
         if self.turns:
             self._console.print(self._tree())
 
-    def line(self, progress: ChildActivity, text: str) -> None:
+    def line(self, activity: ChildActivity, text: str) -> None:
         """The tree shows the rest; a refusal or a warning should outlast it."""
         if text.startswith("!") or self._console.is_dumb_terminal:
             mark, words = ("!", text[2:]) if text.startswith("!") else (" ", text)
-            self._held.append(Text(one_line(f"{mark} {progress.child.id} {words}"), style="yellow"))
+            self._held.append(Text(one_line(f"{mark} {activity.child.id} {words}"), style="yellow"))
             if self._live.is_started:  # else a question is waiting for its answer on the last line
                 self._print_held()
 
@@ -88,18 +88,18 @@ class LiveReporter(TextReporter):
                     self._open_view()
 
 
-def _row(progress: ChildActivity) -> Text:
-    child, outcome = progress.child, progress.outcome
-    mark, colour = _ENDED.get(progress.state, (_SPINNER[int(progress.seconds / _FRAME_S) % len(_SPINNER)], "cyan"))
-    step = progress.current() or (progress.lines[-1] if progress.lines else "")
-    doing = (outcome.stop_reason if outcome.error else "") if outcome else progress.text[-80:] or str(step)
+def _row(activity: ChildActivity) -> Text:
+    child, outcome = activity.child, activity.outcome
+    mark, colour = _ENDED.get(activity.state, (_SPINNER[int(activity.seconds / _FRAME_S) % len(_SPINNER)], "cyan"))
+    step = activity.current() or (activity.lines[-1] if activity.lines else "")
+    doing = (outcome.stop_reason if outcome.error else "") if outcome else activity.text[-80:] or str(step)
     usage = outcome.usage if outcome else child.agent.usage_so_far if child.agent else None
-    facts = [f"{progress.seconds:.1f} s", f"{progress.calls} call{'s' * (progress.calls != 1)}", usage_words(usage)]
+    facts = [f"{activity.seconds:.1f} s", f"{activity.calls} call{'s' * (activity.calls != 1)}", usage_words(usage)]
     return Text.assemble(
         "  " * (child.id.count(".") - 2) + "└ " * (child.id.count(".") > 1),
         (f"{mark} ", colour),
         (f"{child.id} {child.engine}", "bold"),
-        (f"  {progress.state}", colour),
+        (f"  {activity.state}", colour),
         (f"  {' · '.join(filter(None, facts))}", "dim"),
         f"  {one_line(doing or '', 200)}",
         no_wrap=True,

@@ -100,20 +100,20 @@ class TextReporter(Reporter):
             return
         if event.child_id not in self.turns or isinstance(event, ChildResumed):
             self.turns[event.child_id] = ChildActivity(self.pool.roster.present[event.child_id])
-        progress = self.turns[event.child_id]
-        step = progress.take(event)
+        activity = self.turns[event.child_id]
+        step = activity.take(event)
         if isinstance(event, ChildSpawned):
-            self.line(progress, f"started under {event.policy}, {'' if event.sandboxed else 'not '}sandboxed")
+            self.line(activity, f"started under {event.policy}, {'' if event.sandboxed else 'not '}sandboxed")
         elif isinstance(event, ChildToolDone) and step:
-            self.line(progress, str(step))
-        elif progress.outcome:
-            reason = progress.outcome.stop_reason if progress.outcome.error else None
-            self.line(progress, f"{progress.state}{f' ({reason})' if reason else ''} after {progress.seconds:.1f} s")
+            self.line(activity, str(step))
+        elif activity.outcome:
+            reason = activity.outcome.stop_reason if activity.outcome.error else None
+            self.line(activity, f"{activity.state}{f' ({reason})' if reason else ''} after {activity.seconds:.1f} s")
         elif remark := remark_on(event):
-            self.line(progress, remark)
+            self.line(activity, remark)
 
-    def line(self, progress: ChildActivity, text: str) -> None:
-        print(one_line(f"[{progress.child.id} {progress.child.engine}] {text}"), file=sys.stderr, flush=True)
+    def line(self, activity: ChildActivity, text: str) -> None:
+        print(one_line(f"[{activity.child.id} {activity.child.engine}] {text}"), file=sys.stderr, flush=True)
 
     def print_facts(self, outcome: AcpOutcome) -> None:
         child, ledger = self.pool.roster.present.get(outcome.child_id), self.pool.services.ledger

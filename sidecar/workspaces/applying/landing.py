@@ -192,15 +192,15 @@ def _merged(workspace: Workspace, target: Target, changes: Changes, verb: str, a
 def _land(
     workspace: Workspace, target: Target, name: str, moves: Changes, folders: dict[str, int], **after: object
 ) -> list[str]:
-    shelf = (target.parent.folder if target.parent else workspace.folder.parent.parent) / JOURNALS
-    journal = Journal.of(workspace, target.root, shelf / f"{name}.staging", moves, folders)
+    journals = (target.parent.folder if target.parent else workspace.folder.parent.parent) / JOURNALS
+    journal = Journal.of(workspace, target.root, journals / f"{name}.staging", moves, folders)
     shared = [
         each for each, move in moves.items() if move.old and (it := status(target.root, each)) and it.st_nlink > 1
     ]
     try:
         journal.carry_out(replace(workspace.about, settled=name, untouched=False, **after))  # type: ignore[arg-type]
     except OSError as error:
-        if any(shelf.glob(f"{name}.swapping")):
+        if any(journals.glob(f"{name}.swapping")):
             raise Refused(
                 f"it stopped half-way, and could not be taken back yet ({error.strerror}). Nothing is lost: mend that, "
                 "and the next acp-sidecar command restores your files"

@@ -64,8 +64,8 @@ class _Unfinished(NamedTuple):
         tell(" ".join([f"{self.opening} in {workspace.project} ({names}). {result}.", *journal.kept]))
 
 
-def _unfinished(shelf: Path, tell: Tell = log.warning) -> Iterator[_Unfinished]:
-    for file in sorted(shelf.glob("*ing")):
+def _unfinished(journals: Path, tell: Tell = log.warning) -> Iterator[_Unfinished]:
+    for file in sorted(journals.glob("*ing")):
         try:
             stored = read_json(file)
             steps = [Step(do, name, spare, it and File(*it), mode) for do, name, spare, it, mode in stored["steps"]]
@@ -115,7 +115,7 @@ def recover_in(holder: Path, root: Path, tell: Tell = log.warning, *, own: bool 
 
 def require_finished(workspace: Workspace) -> None:
     """Without its workspace, a journal could not be finished."""
-    for shelf in (workspace.folder.parent.parent / JOURNALS, *workspace.folder.parent.glob(f"*/{JOURNALS}")):
-        for each in _unfinished(shelf, lambda words: None):
+    for journals in (workspace.folder.parent.parent / JOURNALS, *workspace.folder.parent.glob(f"*/{JOURNALS}")):
+        for each in _unfinished(journals, lambda words: None):
             if each.folder == workspace.folder:
                 raise each.stuck("its worktree is needed to put that right")
