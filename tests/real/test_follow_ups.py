@@ -23,10 +23,10 @@ async def test_a_follow_up_wakes_the_process_and_a_later_one_reloads_all_of_its_
 
         assert warm and len(warm & {each.pid for each in world.processes() if stands_still(each)}) > 3
         assert "SECOND-WORD" in editor.text() and "omega" in world.requests(second)[-1].results[-1]
-        session = editor.session_id
+        session = editor.session
 
     assert world.leftovers() == []
     third = world.script({"say": "THIRD-WORD"})
-    outcome = world.run("send", f"{session}:0.1", f"And now? {third}", "--format", "json").outcome
+    outcome = world.run("send", session, f"And now? {third}", "--format", "json").outcome
     assert (outcome["answer"], outcome["notes"]) == ("THIRD-WORD", [])
     assert "SECOND-WORD" in json.dumps(world.requests(third)[-1].body)
