@@ -327,8 +327,8 @@ class Agent:
                 self.record.append(item)
                 if isinstance(item, CallStarted) and item.tool_kind in ("execute", "other"):
                     self._note_command()
-                elif isinstance(item, CallFinished) and item.tool_kind == "execute" and self.job.sandbox:
-                    for words in obstacles.unreachable_services(item.output or ""):
+                elif isinstance(item, CallFinished) and item.tool_kind == "execute":
+                    for words in obstacles.unreachable_services(self.job, item.output or ""):
                         self.remark(words)
             else:
                 self._host.emit(item)

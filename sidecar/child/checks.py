@@ -27,7 +27,7 @@ from sidecar.workspaces.checking.weakening import changed_tests
 from sidecar.workspaces.git import GitFailed, run_git
 from sidecar.workspaces.placing.placement import Needs
 from sidecar.workspaces.placing.traces import stamps_in
-from sidecar.workspaces.survey import Stamps
+from sidecar.workspaces.survey import Stamps, differing
 from sidecar.workspaces.workspace import Workspace
 
 _LARGEST_TEST = 4 << 20
@@ -129,7 +129,7 @@ class Checker:
         )
         code = await run_check(command, child.id, context.config, context.shelf, needs, work, agent.egress, output)
         if isinstance(files, dict) and isinstance(after := await self._files(), dict):  # it may have had no layer
-            self._set_up.not_the_childs |= _differing(files, after)
+            self._set_up.not_the_childs |= differing(files, after)
             self._checked = after
         return code, await _run(left_out, workspace, work) if workspace and work else []
 
@@ -141,7 +141,7 @@ class Checker:
             return changed_tests(texts, self._check.command)
         assert isinstance(files, dict) and self._at_first is not None
         before, fence = self._at_first, self._set_up.places[-1].fence
-        changed = _differing(before, files) - self._set_up.not_the_childs
+        changed = differing(before, files) - self._set_up.not_the_childs
         root = fence.view.at(fence.view.real(fence.roots[0]))
         return changed_tests(
             (
@@ -161,10 +161,6 @@ class Checker:
             return outcome.model_copy(update={"check": result})
         failure = {"status": "error", "error": error, "error_class": "check", "stop_reason": "check"}
         return outcome.model_copy(update=failure | {"check": result})
-
-
-def _differing(before: Stamps, after: Stamps) -> set[str]:
-    return {name for name in {*before, *after} if before.get(name) != after.get(name)}
 
 
 def _staged(cwd: Path, name: str) -> bytes:

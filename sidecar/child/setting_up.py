@@ -137,8 +137,8 @@ class SetUp:
         def waits(reason: str) -> None:
             context.emit(ChildWaiting(child_id=child.id, reason=reason))
 
-        reaching = reached(name, config.environment(name), context.reaching, config.limits.handshake_s, waits)
-        far = await stack.enter_async_context(reaching)
+        worker = reached(name, config.environment(name), context.reaching, config.limits.handshake_s, waits)
+        far = await stack.enter_async_context(worker)
         settings = {
             "limits": config.limits.model_dump(),
             "children": {"check_timeout_s": config.children.check_timeout_s},
@@ -147,6 +147,7 @@ class SetUp:
             "child_id": child.id,
             "engine": as_sent(spec),
             "policy": self._policy.model_dump(mode="json"),
+            "model": child.terms.model,
             "settings": settings,
         }
         fence = replace(context.fence(spec, context.session.roots), hidden_patterns=self._policy.hidden)

@@ -181,8 +181,8 @@ class ChildSupervisor(Child):
     def _below(self) -> list["ChildSupervisor"]:
         return [child for child in self._running() if is_below(child.id, self.id)]
 
-    def _on_limit(self) -> None:
-        """Its own runner is stopping it, for a limit, a loop or a violation."""
+    def _wind_down(self) -> None:
+        """At its turn's end, or when its own runner stops it for a limit, a loop or a violation."""
         self._close()
         for child in self._below():
             child.stop()
@@ -284,7 +284,7 @@ class ChildSupervisor(Child):
                 if turn.checker:
                     await turn.checker.begin()
                 prompt = await turn.set_up.prompt(agent, taking_over=turn.prompted)
-                self._announce(agent)
+                self._announce()
                 await self._advance(Move.PROMPT)
                 turn.prompted = True
                 self.amend(unsent=None)
@@ -314,11 +314,11 @@ class ChildSupervisor(Child):
             job.far.on_excess = self._on_excess
         bridges = (job.far, None) if job.far else (editor, session.tool_bridge)
         host = AgentCallbacks(
-            context.emit, ask, *bridges, on_stop=self._on_limit, on_cost=context.spent, ask_s=lambda: self._ask_s
+            context.emit, ask, *bridges, on_stop=self._wind_down, on_cost=context.spent, ask_s=lambda: self._ask_s
         )
         return Agent(job, host, self.record, tasks), set_up.places[-1]
 
-    def _announce(self, agent: Agent) -> None:
+    def _announce(self) -> None:
         turn, row = self._turn, self.record.row
         if self.terms.spent and not turn.attempts:
             self._context.emit(ChildResumed(child_id=self.id))
@@ -364,7 +364,7 @@ class ChildSupervisor(Child):
 
     async def _finish(self) -> None:
         turn, context, row = self._turn, self._context, self.record.row
-        self._on_limit()
+        self._wind_down()
         for child in self._below():
             await child.ended()
         if turn.start_error and not turn.known and row.worktree:

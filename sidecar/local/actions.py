@@ -77,7 +77,7 @@ def _search(step: Search, workspace: Workspace) -> Action:
         return Done(f"Searched for `{step.text}`:\n{found}", text_content(found))
 
     title = f"Search for {step.text} in {step.path}"
-    return Action(_announce("search", "search", title, {"text": step.text, "path": path}, path), work)
+    return Action(_announce("search", "search", title, {"pattern": step.text, "path": path}, path), work)
 
 
 def _write(step: Write, workspace: Workspace) -> Action:

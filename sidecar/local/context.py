@@ -7,6 +7,7 @@ _NAMES = {
     "<conversation-history": "the conversation history",
     "<attached-diff": "an attached diff",
     "<sidecar-note": "a note from the sidecar",
+    "<untrusted_tool_result": "a check's output",
 }
 _RESULT = re.compile(r"<delegation-result\b([^>]*)>(.*?)(?:</delegation-result>|\Z)", re.DOTALL)
 _ANSWER = re.compile(r"<untrusted_tool_result\b[^>]*>(.*?)</untrusted_tool_result>", re.DOTALL)

@@ -1,7 +1,6 @@
 """A supervised process: when its block is left, or the sidecar dies, its whole tree ends."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -14,11 +13,10 @@ from anyio.abc import ByteReceiveStream, ByteSendStream
 
 from sidecar.base import awake
 from sidecar.base.redact import masked
-from sidecar.base.text import printable
+from sidecar.base.text import printable, unstyled
 from sidecar.process import bounds, pausing
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _TAIL_BYTES = 8192
 _EOF_GRACE_S = 1.5
 _TERM_GRACE_S = 1.0
@@ -47,7 +45,7 @@ class Process:
         self._drained.set()
 
     def stderr_tail(self) -> str:
-        lines = masked(_COLOURS.sub("", self._tail.decode(errors="replace"))).strip().splitlines()
+        lines = masked(unstyled(self._tail.decode(errors="replace"))).strip().splitlines()
         return printable("\n".join(lines[-12:])[-2000:])
 
     async def ending(self) -> str:

@@ -127,7 +127,7 @@ class Worker:
             workspace,
             replace(needs, fence=fence_for(config, None, roots), engine_state=()),
         )
-        self._job = AgentSpec(told["child_id"], spec, config, place.fence, policy, sandbox)
+        self._job = AgentSpec(told["child_id"], spec, config, place.fence, policy, sandbox, model=told["model"])
         paths = {key: list(map(str, getattr(place.fence, key))) for key in ("roots", "readable", "hidden", "read_only")}
         self._bound(config.limits.max_memory_mb, config.limits.max_processes, self._on_excess)
         return paths | {"sandboxed": bool(sandbox), "notes": [remark] if remark else place.notes}

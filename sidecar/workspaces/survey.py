@@ -23,6 +23,10 @@ def stamp_of(found: os.stat_result) -> Stamp:
     return [found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
 
 
+def differing(before: Stamps, after: Stamps) -> set[str]:
+    return {name for name in {*before, *after} if before.get(name) != after.get(name)}
+
+
 def is_file(found: os.stat_result) -> bool:
     """As git means it: a link is one too."""
     return stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)

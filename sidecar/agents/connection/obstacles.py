@@ -42,7 +42,7 @@ def of_failure(job: AgentSpec, launch: Launch, words: str, *, wants_login: bool)
     if wants_login and login.keyring and job.sandbox.name == "bubblewrap":
         key = next(iter(login.all_keys), "a key")
         yield f"A login in the desktop's keyring is out of the sandbox's reach; set {key} instead."
-    yield from unreachable_services(words)
+    yield from unreachable_services(job, words)
 
 
 def _refused_paths(launch: Launch, words: str) -> tuple[list[str], list[str]]:
@@ -76,9 +76,9 @@ def _own_folder(path: Path, home: Path) -> Path:
     return home.joinpath(*parts[: {".local": 3, "Library": 3, ".config": 2, ".cache": 2}.get(parts[0], 1)])
 
 
-def unreachable_services(words: str) -> Iterator[str]:
+def unreachable_services(job: AgentSpec, words: str) -> Iterator[str]:
     """The sandbox has a loopback of its own, so no such attempt comes to our proxy."""
-    words = words[-20_000:]
+    words = words[-20_000:] if job.sandbox and not job.far else ""  # only this machine's ports are known
     if _NO_CONNECTION.search(words) and (ports := set(map(int, _LOOPBACK.findall(words)))):
         for port in sorted(ports & _listening()):
             fix = f'To allow it, add "localhost:{port}" to the hosts of the policy or the engine.'

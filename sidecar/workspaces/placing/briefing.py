@@ -24,7 +24,7 @@ NO_LAYERS = "Copy-on-write layers do not work here ({cause}), so {effect}. `acp-
 ELSEWHERE_NOTE = (
     "This worktree is a copy at another path, without the project's ignored files. An editable install or a build "
     "folder still points to your own code, so its tests may not have run its changes. Use the sandbox on Linux, or "
-    "install the copy with children.worktree_setup."
+    "install the copy with children.worktree_setup (with --on, the environment's `setup`)."
 )
 
 

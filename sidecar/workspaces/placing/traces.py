@@ -15,7 +15,7 @@ from sidecar.permissions.fence import Fence
 from sidecar.sandbox.overlays import Layer
 from sidecar.workspaces.changes import CACHES
 from sidecar.workspaces.git import GitFailed, names_in, run_git
-from sidecar.workspaces.survey import Stamps, is_file, stamp_of, survey
+from sidecar.workspaces.survey import Stamps, differing, is_file, stamp_of, survey
 
 _MOST_WITHOUT_GIT = 50_000
 _CLOCK_LAG_NS = 10_000_000
@@ -56,8 +56,7 @@ class Traces:
         )
         self.lost_edits = bool(lost)
         notes = [f"Its commands changed {listed(names)}, which was not kept. {self._fix} for that." for names in lost]
-        changed = sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
-        return Left(changed, [*self.losses_at_home(), *notes])
+        return Left(sorted(differing(before, after)), [*self.losses_at_home(), *notes])
 
     def hides_news(self) -> bool:
         """Whether what it wrote in a layer covers a file that the user has changed since."""
