@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 _MAX_LINKS = 40
@@ -25,25 +26,41 @@ class View:
     far: bool = False
     """The files are on another machine, so no link can be followed from here."""
 
-    def _place_of(self, path: Path) -> Path | None:
-        place = next((each for each in (path, *path.parents) if each in self.places), None) if self.places else None
-        return place if place and self.places[place] != place else None
+    @cached_property
+    def _spelled(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The places and the links. Each start resolves thousands of paths, for which `Path` is too slow."""
+        places, links = ({str(key): str(value) for key, value in each.items()} for each in (self.places, self.links))
+        return places, links
+
+    def _in_layer(self, path: str) -> tuple[str, str] | None:
+        """What stands for the place that it is in, and the rest of it."""
+        places, top = self._spelled[0], path
+        while top and top not in places:
+            top = top.rpartition("/")[0]
+        return (places[top], path[len(top) :]) if top and places[top] != top else None
+
+    @property
+    def _holders_root(self) -> str:
+        return f"/proc/{self.holder}/root" if self.holder else ""
 
     def source(self, path: Path) -> Path:
         """Where a path that has no links in it is, for the holder."""
-        place = self._place_of(path)
-        return self.places[place] / path.relative_to(place) if place else path
+        found = self._in_layer(str(path))
+        return Path("".join(found)) if found else path
 
     def split(self, path: Path) -> tuple[Path, Path]:
         """A folder of ours that no agent can replace, and the way from there to `path`."""
-        if place := self._place_of(path):
-            anchor = Path(f"/proc/{self.holder}/root{self.places[place]}") if self.holder else self.places[place]
-            return anchor, path.relative_to(place)
+        if found := self._in_layer(str(path)):
+            return Path(self._holders_root + found[0]), Path(found[1][1:])
         return Path(path.anchor), path.relative_to(path.anchor)
 
     def at(self, path: Path) -> Path:
         """Where a path that has no links in it is, for this process."""
-        return Path(*self.split(path)) if self.places else path
+        return Path(self.name_at(str(path))) if self.places else path
+
+    def name_at(self, path: str) -> str:
+        found = self._in_layer(path)
+        return self._holders_root + "".join(found) if found else path
 
     def real(self, path: Path | str) -> Path:
         """As `os.path.realpath`."""
@@ -51,21 +68,24 @@ class View:
             return Path(os.path.normpath(path))
         if not self.places:
             return Path(os.path.realpath(path))
-        done, left, followed = Path("/"), list(reversed(Path(path).absolute().parts)), 0
+        whole = os.fspath(path)
+        done, left, followed = "", (whole if whole.startswith("/") else f"{os.getcwd()}/{whole}").split("/")[::-1], 0
         while left:
-            name = left.pop()
-            step = done.parent if name == ".." else done / name
+            if (name := left.pop()) in ("", "."):
+                continue
+            step = done.rpartition("/")[0] if name == ".." else f"{done}/{name}"
             target = self._link_at(step)
             if target is None:
                 done = step
             elif (followed := followed + 1) > _MAX_LINKS:
-                return step.joinpath(*reversed(left))
+                return Path("/".join([step, *reversed(left)]))
             else:
-                left += reversed(target.parts)
-        return done
+                done = "" if target.startswith("/") else done
+                left += reversed(target.split("/"))
+        return Path(done or "/")
 
-    def _link_at(self, path: Path) -> Path | None:
+    def _link_at(self, path: str) -> str | None:
         try:
-            return self.links.get(path) or self.at(path).readlink()
+            return self._spelled[1].get(path) or os.readlink(self.name_at(path))
         except OSError:
             return None

@@ -1,6 +1,6 @@
 """Runs one command and sees to it that none of its descendants outlives it, or the sidecar.
 
-Usage: python -IS keeper.py LIFELINE_FD SCRATCH_FOLDER NICENESS COMMAND...
+Usage: python -IS keeper.py LIFELINE_FD SCRATCH_FOLDER NICENESS [JOIN PID] COMMAND...
 
 The sidecar holds the other end of the lifeline. A byte on it asks for SIGTERM; its end, which comes also when the
 sidecar is killed, means SIGKILL. Agents start commands in sessions of their own, so a process group is not enough:
@@ -9,9 +9,9 @@ on Linux orphans are adopted by this process, and elsewhere the tree is noted tw
 One runs beside each agent, so it imports next to nothing.
 """
 
+import _signal as signal  # type: ignore[import-not-found]
 import os
 import select
-import signal
 import sys
 import time
 
@@ -20,6 +20,18 @@ PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 TERM_GRACE_S = 0.3
 STDOUT_ASIDE = "ACP_SIDECAR_STDOUT"
 """Bubblewrap keeps its stdout open, which would hide that the command has closed it. So it passes by another number."""
+
+
+JOIN = "--in-namespaces-of"
+"""With a process id, before a command that is to see that process's mounts."""
+
+
+def join(pid: str) -> None:
+    import ctypes
+
+    for namespace in [os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]:
+        if ctypes.CDLL(None, use_errno=True).setns(namespace, 0):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def prctl(option: int, value: int) -> None:
@@ -93,6 +105,9 @@ def start(argv: list[str], niceness: int) -> int:
         os.setpgid(0, 0)
         if niceness:
             os.nice(niceness)
+        if argv[0] == JOIN:
+            holder, argv = argv[1], argv[2:]
+            join(holder)
         prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a child would inherit that
             signal.signal(number, signal.SIG_DFL)

@@ -57,23 +57,25 @@ def _below(top: int, parents: dict[int, int]) -> Iterator[int]:
         yield from level
 
 
-def _fields(folder: Path) -> list[bytes]:
+def _fields(folder: str) -> list[bytes]:
     """Of a process or a thread, from its state on. One that has gone has none."""
     try:
-        return (folder / "stat").read_bytes().rpartition(b")")[2].split()
+        with open(f"{folder}/stat", "rb", buffering=0) as file:
+            return file.read().rpartition(b")")[2].split()
     except OSError:
         return []
 
 
 def _is_still(pid: int) -> bool:
     with suppress(OSError):
-        return all(fields[0] in _STILL for thread in Path(f"/proc/{pid}/task").iterdir() if (fields := _fields(thread)))
+        threads = (_fields(f"/proc/{pid}/task/{name}") for name in os.listdir(f"/proc/{pid}/task"))
+        return all(fields[0] in _STILL for fields in threads if fields)
     return True
 
 
 def _started(pid: int) -> float:
     """At the latest: the kernel counts in ticks."""
-    fields = _fields(Path(f"/proc/{pid}"))
+    fields = _fields(f"/proc/{pid}")
     if not fields or fields[0] in (b"Z", b"X"):
         return -float("inf")
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - (int(fields[19]) + 1) / os.sysconf("SC_CLK_TCK")

@@ -11,9 +11,9 @@ import anyio
 
 from sidecar.base import awake
 from sidecar.base.text import one_line
-from sidecar.process.keeper import STDOUT_ASIDE
+from sidecar.process.keeper import JOIN, STDOUT_ASIDE
 from sidecar.sandbox.mounts import plan
-from sidecar.sandbox.overlays import Overlays, joining
+from sidecar.sandbox.overlays import Overlays
 from sidecar.sandbox.placeholders import placeholders
 from sidecar.sandbox.proxy import Proxy
 from sidecar.sandbox.remedies import installing, remedy
@@ -22,7 +22,6 @@ from sidecar.sandbox.terms import NO_UPDATE_CHECKS, Confinement, Egress, Jail, f
 from sidecar.wire.sockets import accepting
 
 _RELAY = str(Path(__file__).with_name("relay.py"))
-_RENAMES = str(Path(__file__).with_name("renames.py"))
 _APART = ["--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--die-with-parent", "--new-session"]
 _APART += ["--cap-drop", "ALL"]  # or root could mount the project writable again
 _TRIAL = [*_APART, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--"]
@@ -50,8 +49,7 @@ class Bubblewrap:
         port = next(port for port in range(_PROXY_PORT, 65536) if port not in forwards)
         sockets = {port: scratch / "proxy"} | {number: scratch / str(number) for number in forwards}
         relay = [sys.executable, "-IS", _RELAY, *(f"{number}={path}" for number, path in sockets.items()), "--"]
-        if terms.view.holder and terms.view.private:
-            relay = [sys.executable, "-IS", _RENAMES, *map(str, terms.view.private), "--", *relay]
+        relay += [*map(str, terms.view.private if terms.view.holder else ()), "--"]
         url = f"http://127.0.0.1:{port}"
         env = {"HTTPS_PROXY": url, "HTTP_PROXY": url, "ALL_PROXY": url, "NO_PROXY": "localhost,127.0.0.1,::1"}
         env |= {name.lower(): value for name, value in env.items()} | {"NODE_USE_ENV_PROXY": "1", "TMPDIR": "/tmp"}
@@ -61,7 +59,7 @@ class Bubblewrap:
 
         def wrap(argv: list[str], cwd: Path) -> list[str]:
             inside = [*mounts.arguments(), "--chdir", str(terms.view.real(cwd)), "--", *relay, *argv]
-            return [*joining(terms.view.holder), self.program, *_APART, *inside]
+            return [*([JOIN, str(terms.view.holder)] if terms.view.holder else []), self.program, *_APART, *inside]
 
         async def resume() -> bool:
             now = await anyio.to_thread.run_sync(plan, await with_submodules(asked), scratch)

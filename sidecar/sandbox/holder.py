@@ -7,7 +7,7 @@ Usage: python -IS holder.py hold TRASH [-- MERGED UPPER WORK LOWER...]...
 `hold` runs in a new user and mount namespace. It prints its process id once all is mounted, and waits for the end of
 its input, which comes also when the sidecar is killed. Then it removes TRASH, the layers that are not kept.
 
-It starts before each sandboxed command, so it imports next to nothing.
+It starts before each sandboxed agent, so it imports next to nothing.
 """
 
 import ctypes

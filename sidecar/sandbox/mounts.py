@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +23,8 @@ class Mounts:
     def __init__(self, view: View, blank: Path) -> None:
         """`blank` is shown in the place of each placeholder."""
         self.view, self.blank = view, blank
+        self.real = cache(view.real)
+        """As things stood when it was first asked."""
         self.modes: dict[Path, Mode] = {Path("/"): "read"}
         self.links: dict[Path, Path] = dict(view.links)
         self.stand_ins: dict[Path, Path] = {}
@@ -29,11 +32,12 @@ class Mounts:
         """Of what is on the disk at and above each mount. A mount does not follow a file that is replaced."""
 
     def covering(self, path: Path) -> tuple[Path, Mode]:
-        top = next(each for each in (path, *path.parents) if each in self.modes)
-        return top, self.modes[top]
+        while path not in self.modes:
+            path = path.parent
+        return path, self.modes[path]
 
     def set(self, paths: Iterable[Path], mode: Mode, *, only_over: tuple[Mode, ...] | None = None) -> None:
-        for path in map(self.view.real, paths):
+        for path in map(self.real, paths):
             if os.path.exists(self.view.at(path)) and (only_over is None or self.covering(path)[1] in only_over):
                 self.modes[path] = mode
 
@@ -49,8 +53,8 @@ class Mounts:
 
         Not above a layer, which protects nothing: a file cannot be renamed across a mount point either.
         """
-        for path in self.modes.keys() - {*self.view.private}:
-            self.set(path.parents, "write", only_over=("write",))
+        above = {parent for path in self.modes.keys() - {*self.view.private} for parent in path.parents}
+        self.set(above, "write", only_over=("write",))
 
     def arguments(self) -> list[str]:
         args, sealed = [], []
@@ -79,12 +83,12 @@ class Mounts:
 
 
 def plan(terms: Confinement, scratch: Path) -> Mounts:
-    view, real = terms.view, terms.view.real
-    mounts, roots = Mounts(view, _ignored_folder(scratch)), [real(root) for root in terms.roots]
-    inside = [real(path) for path in terms.hidden if not any(real(path) in root.parents for root in roots)]
+    mounts = Mounts(view := terms.view, _ignored_folder(scratch))
+    real, roots = mounts.real, [*map(mounts.real, terms.roots)]
+    inside = {*map(real, terms.hidden)} - {parent for root in roots for parent in root.parents}
 
     def unless_hidden(paths: Iterable[Path]) -> list[Path]:
-        return [path for path in map(real, paths) if not any(map(path.is_relative_to, inside))]
+        return [path for path in map(real, paths) if inside.isdisjoint((path, *path.parents))]
 
     mounts.set(map(Path, _FRESH), "fresh")
     for path in (*terms.programs, *terms.surroundings):
@@ -143,20 +147,20 @@ def _installation(*paths: Path) -> Iterator[Path]:
 
 def _named(view: View, root: Path, names: tuple[str, ...]) -> Iterator[Path]:
     """The protected names near the top of a project: those of nested repositories and packages too."""
-    wanted, level, budget = {name.rstrip("/") for name in names}, [root], _SEARCH_FOLDERS
+    wanted, level, budget = {name.rstrip("/") for name in names}, [str(root)], _SEARCH_FOLDERS
     for _ in range(_SEARCH_DEPTH):
         level, folders = [], level[:budget]
         budget -= len(folders)
         for folder in folders:
             try:
-                entries = list(os.scandir(view.at(folder)))
+                entries = list(os.scandir(view.name_at(folder)))
             except OSError:
                 continue
             for entry in entries:
                 if entry.name in wanted:
-                    yield folder / entry.name
+                    yield Path(folder, entry.name)
                 elif entry.is_dir(follow_symlinks=False) and entry.name not in _NOT_SEARCHED:
-                    level.append(folder / entry.name)
+                    level.append(f"{folder}/{entry.name}")
 
 
 def _is_socket(path: Path) -> bool:

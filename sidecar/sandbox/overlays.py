@@ -57,11 +57,6 @@ class _NotMounted(Exception):
     pass
 
 
-def joining(holder: int | None) -> list[str]:
-    """What goes before a command that is to see the layers."""
-    return [*_HOLDER, "join", str(holder)] if holder else []
-
-
 async def refreshed(mounted: Mounted) -> bool:
     """Have the layers show what has changed below them since they were mounted. Returns whether that could be done."""
     if not mounted.holder:
@@ -145,9 +140,8 @@ class Overlays:
                 mounts += ["--", *map(str, (layer.merged, layer.upper, work, *layer.lowers))]
         argv = [self.program, "--unshare-user", "--dev-bind", "/", "/", *options, "--", *_HOLDER, "hold"]
         argv += [str(trash or ""), *mounts]
-        process = await anyio.open_process(
-            [*joining(within), *argv], cwd="/", stderr=subprocess.STDOUT, start_new_session=True
-        )
+        argv = [*_HOLDER, "join", str(within), *argv] if within else argv
+        process = await anyio.open_process(argv, cwd="/", stderr=subprocess.STDOUT, start_new_session=True)
         assert process.stdout
         said = b""
         with awake.move_on_after(_START_S) as waiting, suppress(anyio.EndOfStream):

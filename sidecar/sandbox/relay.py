@@ -1,24 +1,28 @@
 """Runs inside the sandbox: listens on loopback ports, copies their bytes to the sidecar's sockets, and runs a command.
 
-Usage: python -IS relay.py PORT=SOCKET... -- COMMAND...
+Usage: python -IS relay.py PORT=SOCKET... -- LAYER... -- COMMAND...
+
+With layers, the command runs under `renames.py`.
 
 It starts before each sandboxed command, so it imports next to nothing until the command is on its way.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import os
 import sys
-from contextlib import suppress
 
 
 def listen(port: int) -> list[_socket.socket]:
     listeners = []
     for family, address in ((_socket.AF_INET, "0.0.0.0"), (_socket.AF_INET6, "::1")):  # there is only loopback here
-        with suppress(OSError):
+        try:
             listener = _socket.socket(family)
             listener.bind((address, port))
             listener.listen(128)
-            listeners.append(listener)
+        except OSError:
+            continue
+        listeners.append(listener)
     return listeners
 
 
@@ -26,6 +30,7 @@ def serve(routes: dict[_socket.socket, str]) -> None:
     import select
     import socket
     import threading
+    from contextlib import suppress
 
     def copy(source: socket.socket, target: socket.socket) -> None:
         try:
@@ -58,6 +63,8 @@ def main(args: list[str]) -> None:
         os.dup2(int(aside), 1)
         os.close(int(aside))
     split = args.index("--")
+    last = args.index("--", split + 1)
+    layers, command = args[split + 1 : last], args[last + 1 :]
     pairs = (route.split("=", 1) for route in args[:split])
     routes = {listener: path for port, path in pairs for listener in listen(int(port))}
     if os.fork() == 0:
@@ -69,14 +76,17 @@ def main(args: list[str]) -> None:
             serve(routes)
         os._exit(0)
     os.wait()
-    import signal
-
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    for listener in routes:
+        listener.close()
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
     try:
-        os.execvp(args[split + 1], args[split + 1 :])
+        if layers:
+            sys.path.append(os.path.dirname(__file__))
+            __import__("renames").run(layers, command)
+        os.execvp(command[0], command)
     except OSError as error:
-        print(f"cannot run {args[split + 1]} in the sandbox: {error.strerror}", file=sys.stderr)
+        print(f"cannot run {command[0]} in the sandbox: {error.strerror}", file=sys.stderr)
         sys.exit(127)
 
 

@@ -1,13 +1,11 @@
 """Runs inside the sandbox, around a command, and lets that command rename the folders that a layer began with.
 
-Usage: python -IS renames.py LAYER... -- COMMAND...
-
 An overlay that is mounted without privileges refuses such a rename with EXDEV, on which `git mv`, Vite and `os.rename`
 fail. So a seccomp filter pauses each rename while this process makes the folder anew in the layer, with the same
 contents. Then the call goes on as it was made. This process has no more rights than the command, and decides nothing.
 
 It stays the command's ancestor, since on many systems only an ancestor may read a call's arguments.
-It starts before each sandboxed command, so it imports next to nothing.
+`relay.py` loads it before each sandboxed command, so it imports next to nothing.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -118,9 +116,10 @@ def move_contents(source: str, target: str) -> None:
     os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
-def main(args: list[str]) -> None:
-    split, listeners, ready = args.index("--"), list[int](), _thread.allocate_lock()
-    layers, command = {os.stat(path).st_dev for path in args[:split] if os.path.isdir(path)}, args[split + 1 :]
+def run(paths: list[str], command: list[str]) -> None:
+    """Exit as the command does, or become it where no filter can be had. `paths` are those of the layers."""
+    listeners, ready = list[int](), _thread.allocate_lock()
+    layers = {os.stat(path).st_dev for path in paths if os.path.isdir(path)}
 
     def serve_when_ready() -> None:
         with ready:
@@ -130,18 +129,14 @@ def main(args: list[str]) -> None:
         _thread.start_new_thread(serve_when_ready, ())  # before the filter, so that its own renames go through
         listeners.append(pause_renames())
         if listeners[0] < 0:
-            os.execv(command[0], command)
+            os.execvp(command[0], command)
     LIBC.prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     stops = (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP, _signal.SIGQUIT)
     for number in stops:  # the command gets them too, and the sandbox must last until it has ended
         _signal.signal(number, _signal.SIG_IGN)
-    child = os.posix_spawn(command[0], command, os.environ, setsigdef=stops)
+    child = os.posix_spawnp(command[0], command, os.environ, setsigdef=stops)
     os.closerange(0, 3)
     while (ended := os.wait())[0] != child:
         pass
     code = os.waitstatus_to_exitcode(ended[1])
     os._exit(code if code >= 0 else 128 - code)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])

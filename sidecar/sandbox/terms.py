@@ -96,7 +96,7 @@ async def _cannot_tell() -> bool:
 @dataclass(frozen=True)
 class Jail:
     wrap: Callable[[list[str], Path], list[str]]
-    """From a command and its working folder to the command line that runs it inside."""
+    """From a command and its working folder to what a keeper takes to run it inside."""
     env: dict[str, str]
     sweep: Callable[[], None] = lambda: None
     """Moves aside the protected files that could not be covered and have appeared. It also runs at the end."""
