@@ -53,9 +53,9 @@ def seconds(work: Callable[[], object]) -> float:
 class Rig:
     """The sidecar's defaults hold: ledger, circuit and sandbox are on."""
 
-    def __init__(self) -> None:
+    def __init__(self, below: Path | None = None) -> None:
         self.agents = Path(os.environ["ACP_SIDECAR_AGENTS"])
-        self.root = Path(tempfile.mkdtemp(dir=Path.home()))
+        self.root = Path(tempfile.mkdtemp(dir=below or Path.home()))
         self.project, self.state, config = self.root / "project", self.root / "state", self.root / "runtime.json"
         for folder in (self.project, self.root / "home"):
             folder.mkdir()

@@ -2,12 +2,13 @@
 
 import asyncio
 import re
+import sys
 import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.rig import SERVE, Rig, Row, medians, seconds
+from benchmarks.rig import HERE, SERVE, Rig, Row, medians, seconds
 from sidecar.agents.monitor import rebuilt
 from sidecar.history.entries import Prompted
 from sidecar.history.ledger import open_ledger
@@ -15,6 +16,7 @@ from sidecar.history.record import Record
 from sidecar.history.rows import SessionRow
 from sidecar.progress.settings import CircuitSettings
 
+FIRST_RELEASE = "8aeac71"
 SIZES = (1000, 10_000)
 LINEAR, FLAT = 12, 2  # with room for noise
 
@@ -24,9 +26,23 @@ def growth(measure: str, took: dict[str, float], limit: float) -> Row:
     return Row(measure, f"{large * 1e3:.1f} ms", f"at 1,000: {small * 1e3:.1f} ms", large / small, limit)
 
 
-def reopen_s(rig: Rig, method: str, session: str) -> float:
-    with rig.editor(SERVE) as editor:
+def reopen_s(rig: Rig, method: str, session: str, serve: list[str] = SERVE) -> float:
+    with rig.editor(serve) as editor:
         return seconds(lambda: editor.open(method, sessionId=session))
+
+
+def first_release_row() -> Row:
+    """Both load a session that the first release has stored. Its code comes from this checkout's history."""
+    rig = Rig()
+    archive = rig.run("git", "-C", str(HERE.parent), "archive", FIRST_RELEASE)
+    rig.run("tar", "-x", "-C", str(rig.root / "home"), stdin=archive)
+    released = ["env", f"PYTHONPATH={rig.root / 'home'}", sys.executable, "-P", "-m", "sidecar", "serve"]
+    with rig.editor(released) as editor:
+        editor.turn(f"steps {max(SIZES)}")
+    load = partial(reopen_s, rig, "session/load", editor.session)
+    took = medians({"ours": load, "released": partial(load, released)})
+    beside = f"commit {FIRST_RELEASE}: {took['released']:.2f} s"
+    return Row("`session/load`, 10,000 steps", f"{took['ours']:.2f} s", beside, took["ours"] / took["released"], 0.2)
 
 
 async def restore_s(state: Path, session: str, *, empty: bool) -> float:
@@ -124,6 +140,7 @@ def cancel_s(rig: Rig) -> float:
 
 
 def rows(rig: Rig) -> Iterator[Row]:
+    yield first_release_row()
     yield from history_rows(rig)
     yield from list_rows()
     yield uptime_row(rig)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import count
 
-from benchmarks.rig import SERVE, Editor, Rig, Row, medians, seconds
+from benchmarks.rig import HERE, SERVE, Editor, Rig, Row, medians, seconds
+from sidecar.base.files import remove_tree, walk
 
 FILES, IGNORED, TRIES = 30_000, 20_000, 8
 
@@ -23,55 +24,63 @@ def make_project(rig: Rig) -> None:
     rig.run("git", "add", "-A")
     rig.run("git", "-c", "user.name=Bench", "-c", "user.email=bench@example.org", "-c", "gc.auto=0", "commit", "-qmAll")
     rig.run("git", "gc", "-q")
-    os.sync()
 
 
 def git_worktree_s(rig: Rig, names: Iterator[int]) -> float:
-    took = seconds(lambda: rig.run("git", "worktree", "add", "-q", "--detach", str(rig.root / f"tree{next(names)}")))
     os.sync()
-    return took
+    return seconds(lambda: rig.run("git", "worktree", "add", "-q", "--detach", str(rig.root / f"tree{next(names)}")))
 
 
-def children_s(editor: Editor, flags: str, many: int = 1) -> float:
+def children_s(editor: Editor, many: int, *, in_worktrees: bool) -> float:
     """From the request until each has been prompted."""
+    os.sync()
+    flags = "--policy edit --worktree" if in_worktrees else "--policy read-only"
     began, lines = time.perf_counter(), list[bytes]()
-    editor.turn(f"/delegate trivial {flags} clock", lines.append)
+    editor.turn(f"/delegate {','.join(['trivial'] * many)} {flags} clock", lines.append)
     prompted = {float(each) for each in re.findall(rb"Prompted at ([\d.]+) s", b"".join(lines))}
     if len(prompted) != many:
         raise RuntimeError(f"{len(prompted)} of {many} children answered")
     return max(prompted) - began
 
 
+def set_up_s(editor: Editor, many: int) -> float:
+    """What their worktrees add to the start of so many sandboxed children."""
+    return children_s(editor, many, in_worktrees=True) - children_s(editor, many, in_worktrees=False)
+
+
 def megabytes(rig: Rig) -> float:
     """Of the workspaces. A file with several names counts once."""
-    return int(rig.run("du", "-sk", str(rig.state / "workspaces")).split()[0]) / 1024
+    files = (found for _, found in walk(rig.state / "workspaces"))
+    return sum({found.st_ino: found.st_blocks for found in files}.values()) / 2048
 
 
-def rows(rig: Rig) -> Iterator[Row]:
+def rows(_: Rig) -> Iterator[Row]:
+    """On the checkout's disk, since the scratch folder is in memory."""
+    (folder := HERE.parent / "build/bench").mkdir(parents=True, exist_ok=True)
+    try:
+        yield from measured(Rig(folder))
+    finally:
+        remove_tree(folder)
+
+
+def measured(rig: Rig) -> Iterator[Row]:
     make_project(rig)
-    one, eight = "--worktree", f"--worktree --tries {TRIES}"
     first = {}
-    for flags, many in ((one, 1), (eight, TRIES)):
+    for many in (1, TRIES):
         rig.state = rig.root / f"state{many}"
         rig.env["ACP_SIDECAR_STATE"] = str(rig.state)
         with rig.editor(SERVE) as editor:
-            first[many] = children_s(editor, flags, many), megabytes(rig)
-        os.sync()
+            children_s(editor, 1, in_worktrees=False)
+            first[many] = set_up_s(editor, many), megabytes(rig)
     with rig.editor(SERVE) as editor:
-        children_s(editor, one)
-        took = medians(
-            {
-                "git": partial(git_worktree_s, rig, count()),
-                "one": partial(children_s, editor, one),
-                "eight": partial(children_s, editor, eight, TRIES),
-            }
-        )
-    beside = f"`git worktree add`: {took['git']:.2f} s"
-    yield Row("A further worktree child, 30,000 files", f"{took['one']:.2f} s", beside, took["one"] / took["git"], 0.5)
-    for name, unit, (few, many) in (
-        ("Eight further ones at once", "s", (took["one"], took["eight"])),
-        ("The first eight at once", "s", (first[1][0], first[TRIES][0])),
-        ("Their disk space", "MB", (first[1][1], first[TRIES][1])),
+        set_up_s(editor, 1)
+        further = {str(many): partial(set_up_s, editor, many) for many in (1, TRIES)}
+        took = medians({"git": partial(git_worktree_s, rig, count()), **further})
+    one, beside = took["1"], f"`git worktree add`: {took['git']:.2f} s"
+    yield Row("A further worktree, 30,000 files", f"{one:.2f} s", beside, one / took["git"], 0.5)
+    for name, unit, (few, most) in (
+        ("Eight further ones at once", "{:.2f} s", (one, took[str(TRIES)])),
+        ("The first eight at once", "{:.2f} s", (first[1][0], first[TRIES][0])),
+        ("Their disk space", "{:.0f} MB", (first[1][1], first[TRIES][1])),
     ):
-        digits = 2 * (unit == "s")
-        yield Row(name, f"{many:.{digits}f} {unit}", f"one: {few:.{digits}f} {unit}", many / few, 2)
+        yield Row(name, unit.format(most), f"one: {unit.format(few)}", most / few, 2)

@@ -148,11 +148,14 @@ def _installation(*paths: Path) -> Iterator[Path]:
 def _named(view: View, root: Path, names: tuple[str, ...]) -> Iterator[Path]:
     """The protected names near the top of a project: those of nested repositories and packages too."""
     wanted, level, budget = {name.rstrip("/") for name in names}, [str(root)], _SEARCH_FOLDERS
-    for _ in range(_SEARCH_DEPTH):
+    for depth in range(1, _SEARCH_DEPTH + 1):
         level, folders = [], level[:budget]
         budget -= len(folders)
         for folder in folders:
             try:
+                if depth == _SEARCH_DEPTH:  # most of the files are here
+                    yield from (Path(folder, name) for name in wanted.intersection(os.listdir(view.name_at(folder))))
+                    continue
                 entries = list(os.scandir(view.name_at(folder)))
             except OSError:
                 continue

@@ -48,6 +48,7 @@ class Shelf:
         self.state = Path(os.path.realpath(state or folders.state_folder()))
         self.folder = self.state / FOLDER
         self._opened: dict[Path, _Opened] = {}
+        self._trying, self._has_layers = anyio.Lock(), False
 
     async def create(
         self,
@@ -86,7 +87,7 @@ class Shelf:
                     elif origin:
                         await run(partial(creation.from_workspace, workspace, origin, carries_on=bool(start)))
                     else:
-                        if overlays and not await overlays.problem_in(workspace.folder / "trial"):
+                        if overlays and await self._holds_layers(overlays, workspace.folder / "trial"):
                             about.kind = "overlay"
                         await creation.from_project(
                             workspace, source.hidden, setup, in_place=bool(overlays), since=since
@@ -100,6 +101,11 @@ class Shelf:
                         await run(self.remove, workspace)
                     raise
         return workspace
+
+    async def _holds_layers(self, overlays: Overlays, trial: Path) -> bool:
+        async with self._trying:
+            self._has_layers = self._has_layers or not await overlays.problem_in(trial)
+        return self._has_layers
 
     def of_record(self, row: RecordRow, here: Path) -> Workspace:
         """As `load`, but it raises Refused where there is none."""

@@ -1,5 +1,7 @@
 """What a checkout holds now. Git only lists names here: no filter runs, and nothing is written."""
 
+import hashlib
+import marshal
 import os
 import stat
 import sys
@@ -8,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from sidecar.base.files import parents_of, walk
 from sidecar.base.folders import scratch
@@ -21,6 +24,11 @@ _GITLINK = "160000"
 
 def stamp_of(found: os.stat_result) -> Stamp:
     return [found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+
+
+def digest_of(state: Any) -> str:
+    """A name for a state of the files. Version 2 of `marshal` is quick, and the same for equal values."""
+    return hashlib.sha256(marshal.dumps(state, 2)).hexdigest()[:16]
 
 
 def differing(before: Stamps, after: Stamps) -> set[str]:
@@ -55,17 +63,21 @@ def names_below(top: Path, paths: Iterable[Path], *, with_top: bool = False) -> 
 def survey(top: Path, hidden: Iterable[Path] = ()) -> Survey:
     found, left_out = Survey(), names_below(top, hidden)
     listed = set(map(_spelled, _listed(top, "", found.indexes)))
+    plain = {name for name in listed if not name.endswith(".git")} - left_out
     folders = {folder for own in {name.rpartition("/")[0] for name in listed} for folder in (own, *parents_of(own))}
 
     def wanted(name: str) -> bool:
         return name not in left_out and name.rpartition("/")[2] != ".git"
 
     def enter(name: str, _: os.stat_result) -> bool:
-        if (inside := wanted(name) and _spelled(name) in folders) and not os.access(top / name, os.R_OK | os.X_OK):
+        if (inside := wanted(name) and _spelled(name) in folders) and not os.access(f"{top}/{name}", os.R_OK | os.X_OK):
             found.unreadable.append(name)
         return inside
 
     for name, status in walk(top, enter):
+        if name in plain and stat.S_ISREG(status.st_mode):  # nearly all are
+            found.files[name] = stamp_of(status)
+            continue
         is_folder = stat.S_ISDIR(status.st_mode)
         if not wanted(name) or not (is_folder or is_file(status)):
             continue

@@ -7,8 +7,6 @@ manifest.json  the stamp of each of `files/`, as the user's disk had it
 frozen.json    the fields of `Frozen`. It is written last
 """
 
-import hashlib
-import json
 import stat
 import time
 from collections.abc import Iterable
@@ -21,7 +19,7 @@ from sidecar.workspaces.copying import copy_files
 from sidecar.workspaces.description import read_json, write_json
 from sidecar.workspaces.making.linking import link_folders
 from sidecar.workspaces.making.private_git import Origin, commit_all, exclude, make_private
-from sidecar.workspaces.survey import Stamps, Survey, is_file, names_below, stamp_of, survey, tracked
+from sidecar.workspaces.survey import Stamps, Survey, digest_of, is_file, names_below, stamp_of, survey, tracked
 from sidecar.workspaces.waiting import key_of
 
 _SMALL_FILES, _SMALL_BYTES = 1000, 8 << 20
@@ -61,8 +59,7 @@ def freeze(top: Path, hidden: Iterable[Path], shelf: Path, *, with_ignored: bool
     origins = {name: Origin.of(top / name) for name in found.indexes}
     small, folders, large = _sorted_by_size(top, found, left_out) if with_ignored else ({}, [], [])
     state = (found.files, small, folders, large, [origin.stamp() for origin in origins.values()], terms)
-    digest = hashlib.sha256(json.dumps(state).encode() + b"".join(found.indexes.values())).hexdigest()
-    name = f"{key_of(top)}-{digest[:16]}"
+    name = f"{key_of(top)}-{digest_of((*state, found.indexes))}"
     frozen = next((each for each in earlier if each.name == name), None)
     if frozen is None:
         frozen, place = Frozen(name, terms, now, len(found.files), list(origins), large), shelf / name

@@ -4,19 +4,19 @@ That folder is the lowest layer of a workspace, so nothing writes to it. Unlike 
 lets a child remove or rename the whole, and it stays as it is when the user installs or builds.
 """
 
-import hashlib
-import json
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 
-from sidecar.base.files import remove_tree, walk
+from sidecar.base.files import remove_tree
 from sidecar.workspaces.description import read_json, write_json
-from sidecar.workspaces.survey import is_file
+from sidecar.workspaces.survey import digest_of
 from sidecar.workspaces.waiting import checkpoint, key_of
 
 _MOST_ENTRIES = 200_000
-Entries = dict[str, os.stat_result]
+Entries = dict[str, tuple[int, bool]]
+"""The inode of each, and whether it is a folder."""
 
 
 def link_folders(top: Path, names: list[str], left_out: set[str], shelf: Path) -> tuple[str | None, list[str]]:
@@ -28,8 +28,7 @@ def link_folders(top: Path, names: list[str], left_out: set[str], shelf: Path) -
     if not folders:
         return None, []
     # A file that is written in place needs no new link.
-    state = sorted((name, found.st_ino) for entries in folders.values() for name, found in entries.items())
-    place = shelf / f"{key_of(top)}-links-{hashlib.sha256(json.dumps(state).encode()).hexdigest()[:16]}"
+    place = shelf / f"{key_of(top)}-links-{digest_of(folders)}"
     if (linked := read_json(place / "linked.json")) is None:
         remove_tree(place)  # what a kill has left
         (place / "files").mkdir(parents=True)
@@ -41,14 +40,19 @@ def link_folders(top: Path, names: list[str], left_out: set[str], shelf: Path) -
 def _entries(top: Path, name: str, left_out: set[str], most: int, device: int) -> Entries | None:
     """None for what is no folder, has too much in it, or is not all on this disk."""
     try:
-        entries = {name: (top / name).lstat()}
+        found = (top / name).lstat()
     except OSError:
         return None
-    if not stat.S_ISDIR(entries[name].st_mode) or entries[name].st_dev != device:
+    if not stat.S_ISDIR(found.st_mode) or found.st_dev != device:
         return None
-    for inner, found in walk(top, lambda each, _: each not in left_out, name):
-        if inner not in left_out and (is_file(found) or stat.S_ISDIR(found.st_mode)):
-            entries[inner] = found
+    entries, folders = {name: (found.st_ino, True)}, [name]
+    for folder in folders:
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            for entry in list(os.scandir(f"{top}/{folder}")):  # a listing tells all this, with no call for each file
+                inner, is_folder = f"{folder}/{entry.name}", entry.is_dir(follow_symlinks=False)
+                if inner not in left_out and (is_folder or entry.is_symlink() or entry.is_file()):
+                    entries[inner] = entry.inode(), is_folder
+                    folders += [inner] if is_folder else ()
         if len(entries) > most:
             return None
     return entries
@@ -56,8 +60,8 @@ def _entries(top: Path, name: str, left_out: set[str], most: int, device: int) -
 
 def _link(top: Path, name: str, entries: Entries, target: Path) -> bool:
     """False, with nothing left of it, where the system refuses a link, as it does to another user's file."""
-    folders = {inner: found for inner, found in entries.items() if stat.S_ISDIR(found.st_mode)}
     try:
+        folders = {inner: os.lstat(f"{top}/{inner}") for inner, (_, is_folder) in entries.items() if is_folder}
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         for inner in entries:
             if inner in folders:
