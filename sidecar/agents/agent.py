@@ -25,7 +25,7 @@ from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, dig
 from sidecar.base.text import one_line
 from sidecar.events import AcpOutcome, ChildMessage, Usage
-from sidecar.history.entries import CallFinished, CallStarted, Decided, Entry, Prompted
+from sidecar.history.entries import CallFinished, CallStarted, Decided, Entry, Prompted, opens_epoch
 from sidecar.history.record import Record
 from sidecar.sandbox import Egress
 from sidecar.wire import sdk
@@ -69,7 +69,7 @@ class Agent:
         )
         self.link = link or Link(job, self.egress, with_tools=bool(job.tools))
         self.link.users += 1
-        self._tasks, self._owns_link = tasks, link is None
+        self._tasks, self._link_unstarted = tasks, link is None
         self._closed = self._paused = False
         self.holds_history = False
         """Its session has the earlier turns of its record."""
@@ -132,7 +132,8 @@ class Agent:
 
         `earlier` is the engine's id of a session to reload or fork. `hello` is the editor's `initialize`.
         """
-        if self._owns_link:
+        if self._link_unstarted:
+            self._link_unstarted = False
             self._tasks.start_soon(self.link.run)
         await self._monitor.resume(self.record)
         await self.link.ready.wait()
@@ -205,7 +206,7 @@ class Agent:
             self.link.users -= 1
             if self._runner.abandoned:
                 self.link.shared = False
-            if not (self.link.users or self.link.shared):
+            if not (self.link.users or self.link.shared or self._link_unstarted):
                 self.link.stop()
                 await self.link.closed.wait()
 
@@ -221,6 +222,8 @@ class Agent:
         moments: Moments | None = None,
     ) -> AcpOutcome:
         """Prompt the agent, round after round, until `follow_up` has no more. `params` are the editor's own."""
+        if not any(map(opens_epoch, prompt)):
+            await self._monitor.catch_up(self.record)
         outcome = await self._runner.run(prompt, follow_up, params or {}, budget or Budget(), moments or Moments())
         await self._bridge.release_all()
         return outcome

@@ -8,9 +8,8 @@ from sidecar.agents.spec import AgentSpec
 from sidecar.agents.turn import Ending
 from sidecar.base import log
 from sidecar.events import ChildGuard
-from sidecar.history.entries import CallFinished, CallStarted, Decided, Entry, Prompted, Shown, opens_epoch, step_of
-from sidecar.history.record import Record, parsed
-from sidecar.history.store import RawEntry
+from sidecar.history.entries import CallFinished, CallStarted, Decided, Entry, Prompted, opens_epoch, step_of
+from sidecar.history.record import Record
 from sidecar.permissions.judge import known_kind
 from sidecar.progress.change import STUCK, Change
 from sidecar.progress.circuit import Circuit
@@ -56,7 +55,7 @@ class CircuitMonitor:
         self._job, self._announce, self._on_hint, self._stop = job, announce, on_hint, stop
         self._steerable, self._turned_down = steerable, False
         self.circuit = Circuit(job.config.circuit, self.can_warn)
-        self._unjudged: list[RawEntry] = []
+        self._behind = False
         self.hints: list[str] = []
         """Warnings that the agent has not been given yet."""
 
@@ -64,11 +63,16 @@ class CircuitMonitor:
         """Take up the record's epoch. A user's message usually ends it next, so one with no verdict is judged late."""
         if not record.seq:
             return
+        self._behind = True
         if any(type(each) is Decided and isinstance(each.event, ChildGuard) for each in await record.epoch("event")):
-            settings, epoch = self._job.config.circuit, await record.epoch()
+            await self.catch_up(record)
+
+    async def catch_up(self, record: Record) -> None:
+        """Before a turn that goes on in the epoch."""
+        while self._behind:
+            seen, settings, epoch = record.seq, self._job.config.circuit, await record.epoch()
             self.circuit = await anyio.to_thread.run_sync(rebuilt, settings, epoch, self.can_warn)
-        else:
-            self._unjudged = await record.ledger.read(lambda store: store.epoch(record.row.id))
+            self._behind = record.seq != seen
 
     def can_warn(self) -> bool:
         return self._steerable() and not self._turned_down
@@ -88,10 +92,9 @@ class CircuitMonitor:
     def on_entry(self, entry: Entry) -> None:
         if opens_epoch(entry):
             self.hints.clear()
-            self._unjudged = []
-        elif self._unjudged and type(entry) is not Shown:
-            epoch, self._unjudged = [each.entry for each in parsed(self._unjudged)], []
-            self.circuit = rebuilt(self._job.config.circuit, epoch, self.can_warn)
+            self._behind = False
+        elif self._behind:
+            return
         if type(entry) is Prompted:
             self._turned_down = False
         changes = advance(self.circuit, entry)

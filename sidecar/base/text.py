@@ -59,7 +59,7 @@ def listed(names: Sequence[str], most: int = 20) -> str:
 
 def quoted(text: str, language: str = "text") -> str:
     """A Markdown code block that nothing in `text` can end."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))]) if "```" in text else "```"
     return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 

@@ -1,4 +1,8 @@
-"""The frames that the sidecar authors as an agent, built from the SDK's models."""
+"""The frames that the sidecar authors as an agent.
+
+Chunks and tool calls are plain dicts, since a replay sends tens of thousands. The rest are built from the SDK's models,
+against which the tests check all of them.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,24 +19,21 @@ ToolStatus = Literal["pending", "in_progress", "completed", "failed"]
 ALLOW, ALLOW_FOR_TURN, REJECT = "allow", "allow_for_turn", "reject"
 
 
-def _text(text: str) -> "sdk.schema.TextContentBlock":
-    return sdk.schema.TextContentBlock(type="text", text=text)
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
 
 
-def _content(markdown: str) -> "sdk.schema.ContentToolCallContent":
-    return sdk.schema.ContentToolCallContent(type="content", content=_text(markdown))
+def _content(markdown: str) -> Json:
+    return {"type": "content", "content": _text(markdown)}
+
+
+def _given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def chunk(text: str, message_id: str | None = None, *, thought: bool = False) -> Json:
-    if thought:
-        return sdk.dump(
-            sdk.schema.AgentThoughtChunk(
-                session_update="agent_thought_chunk", content=_text(text), message_id=message_id
-            )
-        )
-    return sdk.dump(
-        sdk.schema.AgentMessageChunk(session_update="agent_message_chunk", content=_text(text), message_id=message_id)
-    )
+    kind = "agent_thought_chunk" if thought else "agent_message_chunk"
+    return _given({"sessionUpdate": kind, "content": _text(text), "messageId": message_id})
 
 
 def own_words(markdown: str) -> Json:
@@ -62,23 +63,21 @@ def tool_call(
     raw_input: object = None,
 ) -> Json:
     edits = [
-        sdk.schema.FileEditToolCallContent(
-            type="diff", path=each["path"], old_text=each["oldText"], new_text=each["newText"]
-        )
+        _given({"type": "diff", "path": each["path"], "oldText": each["oldText"], "newText": each["newText"]})
         for each in diffs
     ]
     words = [_content(markdown)] if markdown else []
-    return sdk.dump(
-        sdk.schema.ToolCallStart(
-            session_update="tool_call",
-            tool_call_id=call_id,
-            title=title,
-            kind=kind,
-            status=status,
-            content=[*edits, *words] if diffs_first else [*words, *edits],
-            locations=[sdk.schema.ToolCallLocation(path=path) for path in paths] or None,
-            raw_input=raw_input,
-        )
+    return _given(
+        {
+            "sessionUpdate": "tool_call",
+            "toolCallId": call_id,
+            "title": title,
+            "kind": kind,
+            "status": status,
+            "content": [*edits, *words] if diffs_first else [*words, *edits],
+            "locations": [{"path": path} for path in paths] or None,
+            "rawInput": raw_input,
+        }
     )
 
 
@@ -94,15 +93,9 @@ def file_change(title: str, edit: Edit, folder: Path) -> Json:
 
 
 def tool_update(call_id: str, status: ToolStatus, title: str | None = None, markdown: str | None = None) -> Json:
-    return sdk.dump(
-        sdk.schema.ToolCallProgress(
-            session_update="tool_call_update",
-            tool_call_id=call_id,
-            status=status,
-            title=title,
-            content=None if markdown is None else [_content(markdown)],
-        )
-    )
+    content = None if markdown is None else [_content(markdown)]
+    fields = {"toolCallId": call_id, "status": status, "title": title, "content": content}
+    return _given({"sessionUpdate": "tool_call_update", **fields})
 
 
 def permission_request(session_id: str, call: Json, for_turn: str | None) -> Json:
@@ -142,11 +135,8 @@ def subagent(session_id: str, **fields: object) -> Json:
 
 
 def task_message(sender: str, text: str) -> Json:
-    return sdk.dump(
-        sdk.schema.SessionUpdateSessionMessage(
-            session_update="session_message", message_id=new_id(), sender_session_id=sender, content=[_text(text)]
-        )
-    )
+    fields = {"sessionUpdate": "session_message", "messageId": new_id(), "senderSessionId": sender}
+    return sdk.dump(sdk.schema.SessionUpdateSessionMessage.model_validate(fields | {"content": [_text(text)]}))
 
 
 def titled(title: str) -> Json:

@@ -16,7 +16,7 @@ from sidecar.history.record import Stored, parsed
 from sidecar.history.store import Store
 
 _PAGE, _OUTPUT_SHOWN = 500, 8000
-_NEVER_SHOWN = ('{"type":"call"', '{"type":"event"')
+_NEVER_SHOWN = ("call", "event")
 _NEEDED_FOR = {
     "plan_update": "plan",
     "plan_removed": "plan",
@@ -33,12 +33,12 @@ async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> Async
         while after is not None:
             page, after = await ledger.read(partial(_page, row.id, after))
             for seq, _, entry in _children_in_order(page):
-                if isinstance(entry, Delegated) and capabilities.get("subagents") is not None:
+                if type(entry) is Delegated and capabilities.get("subagents") is not None:
                     for pair in ended_session(session_id, entry.task, entry.outcome):
                         yield pair
                     continue
                 for update in _updates(entry, f"{row.id}-{seq}"):
-                    if isinstance(entry, CallFinished):  # each engine, and each start of one, has ids of its own
+                    if type(entry) is CallFinished:  # each engine, and each start of one, has ids of its own
                         update["toolCallId"] += f"-{row.id}-{seq}" if entry.call_id in call_ids else ""
                         call_ids.add(entry.call_id)
                     needed = _NEEDED_FOR.get(update["sessionUpdate"])
@@ -50,23 +50,20 @@ def _children_in_order(page: list[Stored]) -> Iterator[Stored]:
     """They are stored as they ended."""
 
     def number(stored: Stored) -> list[int]:
-        return list(map(int, stored.entry.outcome.child_id.split("."))) if isinstance(stored.entry, Delegated) else []
+        return list(map(int, stored.entry.outcome.child_id.split("."))) if type(stored.entry) is Delegated else []
 
-    for _, run in groupby(page, lambda stored: isinstance(stored.entry, Delegated)):
+    for _, run in groupby(page, lambda stored: type(stored.entry) is Delegated):
         yield from sorted(run, key=number)
 
 
 def _page(record_id: str, after: int, store: Store) -> tuple[list[Stored], int | None]:
     """With the `after` of the next page, if there may be one."""
-    rows = store.entries(record_id, after=after, limit=_PAGE)
-    shown = (row for row in rows if not str(row.body).startswith(_NEVER_SHOWN))
-    return parsed(shown), rows[-1].seq if len(rows) == _PAGE else None
+    rows = store.entries(record_id, after=after, limit=_PAGE, but=_NEVER_SHOWN)
+    return parsed(rows), rows[-1].seq if len(rows) == _PAGE else None
 
 
 def _updates(entry: Entry, unique: str) -> Iterator[Json]:
-    match entry:
-        case Prompted(origin="user" | "command", again=False):
-            yield from (frames.user_chunk(block) | {"messageId": unique} for block in entry.blocks)
+    match entry:  # the common ones first: checks against pydantic classes are slow to fail
         case Prose():
             yield frames.chunk(entry.text, entry.message_id, thought=entry.thought)
         case CallFinished():
@@ -80,6 +77,8 @@ def _updates(entry: Entry, unique: str) -> Iterator[Json]:
                 diffs=[diff for diff in entry.diffs if os.path.isabs(diff["path"])],
                 raw_input=entry.input,
             )
+        case Prompted(origin="user" | "command", again=False):
+            yield from (frames.user_chunk(block) | {"messageId": unique} for block in entry.blocks)
         case Delegated():
             yield ended(f"sidecar-child-{entry.outcome.child_id}-{unique}", entry.task, entry.outcome)
         case Shown():

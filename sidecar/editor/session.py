@@ -214,7 +214,7 @@ class EditorSession:
             update["configOptions"] = self.options()
         elif kind == "current_mode_update":
             self._remember("mode", update.get("currentModeId"))
-        elif kind == "session_info_update" and as_text(update.get("title")) and not self.lead.background:
+        elif kind == "session_info_update" and as_text(update.get("title")) and not self.lead.is_behind:
             self.pool.context.session.title = one_line(masked(update["title"]), 200)
             self.conversation.touch("")
         self.writer.send(message)

@@ -59,4 +59,4 @@ def joined(record_id: str, stored: Any, rows: Callable[..., list[Any]]) -> Any:
         found = rows(_SELECT, record_id, -int(place[1]), -int(place[1]) - _MAX_PARTS)
         return "".join(['"', *(str(row[0]) for row in found), '"']) if found else place[0]
 
-    return _PLACE.sub(text, stored) if isinstance(stored, str) else stored
+    return _PLACE.sub(text, stored) if isinstance(stored, str) and '{"$parts":' in stored else stored

@@ -59,11 +59,11 @@ def _is_whole(entry: Entry) -> bool:
     return type(entry) is not Delegated or damage.is_child_id(entry.outcome.child_id)
 
 
-def whole_history(store: Store, row: RecordRow) -> list[Stored]:
-    """The entries of `row`, after those of the records that its agent had on other engines."""
+def whole_history(store: Store, row: RecordRow, limit: int = -1) -> list[Stored]:
+    """The first `limit` entries of `row`, after those of the records that its agent had on other engines."""
     records = [record.id for record in store.records(row.session_id, row.child_id)]
     upto = records[: records.index(row.id) + 1] if row.id in records else records
-    return [stored for record_id in upto for stored in parsed(store.entries(record_id))]
+    return [stored for each in upto for stored in parsed(store.entries(each, limit=limit if each == row.id else -1))]
 
 
 class Record:

@@ -229,11 +229,13 @@ class Store:
             raise ConfigError(f"{prefix!r} is ambiguous ({', '.join(sorted(found))}); give more of the id")
         return found.popitem()[1]
 
-    def entries(self, record_id: str, *, after: int = 0, limit: int = -1, only: str = "") -> list[RawEntry]:
-        """`only` is a type of entry."""
-        query = """SELECT seq, at, body FROM entries WHERE record_id = ? AND seq > ? AND (? OR body LIKE ?)
-            ORDER BY seq LIMIT ?"""
-        rows = self._rows(query, record_id, after, not only, f'{{"type":"{only}"%', limit)
+    def entries(
+        self, record_id: str, *, after: int = 0, limit: int = -1, only: str = "", but: tuple[str, ...] = ()
+    ) -> list[RawEntry]:
+        """`only` and `but` are types of entry."""
+        tests = " AND body LIKE ?" * bool(only) + " AND (body LIKE ?) IS NOT 1" * len(but)
+        query = f"SELECT seq, at, body FROM entries WHERE record_id = ? AND seq > ?{tests} ORDER BY seq LIMIT ?"
+        rows = self._rows(query, record_id, after, *(f'{{"type":"{each}"%' for each in (only, *but) if each), limit)
 
         def damaged(seq: object) -> None:
             self.report_damage(f"{f'Entry {seq}' if isinstance(seq, int) else 'An entry'} of record {record_id[:8]}")

@@ -276,7 +276,7 @@ class Commands:
         async def move() -> Json | None:
             await conversation.hand_over(engine)
             self._say(f"{engine} is the lead now.")
-            messages = conversation.lead.unanswered
+            messages = await conversation.lead.background.unanswered()
             return await conversation.converse(messages[-1].repeated(), {}) if messages else None
 
         reply: Json | None = await conversation.in_turn(move)

@@ -262,7 +262,7 @@ class Conversation:
         raise result
 
     async def _opening(self, agent: Agent, said: Prompted | None) -> Prompt:
-        context = self.lead.context_for(said)
+        context = await self.lead.background.before(said)
         named = _COMMAND.match(said.text) if said and context else None
         self._only_a_command = bool(named and (agent.commands is None or named[1] in agent.commands))
         # The lead's own command works only as the whole prompt. The background then waits for the next one.
@@ -288,7 +288,7 @@ class Conversation:
             await pool.changed()
         if pool.inbox.wakes(LEAD) and not self._jobs:
             self._only_a_command = False
-            return [*self.lead.context_for(None), *await pool.deliveries(LEAD)]
+            return [*await self.lead.background.before(None), *await pool.deliveries(LEAD)]
         self._hold()
         return ()
 

@@ -11,7 +11,6 @@ from anyio.abc import TaskGroup
 from sidecar.agents.agent import Agent
 from sidecar.agents.connection import handshake
 from sidecar.agents.connection.confinement import sandbox_under
-from sidecar.agents.runner import note
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.calls import SERVER_NAME
 from sidecar.base import awake, log
@@ -20,14 +19,12 @@ from sidecar.base.jsonio import Json, as_objects, dig
 from sidecar.base.tasks import task_group
 from sidecar.config.protected import state_of_engine
 from sidecar.events import LEAD
-from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
-from sidecar.history.seed import seed_from
 from sidecar.history.store import deletion
-from sidecar.history.transcript import unanswered_messages
 from sidecar.permissions.policy import PASSTHROUGH
 from sidecar.pool.pool import ChildPool
+from sidecar.session.background import Background
 from sidecar.session.front import Front
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import RpcError
@@ -75,10 +72,8 @@ class Lead:
         self._pool, self._links, self._front, self._params = pool, links, front, params
         self.record = pool.context.lead_record = record
         self.agent: Agent | None = None
-        self.background: list[Prompted] = []
-        """The history that the agent does not hold yet. It goes with each prompt until one gets through."""
-        self.unanswered: list[Prompted] = []
-        """With it: the user's messages that the last engine failed on."""
+        self.background, self.is_behind = Background(), False
+        """What the agent does not hold yet goes with each prompt, until one gets through."""
         self.starting = False
         self.seats = 0
         """How many agents have been started for it."""
@@ -102,7 +97,7 @@ class Lead:
         self._seat = await self._take_seat(self.record, fork_of)
         agent = self._seat.taken.result()
         with anyio.CancelScope(shield=True):  # it is running now, so no later call would make up for this
-            if not agent.opened.reloaded and await self._gather_background(self.record):
+            if not agent.opened.reloaded and await self._fall_behind(self.record):
                 self._front.warn(
                     f"{self.engine} could not reload this conversation, so it gets our record as background."
                 )
@@ -143,26 +138,18 @@ class Lead:
         with anyio.CancelScope(shield=True):
             if leaving:
                 await leaving.vacate()
-            await self._gather_background(old)
+            await self._fall_behind(old)
         self._links.release_idle(self._pool.services.config)
         self._front.lead_changed()
         return seat.taken.result()
 
-    async def _gather_background(self, record: Record) -> bool:
-        history = await record.history() if record.seq or record.row.source else []
-        seed = seed_from(record.row, history)
-        self.background = [Prompted.of("seed", seed.text)] if seed else []
-        self.unanswered = unanswered_messages([stored.entry for stored in history])
-        return seed is not None
-
-    def context_for(self, said: Prompted | None) -> list[Prompted]:
-        """What goes before a message, for an agent that has not been part of the conversation."""
-        earlier = self.unanswered[:-1] if said and said.again else self.unanswered
-        texts = dict.fromkeys(each.text for each in earlier if not (said and each.text == said.text))
-        return [*self.background, *(note(f"This message of the user's was not answered:\n{text}") for text in texts)]
+    async def _fall_behind(self, record: Record) -> bool:
+        self.background = Background(record)
+        self.is_behind = await self.background.has_rounds()
+        return self.is_behind
 
     def caught_up(self) -> None:
-        self.background, self.unanswered = [], []
+        self.background, self.is_behind = Background(), False
 
     def stay_behind(self) -> None:
         """The engine's session lacks the background still, so a restart must not reload it."""

@@ -37,7 +37,8 @@ def test_an_example_loads_and_fits_the_schema(name):
 @pytest.mark.parametrize(
     ("page", "models"),
     [
-        ("configuration.md", ["LeadSettings", "ChildSettings", "Limits", "CircuitSettings"]),
+        ("configuration.md", ["LeadSettings", "ChildSettings", "Limits"]),
+        ("circuit.md", ["CircuitSettings"]),
         ("policies.md", ["Policy"]),
         ("engines.md", ["AcpEngineSpec", "Login", "Strict", "ToolsSetup", "McpMark", "Dialect", "Footprint"]),
         ("engines.md", ["Provider", "Rules", "Source", "Program"]),

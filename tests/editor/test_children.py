@@ -8,6 +8,7 @@ import pytest
 from sidecar.editor import children
 from sidecar.editor.writer import SessionWriter
 from sidecar.pool.fan_out import FanOut
+from tests.history.test_ledger import sql
 from tests.pool.helpers import HANG, QUOTA, says, tool
 from tests.support.editor import eventually
 from tests.support.world import steps
@@ -118,7 +119,7 @@ async def test_a_child_ends_while_the_lead_is_paused_for_an_editor_that_does_not
         turn = editor.prompt(flood)
         await eventually(lambda: sum(each.stat().st_size for each in world.lead.folder.iterdir()) > 1 << 20)
         gate.touch()
-        await eventually(lambda: world.child.received("session/close"))
+        await eventually(lambda: sql(world.state, "SELECT id FROM records WHERE outcome IS NOT NULL"))
         editor.cancel()
         editor.reading.set()
         assert await asyncio.wait_for(turn, 60) == {"stopReason": "cancelled"}

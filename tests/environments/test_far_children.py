@@ -1,5 +1,6 @@
 """A real worker in a process of its own, and workers that lie."""
 
+import asyncio
 import json
 import signal
 import sys
@@ -89,7 +90,8 @@ async def test_a_lost_stream_is_the_class_environment_and_the_work_so_far_is_kep
         await eventually(
             lambda: any(b"notes.txt" in each.read_bytes() for each in world.state.glob("*/*/changes.json"))
         )
-        monkeypatch.setattr(stream, "SILENCE_S", 0.5)
+        monkeypatch.setattr(stream, "SILENCE_S", 3)
+        await asyncio.sleep(0.5)  # the read that is under way has the old limit
         await eventually(lambda: workers(world)[0].send_signal(number) or True)
         outcome = await pool.wait("0.1")
 

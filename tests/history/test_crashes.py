@@ -13,7 +13,6 @@ from sidecar.history import locks
 from sidecar.history.record import parsed
 from sidecar.history.store import Store
 from tests.editor.leads import ENDED, read, refusal
-from tests.history.nursery import nursery
 from tests.support.editor import eventually
 from tests.support.world import steps
 
@@ -56,13 +55,12 @@ async def test_sigkill_never_damages_the_ledger_or_loses_an_answered_turn(world)
     world.mock("lead", reloads=True)
     world.check_frames = False  # a killed sidecar's last frame may be cut
     rng, answered, session = random.Random(1), [], None
-    with nursery() as sidecars:
-        for kill in range(KILLS):
-            async with sidecars.editor(world) as editor:
-                session = await talk_until_killed(editor, session if kill % 10 else None, rng, answered)
-            with closing(Store(world.state, pytest.fail)) as store:
-                assert store.check() == "ok"
-            await eventually(lambda session=session: not session or not locks.is_owned(world.state, session))
+    for kill in range(KILLS):
+        async with world.forked_editor() as editor:
+            session = await talk_until_killed(editor, session if kill % 10 else None, rng, answered)
+        with closing(Store(world.state, pytest.fail)) as store:
+            assert store.check() == "ok"
+        await eventually(lambda session=session: not session or not locks.is_owned(world.state, session))
 
     assert len(answered) > KILLS / 2
     with closing(Store(world.state, pytest.fail)) as store:
@@ -75,14 +73,13 @@ async def test_sigkill_never_damages_the_ledger_or_loses_an_answered_turn(world)
 
 async def test_after_a_kill_the_open_turn_is_closed_and_children_read_interrupted(world):
     child = steps({"say": "HALF-DONE"}, {"hang": True})
-    with nursery() as sidecars:
-        async with sidecars.editor(world) as killed:
-            await killed.open()
-            await killed.prompt(f"/delegate --background {child}")
-            killed.prompt(read("THE-FINDING"), {"call": {"kind": "read"}, "ask": False, "then": [{"hang": True}]})
-            await eventually(lambda: len(killed.updates("tool_call")) == 3 and "> HALF-DONE" in str(killed.updates()))
-            await killed.request("session/list")  # which has the ledger written
-            os.kill(killed.pid, signal.SIGKILL)
+    async with world.forked_editor() as killed:
+        await killed.open()
+        await killed.prompt(f"/delegate --background {child}")
+        killed.prompt(read("THE-FINDING"), {"call": {"kind": "read"}, "ask": False, "then": [{"hang": True}]})
+        await eventually(lambda: len(killed.updates("tool_call")) == 3 and "> HALF-DONE" in str(killed.updates()))
+        await killed.request("session/list")  # which has the ledger written
+        os.kill(killed.pid, signal.SIGKILL)
     await eventually(lambda: not locks.is_owned(world.state, killed.session))
     async with world.editor(session=False) as editor:
         await editor.open("session/load", sessionId=killed.session)
@@ -101,8 +98,8 @@ async def test_eight_sidecars_share_a_ledger_and_leave_each_others_children_alon
     task = steps({"until": str(gate)}, {"say": "CHILD-DONE"})
     started, talked = asyncio.Barrier(8), asyncio.Barrier(8)
 
-    async def work(sidecars):
-        async with sidecars.editor(world) as editor:
+    async def work():
+        async with world.forked_editor() as editor:
             sessions.append(await editor.open())
             await editor.prompt(f"/delegate --background {task}")
             await started.wait()
@@ -117,10 +114,9 @@ async def test_eight_sidecars_share_a_ledger_and_leave_each_others_children_alon
             await eventually(lambda: any("completed" in each.get("title", "") for each in editor.updates()))
         assert "History is not" not in editor.text()
 
-    with nursery() as sidecars:
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(8):
-                tasks.create_task(work(sidecars))
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(8):
+            tasks.create_task(work())
 
     assert capfd.readouterr().err == ""
     with closing(Store(world.state, pytest.fail)) as store:

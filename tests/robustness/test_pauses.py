@@ -5,7 +5,6 @@ import os
 import signal
 
 from tests.editor.leads import ENDED
-from tests.history.nursery import nursery
 from tests.support.editor import choosing, eventually
 from tests.support.scripts import call, choices
 from tests.support.world import steps
@@ -13,7 +12,7 @@ from tests.support.world import steps
 LIMIT_S = 2
 
 
-async def paused(world, sidecars, limit):
+async def paused(world, limit):
     """Stop a sidecar for longer than `limit` while it runs. What it waits for comes only afterwards."""
     gate, waits = world.root / f"{limit}.go", world.root / f"{limit}.waits"
     held = [
@@ -25,7 +24,7 @@ async def paused(world, sidecars, limit):
         await eventually(gate.exists)
         return choosing("allow_once")(params)
 
-    async with sidecars.editor(world) as editor:
+    async with world.forked_editor() as editor:
         editor.handlers["session/request_permission"] = user
         await editor.open(cwd=str(world.project / limit))
         if limit == "handshake_s":
@@ -59,7 +58,6 @@ async def test_no_limit_counts_a_pause(world):
     mark = str(world.root / "handshake_s")
     world.mock("slow", on={"session/new": [{"python": f"open({mark!r} + '.waits', 'w')"}, {"until": f"{mark}.go"}]})
     world.mock("asker")
-    with nursery() as sidecars:
-        spared = await asyncio.gather(*(paused(world, sidecars, limit) for limit in limits))
+    spared = await asyncio.gather(*(paused(world, limit) for limit in limits))
 
     assert dict(zip(limits, spared, strict=True)) == dict.fromkeys(limits, True)

@@ -25,6 +25,7 @@ from sidecar.history.ledger import open_ledger
 from sidecar.pool.pool import SharedServices
 from sidecar.tools.hub import issue_tools
 from sidecar.wire.stdio import Descriptor
+from tests.support import nursery
 from tests.support.editor import Editor
 from tests.support.validity import problems
 
@@ -129,6 +130,8 @@ class World:
         self.git("commit", "-qm", "Begin")
 
     def cli(self, *args, stdin=""):
+        if nursery.can_fork():
+            return nursery.run([*map(str, args)], stdin)
         return subprocess.run([*SIDECAR, *map(str, args)], input=stdin, capture_output=True, text=True, timeout=100)
 
     def pool(self, **options):
@@ -151,6 +154,23 @@ class World:
             if initialize and session:
                 await editor.open()
             yield editor
+
+    @asynccontextmanager
+    async def forked_editor(self):
+        """An initialized editor, with its sidecar's `pid`. Leaving the block hangs up and waits."""
+        ours, theirs = socket.socketpair()
+        with theirs, nursery.forked(["serve"], (theirs, theirs, sys.stderr)) as (pid, _):
+            editor = Editor(*await asyncio.open_connection(sock=ours), self.project)
+        editor.pid = pid
+        try:
+            await editor.initialize()
+            yield editor
+        finally:
+            with suppress(OSError):
+                editor.writer.write_eof()
+            with suppress(ConnectionError):  # a process that is killed with input unread resets its socket
+                await editor.listening
+            editor.writer.close()
 
     @asynccontextmanager
     async def _spawned(self, flags):
