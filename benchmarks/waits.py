@@ -11,7 +11,7 @@ from tests.real.homes import AGENTS, COMMANDS
 from tests.real.model import ModelServer
 from tests.real.world import World
 
-RUNS = 3
+RUNS = 9
 _THINKING_S = 1  # between a result and the follow-up
 
 

@@ -284,7 +284,8 @@ class Commands:
 
 
 def _usage(name: str) -> str:
-    flags = ", ".join(code(f"{flag} {each.flag.value}".strip()) for flag, each in OPTIONS.items())
+    values = {flag: each.flag.value.removesuffix("_OR_FILE") for flag, each in OPTIONS.items()}  # only `run` takes one
+    flags = ", ".join(code(f"{flag} {value}".strip()) for flag, value in values.items())
     return f"Usage: `/{name} {COMMANDS[name][0]}`" + (f"  \nFlags: {flags}" if name == "delegate" else "")
 
 
