@@ -10,7 +10,7 @@ demo: .venv/.runtime
 	@$(BIN)/acp-sidecar demo
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q -n 3 $(ARGS)
+	$(BIN)/python -m pytest -q -n 4 $(ARGS)
 
 # The seven real agents and acpx, on a scripted model, in a namespace with loopback only. Linux.
 test-agents: .venv/.test

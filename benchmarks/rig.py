@@ -59,9 +59,8 @@ class Rig:
         self.project, self.state, config = self.root / "project", self.root / "state", self.root / "runtime.json"
         for folder in (self.project, self.root / "home"):
             folder.mkdir()
-        engines = {
-            "trivial": {"command": AGENT[0], "args": AGENT[1:], "footprint": {"state": [str(self.root / "agent")]}}
-        }
+        known = {"footprint": {"state": [str(self.root / "agent")]}, "dialect": {"late_text_s": 0}}
+        engines = {"trivial": {"command": AGENT[0], "args": AGENT[1:], **known}}
         children = {"engine": "trivial", "max_parallel": 40, "max_total": 40}
         config.write_text(json.dumps({"lead": {"engine": "trivial"}, "children": children, "engines": engines}))
         self.env = {"HOME": str(self.root / "home"), "PATH": f"{self.agents}/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}

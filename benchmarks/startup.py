@@ -31,7 +31,7 @@ def rows(rig: Rig) -> Iterator[Row]:
     agent = shlex.join(AGENT)
     took = medians(
         {
-            "run": partial(timed, SIDECAR, "run", "--agent", agent, "hello"),
+            "run": partial(timed, SIDECAR, "run", "-e", "trivial", "hello"),
             "acpx": partial(timed, "acpx", "--agent", agent, "--approve-all", "exec", "hello"),
             "`--help`": partial(timed, SIDECAR, "--help"),
             "`sessions`": partial(timed, SIDECAR, "sessions"),

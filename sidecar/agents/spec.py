@@ -1,19 +1,23 @@
 """What an agent is given: its terms, and the ways in which it reaches the world."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from sidecar.agents.tool_bridge import AcpToolBridge
 from sidecar.base.jsonio import Json, as_objects
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config, name_of
-from sidecar.environments.far import Far
 from sidecar.events import LEAD, Ask, ChildEvent
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
 from sidecar.sandbox import Backend
+
+if TYPE_CHECKING:
+    from sidecar.environments.far import Far
 
 Answer = bool | Literal["for the turn"]
 Asker = Callable[[Ask], Awaitable[Answer]]

@@ -1,9 +1,13 @@
 """What a child's supervisor is given: its session's circumstances, and callbacks in place of the pool."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from anyio.abc import TaskGroup
 
@@ -17,7 +21,6 @@ from sidecar.child.live_agent import WarmAgents
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.config.protected import fence_for
-from sidecar.environments.far import Reaching
 from sidecar.events import Ask, ChildEvent
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
@@ -26,6 +29,9 @@ from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
 from sidecar.workspaces.shelf import Shelf
 from sidecar.workspaces.workspace import Workspace
+
+if TYPE_CHECKING:
+    from sidecar.environments.far import Reaching
 
 
 @dataclass
@@ -58,7 +64,6 @@ class ChildContext:
     session: SessionContext
     shelf: Shelf
     breakers: Breakers
-    reaching: Reaching
     warm: WarmAgents
     tasks: TaskGroup
     emit: Callable[[ChildEvent], None]
@@ -75,6 +80,12 @@ class ChildContext:
     """Told of each move and message, and whether its turn has ended with it."""
     spent: Callable[[str, float], None]
     """Told of an engine, and of what more it has cost."""
+
+    @cached_property
+    def reaching(self) -> Reaching:
+        from sidecar.environments.far import Reaching
+
+        return Reaching()
 
     def fence(self, spec: AcpEngineSpec | None, roots: Iterable[Path]) -> Fence:
         return fence_for(self.config, spec, roots, self.shelf.state)

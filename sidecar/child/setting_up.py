@@ -1,9 +1,12 @@
 """All that a child needs before it is prompted: its diff, its workspace, its agent and its first words."""
 
+from __future__ import annotations
+
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -20,26 +23,28 @@ from sidecar.child.child import Child, parent_of
 from sidecar.child.context import ChildContext
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.protected import state_of_engine
-from sidecar.environments.far import as_sent, reached
-from sidecar.environments.visit import Visit, visiting
 from sidecar.events import LEAD, ChildWaiting
 from sidecar.history.entries import Prompted
 from sidecar.history.seed import seed_from
 from sidecar.history.transcript import after_prefix
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import can_call
-from sidecar.workspaces.attachment import attached_diff
 from sidecar.workspaces.description import Description
 from sidecar.workspaces.placing.placement import Needs, Place, placed
 from sidecar.workspaces.placing.reach import with_hidden
-from sidecar.workspaces.settling import Settling
 from sidecar.workspaces.workspace import Workspace
+
+if TYPE_CHECKING:
+    from sidecar.environments.visit import Visit
+    from sidecar.workspaces.settling import Settling
 
 _run = anyio.to_thread.run_sync
 
 
 async def settling_of(child: Child, context: ChildContext) -> Settling:
     """Raises Refused unless it has a worktree of its own."""
+    from sidecar.workspaces.settling import Settling
+
     here = context.session.roots[0]
     workspace = await _run(context.shelf.of_record, child.record.row, here)
     return Settling(context.shelf, workspace, partial(context.fence, None), here, context.session.tell)
@@ -86,6 +91,8 @@ class SetUp:
         source = await _run(with_hidden, context.fence(None, self._roots(True)), self._policy)
         around = await context.workspace_around(parent_of(child.id))
         if unsent.diff:
+            from sidecar.workspaces.attachment import attached_diff
+
             attempt = named_workspace(child.terms.reviews, context) if child.terms.reviews else None
             patch, self.notes = await _run(attached_diff, source, unsent.diff, around, attempt)
             self._background.append(Prompted.of("seed", patch))
@@ -132,6 +139,9 @@ class SetUp:
         return replace(job, policy=policy, session_params=params, effort=brief.effort, wishes=brief.wishes)
 
     async def _far_job(self, name: str, spec: AcpEngineSpec, workspace: Workspace, stack: AsyncExitStack) -> AgentSpec:
+        from sidecar.environments.far import as_sent, reached
+        from sidecar.environments.visit import visiting
+
         child, context, config, self.visit = self._child, self._context, self._context.config, None
 
         def waits(reason: str) -> None:

@@ -1,10 +1,12 @@
 """The one owner of a child's state. Others call `stop`, `send`, `follow_up`, `settle` and `wait_for`."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack, suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -18,7 +20,6 @@ from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
 from sidecar.base.tasks import first_of, to_the_end
 from sidecar.brief.answers import AnswerJudge
-from sidecar.child.checks import Checker
 from sidecar.child.child import Child, Terms, is_below, require_idle
 from sidecar.child.context import ChildContext
 from sidecar.child.failover import with_failover
@@ -32,7 +33,10 @@ from sidecar.history.record import Record
 from sidecar.process.bounds import grouped
 from sidecar.sandbox.bubblewrap import lost_a_mount_point
 from sidecar.workspaces.placing.placement import Place
-from sidecar.workspaces.settling import Settling
+
+if TYPE_CHECKING:
+    from sidecar.child.checks import Checker
+    from sidecar.workspaces.settling import Settling
 
 _T = TypeVar("_T")
 _AT_WORK = (State.WORKING, State.CHECKING, State.CLOSING)  # here an agent gets its grace, and is not cut off
@@ -43,7 +47,11 @@ class _Turn:
 
     def __init__(self, child: Child, context: ChildContext, *, known: bool) -> None:
         self.set_up, self.budget = SetUp(child, context), Budget(context.config.limits.idle_s)
-        self.checker = Checker(child.terms.check, child, context, self.set_up) if child.terms.check else None
+        self.checker: Checker | None = None
+        if child.terms.check:
+            from sidecar.child import checks
+
+            self.checker = checks.Checker(child.terms.check, child, context, self.set_up)
         self.judge = AnswerJudge(child.terms.brief)
         self.scope = anyio.CancelScope()
         self.known = known
@@ -65,7 +73,7 @@ class _Turn:
 
 class ChildSupervisor(Child):
     def __init__(
-        self, record: Record, terms: Terms, context: ChildContext, running: Callable[[], list["ChildSupervisor"]]
+        self, record: Record, terms: Terms, context: ChildContext, running: Callable[[], list[ChildSupervisor]]
     ) -> None:
         """A new one, or a stored one if the record has a task. `running` gives the session's running children."""
         super().__init__(record, terms, State.IDLE if record.row.task is not None else State.APPROVING)
@@ -178,7 +186,7 @@ class ChildSupervisor(Child):
         if self.state in STOPPABLE:
             self._move(Move.CLOSE)
 
-    def _below(self) -> list["ChildSupervisor"]:
+    def _below(self) -> list[ChildSupervisor]:
         return [child for child in self._running() if is_below(child.id, self.id)]
 
     def _wind_down(self) -> None:

@@ -181,7 +181,7 @@ class Dialect(Settings):
 
     For an engine that announces a batch of calls one by one, each after the last has ended.
     """
-    late_text_s: NonNegativeFloat = 0.2
+    late_text_s: NonNegativeFloat = 0.1
     """How long after its answer to a prompt a child may still send text."""
     errors: dict[str, Any] = Field(default_factory=dict)
     """An update with one of these values means that the turn failed, whatever its stop reason."""

@@ -27,7 +27,6 @@ from sidecar.child.state import ENDED, State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
-from sidecar.environments.far import Reaching
 from sidecar.events import FINAL_EVENTS, LEAD, Ask, ChildEvent
 from sidecar.history.entries import Delegated, Prompted
 from sidecar.history.ledger import Ledger
@@ -62,7 +61,7 @@ class ChildPool:
         self.services, self.context = services, context
         self._spending = Spending(services.config.limits.session_cost_usd, lambda: self.roster.running())
         self.for_children = ChildContext(
-            *(services.config, context, Shelf(services.ledger.folder), services.breakers, Reaching()),
+            *(services.config, context, Shelf(services.ledger.folder), services.breakers),
             *(WarmAgents(services.config.children, tasks), tasks, self.emit),
             tools_for=partial(services.issue_tools, self),
             workspace_around=self._workspace_around,

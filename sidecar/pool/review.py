@@ -1,8 +1,9 @@
 """What becomes of a live session's worktrees, and who has the say."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from sidecar.agents.requests.asking import who
 from sidecar.base.errors import Refused
@@ -12,9 +13,11 @@ from sidecar.child.setting_up import settling_of
 from sidecar.events import LEAD, Ask, ToolKind
 from sidecar.pool.buffers import unsaved
 from sidecar.pool.pool import ChildPool
-from sidecar.workspaces.applying.landing import Landed
-from sidecar.workspaces.settling import Settling
-from sidecar.workspaces.showing import FileChange
+
+if TYPE_CHECKING:
+    from sidecar.workspaces.applying.landing import Landed
+    from sidecar.workspaces.settling import Settling
+    from sidecar.workspaces.showing import FileChange
 
 _T = TypeVar("_T")
 
@@ -41,19 +44,18 @@ async def apply(
     detail = "\n".join(
         [*([f"As the new branch {one_line(branch)}"] if branch else []), *(f"Only {each}" for each in paths)]
     )
-    action = partial(Settling.apply, paths=paths, branch=branch)
     if branch is None:
         await _mind_buffers(pool, caller, child_id, "apply", paths, ask_timeout_s)
-    return await _settle(pool, caller, child_id, action, "apply", ask_timeout_s, detail)
+    return await _settle(pool, caller, child_id, lambda it: it.apply(paths, branch), "apply", ask_timeout_s, detail)
 
 
 async def undo(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> Landed:
     await _mind_buffers(pool, caller, child_id, "undo", (), ask_timeout_s)
-    return await _settle(pool, caller, child_id, Settling.undo, "undo", ask_timeout_s)
+    return await _settle(pool, caller, child_id, lambda it: it.undo(), "undo", ask_timeout_s)
 
 
 async def discard(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> None:
-    await _settle(pool, caller, child_id, Settling.discard, "discard", ask_timeout_s)
+    await _settle(pool, caller, child_id, lambda it: it.discard(), "discard", ask_timeout_s)
 
 
 async def _mind_buffers(

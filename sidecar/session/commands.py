@@ -1,9 +1,11 @@
 """The slash commands. They need no model, so they work even when the lead ignores MCP or is out of quota."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sidecar.agents.connection.launch import is_installed
 from sidecar.base.errors import ConfigError, SidecarError, unknown
@@ -23,8 +25,10 @@ from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Int
 from sidecar.session.markdown import code, inert, line, set_off
 from sidecar.session.wording import SHOWN_CHARS, result_text
 from sidecar.wire.peer import RpcError
-from sidecar.workspaces.applying.landing import Landed
 from sidecar.workspaces.showing import FileChange
+
+if TYPE_CHECKING:
+    from sidecar.workspaces.applying.landing import Landed
 
 COMMANDS: dict[str, tuple[str, str]] = {
     "delegate": ("[ENGINE[,ENGINE…]] [FLAGS] TASK", "Hand a task to other agents"),

@@ -13,7 +13,6 @@ from sidecar.tools.toolbox import Toolbox
 from sidecar.version import __version__
 from sidecar.wire.channel import Channel, Sink, Source
 from sidecar.wire.peer import Peer, answer_noise, connected, no_such_method
-from sidecar.workspaces.applying.merging import Conflict
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _LAST_ANSWERS_S = 0.5
@@ -65,6 +64,8 @@ class McpServer:
         try:
             return await self.toolbox.call(name, arguments), False
         except SidecarError as error:
+            from sidecar.workspaces.applying.merging import Conflict
+
             conflicts = {"conflicts": envelope.file_names(error.paths)} if isinstance(error, Conflict) else {}
             return {"error": defused(str(error)), **conflicts}, True
 

@@ -1,6 +1,9 @@
 """What each tool does, for one calling agent."""
 
+from __future__ import annotations
+
 import time
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -19,7 +22,9 @@ from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import state_of
 from sidecar.tools.arguments import ids_sent_as_numbers, understood
 from sidecar.tools.catalogue import TOOLS, Apply, Nothing, OneChild, Result, Send, Wait
-from sidecar.workspaces.applying.landing import Landed
+
+if TYPE_CHECKING:
+    from sidecar.workspaces.applying.landing import Landed
 
 _BACKGROUND_START_S = 2  # long enough to report a missing command or a crash at once
 _LISTED = 100

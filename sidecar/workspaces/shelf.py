@@ -1,4 +1,7 @@
-"""The workspaces of one state folder: making, finding, opening and removing them."""
+"""The workspaces of one state folder: making, finding, opening and removing them.
+
+Every session has a shelf and few have a workspace, so the code that makes and applies one is imported where it is used.
+"""
 
 import os
 import time
@@ -18,11 +21,8 @@ from sidecar.permissions.fence import Fence
 from sidecar.sandbox import Backend
 from sidecar.sandbox.caches import home_caches
 from sidecar.sandbox.overlays import Mounted, Overlays
-from sidecar.workspaces.applying.recovery import recover, recover_in, require_finished
 from sidecar.workspaces.description import FILE_NAME, FOLDER, Description, folder_of
 from sidecar.workspaces.git import top_of
-from sidecar.workspaces.making import creation
-from sidecar.workspaces.making.frozen import frozen_in
 from sidecar.workspaces.survey import names_below
 from sidecar.workspaces.waiting import explained, in_turn
 from sidecar.workspaces.workspace import COPY, FROZEN, LOCKS, InUse, Workspace, identity_of
@@ -63,6 +63,9 @@ class Shelf:
 
         Whatever cuts this short, `leftovers` finds what is left.
         """
+        from sidecar.workspaces.applying.recovery import recover
+        from sidecar.workspaces.making import creation
+
         workspace, since, run = (
             Workspace(self.folder / about.record_ids[0], about),
             time.time(),
@@ -132,6 +135,8 @@ class Shelf:
             return workspace
         if not any(os.path.exists(stored[key]) for key in ("path", "git_dir")):
             return None
+        from sidecar.workspaces.making import creation
+
         linked = {key: stored[key] for key in ("path", "git_dir", "repository")}
         about = Description("copy", stored["project"], stored["prefix"].rstrip("/"), head=stored["base"], linked=linked)
         about.session_id, about.child_id, about.task = row.session_id, row.child_id, row.task or ""
@@ -201,6 +206,8 @@ class Shelf:
 
     def remove(self, workspace: Workspace) -> None:
         """The caller has claimed it. It blocks."""
+        from sidecar.workspaces.applying.recovery import require_finished
+
         require_finished(workspace)
         workspace.remove_files()
         remove_tree(workspace.folder / COPY)
@@ -212,6 +219,8 @@ class Shelf:
 
     def drop_frozen(self, unused_since: float = 0) -> None:
         """Remove the frozen copies that no workspace uses. A project's newest may stay, if used since then."""
+        from sidecar.workspaces.making.frozen import frozen_in
+
         shelf = self.folder / FROZEN
         for key in {place.name.partition("-")[0] for place in shelf.glob("*")}:
             with suppress(InUse), _if_free(self.folder / LOCKS / key):
@@ -249,6 +258,8 @@ def _if_free(lock: Path) -> Iterator[None]:
 
 
 async def _open(workspace: Workspace, overlays: Overlays | None, stack: AsyncExitStack) -> Mounted:
+    from sidecar.workspaces.applying.recovery import recover_in
+
     workspace.reload()
     workspace.require_files()
     (workspace.files / _SET_ASIDE).unlink(missing_ok=True)

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -141,3 +143,12 @@ def test_closed_streams_are_no_fault(world):
     done = subprocess.run(["sh", "-c", '"$@" <&- >&-', "sh", *SIDECAR, "run", "Hello"], capture_output=True, text=True)
 
     assert done.returncode == 0 and "completed" in done.stderr
+
+
+@pytest.mark.parametrize("args", [["run", "Hello"], ["serve"]], ids=["run", "serve"])
+def test_a_start_imports_no_feature_that_it_does_not_use(world, args):
+    done = subprocess.run([sys.executable, "-X", "importtime", *SIDECAR[1:], *args], input=b"", capture_output=True)
+    unused = rb"sidecar\.(environments|child\.check|workspaces\.(applying|checking|making))\S*|jsonschema|yaml|psutil"
+
+    assert done.returncode == 0 and b"sidecar.pool.pool" in done.stderr
+    assert re.search(unused, done.stderr) is None

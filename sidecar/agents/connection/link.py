@@ -1,11 +1,13 @@
 """A link: one engine's process and our connection to it. A lead's link may carry several sessions."""
 
+from __future__ import annotations
+
 import asyncio
 import shlex
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -19,11 +21,13 @@ from sidecar.base.errors import AcpUnavailable, SidecarError, explained
 from sidecar.base.jsonio import Json, as_object
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
-from sidecar.environments.far import FarProcess
 from sidecar.process.supervised import Process, supervised
 from sidecar.sandbox import Egress
 from sidecar.wire.channel import Channel
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, connected, no_such_method
+
+if TYPE_CHECKING:
+    from sidecar.environments.far import FarProcess
 
 MAX_OPEN_REQUESTS = 256
 _NOISE_LOGGED = 5

@@ -20,7 +20,6 @@ from sidecar.permissions.fence import Fence
 from sidecar.permissions.judge import Action, judge
 from sidecar.permissions.policy import Policy, can_write, narrowed, within
 from sidecar.progress.tree import repeated_delegation
-from sidecar.workspaces.checking.twin import runs_users_code
 from sidecar.workspaces.placing.reach import repository_around
 
 WORKTREE_POLICY, READING_POLICY = "edit", "review"
@@ -139,6 +138,8 @@ async def weigh_check(granted: Grant, request: DelegateRequest, fence: Fence, co
     terms, name = granted.terms, granted.policy_name
     if terms.check is None:
         return granted, False
+    from sidecar.workspaces.checking.twin import runs_users_code
+
     command, sandbox = terms.check.command, await _is_confined(terms.policy, request)
     backend = (await sandbox_under(terms.policy))[0] if not terms.on else None
     tops = (
