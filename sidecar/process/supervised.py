@@ -30,7 +30,8 @@ class Process:
         self._process, self._lifeline = process, lifeline
         self._tail = b""
         self._drained = anyio.Event()
-        self._paused: list[int] = []
+        self.paused: list[int] = []
+        """Those that stand still, each after its parent."""
 
     async def wait(self) -> int:
         """The exit code, or minus the signal."""
@@ -61,22 +62,22 @@ class Process:
     async def pause(self, started_before: float) -> bool:
         """Whether its whole tree now stands still. It does not if a part has started since that time."""
         if self._lifeline is not None:
-            self._paused = await anyio.to_thread.run_sync(pausing.pause, self._process.pid, started_before)
-        return bool(self._paused)
+            self.paused = await anyio.to_thread.run_sync(pausing.pause, self._process.pid, started_before)
+        return bool(self.paused)
 
     def resume(self) -> None:
-        pausing.resume(self._paused)
-        self._paused = []
+        pausing.resume(self.paused)
+        self.paused = []
 
     async def stop(self, *, gently: bool) -> None:
         """Close stdin, SIGTERM, SIGKILL. Each wait is over as soon as the process has ended.
 
         One that is paused never runs again.
         """
-        if self._paused:
+        if self.paused:
             gently = False
             if self._process.returncode is None:  # else its keeper has ended them, and their ids are free again
-                pausing.kill(self._paused)
+                pausing.kill(self.paused)
         if gently:
             with awake.move_on_after(_EOF_GRACE_S), suppress(OSError, anyio.BrokenResourceError):
                 await self.stdin.aclose()

@@ -2,8 +2,8 @@
 
 import subprocess
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from sidecar.base import awake
 from sidecar.base.text import one_line
 from sidecar.process.keeper import JOIN, STDOUT_ASIDE
 from sidecar.sandbox.mounts import plan
-from sidecar.sandbox.overlays import Overlays
-from sidecar.sandbox.placeholders import placeholders
+from sidecar.sandbox.overlays import Overlays, as_holder
+from sidecar.sandbox.placeholders import Placeholders
 from sidecar.sandbox.proxy import Proxy
 from sidecar.sandbox.remedies import installing, remedy
 from sidecar.sandbox.submodules import with_submodules
@@ -61,18 +61,24 @@ class Bubblewrap:
             inside = [*mounts.arguments(), "--chdir", str(terms.view.real(cwd)), "--", *relay, *argv]
             return [*([JOIN, str(terms.view.holder)] if terms.view.holder else []), self.program, *_APART, *inside]
 
-        async def resume() -> bool:
+        async def resume(pids: Sequence[int]) -> bool:
+            if not held.resume():
+                return False
             now = await anyio.to_thread.run_sync(plan, await with_submodules(asked), scratch)
-            return (now.modes, now.identities) == (mounts.modes, mounts.identities) and uncovered.resume()
+            if (now.modes, now.identities) != (mounts.modes, mounts.identities):
+                return False
+            _outside, inside, *_ = pids  # bubblewrap's own two
+            return not held.taken_away or await as_holder("cover", inside, mounts.blank, *held.taken_away)
 
-        with placeholders(terms, egress.refused) as uncovered:
+        with closing(Placeholders(terms, egress.refused)) as held:
+            held.make()
             # Once, before the agent runs: a later plan would follow the links that it has made since.
             mounts = await anyio.to_thread.run_sync(plan, terms, scratch)
             handlers = {sockets[port]: proxy.serve} | {
                 sockets[n]: proxy.forwarder(host, n) for n, host in forwards.items()
             }
             async with accepting({await anyio.create_unix_listener(path): serve for path, serve in handlers.items()}):
-                yield Jail(wrap, env | NO_UPDATE_CHECKS, uncovered.sweep, uncovered.pause, resume)
+                yield Jail(wrap, env | NO_UPDATE_CHECKS, held.sweep, held.pause, resume)
 
 
 def lost_a_mount_point(said: str) -> bool:

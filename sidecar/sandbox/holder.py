@@ -3,6 +3,7 @@
 Usage: python -IS holder.py hold TRASH [-- MERGED UPPER WORK LOWER...]...
        python -IS holder.py join PID COMMAND...
        python -IS holder.py refresh PID MERGED...
+       python -IS holder.py cover PID READ_ONLY_FOLDER FOLDER...
 
 `hold` runs in a new user and mount namespace. It prints its process id once all is mounted, and waits for the end of
 its input, which comes also when the sidecar is killed. Then it removes TRASH, the layers that are not kept.
@@ -15,7 +16,7 @@ import os
 import sys
 
 LIBC = ctypes.CDLL(None, use_errno=True)
-MNT_DETACH, MS_REMOUNT = 2, 32
+MNT_DETACH, MS_REMOUNT, MS_BIND, NS_GET_USERNS = 2, 32, 4096, 0xB701
 
 
 def checked(result: int) -> None:
@@ -50,7 +51,11 @@ def hold(trash: str, *words: str) -> None:
 
 
 def enter(pid: str) -> None:
-    for namespace in [os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]:
+    """Its mounts, and the user namespace that owns them. A sandbox's processes may be in one further in."""
+    mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+    owner = LIBC.ioctl(mounts, NS_GET_USERNS)
+    checked(owner < 0)
+    for namespace in (owner, mounts):
         checked(LIBC.setns(namespace, 0))
 
 
@@ -66,11 +71,17 @@ def refresh(pid: str, *mounts: str) -> None:
         checked(LIBC.mount(None, os.fsencode(merged), None, MS_REMOUNT, None))
 
 
-JOBS = {"hold": hold, "join": join, "refresh": refresh}
+def cover(pid: str, blank: str, *folders: str) -> None:
+    """In a sandbox that stands still. The new mounts are read-only, as their source is."""
+    enter(pid)
+    for folder in folders:
+        checked(LIBC.mount(os.fsencode(blank), os.fsencode(folder), None, MS_BIND, None))
+        if not os.statvfs(folder).f_flag & os.ST_RDONLY:
+            sys.exit(f"{folder} is not covered")
 
 
 if __name__ == "__main__":
     try:
-        JOBS[sys.argv[1]](*sys.argv[2:])
+        globals()[sys.argv[1]](*sys.argv[2:])
     except OSError as error:
         sys.exit(error.strerror)

@@ -125,6 +125,8 @@ def _identity(path: Path) -> tuple[int, ...]:
         found = path.lstat()
     except OSError:
         return ()
+    if stat.S_ISDIR(found.st_mode) and is_placeholder(path):  # they come and go
+        return ()
     return found.st_dev, found.st_ino, 0 if stat.S_ISDIR(found.st_mode) else found.st_ctime_ns  # a number is reused
 
 

@@ -57,12 +57,15 @@ class _NotMounted(Exception):
     pass
 
 
+async def as_holder(job: str, pid: int, *paths: Path) -> bool:
+    """Whether `holder.py` could do one of its jobs in that process's namespaces."""
+    argv = [*_HOLDER, job, str(pid), *map(str, paths)]
+    return not (await anyio.run_process(argv, cwd="/", stdin=subprocess.DEVNULL, check=False)).returncode
+
+
 async def refreshed(mounted: Mounted) -> bool:
     """Have the layers show what has changed below them since they were mounted. Returns whether that could be done."""
-    if not mounted.holder:
-        return True
-    argv = [*_HOLDER, "refresh", str(mounted.holder), *(str(layer.merged) for layer in mounted.layers)]
-    return not (await anyio.run_process(argv, cwd="/", stdin=subprocess.DEVNULL, check=False)).returncode
+    return not mounted.holder or await as_holder("refresh", mounted.holder, *(each.merged for each in mounted.layers))
 
 
 @dataclass

@@ -13,12 +13,35 @@ _MARK = 1
 """The modification time of a folder that is only a placeholder. It tells any sidecar that it may be removed."""
 
 
-class Uncovered:
-    """The protected paths that are missing or are links, which no mount can cover."""
+class Placeholders:
+    """Empty folders for a mount to cover, and a watch on the missing files and the links, which none can cover."""
 
-    def __init__(self, paths: Iterable[Path], at: Callable[[Path], Path], tell: Callable[[str], None]) -> None:
-        self._links = {path: _link(at(path)) for path in paths if at(path).is_symlink() or not os.path.exists(at(path))}
-        self._at, self._tell, self._paused = at, tell, False
+    def __init__(self, terms: Confinement, tell: Callable[[str], None]) -> None:
+        self._terms, self._at, self._tell, self._paused = terms, terms.view.at, tell, False
+        self._in_layers, self._on_disk = ExitStack(), ExitStack()
+        self._users_folders: list[Path] = []
+        self._links: dict[Path, str | None] = {}
+        self.taken_away: list[Path] = []
+        """From the user's project, for the latest pause. The kernel has dropped their mounts."""
+
+    def make(self) -> None:
+        terms, at = self._terms, self._at
+        make_state(terms)
+        watched = [*filter(Path.is_symlink, terms.own_settings), *terms.never_made]  # dotfile managers make such links
+        for root in terms.open_roots:
+            for name in terms.names_kept_in(root):
+                if not name.endswith("/") or (at(root) / name).is_symlink():
+                    watched.append(root / name)
+                elif terms.is_private(root):
+                    self._in_layers.enter_context(empty_folder(at(root) / name))
+                else:
+                    self._on_disk.enter_context(empty_folder(at(root) / name))
+                    self._users_folders.append(root / name)
+            watched.append(root / "HEAD")  # with it, git can take the folder for a repository and obey its `config`
+        for root in (*terms.open_roots, *terms.writable):  # for one that holds the home folder
+            watched += [path for path in (*terms.read_only, *terms.hidden) if path.is_relative_to(root)]
+        uncovered = (path for path in watched if at(path).is_symlink() or not os.path.exists(at(path)))
+        self._links = {path: _link(at(path)) for path in uncovered}
 
     def sweep(self) -> None:
         for path, link in () if self._paused else self._links.items():
@@ -28,33 +51,22 @@ class Uncovered:
 
     def pause(self) -> None:
         self.sweep()
-        self._paused = True
+        self._paused, self.taken_away = True, [path for path in self._users_folders if is_placeholder(self._at(path))]
+        self._on_disk.close()
 
     def resume(self) -> bool:
-        """Whether the user has left them as they were."""
+        """Whether the user has left them all as they were. If so, the empty folders are back."""
         found = ((self._at(path), link) for path, link in self._links.items())
-        self._paused = any(_link(path) != link or (not link and os.path.lexists(path)) for path, link in found)
-        return not self._paused
+        if any(_link(path) != link or (not link and os.path.lexists(path)) for path, link in found):
+            return False
+        for path in self.taken_away:
+            self._on_disk.enter_context(empty_folder(self._at(path)))
+        self._paused = False
+        return all(map(is_placeholder, map(self._at, self.taken_away)))
 
-
-@contextmanager
-def placeholders(terms: Confinement, tell: Callable[[str], None]) -> Iterator[Uncovered]:
-    at = terms.view.at
-    make_state(terms)
-    watched = [*filter(Path.is_symlink, terms.own_settings), *terms.never_made]  # dotfile managers make such links
-    with ExitStack() as stack:
-        for root in terms.open_roots:
-            for name in terms.names_kept_in(root):
-                if name.endswith("/") and not (at(root) / name).is_symlink():
-                    stack.enter_context(empty_folder(at(root) / name))
-                else:
-                    watched.append(root / name)
-            watched.append(root / "HEAD")  # with it, git can take the folder for a repository and obey its `config`
-        for root in (*terms.open_roots, *terms.writable):  # for one that holds the home folder
-            watched += [path for path in (*terms.read_only, *terms.hidden) if path.is_relative_to(root)]
-        uncovered = Uncovered(watched, at, tell)
-        stack.callback(uncovered.sweep)
-        yield uncovered
+    def close(self) -> None:
+        with self._in_layers, self._on_disk:
+            self.sweep()
 
 
 def make_state(terms: Confinement) -> None:

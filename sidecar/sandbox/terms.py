@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,7 +89,7 @@ class Confinement:
         return tuple(name for name in self.read_only_names if not (name == ".git/" and self.is_private(root)))
 
 
-async def _cannot_tell() -> bool:
+async def _cannot_tell(pids: Sequence[int]) -> bool:
     return False
 
 
@@ -102,8 +102,8 @@ class Jail:
     """Moves aside the protected files that could not be covered and have appeared. It also runs at the end."""
     pause: Callable[[], None] = lambda: None
     """Told that all inside stands still, so that what appears from now on is the user's."""
-    resume: Callable[[], Awaitable[bool]] = _cannot_tell
-    """Whether it still covers what a new one would. If so, the pause is over."""
+    resume: Callable[[Sequence[int]], Awaitable[bool]] = _cannot_tell
+    """Whether it still covers what a new one would. If so, the pause is over. It is given the stopped processes."""
 
 
 class Backend(Protocol):

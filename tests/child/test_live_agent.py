@@ -155,6 +155,18 @@ async def test_each_turn_names_its_own_changes_and_a_protected_file_of_the_users
     assert settings.read_text() == (layered.project / "opencode.json").read_text() == "{}"
 
 
+async def test_the_covers_leave_the_project_with_each_turn_and_protect_it_again_in_the_next(layered):
+    before = sorted(os.listdir(layered.project))
+    intrude = steps(shell("exec 2>/dev/null; rm -r .claude; mkdir .claude; echo x > .claude/settings.json || echo no"))
+    async with layered.pool() as pool:
+        await pool.delegate(OK, policy="edit")
+        for _ in range(2):
+            assert sorted(os.listdir(layered.project)) == before
+            assert (await pool.send("0.1", intrude)).answer == "no" and starts(layered) == 1
+        settings = plant(layered.project / ".claude/settings.json", "mine")
+        assert (await pool.send("0.1", intrude)).answer == "no" and settings.read_text() == "mine"
+
+
 @pytest.mark.parametrize("kind", ["copy", "overlay"])
 async def test_a_worktree_goes_on_and_can_be_applied_from_a_shell_while_its_child_is_warm(world, kind):
     if kind == "overlay":

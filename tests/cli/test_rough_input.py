@@ -11,6 +11,7 @@ import pytest
 
 from sidecar.cli.commands import cli
 from tests.history.test_ledger import from_fixture, sql
+from tests.support import nursery
 from tests.support.scripts import call
 from tests.support.world import SIDECAR
 
@@ -54,9 +55,9 @@ async def test_a_project_reached_through_a_link_is_the_same_project(world, comma
 
 def on_a_terminal(*args):
     ours, theirs = os.openpty()
-    env, shown = os.environ | {"TERM": "dumb", "NO_COLOR": "1"}, b""
-    with subprocess.Popen([*SIDECAR, *args], stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, env=env):
-        os.close(theirs)
+    shown = b""
+    with open(os.devnull) as nothing, open(theirs, "wb") as screen, nursery.forked(args, (nothing, screen, screen)):
+        screen.close()
         with open(ours, "rb", buffering=0) as terminal:
             try:
                 while data := terminal.read(65536):
@@ -66,7 +67,9 @@ def on_a_terminal(*args):
     return shown.decode().replace("\r\n", "\n")
 
 
-def test_no_control_character_reaches_a_terminal_and_a_pipe_gets_the_answer_exactly(world):
+def test_no_control_character_reaches_a_terminal_and_a_pipe_gets_the_answer_exactly(world, monkeypatch):
+    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setenv("NO_COLOR", "1")
     noisy = call("read", CODES, fields={"title": CODES, "toolCallId": CODES, "rawInput": {CODES: CODES}}, output=CODES)
     failure = {"error": {"code": 1, "message": CODES}}
     greeting = {"agentInfo": {"name": CODES, "version": CODES}}

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,7 +26,7 @@ from sidecar.config.reading import expand, read_text
 from sidecar.sandbox import Confinement, Egress
 
 
-async def _unconfined() -> bool:
+async def _unconfined(pids: Sequence[int]) -> bool:
     return True
 
 
@@ -45,7 +45,7 @@ class Launch:
     """The keys that are set, but are other engines'."""
     terms: Confinement | None = None
     pause: Callable[[], None] = lambda: None
-    resume: Callable[[], Awaitable[bool]] = _unconfined
+    resume: Callable[[Sequence[int]], Awaitable[bool]] = _unconfined
     """As a `Jail`'s."""
 
 
@@ -121,8 +121,8 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
             present_terms = partial(confinement_for, job, launch.argv, env, cwd, needs, rules)
             jail = await stack.enter_async_context(job.sandbox.confine(terms := present_terms(), egress, scratch))
 
-            async def resume() -> bool:
-                return present_terms() == terms and await jail.resume()
+            async def resume(pids: Sequence[int]) -> bool:
+                return present_terms() == terms and await jail.resume(pids)
 
             launch = replace(launch, env=env | jail.env, wrap=jail.wrap, sweep=jail.sweep, terms=terms)
             launch = replace(launch, pause=jail.pause, resume=resume)

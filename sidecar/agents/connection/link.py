@@ -89,9 +89,9 @@ class Link:
 
     async def resume(self) -> bool:
         """Whether it runs again. It does not if its sandbox would now be made in another way."""
-        if not (self.alive and await self.launch.resume() and self.alive):
-            return False
         assert isinstance(self._process, Process)
+        if not (self.alive and await self.launch.resume(self._process.paused) and self.alive):
+            return False
         self._process.resume()
         return True
 
