@@ -4,7 +4,7 @@ flood N     N chunks of about 190 bytes on the wire, as fast as they are taken
 paced N     N chunks 2 ms apart, each holding the time at which it was written
 stream N    N chunks, ten every 10 ms, until cancelled
 wait        one chunk, and then nothing until cancelled
-clock       one chunk with the time at which it was prompted
+clock N     one chunk with the time at which it was prompted, and then N seconds of work
 steps N     N finished tool calls, each with a line of prose
 mcp         start the session's MCP server, and report how long its first answer takes
 """
@@ -40,6 +40,8 @@ def turn(session: str, verb: str, count: int) -> str:
         return "cancelled"
     if verb == "clock":
         OUT.write(chunk(session, f"Prompted at {time.perf_counter()} s."))
+        OUT.flush()
+        time.sleep(count)
         return "end_turn"
     line = chunk(session, "Chunk %07d of a long answer. ")
     for number in range(count):

@@ -37,6 +37,7 @@ def rows(rig: Rig) -> Iterator[Row]:
     config["children"]["max_total"] = most
     file.write_text(json.dumps(config))
     (rig.project / "notes.txt").write_text("alpha\n")
+    rig.run("git", "init", "-q")
     (few_mb, few_s), (many_mb, many_s) = (cost(rig, count) for count in COUNTS)
     yield Row("Memory per far child, of 100", f"{many_mb:.2f} MB", f"of 10: {few_mb:.2f} MB", many_mb / few_mb, 1.2)
     yield Row(

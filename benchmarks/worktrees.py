@@ -36,7 +36,7 @@ def children_s(editor: Editor, many: int, *, in_worktrees: bool) -> float:
     os.sync()
     flags = "--policy edit --worktree" if in_worktrees else "--policy read-only"
     began, lines = time.perf_counter(), list[bytes]()
-    editor.turn(f"/delegate {','.join(['trivial'] * many)} {flags} clock", lines.append)
+    editor.turn(f"/delegate {','.join(['trivial'] * many)} {flags} clock 2", lines.append)
     prompted = {float(each) for each in re.findall(rb"Prompted at ([\d.]+) s", b"".join(lines))}
     if len(prompted) != many:
         raise RuntimeError(f"{len(prompted)} of {many} children answered")

@@ -23,6 +23,8 @@ class View:
     """Paths that lead to another, as symbolic links do."""
     holder: int | None = None
     """The process in whose mount namespace the layers are."""
+    pristine: str = ""
+    """Names what the project holds, where that is a frozen copy to which nothing had been written."""
     far: bool = False
     """The files are on another machine, so no link can be followed from here."""
 

@@ -64,7 +64,7 @@ class Bubblewrap:
         async def resume(pids: Sequence[int]) -> bool:
             if not held.resume():
                 return False
-            now = await anyio.to_thread.run_sync(plan, await with_submodules(asked), scratch)
+            now = await anyio.to_thread.run_sync(plan, await with_submodules(asked), scratch, True)
             if (now.modes, now.identities) != (mounts.modes, mounts.identities):
                 return False
             _outside, inside, *_ = pids  # bubblewrap's own two

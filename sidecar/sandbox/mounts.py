@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ Mode = Literal["read", "write", "hide", "fresh"]
 _FRESH = ("/tmp", "/run")  # where other programs keep their sockets, which a read-only mount would not shut
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 4, 3000
 _NOT_SEARCHED = frozenset({".git", "node_modules", "__pycache__", "site-packages", "target"})
+_searching, _latest_search = threading.Lock(), dict[object, list[Path]]()
 
 
 class Mounts:
@@ -82,7 +84,8 @@ class Mounts:
         return args + sealed
 
 
-def plan(terms: Confinement, scratch: Path) -> Mounts:
+def plan(terms: Confinement, scratch: Path, anew: bool = False) -> Mounts:
+    """`anew`: an agent has been at work since the view was made."""
     mounts = Mounts(view := terms.view, _ignored_folder(scratch))
     real, roots = mounts.real, [*map(mounts.real, terms.roots)]
     inside = {*map(real, terms.hidden)} - {parent for root in roots for parent in root.parents}
@@ -104,7 +107,7 @@ def plan(terms: Confinement, scratch: Path) -> Mounts:
         needed = [path for path in map(real, terms.programs) if mounts.covering(path)[0] in roots and path not in roots]
         mounts.set(needed, "read")
     tops = [*terms.open_roots, *map(real, terms.writable), *filter(terms.is_private, map(real, terms.readable))]
-    named = [path for top in dict.fromkeys(tops) for path in _named(view, top, terms.names_kept_in(top))]
+    named = _named_in(view, tuple((top, terms.names_kept_in(top)) for top in dict.fromkeys(tops)), anew)
     mounts.set([*terms.read_only, *terms.own_settings, *named], "read", only_over=("write",))
     mounts.set(_sockets(), "hide", only_over=("read", "write"))
     mounts.set(terms.granted, "read", only_over=("hide", "fresh"))
@@ -145,6 +148,18 @@ def _installation(*paths: Path) -> Iterator[Path]:
             yield Path(*each.parts[:3])
         elif each.parts[1:2] == ("run",) and (each.is_file() or each.parts[2:3] == ("secrets",)):
             yield each  # containers keep certificates and tokens there
+
+
+def _named_in(view: View, tops: tuple[tuple[Path, tuple[str, ...]], ...], anew: bool) -> list[Path]:
+    """Attempts that begin with the same files share one search, which is most of a plan for a large project."""
+    found = (path for top, names in tops for path in _named(view, top, names))
+    if anew or not view.pristine:
+        return list(found)
+    with _searching:
+        if (key := (view.pristine, tops)) not in _latest_search:
+            _latest_search.clear()
+            _latest_search[key] = list(found)
+        return _latest_search[key]
 
 
 def _named(view: View, root: Path, names: tuple[str, ...]) -> Iterator[Path]:

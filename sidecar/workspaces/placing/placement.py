@@ -79,6 +79,7 @@ class _LocalPlace(Place):
         self._private, self._shown = list[Path](), list[Path]()
         self._links: dict[Path, Path] = {}
         self._holder: int | None = None
+        self._pristine = ""
         self._mounted: list[Mounted] = []
         self._traces = Traces()
         self._take_up: Callable[[], bool] | None = lambda: True
@@ -94,7 +95,7 @@ class _LocalPlace(Place):
         if self._places:
             disk = [path.resolve() for path in (*needs.engine_state, *self.fence.writable, self._shelf.state)]
             self._places = {path: path for path in disk} | self._places
-        view = View(self._places, tuple(self._private), tuple(self._shown), self._links, self._holder)
+        view = View(self._places, tuple(self._private), tuple(self._shown), self._links, self._holder, self._pristine)
         self.fence = replace(self.fence, view=view)
         if needs.unknown_engine and self._overlays:
             making = throwaway_home(needs.unknown_engine, self.fence, self._overlays)
@@ -155,6 +156,9 @@ class _LocalPlace(Place):
         mounted = await self._stack.enter_async_context(self._shelf.opened(workspace, self._overlays))
         project, fence = workspace.project, self.fence
         self.notes += about.notes
+        more = about.setup or about.large or fence.roots[1:] or fence.readable or fence.writable
+        if about.kind == "overlay" and not (more or any(workspace.written.iterdir())):
+            self._pristine = f"{workspace.frozen} {about.links}"
         if self._overlays is None or about.linked:
             return self._in_copy(workspace)
         cwd = project / about.prefix  # the session's own name for it may be gone, with a project that was renamed
