@@ -1,6 +1,7 @@
 """How costs grow with history, uptime and children."""
 
 import asyncio
+import json
 import re
 import sys
 import time
@@ -34,6 +35,9 @@ def reopen_s(rig: Rig, method: str, session: str, serve: list[str] = SERVE) -> f
 def first_release_row() -> Row:
     """Both load a session that the first release has stored. Its code comes from this checkout's history."""
     rig = Rig()
+    config = json.loads((file := Path(rig.env["ACP_SIDECAR_CONFIG"])).read_text())
+    del config["engines"]["trivial"]["dialect"]  # it has a newer key
+    file.write_text(json.dumps(config))
     archive = rig.run("git", "-C", str(HERE.parent), "archive", FIRST_RELEASE)
     rig.run("tar", "-x", "-C", str(rig.root / "home"), stdin=archive)
     released = ["env", f"PYTHONPATH={rig.root / 'home'}", sys.executable, "-P", "-m", "sidecar", "serve"]

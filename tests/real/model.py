@@ -422,7 +422,9 @@ class Handler(BaseHTTPRequestHandler):
         self.fail(404)
 
     def do_POST(self) -> None:
-        self.reply_to(json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}"))
+        body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        if len(body) == length:  # else the agent was killed as it sent this
+            self.reply_to(json.loads(body or "{}"))
 
     def reply_to(self, body: Json) -> None:
         path = self.path.partition("?")[0]
