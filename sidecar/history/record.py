@@ -73,6 +73,7 @@ class Record:
         """Called with each entry, as stored, after it has been recorded."""
         self.streaming: Callable[[], Prose | None] = lambda: None
         """The prose that has begun and not ended."""
+        self._draft_due = False
 
     @classmethod
     def new(cls, ledger: Ledger, row: RecordRow) -> "Record":
@@ -122,11 +123,13 @@ class Record:
 
     def touch(self) -> None:
         """The streaming prose has grown: have it in the next commit, as a draft that later entries overwrite."""
-        if self._put_draft not in self.ledger.drafts:
+        if not self._draft_due:
+            self._draft_due = True
             self.ledger.drafts.add(self._put_draft)
             self.ledger.commit_soon()
 
     def _put_draft(self) -> None:
+        self._draft_due = False
         if prose := self.streaming():
             self._put(self.seq + 1, prose)
 

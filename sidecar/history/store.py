@@ -196,7 +196,9 @@ class Store:
 
     def _names_of(self, folder: str) -> list[str]:
         """A session keeps its folder as it was named, which may be through a link."""
-        real, named = os.path.realpath(folder), self._rows("SELECT DISTINCT cwd FROM sessions")
+        query = """WITH RECURSIVE named(name) AS (SELECT min(cwd) FROM sessions
+            UNION SELECT (SELECT min(cwd) FROM sessions WHERE cwd > name) FROM named) SELECT name FROM named"""
+        real, named = os.path.realpath(folder), self._rows(query)  # DISTINCT would read every session for each page
         return [name for (name,) in named if damage.is_text(name) and os.path.realpath(name) == real]
 
     def records(self, session_id: str, child_id: str | None = None) -> list[RecordRow]:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -79,10 +79,16 @@ class Counts:
         self._counts: OrderedDict[Hashable, int] = OrderedDict()
 
     def add(self, key: Hashable) -> int:
-        count = self._counts[key] = self._counts.pop(key, 0) + 1
-        if len(self._counts) > _REMEMBERED:
-            self._counts.popitem(last=False)
-        return count
+        return self.add_each((key,))[0]
+
+    def add_each(self, keys: Iterable[Hashable]) -> list[int]:
+        counts, found = self._counts, []
+        for key in keys:
+            counts[key] = count = counts.pop(key, 0) + 1
+            found.append(count)
+            if len(counts) > _REMEMBERED:
+                counts.popitem(False)
+        return found
 
     def clear(self) -> None:
         self._counts.clear()

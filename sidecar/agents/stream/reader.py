@@ -47,6 +47,7 @@ class UpdateReader:
         """It has said nothing and begun no call since a refusal."""
         self._ended: dict[str, Call | None] = {}  # a refused call is kept, in case it runs all the same
         self._half_character, self._replies = "", 0
+        self._aside_text, self._error_text = dialect.aside_text, dialect.error_text  # read for each chunk
 
     def feed(self, update: Json) -> list[Item]:
         kind = update.get("sessionUpdate")
@@ -71,24 +72,24 @@ class UpdateReader:
         content = update.get("content")
         if type(content) is not dict:
             return []
-        aside = "_meta" in update and marked(update, self._dialect.asides)
-        if self._dialect.aside_text and re.fullmatch(self._dialect.aside_text, as_text(content.get("text"))):
+        text, has_meta = content.get("text"), "_meta" in update
+        aside = has_meta and marked(update, self._dialect.asides)
+        if self._aside_text and re.fullmatch(self._aside_text, as_text(text)):
             aside = True
         if aside or content.get("type") != "text":
             if not (aside or thought):
                 self.said, self.refused_last = self.said + 1, False
             return [*self.prose.close(), Shown(update=update)]
-        text = content.get("text")
         if type(text) is not str or not text:
             return []
         if not (thought or text.isspace()):
             self.said, self.refused_last = self.said + 1, False
-            if self._dialect.error_text:
-                self.engine_failed = bool(re.fullmatch(self._dialect.error_text, text))
+            if self._error_text:
+                self.engine_failed = bool(re.fullmatch(self._error_text, text))
         items: list[Item] = []
-        if "_meta" in update and marked(update, self._dialect.restarts):
+        if has_meta and marked(update, self._dialect.restarts):
             items += self.prose.interrupt()
-        speaker = subagent_in(update, self._dialect) if "_meta" in update else None
+        speaker = subagent_in(update, self._dialect) if has_meta else None
         items += self.prose.add(text, thought, update.get("messageId"), speaker)
         if self._events:
             text, self._half_character = self._half_character + text, ""

@@ -31,8 +31,9 @@ class ProseLoop(Rule):
         if _is_periodic(read):
             repeated = len(read)
         else:
-            sentences = (each for each in pieces if len(each) >= _SENTENCE_CHARS and " " in each.strip())
-            repeated = sum(len(each) + 2 for each in sentences if self._sentences.add(hash(each)) >= _TIMES_SAID)
+            sentences = [each for each in pieces if len(each) >= _SENTENCE_CHARS and " " in each.strip()]
+            counts = zip(sentences, self._sentences.add_each(map(hash, sentences)), strict=True)
+            repeated = sum([len(each) + 2 for each, times in counts if times >= _TIMES_SAID])
         self._repeated = self._repeated + len(read) if repeated >= _MOSTLY * len(read) else 0
         by_length = graded(self._repeated, stop=self.settings.prose_loop, warn=self.settings.prose_loop // 2)
         if self.settings.profile == "strict" or self.settings.is_tuned(self.name):
@@ -42,6 +43,8 @@ class ProseLoop(Rule):
 
     def _chanted(self, pieces: list[str]) -> int:
         """The characters of a sentence that has come too often, with only a few others between; else 0."""
+        if len(pieces) > 4 * _VERSES and len(set(pieces)) == len(pieces):  # only its ends can be part of one
+            pieces = pieces[: 2 * _VERSES] + pieces[-2 * _VERSES :]
         for piece in filter(None, map(str.strip, pieces)):
             if piece not in self._chant and len(self._chant) == _VERSES:
                 self._chant = {}
@@ -54,7 +57,7 @@ class ProseLoop(Rule):
 def _chant_at_the_end(text: str) -> int:
     """The same for words with no punctuation."""
     words = text[text.rfind(text[-_PROBE_CHARS:], 0, -1) + _PROBE_CHARS :]
-    is_chant = len(words.split()) > 1 and _LETTERS.search(words) and len(words) * _CHANTED <= len(text)
+    is_chant = len(words) * _CHANTED <= len(text) and len(words.split()) > 1 and _LETTERS.search(words)
     return len(words) * _CHANTED if is_chant and text.endswith(words * _CHANTED) else 0
 
 
