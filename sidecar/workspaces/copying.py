@@ -56,7 +56,7 @@ def _copied(folder: int | None, source: Path, name: str, target: Path) -> bool:
         return error.errno == errno.ELOOP
     with original, open(copy, "xb", buffering=0) as new:
         found = os.fstat(original.fileno())
-        if sys.platform == "linux":
+        if hasattr(os, "copy_file_range"):  # conda's Python lacks it, even on Linux
             with suppress(OSError):  # it clones where the file system can
                 os.copy_file_range(original.fileno(), new.fileno(), found.st_size)
         if new.tell() < found.st_size:

@@ -145,3 +145,11 @@ async def test_what_is_hidden_from_agents_reaches_no_worktree_diff_or_git_object
         "cat-file", "--batch-all-objects", "--batch-check"
     )
     assert (world.project / "token").read_text() == "new secret\n"
+
+
+async def test_a_python_that_was_built_without_copy_file_range_makes_worktrees_too(world, monkeypatch):
+    monkeypatch.delattr("os.copy_file_range", raising=False)
+    world.make_repository()
+    async with world.pool() as pool:
+        await pool.delegate(steps(writes("notes.txt", "beta\n")), worktree=True)
+        assert "-alpha\n+beta" in await pool.diff("0.1")
