@@ -130,6 +130,14 @@ async def test_what_a_reviewer_wrote_never_covers_the_users_file(layered, name):
         assert (await pool.send("0.1", steps(shell(f"cat {name}")))).answer == "mine"
 
 
+async def test_nor_does_what_it_wrote_in_an_added_folder(layered):
+    file = plant(layered.root / "library/code.txt")
+    async with layered.pool() as pool:
+        await pool.delegate(steps(shell(f"echo its > {file}; echo done")), policy="review", add_dir=[file.parent])
+        plant(file, "mine\n")
+        assert (await pool.send("0.1", steps(shell(f"cat {file}")))).answer == "mine"
+
+
 @pytest.mark.parametrize("there_before", [False, True])
 @pytest.mark.parametrize("policy", ["review", "edit"])
 async def test_a_hidden_file_that_the_user_saves_meanwhile_stays_hidden(layered, policy, there_before):

@@ -41,8 +41,8 @@ class Traces:
         self._thrown_away, self._fix = layers, "Start it in that folder" if may_edit else "Give it a worktree"
 
     def begin(self, fence: Fence) -> None:
-        root = fence.roots[0].resolve()
-        self._thrown_away = [layer for layer in self._thrown_away if root.is_relative_to(layer.path)]
+        roots = [root.resolve() for root in fence.roots]  # and not the caches
+        self._thrown_away = [it for it in self._thrown_away if any(root.is_relative_to(it.path) for root in roots)]
         self._in_turn = fence, stamps_in(fence) if self.edits_project else {}
 
     def end(self) -> Left | None:
@@ -50,10 +50,8 @@ class Traces:
         if self._in_turn is None:
             return None
         (fence, before), self._in_turn = self._in_turn, None
-        after, lost = (
-            stamps_in(fence) if self.edits_project else {},
-            [*filter(None, map(_lost_edits, self._thrown_away))],
-        )
+        after, root = stamps_in(fence) if self.edits_project else {}, fence.roots[0].resolve()
+        lost = [names for each in self._thrown_away if root.is_relative_to(each.path) and (names := _lost_edits(each))]
         self.lost_edits = bool(lost)
         notes = [f"Its commands changed {listed(names)}, which was not kept. {self._fix} for that." for names in lost]
         return Left(sorted(differing(before, after)), [*self.losses_at_home(), *notes])
