@@ -169,13 +169,13 @@ class SetUp:
     async def prompt(self, agent: Agent, *, taking_over: bool) -> Prompt:
         """An agent that does not hold the child's history is given it, with the task last."""
         child, task = self._child, Prompted.of("user", self._child.task)
-        history = [] if child.terms.unsent else await child.record.history()
+        history = [] if child.terms.unsent or agent.holds_history else await child.record.history()
         briefing = [note(words)] if (words := self.places[-1].briefing) and not agent.holds_history else []
         if (check := child.terms.check) and not agent.holds_history:
             briefing.append(note(f"When you have answered, your work is checked by running: {check.command}"))
         briefing += child.terms.brief.words(reloaded=agent.holds_history)
         results = await self._context.deliveries(child.id)
-        if agent.holds_history or not history:
+        if not history:
             return fitted([*self._background, *briefing, *results, task], agent)
         seed = seed_from(child.record.row, history)
         parts = [Prompted.of("hint", seed.text)] if seed else []

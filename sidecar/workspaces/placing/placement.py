@@ -78,7 +78,6 @@ class _LocalPlace(Place):
         self._places: dict[Path, Path] = {}
         self._private, self._shown = list[Path](), list[Path]()
         self._links: dict[Path, Path] = {}
-        self._holder: int | None = None
         self._pristine = ""
         self._mounted: list[Mounted] = []
         self._traces = Traces()
@@ -95,7 +94,8 @@ class _LocalPlace(Place):
         if self._places:
             disk = [path.resolve() for path in (*needs.engine_state, *self.fence.writable, self._shelf.state)]
             self._places = {path: path for path in disk} | self._places
-        view = View(self._places, tuple(self._private), tuple(self._shown), self._links, self._holder, self._pristine)
+        holder = self._mounted[0].holder if self._mounted else None
+        view = View(self._places, tuple(self._private), tuple(self._shown), self._links, holder, self._pristine)
         self.fence = replace(self.fence, view=view)
         if needs.unknown_engine and self._overlays:
             making = throwaway_home(needs.unknown_engine, self.fence, self._overlays)
@@ -215,7 +215,7 @@ class _LocalPlace(Place):
         return mounted
 
     def _take(self, mounted: Mounted, *, private: bool) -> None:
-        self._holder, self._mounted = mounted.holder, [mounted]
+        self._mounted = [mounted]
         self._places |= {layer.path: layer.merged for layer in mounted.layers}
         self._private += [layer.path for layer in mounted.layers if private]
         if failed := {layer.path: cause for layer, cause in mounted.failed.items()}:
