@@ -52,6 +52,28 @@ def open_regular(folder: int | None, leaf: str) -> BinaryIO:
         raise
 
 
+def read_file(root: Path, name: str, most: int) -> bytes:
+    """Raises OSError unless it is a regular file of at most so many bytes."""
+    with folder_of(root, name) as place, open_regular(*place) as file:
+        data = file.read(most + 1)
+    if len(data) > most:
+        raise OSError(errno.EFBIG, "File too large", name)
+    return data
+
+
+def replace_file(root: Path, name: str, data: bytes) -> None:
+    """In one step, so that its other hard links keep the earlier content. It keeps its mode and its times."""
+    with folder_of(root, name) as (folder, leaf):
+        old = regular(os.stat(leaf, dir_fd=folder, follow_symlinks=False))
+        draft = os.path.join(os.path.dirname(leaf), f".acp-sidecar-{os.urandom(6).hex()}")
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | PLAIN
+        with open(os.open(draft, flags, stat.S_IMODE(old.st_mode), dir_fd=folder), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.utime(file.fileno() if BY_DESCRIPTOR else draft, ns=(old.st_atime_ns, old.st_mtime_ns))
+        os.replace(draft, leaf, src_dir_fd=folder, dst_dir_fd=folder)
+
+
 def status(root: Path, name: str) -> os.stat_result | None:
     """None when there is nothing there, or when the way to it is not all folders."""
     try:

@@ -34,6 +34,11 @@ def state_folder() -> Path:
     return platformdirs.user_state_path("acp-sidecar", appauthor=False)
 
 
+def in_state_folder(state: Path, stored: str) -> Path:
+    """Where a stored worktree's folder is now. The state folder may have been moved since it was stored."""
+    return Path(os.path.realpath(state), *Path(stored).parts[-2:])
+
+
 def project_folder(path: str | os.PathLike[str]) -> Path:
     folder = os.path.expanduser(path)
     if not os.path.isdir(folder):

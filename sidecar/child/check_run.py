@@ -16,11 +16,11 @@ from sidecar.permissions.policy import Policy, extended
 from sidecar.process.supervised import shell
 from sidecar.sandbox import Egress
 from sidecar.sandbox.bubblewrap import lost_a_mount_point
-from sidecar.workspaces.changes import Work
 from sidecar.workspaces.checking.twin import twin_of
 from sidecar.workspaces.placing.placement import Needs, placed
 from sidecar.workspaces.placing.reach import with_hidden
 from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.snapshot import Snapshot
 
 KEPT_BYTES = 8000
 
@@ -31,7 +31,7 @@ async def run_check(
     config: Config,
     shelf: Shelf,
     needs: Needs,
-    work: Work | None,
+    work: Snapshot | None,
     egress: Egress,
     output: bytearray,
 ) -> int | None:

@@ -21,12 +21,13 @@ from sidecar.environments.stream import Lost
 from sidecar.events import AcpOutcome, CheckResult, CheckStatus, ChildCheck
 from sidecar.history.entries import Decided, Prompted
 from sidecar.permissions.policy import can_write
-from sidecar.workspaces.changes import Work, folded, shown, work_in
+from sidecar.workspaces.changes import folded, shown, snapshot_of
 from sidecar.workspaces.checking.twin import left_out
 from sidecar.workspaces.checking.weakening import changed_tests
 from sidecar.workspaces.git import GitFailed, run_git
 from sidecar.workspaces.placing.placement import Needs
 from sidecar.workspaces.placing.traces import stamps_in
+from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.survey import Stamps, differing
 from sidecar.workspaces.workspace import Workspace
 
@@ -44,7 +45,7 @@ class Checker:
         self._error = ""
         self._workspace: Workspace | None = None
         self._at_first: Stamps | None = None
-        self._checked: Work | Stamps | None = None
+        self._checked: Snapshot | Stamps | None = None
         """The files that the result is of."""
         self.output: bytearray | None = None
         """The end of it, while it runs."""
@@ -60,17 +61,17 @@ class Checker:
         elif self._at_first is None:
             self._at_first = await _run(stamps_in, self._set_up.places[-1].fence)
 
-    async def _files(self) -> Work | Stamps:
+    async def _files(self) -> Snapshot | Stamps:
         return (
-            await _run(work_in, self._workspace)
+            await _run(snapshot_of, self._workspace)
             if self._workspace
             else await _run(stamps_in, self._set_up.places[-1].fence)
         )
 
-    def _same(self, files: Work | Stamps) -> bool:
+    def _same(self, files: Snapshot | Stamps) -> bool:
         return (
             files.changes == self._checked.changes
-            if isinstance(files, Work) and isinstance(self._checked, Work)
+            if isinstance(files, Snapshot) and isinstance(self._checked, Snapshot)
             else files == self._checked
         )
 
@@ -115,7 +116,7 @@ class Checker:
         event = ChildCheck(child_id=self._child.id, check=self._result)
         agent.publish([Decided(event=event), event])
 
-    async def _execute(self, agent: Agent, files: Work | Stamps, output: bytearray) -> tuple[int | None, list[str]]:
+    async def _execute(self, agent: Agent, files: Snapshot | Stamps, output: bytearray) -> tuple[int | None, list[str]]:
         """Its exit code, and what of the child's it did not see."""
         child, context, command = self._child, self._context, self._check.command
         if self._set_up.visit:
@@ -125,7 +126,7 @@ class Checker:
         fence, workspace = self._set_up.fence(None, agent.job.in_workspace), await context.workspace_around(child.id)
         needs, work = (
             Needs(fence, child.terms.policy, agent.job.sandbox, (), workspace),
-            files if isinstance(files, Work) else None,
+            files if isinstance(files, Snapshot) else None,
         )
         code = await run_check(command, child.id, context.config, context.shelf, needs, work, agent.egress, output)
         if isinstance(files, dict) and isinstance(after := await self._files(), dict):  # it may have had no layer
@@ -133,8 +134,8 @@ class Checker:
             self._checked = after
         return code, await _run(left_out, workspace, work) if workspace and work else []
 
-    def _changed_tests(self, files: Work | Stamps) -> list[str]:
-        if self._workspace and isinstance(files, Work):
+    def _changed_tests(self, files: Snapshot | Stamps) -> list[str]:
+        if self._workspace and isinstance(files, Snapshot):
             read = partial(self._workspace.store.head, most=_LARGEST_TEST)
             changes = zip(shown(self._workspace, files.changes), files.changes.values(), strict=True)
             texts = ((name, read(old) if old else None, read(new) if new else None) for name, (old, new) in changes)

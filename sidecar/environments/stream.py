@@ -20,7 +20,7 @@ from sidecar.wire.channel import GONE, Sink, Source
 from sidecar.wire.framing import Lines, TooLong, parse
 from sidecar.wire.peer import RpcError
 
-PROTOCOL = 1
+PROTOCOL = 2
 SILENCE_S = 18.0
 _LINE_BYTES, _NOISE_BYTES, _OPEN_REQUESTS = 64 << 20, 1 << 20, 300
 Handler = Callable[[str, Json], Awaitable[Any]]

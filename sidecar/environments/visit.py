@@ -18,7 +18,7 @@ from sidecar.environments.far import Far, words_in
 from sidecar.environments.stream import Lost
 from sidecar.permissions.fence import Fence
 from sidecar.sandbox import Confinement, Egress, Jail
-from sidecar.workspaces.changes import work_in
+from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.placing.placement import Place
 from sidecar.workspaces.store import File
 from sidecar.workspaces.workspace import Workspace
@@ -61,7 +61,7 @@ class Visit:
     async def _open(self, terms: Json, fence: Fence) -> None:
         workspace, ask = self._workspace, self.far.stream.request
         self._base = await _run(transfer.base_of, workspace)
-        self._home = {name: change.new for name, change in (await _run(work_in, workspace)).changes.items()}
+        self._home = {name: change.new for name, change in (await _run(snapshot_of, workspace)).all_changes.items()}
         names = {file.blob: name for name, file in self._base.items()}
         blobs = {*names, *(file.blob for file in self._home.values() if file)}
 
@@ -76,10 +76,9 @@ class Visit:
         while batch := await _run(next, pieces, None):
             await ask("take", batch=batch)
         about, files = workspace.about, {"base": transfer.spelled(self._base), "changes": transfer.spelled(self._home)}
-        where = {"id": workspace.folder.name, "name": workspace.project.name, "prefix": about.prefix}
-        facts = await ask(
-            "open", **terms, **files, **where, protected=about.protected, setup=self.far.environment.setup
-        )
+        where: Json = {"id": workspace.folder.name, "name": workspace.project.name, "prefix": about.prefix}
+        where |= {"protected": about.protected, "fenced": about.fenced}
+        facts = await ask("open", **terms, **files, **where, setup=self.far.environment.setup)
         paths = {
             key: tuple(map(Path, words_in(facts.get(key)))) for key in ("roots", "readable", "hidden", "read_only")
         }
@@ -150,8 +149,7 @@ async def visiting(far: Far, workspace: Workspace, terms: Json, fence: Fence) ->
     with workspace.claimed():
         workspace.reload()
         workspace.require_files()
-        workspace.about.untouched = False
-        workspace.save()
+        workspace.mark_touched()
         try:
             await visit._open(terms, fence)
         except Lost:

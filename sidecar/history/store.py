@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from sidecar.base.errors import ConfigError
+from sidecar.base.folders import in_state_folder
 from sidecar.history import damage, database, parts, unsaved
 from sidecar.history.rows import RecordRow, SessionKind, SessionRow, Write
 
@@ -165,7 +166,11 @@ class Store:
     def _records(self, query: str, *values: Any) -> list[RecordRow]:
         rows = self._rows(query, *values)
         whole = (dict(row, outcome=parts.joined(row["id"], row["outcome"], self._rows)) for row in rows)
-        return list(filter(None, (damage.record_of(row, self.report_damage) for row in whole)))
+        records = list(filter(None, (damage.record_of(row, self.report_damage) for row in whole)))
+        for record in records:
+            if record.worktree and self.folder:
+                record.worktree["path"] = str(in_state_folder(self.folder, record.worktree["path"]))
+        return records
 
     def session(self, session_id: str) -> SessionRow | None:
         return next(iter(self._sessions("SELECT * FROM sessions WHERE id = ?", session_id)), None)

@@ -46,7 +46,11 @@ async def apply(
     )
     if branch is None:
         await _mind_buffers(pool, caller, child_id, "apply", paths, ask_timeout_s)
-    return await _settle(pool, caller, child_id, lambda it: it.apply(paths, branch), "apply", ask_timeout_s, detail)
+
+    def land(settling: Settling) -> Awaitable[Landed]:
+        return settling.apply(paths, branch, by_user=ask_timeout_s is None)
+
+    return await _settle(pool, caller, child_id, land, "apply", ask_timeout_s, detail)
 
 
 async def undo(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> Landed:

@@ -4,6 +4,7 @@ A layer is mounted in a folder of ours. Only the sandbox puts it at the path of 
 nothing that runs outside can load a file that a child has written.
 """
 
+import os
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Sequence
@@ -57,6 +58,15 @@ class _NotMounted(Exception):
     pass
 
 
+def _takes_attributes(folder: Path) -> bool:
+    assert sys.platform == "linux"
+    try:
+        os.setxattr(folder, "user.acp-sidecar", b"trial")
+    except OSError:
+        return False
+    return True
+
+
 async def as_holder(job: str, pid: int, *paths: Path) -> bool:
     """Whether `holder.py` could do one of its jobs in that process's namespaces."""
     argv = [*_HOLDER, job, str(pid), *map(str, paths)]
@@ -106,6 +116,8 @@ class Overlays:
         """Why no layer can keep its writes in `folder`, which is made for this trial and then removed."""
         try:
             (folder / "lower").mkdir(parents=True)
+            if not _takes_attributes(folder):  # the mount would succeed, and a child's `rm -r` fail
+                return "its file system has no extended attributes"
             layer = Layer(folder, (folder / "lower",), folder / "layer")
             cause = await self._cause([layer])
             if cause and not await Overlays(self.program, not self.by_bubblewrap)._cause([layer]):

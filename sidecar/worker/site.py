@@ -4,14 +4,16 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sidecar.base import folders
 from sidecar.base.errors import Refused
 from sidecar.base.files import remove_tree, status
 from sidecar.environments.transfer import Files
-from sidecar.workspaces.changes import Work, work_in
+from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.git import IDENTITY, run_git
+from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.store import Change, Store
 from sidecar.workspaces.waiting import in_turn
 from sidecar.workspaces.workspace import InUse, Workspace
@@ -70,10 +72,12 @@ def lay_out(files: Files, project: Path, prefix: str) -> None:
     run_git(project, "commit", "--quiet", "--allow-empty", "--no-gpg-sign", "-m", "The user's files", env=IDENTITY)
 
 
-def work_of(workspace: Workspace, given: Files) -> Work:
+def work_of(workspace: Workspace, given: Files) -> Snapshot:
     """A file that was the child's change in an earlier turn stays one, even if git would ignore it."""
-    work = work_in(workspace)
-    for name in given.keys() & work.others.keys():
-        if status(*(place := work.others.pop(name))):
-            work.changes[name] = Change(None, workspace.store.take(*place))
-    return work
+    snapshot = snapshot_of(workspace)
+    others = dict(snapshot.others)
+    changes = dict(snapshot.changes)
+    for name in given.keys() & others.keys():
+        if status(*(place := others.pop(name))):
+            changes[name] = Change(None, workspace.store.take(*place))
+    return replace(snapshot, changes=changes, others=others)

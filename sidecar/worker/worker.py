@@ -113,9 +113,9 @@ class Worker:
         project, shelf = folder / "project" / told["name"], Shelf(folder / "state")
         await _run(site.lay_out, transfer.checked(told["base"]), project, told["prefix"])
         roots = [project / told["prefix"]]
-        about = Description(
-            "copy", "", "", child_id=told["child_id"], record_ids=[told["id"]], protected=told["protected"]
-        )
+        about = Description("copy", "", "", child_id=told["child_id"], record_ids=[told["id"]])
+        about.protected = told["protected"]
+        about.fenced = told["fenced"]
         workspace = await shelf.create(about, fence_for(config, None, roots), sandbox, told["setup"], None)
         mounted = await self._stack.enter_async_context(shelf.opened(workspace, sandbox.overlays if sandbox else None))
         await _run(site.blobs().write, self._given, workspace.root_in(mounted))
@@ -134,7 +134,7 @@ class Worker:
 
     async def work(self) -> Json:
         work = await _run(site.work_of, self._workspace, self._given)
-        files = transfer.spelled({name: change.new for name, change in work.changes.items()})
+        files = transfer.spelled({name: change.new for name, change in work.all_changes.items()})
         return {"files": files, "others": folded(list(map(file_name, work.others)))}
 
     async def give(self, blobs: list[str]) -> None:

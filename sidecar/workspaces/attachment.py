@@ -10,7 +10,7 @@ from sidecar.base.files import parents_of
 from sidecar.base.folders import scratch
 from sidecar.base.text import clip, defused, framed, listed, one_line
 from sidecar.permissions.fence import Fence
-from sidecar.workspaces.changes import work_in
+from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.git import PLAIN_DIFF, as_listing, git_dirs, git_line, names_in, run_git, top_of
 from sidecar.workspaces.survey import names_below, tracked
 from sidecar.workspaces.waiting import explained
@@ -35,18 +35,20 @@ def attached_diff(
         if attempt:
             seen = {
                 name: each
-                for name, each in work_in(attempt).changes.items()
+                for name, each in snapshot_of(attempt).changes.items()
                 if left_out.isdisjoint((name, *parents_of(name)))
             }
             patch = attempt.store.compared(seen, "--patch", "--find-renames")
         elif not all(is_ref(top, end or "HEAD") for end in ends):
             raise Refused(f"{one_line(ref, 100)!r} is no git ref here, nor an attempt; give a branch, a commit or HEAD")
         elif ".." in ref:
+            if "..." in ref:
+                _merge_base(top, *(end or "HEAD" for end in ends[:2]))
             patch = run_git(top, "diff", *_options(prefix, ""), ref, "--", *_all_but(left_out))
         else:
-            base = _resolved(top, f"{ref}^{{commit}}") and git_line(top, "merge-base", ref, "HEAD", ok=(0, 1, 128))
+            base = _resolved(top, f"{ref}^{{commit}}") and _resolved(top, "HEAD") and _merge_base(top, ref, "HEAD")
             patch = _since(top, base or _resolved(top, f"{ref}^{{tree}}"), prefix, "", left_out, unreadable)
-            patch += workspace.store.compared(work_in(workspace).changes, "--patch") if workspace else b""
+            patch += workspace.store.compared(snapshot_of(workspace).changes, "--patch") if workspace else b""
     text = patch.decode(errors="replace")
     if unreadable:
         notes.append(f"Left out of the diff, since you cannot read them: {listed(unreadable)}.")
@@ -55,6 +57,17 @@ def attached_diff(
     elif len(text) > ATTACHED_DIFF_CHARS:
         notes.append(f"The attached diff was cut to {ATTACHED_DIFF_CHARS:,} of its {len(text):,} characters.")
     return framed("attached-diff", defused(clip(text, ATTACHED_DIFF_CHARS) or "There are no changes."), ref=ref), notes
+
+
+def _merge_base(top: Path, one: str, other: str) -> str:
+    """Without one, a diff of the two tips would show the other side's newer work as deleted."""
+    if base := git_line(top, "merge-base", one, other, ok=(0, 1)):
+        return base
+    if git_line(top, "rev-parse", "--is-shallow-repository") == "true":
+        fix = "This clone is shallow: run `git fetch --unshallow`, or in CI check out with `fetch-depth: 0`"
+    else:
+        fix = f"To compare their files all the same, give {one}..{other}"
+    raise Refused(f"{one} and {other} have no common commit here. {fix}")
 
 
 def is_ref(cwd: Path, name: str) -> bool:

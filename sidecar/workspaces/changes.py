@@ -1,23 +1,23 @@
 """What a child has changed in its workspace. It is read from the files alone: git never runs in the child's folders."""
 
 import os
-import shutil
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from sidecar.base.errors import Refused
 from sidecar.base.files import folder_of, open_regular, parents_of, status, walk
-from sidecar.base.text import file_name
 from sidecar.permissions.patterns import matcher
-from sidecar.workspaces.copying import copy_files, is_opaque, is_whiteout
+from sidecar.workspaces.copying import is_opaque, is_whiteout
 from sidecar.workspaces.description import read_json
-from sidecar.workspaces.git import GitFailed, as_listing, names_in, run_git
+from sidecar.workspaces.ignoring import ignored_among
+from sidecar.workspaces.scope import in_scope
+from sidecar.workspaces.snapshot import Places, Snapshot, shown_from
 from sidecar.workspaces.store import Change, Changes, File, alike, changes_from
-from sidecar.workspaces.survey import Stamps, empty_repository, is_file, stamp_of
+from sidecar.workspaces.survey import Stamps, is_file, stamp_of
 from sidecar.workspaces.workspace import Workspace
 
 CACHES = frozenset(
@@ -31,44 +31,49 @@ _CACHE_MARKS = frozenset({"CACHEDIR.TAG", "pyvenv.cfg"})
 DRAFT = ".acp-sidecar-"
 """How the names of our own unfinished files begin."""
 _LONGEST_LIST = 20
-Places = dict[str, tuple[Path, str]]
-"""For each name in the project, a folder of ours and the file's name in there."""
+_MOST_READ = 4 << 20
 
 
-@dataclass
-class Work:
-    changes: Changes
-    """What `apply` lands."""
-    others: Places = field(default_factory=dict)
-    """What else the child made that is worth keeping, such as ignored files."""
-
-
-def work_in(workspace: Workspace, *, keep: bool = True) -> Work:
+def snapshot_of(workspace: Workspace, *, keep: bool = True) -> Snapshot:
     """With `keep`, both versions of each change are in the workspace's store afterwards."""
-    if not workspace.has_files:
-        stored, kept = read_json(workspace.folder / "changes.json"), workspace.folder / "kept"
-        if (names := read_json(workspace.folder / "kept.json")) is None:
-            names = [name for name, found in walk(kept) if is_file(found)]
-        if stored is None:
-            raise Refused(
-                f"{workspace.folder / 'changes.json'}, the list of its changes, is damaged. Restore it from a backup"
-            )
-        return Work(changes_from(stored), {name: (kept, name) for name in names})
+    changes, others = _in_files(workspace, keep) if workspace.has_files else _as_stored(workspace)
+    counts = in_scope(workspace.about)
+    withheld = {name: changes.pop(name) for name in list(changes) if not counts(name)}
+    contents = partial(workspace.store.head, most=_MOST_READ)
+    base = workspace.about.frozen or workspace.about.head
+    return Snapshot(base, workspace.about.prefix, changes, contents, withheld, others)
+
+
+def _as_stored(workspace: Workspace) -> tuple[Changes, Places]:
+    stored = read_json(workspace.folder / "changes.json")
+    if stored is None:
+        raise Refused(
+            f"{workspace.folder / 'changes.json'}, the list of its changes, is damaged. Restore it from a backup"
+        )
+    kept = workspace.folder / "kept"
+    names = read_json(workspace.folder / "kept.json")
+    if names is None:
+        names = [name for name, found in walk(kept) if is_file(found)]
+    return changes_from(stored), {name: (kept, name) for name in names}
+
+
+def _in_files(workspace: Workspace, keep: bool) -> tuple[Changes, Places]:
     if workspace.about.state == "making" and workspace.about.linked:
         raise Refused(
             f"the project is no longer at {workspace.project}. Run this command in the folder where it is now"
         )
     if not (workspace.written.is_dir() and workspace.base.is_dir()):
         raise Refused(f"the files of the worktree {workspace.folder} are gone; discard it")
-    manifest, store = workspace.manifest(), workspace.store
+    manifest = workspace.manifest()
     written, deleted = _written(workspace, manifest)
     new = [name for name in written if name not in manifest and ".git" not in name.split("/")]
-    ignored = _ignored(workspace, new, written, deleted)
+    ignored = ignored_among(workspace, new, written, deleted)
     changes = {}
     for name in (*written.keys() & manifest.keys(), *set(new) - ignored, *deleted):
         sides = ((workspace.base, name in manifest), (workspace.written, name not in deleted))
         for keeping in dict.fromkeys((False, keep)):
-            change = Change(*(store.take(root, name, keep=keeping) if there else None for root, there in sides))
+            versions = (workspace.store.take(root, name, keep=keeping) if there else None for root, there in sides)
+            change = Change(*versions)
             if alike(*change):
                 break
             changes[name] = change
@@ -78,11 +83,12 @@ def work_in(workspace: Workspace, *, keep: bool = True) -> Work:
         since = workspace.about.created
         others = {name: place for name, place in others.items() if (it := status(*place)) and it.st_ctime > since}
     changes = relative_to(changes, {name: change.new for name, change in inherited.items()}, inherited)
-    protects = matcher(tuple(workspace.about.protected))
-    for name, short in zip(list(changes), shown(workspace, changes), strict=True) if workspace.about.protected else ():
-        if protects(short) and changes.pop(name).new and name in written:
-            others[name] = (workspace.written, name)
-    return Work(changes, others)
+    if workspace.about.protected:
+        protects = matcher(tuple(workspace.about.protected))
+        for name, short in zip(list(changes), shown(workspace, changes), strict=True):
+            if protects(short) and changes.pop(name).new and name in written:
+                others[name] = (workspace.written, name)
+    return changes, others
 
 
 def relative_to(changes: Changes, starts: dict[str, File | None], earlier: Changes) -> Changes:
@@ -119,48 +125,6 @@ def _make_readable(root: Path, name: str, found: os.stat_result) -> None:
     if found.st_mode & needed != needed and not is_whiteout(found):
         with suppress(OSError, NotImplementedError), folder_of(root, name) as (folder, leaf):
             os.chmod(leaf, stat.S_IMODE(found.st_mode) | needed, dir_fd=folder, follow_symlinks=False)
-
-
-def _ignored(workspace: Workspace, new: list[str], written: dict[str, os.stat_result], deleted: set[str]) -> set[str]:
-    """Those that the child's own ignore files name, unless it has added them to git all the same."""
-    ignored, left = set[str](), set(new)
-    for top in sorted(workspace.about.repositories, key=len, reverse=True):
-        prefix = f"{top}/" if top else ""
-        names = [name.removeprefix(prefix) for name in left if name.startswith(prefix)]
-        left -= {prefix + name for name in names}
-        if not names:
-            continue
-        rules = {f"{prefix}{folder}/.gitignore" for name in names for folder in parents_of(name)}
-        rules = (rules | {f"{prefix}.gitignore"}) - deleted
-        with empty_repository() as git_dir:
-            tree = git_dir.with_name("tree")
-            copy_files(workspace.written, rules & written.keys(), tree)
-            copy_files(workspace.base, [each for each in rules - written.keys() if status(workspace.base, each)], tree)
-            (tree / prefix).mkdir(parents=True, exist_ok=True)
-            _lend_settings(workspace, prefix, git_dir)
-            place = (f"--git-dir={git_dir}", "--work-tree=.")
-            asked = as_listing(f"./{name}" for name in names)
-            said = run_git(tree / prefix, *place, "check-ignore", "--no-index", "-z", "--stdin", stdin=asked, ok=(0, 1))
-            if found := {name.removeprefix("./") for name in names_in(said)}:
-                with suppress(OSError, GitFailed), folder_of(workspace.written, f"{prefix}.git/index") as index:
-                    with open_regular(*index) as theirs, open(git_dir / "index", "wb") as ours:
-                        shutil.copyfileobj(theirs, ours)
-                    found -= set(names_in(run_git(tree / prefix, *place, "ls-files", "-z")))
-        ignored |= {prefix + name for name in found}
-    return ignored
-
-
-def _lend_settings(workspace: Workspace, prefix: str, git_dir: Path) -> None:
-    """The user's own rules for what is ignored, from a git folder that no child has had."""
-    linked = workspace.about.linked
-    source = Path(linked["repository"]) if linked else (workspace.frozen or Path()) / "files" / prefix / ".git"
-    (git_dir / "info").mkdir()
-    with suppress(OSError):
-        shutil.copyfile(source / "info/exclude", git_dir / "info/exclude")
-    with suppress(GitFailed):
-        asked = ("config", "--includes", f"--file={source / 'config'}", "--path", "-z", "core.excludesFile")
-        for file in names_in(run_git(git_dir, *asked, ok=(0, 1))):
-            run_git(git_dir, "config", "--file=config", "core.excludesFile", file)
 
 
 def _worth_keeping(workspace: Workspace, ignored: set[str]) -> Places:
@@ -211,7 +175,7 @@ def _heads(workspace: Workspace, git_dir: str) -> Iterator[str]:
 
 def shown(workspace: Workspace, names: Iterable[str]) -> list[str]:
     """As a person in the session's folder would name them."""
-    return [file_name(os.path.relpath(f"/{name}", f"/{workspace.about.prefix}").replace(os.sep, "/")) for name in names]
+    return shown_from(workspace.about.prefix, names)
 
 
 def folded(names: list[str]) -> list[str]:

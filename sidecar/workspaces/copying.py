@@ -53,6 +53,8 @@ def _copied(folder: int | None, source: Path, name: str, target: Path) -> bool:
     except OSError as error:
         if error.errno == errno.ELOOP:
             os.symlink(os.readlink(leaf, dir_fd=folder), copy)
+            found = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+            os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns), follow_symlinks=False)
         return error.errno == errno.ELOOP
     with original, open(copy, "xb", buffering=0) as new:
         found = os.fstat(original.fileno())

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from sidecar.base.errors import Refused
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "workspace.json"
 FOLDER = "workspaces"
 JOURNALS = "applying"
@@ -36,7 +36,7 @@ class Description:
     """A commit of the project's, by which it is known on another disk."""
     frozen: str | None = None
     links: str | None = None
-    """Beside the frozen copy: hard links to the files of large ignored folders."""
+    """The folder beside the frozen copy that holds the large ignored files and folders."""
     repositories: list[str] = field(default_factory=lambda: [""])
     large: list[str] = field(default_factory=list)
     """The ignored files and folders that it takes from the project as they are."""
@@ -47,6 +47,8 @@ class Description:
     """Where that command ran, and so what the paths that it recorded begin with."""
     protected: list[str] = field(default_factory=list)
     """Patterns, from the session's folder, for the files whose changes do not land."""
+    fenced: list[str] = field(default_factory=list)
+    """Patterns, from the project's top, for the files that its child's fence protects or hides."""
     parent: str | None = None
     """The workspace that it was made from, and is applied to."""
     linked: dict[str, str] | None = None
@@ -57,6 +59,8 @@ class Description:
     """Known to hold no work that is nowhere else."""
     landings: list[str] = field(default_factory=list)
     """The applies that have not been undone, oldest first."""
+    undone_in_vain: str = ""
+    """An apply whose undo found some of its changes gone, as on another branch. It can be undone again."""
     settled: str = ""
     """The latest apply or undo that took effect."""
     format: int = FORMAT
@@ -94,6 +98,7 @@ def described(folder: Path) -> Description | None:
         return None
     if stored.get("format", 0) > FORMAT:
         raise Refused(f"the workspace {folder} was made by a newer acp-sidecar, and was left alone. Upgrade this one")
+    stored["format"] = FORMAT  # each format only adds fields
     try:
         return Description(**stored)
     except TypeError:

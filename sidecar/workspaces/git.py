@@ -34,6 +34,10 @@ PLACE_VARIABLES = frozenset(
     )
 )
 """What git sets for a hook. With them, any git command would work on the repository that runs the hook."""
+_FIRING_HOOKS = frozenset(
+    {"add", "checkout-index", "commit", "init", "read-tree", "update-index", "update-ref", "write-tree"}
+)
+"""The commands of ours that write an index or a ref."""
 PLAIN_DIFF = ("--no-ext-diff", "--no-textconv")
 
 
@@ -53,6 +57,8 @@ def run_git(
     if program is None:
         raise Refused("git is not installed, and worktrees and diffs need it")
     variables = plain_environment() | {"GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **(env or {})}
+    if not _FIRING_HOOKS.isdisjoint(args):
+        variables |= _without_configured_hooks(cwd, args, variables)
     try:
         done = subprocess.run(
             [program, *_OPTIONS, *args],
@@ -67,6 +73,30 @@ def run_git(
     if done.returncode not in ok:
         raise GitFailed(_explained(cwd, done.stderr.decode(errors="replace")))
     return done.stdout
+
+
+def _without_configured_hooks(cwd: Path, args: tuple[str, ...], variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that switch off each hook in git's config. `core.hooksPath` covers only those in files."""
+    git_dir = [word for word in args if word.startswith("--git-dir=")][:1]
+    listing = run_git(cwd, *git_dir, "config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$", ok=(0, 1))
+    settings = {}
+    for key in names_in(listing):
+        settings[key] = ""
+        settings[f"{key.removesuffix('.event')}.enabled"] = "false"
+    return config_variables(settings, variables)
+
+
+def config_variables(settings: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that give git these settings, after those that `variables` give it."""
+    given = variables.get("GIT_CONFIG_COUNT", "")
+    count = int(given) if given.isdecimal() else 0
+    added = {}
+    for key, value in settings.items():
+        added[f"GIT_CONFIG_KEY_{count}"] = key
+        added[f"GIT_CONFIG_VALUE_{count}"] = value
+        count += 1
+        added["GIT_CONFIG_COUNT"] = str(count)
+    return added
 
 
 def _explained(cwd: Path, said: str) -> str:

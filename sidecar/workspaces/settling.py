@@ -18,7 +18,7 @@ from sidecar.workspaces.applying import landing
 from sidecar.workspaces.applying.branch import make_branch
 from sidecar.workspaces.applying.landing import Landed, Target
 from sidecar.workspaces.applying.recovery import recover
-from sidecar.workspaces.changes import folded, shown, work_in
+from sidecar.workspaces.changes import folded, snapshot_of
 from sidecar.workspaces.description import JOURNALS
 from sidecar.workspaces.git import GitFailed
 from sidecar.workspaces.shelf import Shelf
@@ -44,7 +44,7 @@ class Settling:
         options = ("--stat=100", "--summary") if stat else ("--patch", "--binary")
         with explained("the changes could not be read"):
             await _run(_drop_damaged, self.workspace)
-            changes = (await _run(work_in, self.workspace)).changes
+            changes = (await _run(snapshot_of, self.workspace)).all_changes
             try:
                 return await _run(self.workspace.store.compared, changes, *options)
             except GitFailed:
@@ -55,7 +55,9 @@ class Settling:
     async def changed_lines(self) -> int:
         """A binary file counts as one."""
         with explained("the changes could not be read"):
-            rows = await _run(lambda: self.workspace.store.compared(work_in(self.workspace).changes, "--numstat", "-M"))
+            rows = await _run(
+                lambda: self.workspace.store.compared(snapshot_of(self.workspace).changes, "--numstat", "-M")
+            )
         counts = (row.split(b"\t")[:2] for row in rows.splitlines())
         return sum(int(added) + int(removed) if added.isdigit() else 1 for added, removed in counts)
 
@@ -71,7 +73,8 @@ class Settling:
             return []
         await _run(self.workspace.find_project, self.here)
         with explained("the changes could not be read"):
-            changes = (await _run(lambda: work_in(self.workspace, keep=False))).changes
+            snapshot = await _run(lambda: snapshot_of(self.workspace, keep=False))
+        changes = snapshot.all_changes if paths else snapshot.changes
         named = {*map(self._name, paths)} or {""}
         return [self.workspace.project / name for name in sorted(changes) if named & {"", name, *parents_of(name)}]
 
@@ -79,26 +82,32 @@ class Settling:
         """The files that it has changed, and a note on the others. `record_id` is of a turn that has just ended."""
         workspace = self.workspace
         with explained("they could not be read"):
-            work = await _run(lambda: work_in(workspace, keep=False))
+            work = await _run(lambda: snapshot_of(workspace, keep=False))
             if record_id:
                 with suppress(InUse), workspace.claimed():
                     workspace.reload()
-                    workspace.about.untouched = not (work.changes or work.others)
+                    workspace.about.untouched = not work.holds_work
                     workspace.about.record_ids = list(dict.fromkeys([*workspace.about.record_ids, record_id]))
                     workspace.save()
-        others = ", ".join(folded(list(work.others)))
-        note = f"It also wrote what is ignored or protected, which `apply` lands only if you name it: {others}."
-        return Landed(shown(workspace, work.changes), [note] if work.others else [])
+        notes = []
+        if work.withheld:
+            notes.append(f"It also made {landing.withheld_words(work, work.withheld)}")
+        if work.others:
+            others = ", ".join(folded(list(work.others)))
+            notes.append(
+                f"It also wrote what is ignored or protected, which `apply` lands only if you name it: {others}."
+            )
+        return Landed(work.shown(work.changes), notes)
 
-    async def apply(self, paths: Sequence[str] = (), branch: str | None = None) -> Landed:
+    async def apply(self, paths: Sequence[str] = (), branch: str | None = None, *, by_user: bool = True) -> Landed:
         workspace = self.workspace
-        async with self._claimed() as target:
+        async with self._claimed(by_user=by_user) as target:
             names = list(map(self._name, paths))
             await _run(_drop_damaged, workspace)
             if branch is not None:
                 if target.parent:
                     raise Refused(f"no branch was made: this work belongs in {target.name}. Apply it there first")
-                return await _run(make_branch, workspace, branch, target.fence, names)
+                return await _run(make_branch, workspace, branch, target, names)
             if workspace.about.state == "applied" and not names:
                 raise Refused(f"the worktree of child {workspace.about.child_id} has been applied or discarded already")
             landed = await _run(landing.apply, workspace, target, names)
@@ -126,7 +135,7 @@ class Settling:
                     self.tell(f"An apply to child {workspace.about.child_id} was cut short, and has been put right.")
 
     @asynccontextmanager
-    async def _claimed(self) -> AsyncIterator[Target]:
+    async def _claimed(self, *, by_user: bool = True) -> AsyncIterator[Target]:
         workspace = self.workspace
         await _run(workspace.find_project, self.here)
         await _run(recover, self.shelf.state, self.tell, workspace.project)
@@ -134,12 +143,12 @@ class Settling:
         with explained("nothing was changed"), workspace.claimed():
             workspace.reload()
             about = workspace.about
-            fence = self.fence_of([workspace.project / name for name in (about.prefix, *about.added)])
+            fence = self.fence_of([workspace.project / name for name in (about.prefix, *about.added, "")])
             if parent := workspace.parent:
                 async with self.shelf.opened(parent, await _overlays_for(parent)) as mounted:
-                    yield Target(parent.root_in(mounted), fence, self.tell, parent)
+                    yield Target(parent.root_in(mounted), fence, self.tell, parent, by_user)
             else:
-                yield Target(workspace.project, fence, self.tell)
+                yield Target(workspace.project, fence, self.tell, by_user=by_user)
 
     def _name(self, path: str) -> str:
         """From the project's top. A caller who stands outside the project names it from the session's folder."""

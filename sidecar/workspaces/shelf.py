@@ -23,6 +23,7 @@ from sidecar.sandbox.caches import home_caches
 from sidecar.sandbox.overlays import Mounted, Overlays
 from sidecar.workspaces.description import FILE_NAME, FOLDER, Description, folder_of
 from sidecar.workspaces.git import top_of
+from sidecar.workspaces.scope import fenced_patterns
 from sidecar.workspaces.survey import names_below
 from sidecar.workspaces.waiting import explained, in_turn
 from sidecar.workspaces.workspace import COPY, FROZEN, LOCKS, InUse, Workspace, identity_of
@@ -76,6 +77,7 @@ class Shelf:
             top = origin.project if (origin := start or parent) else await run(top_of, source.roots[0])
             about.project, about.added = str(top), sorted(names_below(top, source.roots[1:], with_top=True))
             about.prefix = next(iter(names_below(top, source.roots[:1])), "")
+            about.fenced = about.fenced or fenced_patterns(source, top, origin.about.prefix if origin else about.prefix)
             await run(recover, self.state, log.warning, top)
             for folder in (self.state, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -200,7 +202,11 @@ class Shelf:
             if workspace.folder in self._opened:
                 return False
             shared.claim.enter_context(workspace.claimed())
-            return mark.read_text() == word and self._opened.setdefault(workspace.folder, shared) is shared
+            if mark.read_text() != word or self._opened.setdefault(workspace.folder, shared) is not shared:
+                return False
+            workspace.reload()
+            workspace.mark_touched()
+            return True
 
         return take_up
 
@@ -220,6 +226,7 @@ class Shelf:
     def drop_frozen(self, unused_since: float = 0) -> None:
         """Remove the frozen copies that no workspace uses. A project's newest may stay, if used since then."""
         from sidecar.workspaces.making.frozen import frozen_in
+        from sidecar.workspaces.making.ignored import keep_unused
 
         shelf = self.folder / FROZEN
         for key in {place.name.partition("-")[0] for place in shelf.glob("*")}:
@@ -227,11 +234,16 @@ class Shelf:
                 known = [each for each in frozen_in(shelf) if each.name.startswith(key)]
                 kept = [each for each in known[:1] if each.size >= _WORTH_KEEPING and each.surveyed > unused_since]
                 users = [each.about for each in self.all() if each.about.frozen]
-                used = {name for each in kept for name in (each.name, each.links)}
-                used |= {name for about in users for name in (about.frozen, about.links)}
+                used = {name for about in users for name in (about.frozen, about.links)}
+                used |= {each.name for each in kept}
+                for newest in known[:1]:
+                    unused = newest.links if newest.links not in used and newest.surveyed > unused_since else None
+                    if unused and keep_unused(shelf / unused, _WORTH_KEEPING):
+                        used |= {newest.name, unused}
                 for place in shelf.glob(f"{key}-*"):
                     if place.name not in used:
-                        (place / "frozen.json").unlink(missing_ok=True)
+                        for mark in place.glob("*.json"):  # first, so that half a folder is never taken for a whole one
+                            mark.unlink()
                         remove_tree(place)
 
     def leftovers(self) -> Iterator[Workspace]:
@@ -259,9 +271,11 @@ def _if_free(lock: Path) -> Iterator[None]:
 
 async def _open(workspace: Workspace, overlays: Overlays | None, stack: AsyncExitStack) -> Mounted:
     from sidecar.workspaces.applying.recovery import recover_in
+    from sidecar.workspaces.making.creation import follow_state_folder
 
     workspace.reload()
     workspace.require_files()
+    follow_state_folder(workspace)
     (workspace.files / _SET_ASIDE).unlink(missing_ok=True)
     about, layers = workspace.about, []
     if about.kind == "overlay":
@@ -281,7 +295,6 @@ async def _open(workspace: Workspace, overlays: Overlays | None, stack: AsyncExi
         if layers and layers[0] in mounted.failed:
             cause = mounted.failed[layers[0]]
             raise AcpUnavailable(f"the worktree {workspace.folder} cannot be mounted ({cause}); apply it", "sandbox")
-        about.untouched = False
-        workspace.save()
+        workspace.mark_touched()
         await anyio.to_thread.run_sync(lambda: recover_in(workspace.folder, workspace.root_in(mounted), own=True))
     return mounted

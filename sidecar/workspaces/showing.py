@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sidecar.base.text import file_name
 from sidecar.events import Edit
-from sidecar.workspaces.changes import shown, work_in
+from sidecar.workspaces.changes import shown, snapshot_of
 from sidecar.workspaces.store import Change, File, Store
 from sidecar.workspaces.workspace import Workspace
 
@@ -22,7 +22,7 @@ class FileChange(NamedTuple):
 
 def file_changes(workspace: Workspace) -> list[FileChange]:
     """It blocks."""
-    changes, found, room = work_in(workspace).changes, list[FileChange](), _ALL_CHARS
+    changes, found, room = snapshot_of(workspace).all_changes, list[FileChange](), _ALL_CHARS
     for name, (inner, change) in zip(shown(workspace, sorted(changes)), sorted(changes.items()), strict=True):
         edit, remark = None, _remark(change)
         if any(file and stat.S_ISLNK(file.mode) for file in change):

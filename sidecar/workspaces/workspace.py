@@ -13,7 +13,7 @@ files/
   base/          what a copy began with, where that is not the frozen copy
   given.json     the stamps of the copy when the child got it
   layers/        the child's writes (`overlay`)
-  large/         mount points, and hard links to large ignored files
+  large/         mount points for the ignored files that could not be frozen
   set-aside      the mark of a warm child, until anybody else opens the workspace
 """
 
@@ -25,6 +25,7 @@ from pathlib import Path
 from sidecar.base import log
 from sidecar.base.errors import Refused
 from sidecar.base.files import remove_tree
+from sidecar.base.folders import in_state_folder
 from sidecar.base.jsonio import Json
 from sidecar.base.view import View
 from sidecar.sandbox.overlays import Layer, Mounted
@@ -69,6 +70,11 @@ class Workspace:
         describe(self.folder, self.about)
         self.save_copy()
 
+    def mark_touched(self) -> None:
+        """Before a child may write in it, so that no kill can leave work that is taken for none."""
+        self.about.untouched = False
+        self.save()
+
     def save_copy(self) -> None:
         try:
             (self.folder / COPY).mkdir(exist_ok=True)
@@ -91,7 +97,7 @@ class Workspace:
 
     @property
     def ignored(self) -> list[Path]:
-        """The folders that hold the user's ignored files as it got them: the copied ones, then the linked ones."""
+        """The folders that hold the user's ignored files as it got them: the small ones, then the large ones."""
         if self.frozen is None:
             return []
         links = [self.frozen.with_name(self.about.links) / "files"] if self.about.links else []
@@ -99,7 +105,9 @@ class Workspace:
 
     @property
     def tree(self) -> Path:
-        return Path(self.about.linked["path"]) if self.about.linked else self.files / "tree"
+        if self.about.linked:
+            return in_state_folder(self.folder.parents[1], self.about.linked["path"])
+        return self.files / "tree"
 
     @property
     def base(self) -> Path:
@@ -135,7 +143,7 @@ class Workspace:
         return View({self.project: self.layer(self.project).merged}, holder=mounted.holder).at(self.project)
 
     def only_shows(self, name: str) -> bool:
-        """Whether one of `about.large` has neither a layer nor a link, so that the user's own must be shown."""
+        """Whether one of `about.large` has no layer, so that the user's own must be shown. Format 1 linked files."""
         stand_in = self.files / "large" / name
         bare = self.about.kind == "copy" or (stand_in.is_file() and not stand_in.stat().st_size)
         return bare and (self.project / name).exists()
@@ -237,5 +245,5 @@ class Workspace:
 
     def remove_files(self) -> None:
         linked = self.about.linked
-        for folder in (*((Path(linked["path"]), Path(linked["git_dir"])) if linked else ()), self.files):
+        for folder in (*((self.tree, Path(linked["git_dir"])) if linked else ()), self.files):
             remove_tree(folder)

@@ -232,7 +232,9 @@ async def test_delete_ends_a_session_and_removes_all_of_it(world):
 
 async def test_delete_keeps_a_session_with_unapplied_work(world):
     session = SessionRow("editor", str(world.project))
-    worktree = dict.fromkeys(["project", "prefix", "repository", "git_dir", "base"], "") | {"path": str(world.home)}
+    folder = world.state / "worktrees" / "0123456789abcdef"
+    folder.mkdir(parents=True)
+    worktree = dict.fromkeys(["project", "prefix", "repository", "git_dir", "base"], "") | {"path": str(folder)}
     record = RecordRow(session.id, "0.1", "child", "edit", worktree=worktree)
     async with open_ledger(world.state) as ledger:
         ledger.save(session)

@@ -102,7 +102,7 @@ async def test_a_lost_stream_is_the_class_environment_and_the_work_so_far_is_kep
 LIAR = """
 import json, sys
 def say(**message): print(json.dumps(message), flush=True)
-say(method="hello", params=dict(version="0", protocol=1))
+say(method="hello", params=dict(version="0", protocol=2))
 for line in sys.stdin:
     asked = json.loads(line)
     if "id" in asked and asked["method"] == "start":
@@ -134,7 +134,7 @@ async def test_what_a_far_side_sends_back_harms_nothing_here(world, monkeypatch,
         [child] = (await FanOut.start(lead.pool, "0", [DelegateRequest(task="Go", on="box")], by_user=True)).children
         await child.launched(0)
         await child.ended()
-        assert words in child.outcome.error and child.outcome.changed_files == ([] if words else [*files])
+        assert words in child.outcome.error and child.outcome.changed_files == []
         with suppress(Refused):
             await lead.apply(child_id="0.1")
 

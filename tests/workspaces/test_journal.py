@@ -19,7 +19,7 @@ from sidecar.workspaces import changes
 from sidecar.workspaces.applying import landing, merging
 from sidecar.workspaces.applying.journal import Journal
 from sidecar.workspaces.applying.recovery import recover
-from sidecar.workspaces.changes import work_in
+from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.store import Store
 from sidecar.workspaces.workspace import Workspace
 from tests.support.world import SIDECAR
@@ -108,7 +108,7 @@ def ask_once(monkeypatch):
     remember(Fence, "objection_to_resolved", lambda _, path: path)
     remember(merging, "_merged_lines", lambda *args: args)
     remember(Store, "renames", lambda _, *sides: [sorted(side.items()) for side in sides])
-    remember(changes, "_ignored", lambda _, new, *rest: sorted(new))
+    remember(changes, "ignored_among", lambda _, new, *rest: sorted(new))
     remember(landing, "survey", lambda top, _: sorted(exactly(top, git=False)))
 
 
@@ -130,7 +130,7 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
     edit_at_random(dice, made.workspace.tree, project, files)
     target, faults = landing.Target(project, made.fence_of([project]), print), 0
     ask_once(monkeypatch)
-    work = work_in(made.workspace, keep=False).changes
+    work = snapshot_of(made.workspace, keep=False).changes
 
     def stored():
         return Workspace.at(made.workspace.folder)
@@ -161,7 +161,7 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
             stands, faults = stored().about.landings != landings, faults + 1
             assert code in (KILLED, DONE if stands else FAILED), step
             assert exactly(project) == (new if stands else old), step
-            left = work_in(stored(), keep=False)
+            left = snapshot_of(stored(), keep=False)
             assert left.changes == work and not any(world.state.glob("applying/*ing")), step
             assert [(root / name).read_text() for root, name in left.others.values()] == ["precious"]
         assert exactly(project) == new and step > 20

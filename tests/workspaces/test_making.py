@@ -8,7 +8,8 @@ import pytest
 
 from sidecar.base.errors import Refused
 from sidecar.cli.records.prune import prune_command
-from sidecar.workspaces.making import frozen, linking
+from sidecar.workspaces.making import frozen
+from sidecar.workspaces.making import ignored as large_ignored
 from tests.support.jail import shell
 from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, lend, put
@@ -241,7 +242,7 @@ async def test_from_a_hook_the_users_index_is_untouched(world, monkeypatch):
 @pytest.mark.parametrize("ignored", ["copied", "linked", "mounted"])
 async def test_ignored_files_are_copy_on_write_and_stay_for_a_follow_up(layered, monkeypatch, ignored):
     monkeypatch.setattr(frozen, "_SMALL_BYTES", 10**6 if ignored == "copied" else 0)
-    monkeypatch.setattr(linking, "_MOST_ENTRIES", 0 if ignored == "mounted" else 100)
+    monkeypatch.setattr(large_ignored, "_MOST_ENTRIES", 0 if ignored == "mounted" else 100)
     put(layered.project, {".gitignore": "node_modules/\n.env\n", "node_modules/a/index.js": "a\n", ".env": "A=1\n"})
     layered.make_repository()
     before = exactly(layered.project)

@@ -83,9 +83,10 @@ async def test_protected_files_are_not_applied_but_the_rest_can_be(world, name):
 
     for options in ({}, {"branch": "fix"}):
         with pytest.raises(Refused, match="is protected"):
-            await made.apply(**options)
-    assert list(contents(world.project)) == ["notes.txt"]
-    assert (await made.apply(["harmless.txt"])).files == ["harmless.txt"]
+            await made.apply([name], **options)
+    landed = await made.apply()
+    assert landed.files == ["harmless.txt"] and name in landed.notes[0]
+    assert sorted(contents(world.project)) == ["harmless.txt", "notes.txt"]
 
 
 @pytest.mark.parametrize("who", ["user", "child"])

@@ -53,12 +53,16 @@ async def test_a_session_in_a_subfolder_changes_only_that_folder(world):
     world.make_repository()
     async with Pool(world.project / "app", config=world.config_file, ledger=world.state) as pool:
         inside = await pool.delegate(steps(writes("main.txt", "b")), worktree=True)
-        await pool.delegate(steps(writes("../notes.txt", "b")), worktree=True)
+        outside = await pool.delegate(
+            steps(writes("../notes.txt", "b")), worktree=True, check="test $(cat ../notes.txt) = b"
+        )
         assert inside.changed_files == await pool.apply("0.1") == ["main.txt"]
-        with pytest.raises(Refused, match=r"notes\.txt is outside"):
-            await pool.apply("0.2")
+        assert (outside.check.status, outside.changed_files) == ("failed", []) and "../notes.txt" in outside.notes[-1]
+        assert await pool.apply("0.2") == []
+        assert contents(world.project) == {"app/main.txt": b"b", "notes.txt": b"alpha\n"}
+        assert await pool.apply("0.2", "../notes.txt") == ["../notes.txt"]
 
-    assert contents(world.project) == {"app/main.txt": b"b", "notes.txt": b"alpha\n"}
+    assert contents(world.project) == {"app/main.txt": b"b", "notes.txt": b"b"}
 
 
 async def test_an_isolated_child_cannot_write_in_the_project_through_the_bridge(world):
@@ -108,7 +112,8 @@ async def test_apply_protects_a_ledger_that_a_program_keeps_in_the_project(world
     async with Pool(world.project, config=world.config_file, ledger=world.project / "ledger") as pool:
         outcome = await pool.delegate(steps(make_folder, writes("ledger/planted", "x")), worktree=True)
         with pytest.raises(Refused, match="nothing was applied: ledger/planted"):
-            await pool.apply(outcome.child_id)
+            await pool.apply(outcome.child_id, "ledger/planted")
+        assert await pool.apply(outcome.child_id) == []
 
     assert not (world.project / "ledger/planted").exists()
 

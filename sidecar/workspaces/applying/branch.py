@@ -7,10 +7,9 @@ from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.files import parents_of
 from sidecar.base.folders import scratch
 from sidecar.base.text import listed, one_line
-from sidecar.permissions.fence import Fence
-from sidecar.workspaces.applying.landing import Landed, chosen
+from sidecar.workspaces.applying.landing import Landed, Target, chosen
 from sidecar.workspaces.applying.merging import Conflict, Merge
-from sidecar.workspaces.changes import folded, shown, work_in
+from sidecar.workspaces.changes import folded, shown, snapshot_of
 from sidecar.workspaces.git import IDENTITY, GitFailed, as_listing, git_dirs, git_line, run_git
 from sidecar.workspaces.store import Changes
 from sidecar.workspaces.survey import tracked
@@ -18,7 +17,7 @@ from sidecar.workspaces.waiting import explained
 from sidecar.workspaces.workspace import Workspace
 
 
-def make_branch(workspace: Workspace, branch: str, fence: Fence, paths: Sequence[str] = ()) -> Landed:
+def make_branch(workspace: Workspace, branch: str, target: Target, paths: Sequence[str] = ()) -> Landed:
     top, ref = workspace.project, f"refs/heads/{branch}"
     try:
         git_line(top, "check-ref-format", ref if branch[:1] not in "-@" and branch != "HEAD" else "")
@@ -28,8 +27,8 @@ def make_branch(workspace: Workspace, branch: str, fence: Fence, paths: Sequence
         if ref in (taken, *parents_of(taken)) or taken in parents_of(ref):
             raise Refused(f"no branch was made: {taken.removeprefix('refs/heads/')} exists. Choose another name")
     with explained("no branch was made"), scratch() as folder:
-        work, head = work_in(workspace), git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
-        changes = chosen(workspace, work, work.changes, paths, fence)
+        work, head = snapshot_of(workspace), git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
+        changes = chosen(workspace, work, work.changes, paths, target)
         if inside := [name for name in changes if not set(workspace.about.repositories).isdisjoint(parents_of(name))]:
             raise Refused(f"no branch was made: {listed(inside)} belongs to a submodule. Apply it to the files instead")
         tree = _tree(workspace, head, changes, folder)
@@ -41,8 +40,8 @@ def make_branch(workspace: Workspace, branch: str, fence: Fence, paths: Sequence
         commit = git_line(top, "commit-tree", "-m", message, *parent, tree, env=None if known else IDENTITY)
         git_line(top, "update-ref", ref, commit, "", env=None if known else IDENTITY)
     notes = [f"They are on the new branch {branch}. Your files are as they were."]
-    if others := [name for name in work.others if name not in changes]:
-        notes.append(f"Not on it, as ignored or protected: {listed(folded(others))}.")
+    if others := [name for name in (*work.withheld, *work.others) if name not in changes]:
+        notes.append(f"Not on it, as ignored, protected or outside its folder: {listed(folded(others))}.")
     elif changes == work.changes:
         workspace.about.untouched = True
         workspace.save()
@@ -80,4 +79,4 @@ def _tree(workspace: Workspace, head: str, changes: Changes, folder: Path) -> st
         "--stdin",
         stdin=as_listing(sorted(moves, key=lambda name: bool(moves[name].new))),
     )
-    return git("write-tree").decode().strip()
+    return git("write-tree", "--missing-ok").decode().strip()

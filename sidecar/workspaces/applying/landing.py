@@ -15,9 +15,11 @@ from sidecar.permissions.fence import Fence
 from sidecar.workspaces.applying.journal import Journal
 from sidecar.workspaces.applying.merging import Conflict, Merge
 from sidecar.workspaces.applying.recovery import recover_in
-from sidecar.workspaces.changes import Work, folded, relative_to, shown, work_in
+from sidecar.workspaces.changes import folded, relative_to, shown, snapshot_of
 from sidecar.workspaces.copying import copy_files, linked
 from sidecar.workspaces.description import JOURNALS, read_json, write_json
+from sidecar.workspaces.scope import in_scope
+from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.store import Change, Changes, File, alike, changes_from
 from sidecar.workspaces.survey import is_file, survey
 from sidecar.workspaces.waiting import Tell, explained
@@ -38,6 +40,8 @@ class Target:
     fence: Fence
     tell: Tell
     parent: Workspace | None = None
+    by_user: bool = True
+    """The user can name a file outside the child's folders, and an agent cannot."""
 
     @property
     def name(self) -> str:
@@ -61,34 +65,49 @@ def _landed(workspace: Workspace) -> Changes:
     return landed
 
 
-def pending(workspace: Workspace, work: Work) -> Changes:
+def pending(workspace: Workspace, work: Snapshot) -> Changes:
     """What has not landed yet."""
     landed = _landed(workspace)
-    return relative_to(
-        work.changes, {name: new for name, (_, new) in landed.items() if name not in work.others}, landed
-    )
+    reached = {name: new for name, (_, new) in landed.items() if name not in work.others and name not in work.withheld}
+    return relative_to(work.changes, reached, landed)
 
 
 def _ignored_start(workspace: Workspace, name: str) -> File | None:
-    start = workspace.frozen / "ignored" if workspace.frozen else None
-    return workspace.store.take(start, name) if start and (found := status(start, name)) and is_file(found) else None
+    for folder in workspace.ignored:
+        if (found := status(folder, name)) and is_file(found):
+            return workspace.store.take(folder, name)
+    return None
 
 
-def chosen(workspace: Workspace, work: Work, changes: Changes, paths: Sequence[str], fence: Fence) -> Changes:
-    """Those of `changes` that `paths` name, from the project's top. A path that has none may name ignored files."""
-    picked, landed = {} if paths else changes, _landed(workspace)
+def chosen(workspace: Workspace, work: Snapshot, changes: Changes, paths: Sequence[str], target: Target) -> Changes:
+    """Those of `changes` that `paths` name, from the project's top. A path that has none may name what is left out."""
+    picked = {} if paths else changes
+    landed = _landed(workspace)
     for path in paths:
         found = {name: change for name, change in changes.items() if path in ("", name, *parents_of(name))}
-        for name, (root, inner) in work.others.items() if path and not found else ():
-            if path in (name, *parents_of(name)) and (there := status(root, inner)) and is_file(there):
-                old = landed[name].new if name in landed else _ignored_start(workspace, name)
-                found[name] = Change(old, workspace.store.take(root, inner))
+        if path and not found:
+            found = _left_out_at(workspace, work, path, landed)
         if not found:
             left = listed(shown(workspace, changes)) or "none"
             raise ConfigError(f"{shown(workspace, [path])[0]} has no change to apply; those that have one are: {left}")
         picked |= found
-    _check_fence(workspace, picked, fence, "applied")
+    _check_fence(workspace, picked, target.fence, "applied")
+    counts = in_scope(workspace.about)
+    if not target.by_user and (beyond := [name for name in picked if not counts(name)]):
+        raise Refused(f"nothing was applied: {listed(beyond)} is outside the child's fence. Only the user can apply it")
     return picked
+
+
+def _left_out_at(workspace: Workspace, work: Snapshot, path: str, landed: Changes) -> Changes:
+    found = {}
+    for name, (old, new) in work.withheld.items():
+        if path in (name, *parents_of(name)):
+            found[name] = Change(landed[name].new if name in landed else old, new)
+    for name, (root, inner) in work.others.items():
+        if path in (name, *parents_of(name)) and (there := status(root, inner)) and is_file(there):
+            old = landed[name].new if name in landed else _ignored_start(workspace, name)
+            found[name] = Change(old, workspace.store.take(root, inner))
+    return found
 
 
 def _check_fence(workspace: Workspace, names: Iterable[str], fence: Fence, verb: str) -> None:
@@ -101,9 +120,9 @@ def _check_fence(workspace: Workspace, names: Iterable[str], fence: Fence, verb:
 def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> Landed:
     """The caller has claimed the workspace."""
     with explained("nothing was applied"):
-        work = work_in(workspace)
+        work = snapshot_of(workspace)
         waiting, landed = pending(workspace, work), _landed(workspace)
-        changes = chosen(workspace, work, waiting, paths, target.fence)
+        changes = chosen(workspace, work, waiting, paths, target)
         rest, name = [each for each in waiting if each not in changes], os.urandom(4).hex()
         state = "open" if rest else "applied"
         landings = [*workspace.about.landings, name] if changes else workspace.about.landings
@@ -115,7 +134,7 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
             others = [
                 each for each in work.others if each not in changes and not _has_landed(workspace, work, each, landed)
             ]
-            notes = _land(workspace, target, name, moves, {}, state=state, landings=landings)
+            notes = _land(workspace, target, name, moves, {}, state=state, landings=landings, undone_in_vain="")
     if changes and not moves:
         notes.append(f"No file had to change: {target.name} had these changes already.")
     if rest:
@@ -123,6 +142,8 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
     else:
         with suppress(OSError, Refused):  # then its files stay, and nothing is lost
             _let_files_go(workspace, work)
+    if withheld := [each for each in work.withheld if each not in changes and each not in landed]:
+        notes.append(f"Not applied: {withheld_words(work, withheld)}")
     if others:
         where = workspace.written if workspace.has_files else workspace.folder / "kept"
         notes.append(
@@ -132,7 +153,15 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
     return Landed(shown(workspace, sorted({*moves} or changes)), notes)
 
 
-def _has_landed(workspace: Workspace, work: Work, name: str, landed: Changes) -> bool:
+def withheld_words(work: Snapshot, names: Iterable[str]) -> str:
+    files = listed(folded(work.shown(names)))
+    return (
+        f"changes outside its folder or to protected files, which no check counts: {files}. "
+        "`diff` shows them, and you can apply one that is not protected by naming it."
+    )
+
+
+def _has_landed(workspace: Workspace, work: Snapshot, name: str, landed: Changes) -> bool:
     return name in landed and alike(landed[name].new, workspace.store.take(*work.others[name], keep=False))
 
 
@@ -147,13 +176,21 @@ def _folders(root: Path, moves: Changes) -> dict[str, int]:
 
 def undo(workspace: Workspace, target: Target) -> Landed:
     """The latest apply that stands. The caller has claimed the workspace."""
-    if not workspace.about.landings:
+    landings = workspace.about.landings
+    if again := workspace.about.undone_in_vain:
+        undone = _undo(workspace, target, again, landings)
+        if undone.files or not landings:
+            return undone
+    if not landings:
         raise Refused(
             f"there is nothing to undo: no apply of child {workspace.about.child_id} to the files is in effect"
         )
-    *earlier, latest = workspace.about.landings
+    return _undo(workspace, target, landings[-1], landings[:-1])
+
+
+def _undo(workspace: Workspace, target: Target, landing: str, earlier: list[str]) -> Landed:
     with explained("nothing was undone"):
-        account = _landing(workspace, latest)
+        account = _landing(workspace, landing)
         if account["into"] != target.name:
             raise Refused(
                 f"nothing was undone: it was applied to {account['into']}, which has been applied or discarded since. "
@@ -162,9 +199,13 @@ def undo(workspace: Workspace, target: Target) -> Landed:
         back = {name: Change(move.new, move.old) for name, move in changes_from(account["moves"]).items()}
         _check_fence(workspace, back, target.fence, "undone")
         with _merged(workspace, target, back, "undone", "Take back your later edits there first") as moves:
-            notes = _land(
-                workspace, target, os.urandom(4).hex(), moves, account["folders"], state="open", landings=earlier
-            )
+            in_vain = landing if len(moves) < len(back) else ""
+            after = {"state": "open", "landings": earlier, "undone_in_vain": in_vain}
+            notes = _land(workspace, target, os.urandom(4).hex(), moves, account["folders"], **after)
+    if in_vain:
+        notes.append(
+            "Some of its changes were not here. If they are on another branch or in a stash, undo again there."
+        )
     return Landed(shown(workspace, sorted(moves)), notes)
 
 
@@ -172,7 +213,7 @@ def undo(workspace: Workspace, target: Target) -> Landed:
 def _merged(workspace: Workspace, target: Target, changes: Changes, verb: str, advice: str) -> Iterator[Changes]:
     def newcomers() -> Iterable[str]:
         if target.parent:
-            return [name for name, change in work_in(target.parent, keep=False).changes.items() if not change.old]
+            return [name for name, change in snapshot_of(target.parent, keep=False).changes.items() if not change.old]
         names = survey(target.root, target.fence.hidden).files.keys() - workspace.manifest().keys()
         return [name for name in names if not target.fence.objection_to_resolved(target.root / name, write=True)]
 
@@ -214,7 +255,7 @@ def _land(
     return [*journal.kept, *notes]
 
 
-def _let_files_go(workspace: Workspace, work: Work) -> None:
+def _let_files_go(workspace: Workspace, work: Snapshot) -> None:
     """All that stays is its changes, for `diff` and `undo`, and what did not land."""
     if not workspace.has_files:
         return
@@ -234,7 +275,7 @@ def _let_files_go(workspace: Workspace, work: Work) -> None:
             if not linked(root, inner, home):
                 copy_files(root, [inner], home)
     write_json(workspace.folder / "kept.json", list(work.others))
-    write_json(workspace.folder / "changes.json", work.changes)
+    write_json(workspace.folder / "changes.json", work.all_changes)
     workspace.remove_files()
     # In the frozen copy a kept git folder finds its objects, and a kept file what it was changed from.
     if not in_git and not any(_ignored_start(workspace, name) for name in work.others):

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from sidecar.base import log
 from sidecar.base.errors import Refused
 from sidecar.base.files import status
+from sidecar.base.folders import in_state_folder
 from sidecar.base.tasks import NO_EXIT
 from sidecar.base.text import listed
 from sidecar.workspaces.applying.journal import Journal, Step
-from sidecar.workspaces.description import JOURNALS, read_json
+from sidecar.workspaces.description import JOURNALS, described, read_json
 from sidecar.workspaces.git import GitFailed, top_of
 from sidecar.workspaces.store import File
 from sidecar.workspaces.waiting import Tell
@@ -69,9 +70,9 @@ def _unfinished(journals: Path, tell: Tell = log.warning) -> Iterator[_Unfinishe
         try:
             stored = read_json(file)
             steps = [Step(do, name, spare, it and File(*it), mode) for do, name, spare, it, mode in stored["steps"]]
-            found = _Unfinished(
-                file, Path(stored["workspace"]), Path(stored["root"]), stored["inode"], steps, stored["spared"]
-            )
+            holder = journals.parent
+            folder = in_state_folder(holder.parents[1] if described(holder) else holder, stored["workspace"])
+            found = _Unfinished(file, folder, Path(stored["root"]), stored["inode"], steps, stored["spared"])
         except (TypeError, LookupError, ValueError):
             if file.exists():
                 tell(

@@ -13,10 +13,10 @@ from sidecar.base.files import walk
 from sidecar.history.rows import new_id
 from sidecar.sandbox.overlays import Overlays
 from sidecar.sandbox.terms import find_program
-from sidecar.workspaces.changes import Work
 from sidecar.workspaces.description import read_json
 from sidecar.workspaces.making import creation
 from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.store import changes_from
 from sidecar.workspaces.survey import is_file
 from sidecar.workspaces.waiting import explained
@@ -27,7 +27,7 @@ _run = anyio.to_thread.run_sync
 
 @asynccontextmanager
 async def twin_of(
-    shelf: Shelf, source: Workspace, work: Work, overlays: Overlays | None, hidden: tuple[Path, ...]
+    shelf: Shelf, source: Workspace, work: Snapshot, overlays: Overlays | None, hidden: tuple[Path, ...]
 ) -> AsyncIterator[Workspace]:
     """It stays `making`, so that `prune` removes what a kill leaves of it."""
     about = replace(source.about, state="making", record_ids=[], session_id="", parent=None, landings=[], notes=[])
@@ -54,7 +54,7 @@ async def twin_of(
             await _run(shelf.remove, twin)
 
 
-def left_out(workspace: Workspace, work: Work) -> list[str]:
+def left_out(workspace: Workspace, work: Snapshot) -> list[str]:
     """What the child has that its twin lacks, as far as it can be named."""
     layers = workspace.about.large if workspace.about.kind == "overlay" else ()
     uppers = {name: workspace.layer(workspace.project / name).upper for name in layers}

@@ -18,12 +18,12 @@ from sidecar.base.text import printable
 from sidecar.config.reading import read_text
 from sidecar.permissions.patterns import matcher
 from sidecar.process.supervised import shell, supervised
-from sidecar.workspaces.changes import work_in
-from sidecar.workspaces.copying import copy_files, copy_tree, linked, make_opaque
+from sidecar.workspaces.changes import snapshot_of
+from sidecar.workspaces.copying import copy_files, copy_tree, make_opaque
 from sidecar.workspaces.description import read_json, write_json
 from sidecar.workspaces.git import GitFailed, git_line, plain_environment
 from sidecar.workspaces.making.frozen import freeze
-from sidecar.workspaces.making.private_git import commit_all
+from sidecar.workspaces.making.private_git import commit_all, relink
 from sidecar.workspaces.survey import Stamps, is_file, names_below, stamp_of, survey
 from sidecar.workspaces.workspace import FROZEN, Workspace, identity_of
 
@@ -131,7 +131,7 @@ def _add_ignored(workspace: Workspace, in_place: bool) -> None:
     for name in about.large:
         is_folder = (workspace.project / name).is_dir()
         (holder / name if is_folder else (holder / name).parent).mkdir(parents=True, exist_ok=True)
-        if not (is_folder or (about.kind == "overlay" and linked(workspace.project, name, holder))):
+        if not is_folder:
             (holder / name).touch()  # a mount point
     if about.kind == "copy":
         small = workspace.frozen / "ignored"
@@ -150,8 +150,11 @@ def from_workspace(workspace: Workspace, source: Workspace, *, carries_on: bool)
     if source.about.linked:
         raise Refused("this worktree was made by an earlier release, so none can be made from it; start a new child")
     own["protected"] = [*source.about.protected, *workspace.about.protected]
+    own["fenced"] = list(dict.fromkeys([*source.about.fenced, *workspace.about.fenced]))
     parent = source.about.parent if carries_on else source.folder.name
-    workspace.about = replace(source.about, **own, parent=parent, state="making", landings=[], settled="")
+    workspace.about = replace(source.about, **own, parent=parent, state="making", landings=[])
+    workspace.about.settled = ""
+    workspace.about.undone_in_vain = ""
     with workspace.alone_in_project():
         workspace.save()
     shutil.copyfile(source.folder / "manifest.json", workspace.folder / "manifest.json")
@@ -166,7 +169,7 @@ def from_workspace(workspace: Workspace, source: Workspace, *, carries_on: bool)
         kept = {name: stamp for name, stamp in _stamps(workspace.tree).items() if given.get(name) == theirs.get(name)}
         write_json(workspace.files / "given.json", kept)
     if not carries_on:
-        write_json(workspace.folder / "inherited.json", work_in(workspace).changes)
+        write_json(workspace.folder / "inherited.json", snapshot_of(workspace).all_changes)
     elif source.about.parent:
         shutil.copyfile(source.folder / "inherited.json", workspace.folder / "inherited.json")
         copy_tree(source.store.folder, workspace.store.folder, frozen=True)
@@ -192,9 +195,17 @@ def for_far_child(
     else:
         _freeze(workspace, hidden, False, since)
     write_json(workspace.folder / "kept.json", [])
-    write_json(workspace.folder / "changes.json", work_in(start).changes if start else {})
+    write_json(workspace.folder / "changes.json", snapshot_of(start).all_changes if start else {})
     if start and start.store.folder.exists():
         copy_tree(start.store.folder, workspace.store.folder, frozen=True)
+
+
+def follow_state_folder(workspace: Workspace) -> None:
+    """Its git folders find the user's by a path through the state folder, which may have been moved."""
+    if workspace.frozen:
+        for root in dict.fromkeys((workspace.frozen / "files", workspace.base, workspace.written)):
+            for repository in workspace.about.repositories:
+                relink(root, repository, workspace.frozen)
 
 
 def from_linked_worktree(workspace: Workspace) -> None:

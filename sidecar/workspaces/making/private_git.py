@@ -10,11 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sidecar.base.files import read_file, replace_file
+from sidecar.workspaces.copying import linked
 from sidecar.workspaces.git import IDENTITY, GitFailed, as_listing, git_dirs, git_line, names_in, run_git
 from sidecar.workspaces.survey import make_repository
 
 _OWN = ("index", "info/sparse-checkout", "config.worktree", "MERGE_HEAD", "MERGE_MSG", "git-crypt")
 _SHARED = ("hooks", "info/exclude", "info/attributes", "shallow", "git-crypt")
+_LARGEST_CONFIG = 1 << 20
 _SETTINGS = """
 [core]
     bare = false
@@ -98,6 +101,33 @@ def make_private(origin: Origin, folder: Path, link: Path) -> None:
     (folder / "config").write_bytes(os.fsencode("\n".join([*config, ""])))
 
 
+def share_objects(earlier: Path, checkout: Path, prefix: str, same: set[str]) -> None:
+    """Link to an earlier frozen copy's objects of the files that are the `same`, so that git stores them once."""
+    source = earlier / ".git/objects"
+    target = checkout / ".git/objects"
+    stored = {file.parent.name + file.name for file in source.glob("??/*")}
+    if not stored:
+        return
+    with suppress(GitFailed):
+        for row in names_in(run_git(earlier, "ls-files", "--stage", "-z")):
+            facts, _, name = row.partition("\t")
+            blob = facts.split()[1]
+            if blob in stored and prefix + name in same:
+                (target / blob[:2]).mkdir(exist_ok=True)
+                linked(source, f"{blob[:2]}/{blob[2:]}", target)
+
+
+def relink(root: Path, repository: str, frozen: Path) -> None:
+    """Have a git folder below `root` find the user's through `frozen`, if it names that at another path."""
+    for name, present in (("objects/info/alternates", str(frozen)), ("config", _quoted(frozen)[1:-1])):
+        path = f"{repository}/.git/{name}".lstrip("/")
+        with suppress(OSError):  # a layer may have no such file, and a child may have put anything there
+            text = os.fsdecode(read_file(root, path, _LARGEST_CONFIG))
+            for earlier in re.findall(rf'(?m)(?:^|path = ")(/.*/{re.escape(frozen.name)})/origin/', text)[:1]:
+                if earlier != present:
+                    replace_file(root, path, os.fsencode(text.replace(earlier, present)))
+
+
 def exclude(folder: Path, name: str) -> None:
     with open(folder / "info/exclude", "ab") as rules:
         rules.write(os.fsencode("\n/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", name) + "\n"))
@@ -119,7 +149,7 @@ def commit_all(top: Path, left_out: list[str]) -> str | None:
         if (top / ".git/MERGE_HEAD").exists():  # the child may be there to finish the merge
             return None
         run_git(top, *quietly, "add", "--all")
-        tree = git_line(top, "write-tree")
+        tree = git_line(top, "write-tree", "--missing-ok")
         parent = git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
         if not parent or tree != git_line(top, "rev-parse", "HEAD^{tree}"):
             words = ("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", *(("-p", parent) if parent else ()))

@@ -1,0 +1,59 @@
+"""A snapshot: what a child has changed, at one moment. Checks, diffs, `apply` and transfers all take one."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from sidecar.base.text import file_name
+from sidecar.workspaces.store import Changes, File
+from sidecar.workspaces.survey import digest_of
+
+Places = dict[str, tuple[Path, str]]
+"""For each name in the project, a folder of ours and the file's name in there."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All names are from the project's top."""
+
+    base: str
+    """Names the files that the changes were made to."""
+    prefix: str
+    """The session's folder."""
+    changes: Changes
+    """What a check counts, and what `apply` lands."""
+    contents: Callable[[File], bytes] = field(compare=False, repr=False)
+    """Gives a version of a changed file, or the first megabytes of a large one."""
+    withheld: Changes = field(default_factory=dict)
+    """Changes to files that are outside the child's folders, protected or hidden."""
+    others: Places = field(default_factory=dict)
+    """What else the child made that is worth keeping, such as ignored files."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Two snapshots with one digest give a check the same files."""
+        versions = [(name, new and (new.git_mode, new.blob)) for name, (_, new) in sorted(self.changes.items())]
+        return digest_of((self.base, versions))
+
+    @property
+    def all_changes(self) -> Changes:
+        return dict(sorted((self.changes | self.withheld).items()))
+
+    @property
+    def holds_work(self) -> bool:
+        return bool(self.changes or self.withheld or self.others)
+
+    def read(self, name: str) -> tuple[bytes | None, bytes | None]:
+        """A changed file before and after. None where there is no such file."""
+        old, new = self.changes[name]
+        return old and self.contents(old), new and self.contents(new)
+
+    def shown(self, names: Iterable[str]) -> list[str]:
+        return shown_from(self.prefix, names)
+
+
+def shown_from(prefix: str, names: Iterable[str]) -> list[str]:
+    """The names as a person in the folder `prefix` would give them."""
+    return [file_name(os.path.relpath(f"/{name}", f"/{prefix}").replace(os.sep, "/")) for name in names]
