@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 from sidecar.base.errors import SidecarError
 from sidecar.cli.records.replay import recorded_runs
 from sidecar.cli.tables import table
-from sidecar.config.loading import validated
+from sidecar.config.reading import validated
 from sidecar.progress.settings import CircuitSettings
 from sidecar.progress.trajectories import Run, replay
 

@@ -28,6 +28,7 @@ from sidecar.events import AcpOutcome, ChildMessage, Usage
 from sidecar.history.entries import CallFinished, CallStarted, Decided, Entry, Prompted, opens_epoch
 from sidecar.history.record import Record
 from sidecar.sandbox import Egress
+from sidecar.sandbox.services import Connections
 from sidecar.wire import sdk
 from sidecar.wire.peer import RpcError, no_such_method
 
@@ -65,7 +66,11 @@ class Agent:
         self._gate = Gate(job, host, self._reader, self.publish, self._monitor.blocks, lambda: self._runner.turn)
         self._bridge = Bridge(job, host, self._gate, self._reader, tasks, self._runner.past_limit)
         self.egress = Egress(
-            self._gate.may_reach, self.remark, lambda: self._reader.calls_begun > 0, self._runner.provider_unreachable
+            self._gate.may_reach,
+            self.remark,
+            lambda: self._reader.calls_begun > 0,
+            self._runner.provider_unreachable,
+            Connections(),
         )
         self.link = link or Link(job, self.egress, with_tools=bool(job.tools))
         self.link.users += 1

@@ -12,8 +12,9 @@ from sidecar.base import folders
 from sidecar.child.request import DelegateRequest
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.entries import with_entries
-from sidecar.config.loading import shipped_config, validated
+from sidecar.config.loading import shipped_config
 from sidecar.config.models import name_of
+from sidecar.config.reading import validated
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.pool.fan_out import FanOut
 

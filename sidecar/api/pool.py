@@ -12,7 +12,8 @@ from sidecar.api.hosting import OnAsk, OnEvent, first_outcome, hosted_pool, outc
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError
 from sidecar.child.request import DelegateRequest
-from sidecar.config.loading import for_folder, layered, load_config, shipped_config, validated
+from sidecar.config.loading import for_folder, layered, load_config, shipped_config
+from sidecar.config.reading import validated
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
 from sidecar.pool import review
 from sidecar.pool.fan_out import FanOut

@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from sidecar.agents.agent import Agent
 from sidecar.base.errors import Refused
@@ -21,11 +21,18 @@ from sidecar.permissions.policy import Policy
 Clearance = Literal["nobody", "user", "all"]
 
 
+def _as_several(stored: object) -> object:
+    """The ledger may have a single one, or null."""
+    return [stored] if isinstance(stored, str) else stored or ()
+
+
 class Unsent(Value):
     """What goes before a child's task, until it has been prompted."""
 
     history: str | None = None
-    diff: str | None = None
+    diff: Annotated[tuple[str, ...], BeforeValidator(_as_several)] = ()
+    attempts: dict[str, str] = Field(default_factory=dict)
+    """The workspaces of the attempts that `diff` names."""
     source: str | None = None
     """The workspace that its own is to start from."""
     protect: tuple[str, ...] = ()

@@ -37,6 +37,8 @@ class Flag(NamedTuple):
 
 
 def _as_list(value: object) -> object:
+    if value is None or value == "":
+        return []
     items = value if isinstance(value, list | tuple) else [value]
     return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in items]
 
@@ -81,8 +83,8 @@ class DelegateRequest(Settings):
     """fork shows it this conversation."""
     fork_turns: Annotated[NonNegativeInt | None, Flag("N")] = None
     """Fork only the last N."""
-    diff: Annotated[str | None, Flag("REF", "Attach the changes since a git ref, or those of an attempt.")] = None
-    """Attach the changes since a git ref, or of a child id."""
+    diff: Annotated[_Words, Flag("REF", "Attach the changes since a git ref, or those of an attempt.")] = ()
+    """Attach the changes since git refs, or of child ids."""
     attach: Annotated[_Words, Flag("FILE", "An image or another file to go with the task.")] = ()
     """Paths of images or files."""
     schema_: Annotated[
@@ -147,14 +149,17 @@ class DelegateRequest(Settings):
     @model_validator(mode="before")
     @classmethod
     def _python_has_these_names(cls, data: Any) -> Any:
-        given = (
-            {f"{key}_" if key in ("from", "schema") else key: value for key, value in data.items()}
-            if isinstance(data, dict)
-            else data
-        )
-        return (
-            given | {"worktree": True} if isinstance(given, dict) and (given.get("from_") or given.get("on")) else given
-        )
+        if not isinstance(data, dict):
+            return data
+        given = dict(data)
+        for key in ("from", "schema"):
+            if key in given and given.get(f"{key}_") is not None:
+                raise ValueError(f"{key} is given twice, also as {key}_; keep one of them")
+            if key in given:
+                given[f"{key}_"] = given.pop(key)
+        if given.get("from_") or given.get("on"):
+            given["worktree"] = True
+        return given
 
     @field_validator("protect")
     @classmethod

@@ -14,8 +14,8 @@ from sidecar.base.text import one_line, whole
 from sidecar.brief.brief import Brief
 from sidecar.brief.role_files import files_in, read_role
 from sidecar.child.request import OPTIONS, DelegateRequest
-from sidecar.config.loading import validated
 from sidecar.config.models import Config
+from sidecar.config.reading import validated
 from sidecar.workspaces.placing.reach import repository_around
 
 _FIELDS = {name.rstrip("_"): name for name in DelegateRequest.model_fields if name not in ("task", "role")}

@@ -28,7 +28,7 @@ from sidecar.history.entries import Prompted
 from sidecar.history.seed import seed_from
 from sidecar.history.transcript import after_prefix
 from sidecar.permissions.fence import Fence
-from sidecar.permissions.policy import can_call
+from sidecar.permissions.policy import can_call, with_access
 from sidecar.workspaces.description import Description
 from sidecar.workspaces.placing.placement import Needs, Place, placed
 from sidecar.workspaces.placing.reach import with_hidden
@@ -60,10 +60,13 @@ class SetUp:
     """For one turn."""
 
     def __init__(self, child: Child, context: ChildContext) -> None:
-        self._child, self._context, terms = child, context, child.terms
-        self._policy = terms.policy.model_copy(update={"sandbox": "required"}) if terms.needs_sandbox else terms.policy
+        self._child = child
+        self._context = context
+        self._policy = with_access(child.terms.policy, context.config.children.access)
+        if child.terms.needs_sandbox:
+            self._policy = self._policy.model_copy(update={"sandbox": "required"})
         self._background: list[Prompted] = []
-        self.notes: list[str] = []
+        self.notes = list(context.config.notes)
         self.not_the_childs: set[str] = set()
         """The project's files that its check has changed."""
         self.places: list[Place] = []
@@ -90,11 +93,13 @@ class SetUp:
             return
         source = await _run(with_hidden, context.fence(None, self._roots(True)), self._policy)
         around = await context.workspace_around(parent_of(child.id))
-        if unsent.diff:
+        for ref in unsent.diff:
             from sidecar.workspaces.attachment import attached_diff
 
-            attempt = named_workspace(child.terms.reviews, context) if child.terms.reviews else None
-            patch, self.notes = await _run(attached_diff, source, unsent.diff, around, attempt)
+            name = unsent.attempts.get(ref) if unsent.attempts else child.terms.reviews
+            attempt = named_workspace(name, context) if name else None
+            patch, notes = await _run(attached_diff, source, ref, around, attempt)
+            self.notes += notes
             self._background.append(Prompted.of("seed", patch))
         if needs_worktree:
             # The set-up runs outside the sandbox, and a parent that is a child may have written what it runs.
@@ -139,8 +144,8 @@ class SetUp:
         return replace(job, policy=policy, session_params=params, effort=brief.effort, wishes=brief.wishes)
 
     async def _far_job(self, name: str, spec: AcpEngineSpec, workspace: Workspace, stack: AsyncExitStack) -> AgentSpec:
-        from sidecar.environments.far import as_sent, reached
-        from sidecar.environments.visit import visiting
+        from sidecar.environments.far import reached
+        from sidecar.environments.visit import terms_for, visiting
 
         child, context, config, self.visit = self._child, self._context, self._context.config, None
 
@@ -149,17 +154,7 @@ class SetUp:
 
         worker = reached(name, config.environment(name), context.reaching, config.limits.handshake_s, waits)
         far = await stack.enter_async_context(worker)
-        settings = {
-            "limits": config.limits.model_dump(),
-            "children": {"check_timeout_s": config.children.check_timeout_s},
-        }
-        terms = {
-            "child_id": child.id,
-            "engine": as_sent(spec),
-            "policy": self._policy.model_dump(mode="json"),
-            "model": child.terms.model,
-            "settings": settings,
-        }
+        terms = terms_for(child.id, spec, self._policy, child.terms.model, config)
         fence = replace(context.fence(spec, context.session.roots), hidden_patterns=self._policy.hidden)
         visit = self.visit = await stack.enter_async_context(visiting(far, workspace, terms, fence))
         self.places.append(visit.place)

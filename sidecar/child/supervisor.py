@@ -396,7 +396,9 @@ class ChildSupervisor(Child):
                 notes.append(f"The changes in its worktree, {row.worktree['path']}, could not be read: {error}")
         if not (row.worktree and self.terms.spent):  # there, the files may be those of an earlier turn
             outcome = unless_changed(outcome, files)
-        outcome = await turn.checker.verdict(outcome) if turn.checker else outcome
+        if turn.checker:
+            outcome = await turn.checker.verdict(outcome)
+            notes += turn.checker.notes
         outcome = await turn.judge.verdict(outcome, self.record)
         if outcome.denied and context.session.ask is None and context.session.when_denied:
             notes.append(context.session.when_denied)

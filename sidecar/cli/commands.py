@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from sidecar.cli import completion as complete
+from sidecar.cli.options import Group
 from sidecar.cli.run.parsing import TakesTask
 from sidecar.version import __version__
 
@@ -21,11 +22,14 @@ child_policy_option = policy_option("--child-policy", help="The children's defau
 format_option = click.option(
     "--format", "output", type=click.Choice(["text", "json"]), default="text", help="[default: text]"
 )
+sandbox_option = click.option(
+    "--sandbox", type=click.Choice(["auto", "required", "off"], case_sensitive=False), help="Overrides the policy's."
+)
 record_argument = click.argument("record_id", metavar="ID")
 unused_config = click.option("--config", expose_value=False, hidden=True)  # every command takes it
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, "--version", message="acp-sidecar %(version)s")
 def cli() -> None:
     """Let one coding agent hand work to another, safely.
@@ -51,9 +55,7 @@ def with_command_first(args: list[str]) -> list[str]:
 @click.argument("task", nargs=-1)
 @engine_option("-e", "--engine", "engines", multiple=True, help="Repeat it to fan out; ENGINE:MODEL picks a model.")
 @click.option("--agent", "agents", multiple=True, metavar="'COMMAND'", help="Any ACP agent, by its command line.")
-@click.option(
-    "--sandbox", type=click.Choice(["auto", "required", "off"], case_sensitive=False), help="Overrides the policy's."
-)
+@sandbox_option
 @click.option("--cwd", default=".", metavar="FOLDER", type=_FOLDER, help="The project. [default: here]")
 @click.option("--circuit", type=_PROFILES, help="How loops are stopped. [default: circuit.profile]")
 @click.option("--fork", metavar="ID", help="Start from the history of a record.")
@@ -74,6 +76,34 @@ def run(**flags: Any) -> int:
     from sidecar.cli.run.command import Flags, run_command
 
     return run_command(Flags(**{name: flags.pop(name) for name in Flags.__annotations__}), flags)
+
+
+@cli.command()
+@click.option("--check", "command", metavar="COMMAND", help="The test command. [default: found from the project]")
+@click.option("-y", "--yes", is_flag=True, help="Ask nothing, and grant no access.")
+@sandbox_option
+@config_option
+def init(command: str | None, yes: bool, sandbox: str | None, config: str | None) -> int:
+    """Find out how this project is tested, prove it, and write .acp-sidecar.json."""
+    from sidecar.cli.checking.init import init_command
+
+    return init_command(command, sandbox, config, yes=yes)
+
+
+@cli.command()
+@click.argument("record_id", required=False, metavar="[ID]")
+@click.option("--check", "command", metavar="COMMAND", help="[default: the attempt's, or children.check]")
+@sandbox_option
+@format_option
+@config_option
+def check(record_id: str | None, command: str | None, sandbox: str | None, output: str, config: str | None) -> int:
+    """Run the check with no agent: on an attempt, or on a copy of your present files.
+
+    Exit codes: 0 passed, 7 not passed.
+    """
+    from sidecar.cli.checking.check import check_command
+
+    return check_command(record_id, command, sandbox, output, config)
 
 
 @cli.command()

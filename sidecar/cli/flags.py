@@ -15,6 +15,7 @@ def configured(
     child_policy: str | None = None,
     allowed: Iterable[str] = (),
     circuit: str | None = None,
+    sandbox: str | None = None,
 ) -> Config:
     config = for_folder(load_config(file), folder)
     if lead:
@@ -33,4 +34,6 @@ def configured(
         config = layered(
             config, {"children": {"allowed_policies": [*config.children.allowed_policies, name]}}, "--allow-policy"
         )
+    if sandbox:
+        config = layered(config, {"policies": {name: {"sandbox": sandbox} for name in config.policies}}, "--sandbox")
     return config

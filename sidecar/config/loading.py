@@ -1,39 +1,25 @@
-"""Loading the config in layers: the shipped files, the user's, its entries for a folder, then flags."""
+"""Loading the config in layers: the shipped files, the user's, the project's, the entries for a folder, then flags."""
 
 import os
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import Any
 
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json, merged
 from sidecar.config.entries import with_entries
 from sidecar.config.models import AUTO, Config, ProjectLayers
-from sidecar.config.projects import by_real_folder, holding_in, project_entry
-from sidecar.config.reading import expand, read_object, shipped_files
+from sidecar.config.project_file import accepted_file
+from sidecar.config.projects import by_real_folder, holding_in, project_entry, real_folder
+from sidecar.config.reading import expand, read_object, shipped_files, validated
 from sidecar.permissions.policy import PASSTHROUGH, Policy, extended
 
-_Model = TypeVar("_Model", bound=BaseModel)
 _FILLED_IN_LATER = ("engines", "projects", "roles", "mcp_servers")
-_PLAIN_WORDS = {
-    "missing": "is missing; add it",
-    "string_type": "should be text, in double quotes",
-    "float_parsing": "should be a plain number such as 2.5, with no unit",
-    "int_parsing": "should be a whole number such as 4, with no unit",
-    "tuple_type": "should be a list, in square brackets",
-    "dict_type": "should be an object, in braces",
-    "model_type": "should be an object, in braces",
-}
 
 
 def load_config(path: str | os.PathLike[str] | None = None) -> Config:
-    """The shipped config under the user's. A project's file is read only when it is named.
-
-    No entry of `projects` holds yet: see `for_folder`.
-    """
+    """The shipped config under the user's. Nothing about a project holds yet: see `for_folder`."""
     file = user_file(path)
     if file is None:
         return shipped_config()
@@ -58,22 +44,27 @@ def shipped_config() -> Config:
 
 
 def for_folder(config: Config, folder: str | os.PathLike[str]) -> Config:
-    """The config as it holds in `folder`: with the entries of `projects` that cover it, under any flags.
+    """The config as it holds in `folder`: with its project's file and the entries of `projects`, under any flags.
 
-    `config` may be that of another folder, whose entries then no longer hold.
+    `config` may be that of another folder, whose settings then no longer hold.
     """
-    layers = config._layers
-    if layers is None:
+    try:
+        real = real_folder(folder)
+    except FileNotFoundError:  # the present folder is gone
         return config
-    entries = holding_in(folder, by_real_folder(layers.entries))
+    layers = config._layers or ProjectLayers(config, (), ())
+    entries = holding_in(real, by_real_folder(layers.entries))
     in_use = tuple(entry.key for entry in entries)
-    if in_use == layers.in_use:
+    file, notes = accepted_file(real)
+    of_project = ((file.layer_in(real), str(file.path)),) if file else ()
+    if (in_use, of_project, notes) == (layers.in_use, layers.of_project, config.notes):
         return config
     config = layers.below
-    for layer, source in (*((entry.settings, entry.source) for entry in entries), *layers.above):
+    for layer, source in (*of_project, *((entry.settings, entry.source) for entry in entries), *layers.above):
         config = _over(config, layer, source)
     config = config.model_copy()
-    config._layers = layers._replace(in_use=in_use)
+    config._layers = layers._replace(in_use=in_use, of_project=of_project)
+    config._notes = notes
     return config
 
 
@@ -93,6 +84,9 @@ def _over(base: Config, layer: Json, source: str | Path) -> Config:
     if isinstance(entries := layer.get("engines"), dict):
         layer["engines"] = dict(base.engines) | with_entries(base.engines, entries, shipped_config().engines, source)
     config = _build(merged(below, {"policies": {}} | layer), base.policies, source)
+    access = base.children.access.joined(config.children.access)
+    config = config.model_copy(update={"children": config.children.model_copy(update={"access": access})})
+    config._notes = base.notes
     config._files = (*base.files, source) if isinstance(source, Path) else base.files
     return config
 
@@ -118,16 +112,6 @@ def with_policy_file(config: Config, name_or_file: str) -> tuple[Config, str]:
     data = read_object(file)
     validated(Policy, _expanded(data, file), file)
     return layered(config, {"policies": {str(file): data}}, file), str(file)
-
-
-def validated(model: type[_Model], data: Any, source: object) -> _Model:
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(str(part) for part in fault["loc"] if part != "[key]")
-        words = _PLAIN_WORDS.get(fault["type"], fault["msg"].removeprefix("Value error, ").removeprefix("Input "))
-        raise ConfigError(f"{source}: {where}{': ' if where else ''}{words}") from None
 
 
 def _build(data: Json, inherited: dict[str, Policy], source: str | Path) -> Config:

@@ -12,7 +12,7 @@ from sidecar.base.settings import Settings
 from sidecar.config.engine import AcpEngineSpec, Word
 from sidecar.config.environment import Environment
 from sidecar.config.projects import ProjectEntry
-from sidecar.permissions.policy import PASSTHROUGH, Policy
+from sidecar.permissions.policy import PASSTHROUGH, Access, Policy
 from sidecar.progress.settings import CircuitSettings
 
 AUTO = "auto"
@@ -46,6 +46,8 @@ class ChildSettings(Settings):
     """A shell command that judges the work of each child that may edit, such as `pytest -q`."""
     check_retries: NonNegativeInt
     check_timeout_s: PositiveFloat
+    access: Access
+    """What the project's commands need, for every policy that may run commands."""
 
 
 class Limits(Settings):
@@ -94,6 +96,8 @@ class ProjectLayers(NamedTuple):
     above: tuple[tuple[Json, str | Path], ...] = ()
     """The later layers and their sources: the flags."""
     in_use: tuple[str, ...] = ()
+    of_project: tuple[tuple[Json, str], ...] = ()
+    """The layer of the project's own file, and its source."""
 
 
 class Config(Settings):
@@ -115,6 +119,12 @@ class Config(Settings):
     """Settings by folder, such as `~/src/shop`. They hold in that folder and below it."""
     _files: tuple[Path, ...] = PrivateAttr(())
     _layers: ProjectLayers | None = PrivateAttr(None)
+    _notes: tuple[str, ...] = PrivateAttr(())
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """On settings that were left out."""
+        return self._notes
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -124,7 +134,7 @@ class Config(Settings):
     @property
     def projects_in_use(self) -> tuple[str, ...] | None:
         """The keys of the entries that are part of this, outermost first. None if the user has written none."""
-        return self._layers.in_use if self._layers else None
+        return self._layers.in_use if self._layers and self._layers.entries else None
 
     @property
     def engines_anywhere(self) -> list[AcpEngineSpec]:

@@ -35,18 +35,14 @@ def by_real_folder(entries: Iterable[ProjectEntry]) -> dict[Path, list[ProjectEn
     """Links are followed, so several entries may name one folder."""
     found: dict[Path, list[ProjectEntry]] = {}
     for entry in entries:
-        found.setdefault(_real(entry.folder), []).append(entry)
+        found.setdefault(real_folder(entry.folder), []).append(entry)
     return found
 
 
-def holding_in(folder: str | os.PathLike[str], entries: dict[Path, list[ProjectEntry]]) -> list[ProjectEntry]:
+def holding_in(real: Path, entries: dict[Path, list[ProjectEntry]]) -> list[ProjectEntry]:
     """Outermost first."""
-    try:
-        real = _real(folder)
-    except FileNotFoundError:  # the present folder is gone
-        return []
     return [entry for each in (*reversed(real.parents), real) for entry in entries.get(each, ())]
 
 
-def _real(folder: str | os.PathLike[str]) -> Path:
+def real_folder(folder: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.abspath(os.path.expanduser(folder))))

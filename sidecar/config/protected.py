@@ -10,6 +10,7 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
+from sidecar.config.project_file import FILE_NAME
 from sidecar.config.reading import expand
 from sidecar.permissions.fence import Fence
 
@@ -79,12 +80,11 @@ def fence_for(config: Config, engine: AcpEngineSpec | None, roots: Iterable[Path
     logins = expand_paths(CREDENTIALS, os.environ)
     logins += [path for each in engines for path in _paths_of(each, each.login.files)]
     settings = [path for each in engines for path in _paths_of(each, each.footprint.settings)]
+    project_settings = [name for each in engines for name in each.footprint.project_settings]
     ours = [folders.state_folder(), *([state] if state else []), folders.scratch_root()]
     return Fence(
         roots=roots,
         read_only=tuple(dict.fromkeys([folders.config_folder(), *config.files, *_own_code(roots), *settings])),
         hidden=tuple(dict.fromkeys([*ours, *(path for path in logins if path not in needed)])),
-        read_only_names=tuple(
-            dict.fromkeys([".git/", *(name for each in engines for name in each.footprint.project_settings)])
-        ),
+        read_only_names=tuple(dict.fromkeys([".git/", FILE_NAME, *project_settings])),
     )

@@ -6,7 +6,9 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError
@@ -27,6 +29,16 @@ _HINTS = {
     **dict.fromkeys("“”‘’'", 'use straight double quotes (")'),
     "#": "start a comment with //",
     "`": "remove the ``` lines that were copied with it",
+}
+_Model = TypeVar("_Model", bound=BaseModel)
+_PLAIN_WORDS = {
+    "missing": "is missing; add it",
+    "string_type": "should be text, in double quotes",
+    "float_parsing": "should be a plain number such as 2.5, with no unit",
+    "int_parsing": "should be a whole number such as 4, with no unit",
+    "tuple_type": "should be a list, in square brackets",
+    "dict_type": "should be an object, in braces",
+    "model_type": "should be an object, in braces",
 }
 
 
@@ -89,6 +101,16 @@ def parse_object(text: str, source: object) -> Json:
         raise ConfigError(f"{source} must hold one JSON object, in braces")
     value.pop("$schema", None)
     return value
+
+
+def validated(model: type[_Model], data: Any, source: object) -> _Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+        words = _PLAIN_WORDS.get(fault["type"], fault["msg"].removeprefix("Value error, ").removeprefix("Input "))
+        raise ConfigError(f"{source}: {where}{': ' if where else ''}{words}") from None
 
 
 def expand(text: str, variables: Mapping[str, str], where: str) -> str:

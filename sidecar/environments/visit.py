@@ -9,14 +9,17 @@ import anyio
 
 from sidecar.base import awake
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
-from sidecar.base.jsonio import Json, as_text
+from sidecar.base.jsonio import Json
 from sidecar.base.tasks import task_group
 from sidecar.base.text import listed, one_line
 from sidecar.base.view import View
+from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.models import Config
 from sidecar.environments import transfer
-from sidecar.environments.far import Far, words_in
+from sidecar.environments.far import Far, as_sent, words_in
 from sidecar.environments.stream import Lost
 from sidecar.permissions.fence import Fence
+from sidecar.permissions.policy import Policy
 from sidecar.sandbox import Confinement, Egress, Jail
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.placing.placement import Place
@@ -114,11 +117,8 @@ class Visit:
             await _run(transfer.keep_work, workspace, self._base, files)
             self._home = files
 
-    async def check(self, command: str) -> tuple[int | None, str, list[str]]:
-        """Its exit code, the end of its output, and what of the child's it did not see."""
-        told = await self.far.stream.request("check", command=command)
-        code = told.get("code")
-        return code if type(code) is int else None, as_text(told.get("output")), words_in(told.get("lacking"))
+    async def check(self, command: str) -> Json:
+        return await self.far.stream.request("check", command=command)
 
     async def _keep_bringing(self) -> None:
         """So that a lost stream costs only the last seconds."""
@@ -142,9 +142,21 @@ class Visit:
             self.place.notes.append(f"Ignored or protected files do not come home: {listed(self.stays_there)}.")
 
 
+def terms_for(child_id: str, spec: AcpEngineSpec, policy: Policy, model: str | None, config: Config) -> Json:
+    """What a worker needs to know of a child."""
+    settings = {"limits": config.limits.model_dump(), "children": {"check_timeout_s": config.children.check_timeout_s}}
+    return {
+        "child_id": child_id,
+        "engine": as_sent(spec),
+        "policy": policy.model_dump(mode="json"),
+        "model": model,
+        "settings": settings,
+    }
+
+
 @asynccontextmanager
 async def visiting(far: Far, workspace: Workspace, terms: Json, fence: Fence) -> AsyncIterator[Visit]:
-    """`terms` are what the worker needs to know of the child, and `fence` is what it would have here."""
+    """`fence` is what the child would have here."""
     visit = Visit(far, workspace)
     with workspace.claimed():
         workspace.reload()

@@ -1,4 +1,4 @@
-"""Host patterns: `example.org`, `*.example.org`, `localhost:8080`, `[::1]:8080`."""
+"""Host patterns: `example.org`, `*.example.org`, `localhost:8080`, `[::1]:8080`. A policy may name a socket too."""
 
 import ipaddress
 import re
@@ -26,6 +26,15 @@ def join_host(host: str, port: int | None) -> str:
 
 def as_host_pattern(text: str) -> str:
     return join_host(*split_host(text.strip()))
+
+
+def is_socket_path(text: str) -> bool:
+    return text.startswith(("/", "~/"))
+
+
+def as_host_or_socket(text: str) -> str:
+    path = text.strip().removeprefix("unix://").removeprefix("unix:")
+    return path if is_socket_path(path) and "\0" not in path else as_host_pattern(text)
 
 
 def hosts_in(urls: Iterable[str]) -> list[str]:

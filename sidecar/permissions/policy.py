@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from sidecar.base.settings import Settings, one_of
 from sidecar.events import TOOL_KINDS, WRITING_KINDS, ToolKind
 from sidecar.permissions.commands import as_prefix
-from sidecar.permissions.hosts import as_host_pattern
+from sidecar.permissions.hosts import as_host_or_socket, as_host_pattern
 from sidecar.permissions.patterns import matcher
 
 Decision = Literal["allow", "ask", "reject"]
@@ -28,6 +28,7 @@ def _no_kind_twice(table: Any) -> Any:
 _Decision = Annotated[Decision, one_of("decision", get_args(Decision), deny="reject")]
 _Table = Annotated[dict[Annotated[ToolKind, one_of("kind", TOOL_KINDS)], _Decision], BeforeValidator(_no_kind_twice)]
 Hosts = tuple[Annotated[str, AfterValidator(as_host_pattern)], ...]
+_HostsAndSockets = tuple[Annotated[str, AfterValidator(as_host_or_socket)], ...]
 
 
 def _as_path(text: str) -> str:
@@ -50,6 +51,17 @@ def _as_tool(text: str) -> str:
 _Path = Annotated[str, AfterValidator(_as_path)]
 
 
+class Access(Settings):
+    """What a project's commands need. It is added to each policy that may run commands."""
+
+    hosts: _HostsAndSockets = ()
+    """As a policy's."""
+
+    def joined(self, other: "Access") -> "Access":
+        lists = {name: (*getattr(self, name), *getattr(other, name)) for name in Access.model_fields}
+        return Access.model_validate({name: tuple(dict.fromkeys(items)) for name, items in lists.items()})
+
+
 class Policy(Settings):
     """What an agent may do. An empty policy rejects everything."""
 
@@ -66,8 +78,8 @@ class Policy(Settings):
     tools: tuple[Annotated[str, AfterValidator(_as_tool)], ...] = ()
     """MCP tools that are allowed although `other` is not: `docs/search`, `docs/*`."""
     sandbox: Annotated[SandboxMode, one_of("sandbox mode", get_args(SandboxMode))] = "auto"
-    hosts: Hosts = ()
-    """Hosts that the sandbox lets the agent reach: `example.org`, `*.example.org`, `localhost:8080`."""
+    hosts: _HostsAndSockets = ()
+    """What the sandbox lets the agent reach: `example.org`, `*.example.org`, `localhost:8080`, or a socket's path."""
     writable: tuple[_Path, ...] = ()
     """Paths whose writes reach the disk from inside the sandbox, such as `~/.cache/ccache` or `coverage/`."""
     hidden: tuple[Annotated[_Path, AfterValidator(_as_pattern)], ...] = ()
@@ -113,6 +125,13 @@ def extended(base: Policy, over: Policy) -> Policy:
     kept = {kind: decision for kind, decision in base.when_sandboxed.items() if kind not in over.by_kind}
     tables = {"by_kind": base.by_kind | over.by_kind, "when_sandboxed": kept | over.when_sandboxed}
     return base.model_copy(update=fields | tables | {"extends": None})
+
+
+def with_access(policy: Policy, access: Access) -> Policy:
+    if not can_allow(policy, "execute", sandboxed=True):
+        return policy
+    own = Access.model_validate({name: getattr(policy, name) for name in Access.model_fields})
+    return policy.model_copy(update=dict(own.joined(access)))
 
 
 def narrowed(policy: Policy, most: Policy) -> Policy:

@@ -39,7 +39,7 @@ from sidecar.pool.admitting import admission
 from sidecar.pool.admitting.admission import Grant
 from sidecar.pool.admitting.engines import chosen_engine
 from sidecar.pool.admitting.inputs import inputs_for
-from sidecar.pool.admitting.reuse import reused
+from sidecar.pool.admitting.reuse import attempts_among, source_named, with_check_of
 from sidecar.pool.admitting.spending import Spending
 from sidecar.pool.inbox import Inbox
 from sidecar.pool.roster import Roster, cut_short
@@ -131,6 +131,10 @@ class ChildPool:
         config, parent, record = self.services.config, self.roster.present.get(caller), self._record_of(caller)
         request, own = attempts[0], record.row.engine if record else ""
         fence = self.for_children.fence(None, self.context.roots)
+        source = None
+        if request.from_:
+            source = await source_named(request.from_, caller, by_user, self.roster, self.for_children)
+            request = await with_check_of(source, request, self.services.ledger)
         grant = await admission.grant(config, request, self.context.child_policy, parent, by_user, fence)
         if record and not by_user:
             admission.check_repeats(config, request.task, await record.epoch("child"))
@@ -138,13 +142,15 @@ class ChildPool:
             self._check_room(caller, caller.count(".") + 1, False, queue=True, more=len(attempts) - 1)
         if record and request.forks:
             seed = seed_from(record.row, await record.history(), request.fork_turns)
-        source, reviewed = await reused(request.from_, request.diff, caller, by_user, self.roster, self.for_children)
+        compared = await attempts_among(request.diff, caller, by_user, self.roster, self.for_children)
+        reviewed = next(iter(compared.values())) if len(compared) == 1 else None
         if reviewed and not request.worktree and can_write(grant.terms.policy, sandboxed=True):
             raise Refused("a child that reviews an attempt must not edit it; give it a worktree, or the policy review")
         source = source or (reviewed if reviewed and reviewed.has_files else None)
         brief, content = await inputs_for(request, grant, parent, self.for_children)
         first = {"history": seed and seed.text, "diff": request.diff, "protect": request.protect, "content": content}
-        unsent = Unsent.model_validate(first | {"source": source and source.folder.name})
+        folders = {ref: attempt.folder.name for ref, attempt in compared.items()}
+        unsent = Unsent.model_validate(first | {"source": source and source.folder.name, "attempts": folders})
         more: dict[str, object] = {"unsent": unsent, "brief": brief, "reviews": reviewed and reviewed.folder.name}
         grant, asks = await admission.weigh_check(grant, request, fence, config)
         if asks:

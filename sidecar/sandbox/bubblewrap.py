@@ -74,9 +74,10 @@ class Bubblewrap:
             held.make()
             # Once, before the agent runs: a later plan would follow the links that it has made since.
             mounts = await anyio.to_thread.run_sync(plan, terms, scratch)
-            handlers = {sockets[port]: proxy.serve} | {
-                sockets[n]: proxy.forwarder(host, n) for n, host in forwards.items()
-            }
+            handlers = {sockets[number]: proxy.forwarder(host, number) for number, host in forwards.items()}
+            handlers[sockets[port]] = proxy.serve
+            for path, forward in mounts.sockets.items():
+                handlers[forward] = proxy.socket_forwarder(path)
             async with accepting({await anyio.create_unix_listener(path): serve for path, serve in handlers.items()}):
                 yield Jail(wrap, env | NO_UPDATE_CHECKS, held.sweep, held.pause, resume)
 

@@ -30,6 +30,8 @@ class Mounts:
         self.modes: dict[Path, Mode] = {Path("/"): "read"}
         self.links: dict[Path, Path] = dict(view.links)
         self.stand_ins: dict[Path, Path] = {}
+        self.sockets: dict[Path, Path] = {}
+        """For each socket that it may connect to, the one of ours that leads there."""
         self.identities: dict[Path, tuple[int, ...]] = {}
         """Of what is on the disk at and above each mount. A mount does not follow a file that is replaced."""
 
@@ -81,6 +83,8 @@ class Mounts:
         for path, copy in self.stand_ins.items():
             if self.view.at(path).is_file() and self.covering(path)[1] in ("read", "write"):
                 args += ["--ro-bind", str(copy), str(path)]
+        for path, forward in self.sockets.items():
+            args += ["--ro-bind", str(forward), str(path)]
         return args + sealed
 
 
@@ -109,12 +113,15 @@ def plan(terms: Confinement, scratch: Path, anew: bool = False) -> Mounts:
     tops = [*terms.open_roots, *map(real, terms.writable), *filter(terms.is_private, map(real, terms.readable))]
     named = _named_in(view, tuple((top, terms.names_kept_in(top)) for top in dict.fromkeys(tops)), anew)
     mounts.set([*terms.read_only, *terms.own_settings, *named], "read", only_over=("write",))
-    mounts.set(_sockets(), "hide", only_over=("read", "write"))
+    for number, path in enumerate(dict.fromkeys(map(real, terms.hosts.sockets))):
+        if mounts.covering(path)[1] in ("fresh", "hide") or terms.is_private(path) or view.at(path).exists():
+            mounts.sockets[path] = scratch / f"socket-{number}"
+    mounts.set(set(map(real, _sockets())) - mounts.sockets.keys(), "hide", only_over=("read", "write"))
     mounts.set(terms.granted, "read", only_over=("hide", "fresh"))
     mounts.set([scratch], "read")
     mounts.pin_parents()
     by_real_folder = [real(path.parent) / path.name for path in terms.surroundings]  # /var/run leads to /run
-    mounts.keep_links([*terms.roots, *terms.programs, *terms.surroundings, *by_real_folder])
+    mounts.keep_links([*terms.roots, *terms.programs, *terms.surroundings, *by_real_folder, *terms.hosts.sockets])
     for number, (path, text) in enumerate(terms.stand_ins.items()):
         mounts.stand_ins[real(path)] = copy = scratch / f"stand-in-{number}"
         copy.write_text(text, encoding="utf-8")

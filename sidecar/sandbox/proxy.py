@@ -1,10 +1,11 @@
-"""A sandbox's only way out: an HTTP proxy with an allow-list, and fixed forwards to allowed ports on loopback."""
+"""A sandbox's only way out: an HTTP proxy with an allow-list, and fixed forwards to allowed ports and sockets."""
 
 import base64
 import socket
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -13,6 +14,7 @@ from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from sidecar.permissions.hosts import host_matches, is_loopback, is_plainly_private, is_public, join_host, split_host
+from sidecar.sandbox.services import service_at
 from sidecar.sandbox.terms import Egress, HostList
 from sidecar.wire.sockets import BROKEN, Handler
 
@@ -59,15 +61,34 @@ class Proxy:
 
     def forwarder(self, host: str, port: int) -> Handler:
         async def forward(client: ByteStream) -> None:
-            try:
-                server = await anyio.connect_tcp(host, port)
-            except OSError as error:
-                return self._failed(host, port, time.monotonic(), error)
-            async with server:
-                with self._connected(host, port):
+            async with self._using(port):
+                try:
+                    server = await anyio.connect_tcp(host, port)
+                except OSError as error:
+                    return self._failed(host, port, time.monotonic(), error)
+                async with server:
+                    with self._connected(host, port):
+                        await _splice(client, server, client)
+
+        return forward
+
+    def socket_forwarder(self, path: Path) -> Handler:
+        """Unlike a mount of the socket itself, this outlasts a restart of its server."""
+
+        async def forward(client: ByteStream) -> None:
+            async with self._using(path):
+                try:
+                    server = await anyio.connect_unix(path)
+                except OSError as error:
+                    return self._egress.refused(f"Nothing listens at {path} ({error.strerror}). Start that service.")
+                async with server:
                     await _splice(client, server, client)
 
         return forward
+
+    def _using(self, address: int | Path) -> AbstractAsyncContextManager[None]:
+        connections = self._egress.connections
+        return connections.to(service_at(address)) if connections else nullcontext()
 
     async def serve(self, client: ByteStream) -> None:
         import h11

@@ -68,7 +68,7 @@ def settings(terms: Confinement, scratch: Path, temporary: Path) -> Json:
         "network": {
             "allowedDomains": hosts,
             "deniedDomains": [],
-            "allowUnixSockets": _names(terms.granted),
+            "allowUnixSockets": _names((*terms.granted, *terms.hosts.sockets)),
             "allowLocalBinding": terms.listens or any(is_loopback(split_host(each)[0]) for each in hosts),
         },
         "filesystem": {

@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 
 from sidecar.base.view import View
 from sidecar.sandbox.overlays import Overlays
+from sidecar.sandbox.services import Connections
 
 NO_UPDATE_CHECKS = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 """Or a plain `npm test` would reach for its registry, and end in a question or a refusal."""
@@ -26,6 +27,8 @@ class HostList:
     """Refused in silence."""
     at_start: tuple[str, ...] = ()
     """Needless until the agent's first tool call; from then on, hosts like any other."""
+    sockets: tuple[Path, ...] = ()
+    """The Unix sockets that it may connect to."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Egress:
     """Whether the agent has begun a tool call yet."""
     unreachable: Callable[[str, float], None] = lambda cause, seconds: None
     """Told of each failure to reach a vital host while none is connected, and for how long that has been so."""
+    connections: Connections | None = None
+    """Told of each connection to a service on this machine. A check has none, since it has had to wait its turn."""
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, quoted
 from sidecar.child.request import DIFF_TASK, OPTIONS, DelegateRequest
 from sidecar.child.supervisor import ChildSupervisor
-from sidecar.config.loading import validated
 from sidecar.config.models import AUTO
+from sidecar.config.reading import validated
 from sidecar.events import LEAD, total_usage
 from sidecar.history.entries import Prompted, block_text
 from sidecar.pool import review
@@ -60,12 +60,18 @@ def _with_hyphens(word: str) -> str:
     return re.sub("^[—–]", "--", word)
 
 
+def _given_twice(flag: str) -> ConfigError:
+    return ConfigError(f"{flag} is given twice, and takes one value; keep one of them")
+
+
 def _words_and_flag(text: str, flag: str, *, valued: bool) -> tuple[str, list[str], str | None]:
     """A child's id, the other words, and the flag's value."""
     words, value = [], None
     while text:
         word, text = _next_value(text)
         name, equals, given = _with_hyphens(word).partition("=")
+        if name == flag and valued and value is not None:
+            raise _given_twice(flag)
         if name == flag:
             value, text = _next_value(text) if valued and not equals else (given, text)
         elif name.startswith("--"):
@@ -92,6 +98,8 @@ def parse_delegate(text: str, engines: list[str]) -> DelegateRequest:
             if equals:
                 raise ConfigError(f"{flag} takes no value; write it alone, or leave it out")
             fields[option.field] = option.flag.name or True
+        elif option and option.field in fields and not option.repeats:
+            raise _given_twice(flag)
         elif option:
             value, rest = _next_value(text.partition("=")[2] if equals else rest)
             fields[option.field] = [*fields.get(option.field, ()), value] if option.repeats else value

@@ -14,7 +14,7 @@ from sidecar.child.child import Child
 from sidecar.child.request import DelegateRequest
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
-from sidecar.config.loading import validated
+from sidecar.config.reading import validated
 from sidecar.events import total_usage
 from sidecar.pool import envelope, review
 from sidecar.pool.fan_out import FanOut

@@ -28,7 +28,7 @@ from sidecar.base.errors import Refused
 from sidecar.base.jsonio import Json
 from sidecar.base.tasks import first_of, task_group
 from sidecar.base.text import file_name
-from sidecar.child.check_run import run_check
+from sidecar.checks.running import CheckRun, CheckSpec, run_check
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.loading import layered, load_config
 from sidecar.config.protected import fence_for, state_of_engine
@@ -39,12 +39,12 @@ from sidecar.permissions.policy import Policy
 from sidecar.process.bounds import Bound, grouped
 from sidecar.process.supervised import Process, supervised
 from sidecar.sandbox import Egress
+from sidecar.sandbox.services import Connections
 from sidecar.sandbox.terms import find_program
 from sidecar.version import __version__
 from sidecar.wire.channel import Sink, Source
 from sidecar.worker import site
 from sidecar.workspaces.changes import folded
-from sidecar.workspaces.checking.twin import left_out
 from sidecar.workspaces.description import Description
 from sidecar.workspaces.placing.placement import Needs, placed
 from sidecar.workspaces.shelf import Shelf
@@ -59,7 +59,7 @@ class Worker:
         self._inputs, self._unread = anyio.create_memory_object_stream[bytes](math.inf)
         self._stop, self._stopped, self._at_work = anyio.Event(), anyio.Event(), False
         self._pieces: Iterator[transfer.Batch] = iter(())
-        self._egress = Egress(self._may_reach, self._refused, lambda: self._at_work, self._unreachable)
+        self._egress = Egress(self._may_reach, self._refused, lambda: self._at_work, self._unreachable, Connections())
 
     async def _handle(self, method: str, params: Json) -> Any:
         if method.startswith("_") or method not in vars(Worker):
@@ -204,15 +204,12 @@ class Worker:
         return await self._bridge.serve(name, arguments)
 
     async def check(self, command: str) -> Json:
-        work, job, output = await _run(site.work_of, self._workspace, self._given), self._job, bytearray()
-        code = await run_check(
-            command, job.child_id, job.config, self._shelf, self._for_check, work, self._egress, output
-        )
-        return {
-            "code": code,
-            "output": output.decode(errors="replace"),
-            "lacking": list(map(file_name, await _run(left_out, self._workspace, work))),
-        }
+        job = self._job
+        setup = self._workspace.about.setup
+        spec = CheckSpec(command, job.child_id, job.config, self._shelf, self._for_check, self._egress, setup)
+        run = CheckRun()
+        await run_check(spec, await _run(site.work_of, self._workspace, self._given), run)
+        return run.as_json()
 
     async def stop(self) -> None:
         self._stop.set()

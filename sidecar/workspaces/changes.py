@@ -5,7 +5,7 @@ import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from sidecar.base.errors import Refused
@@ -15,8 +15,8 @@ from sidecar.workspaces.copying import is_opaque, is_whiteout
 from sidecar.workspaces.description import read_json
 from sidecar.workspaces.ignoring import ignored_among
 from sidecar.workspaces.scope import in_scope
-from sidecar.workspaces.snapshot import Places, Snapshot, shown_from
-from sidecar.workspaces.store import Change, Changes, File, alike, changes_from
+from sidecar.workspaces.snapshot import Places, Snapshot, relative_to, shown_from
+from sidecar.workspaces.store import Change, Changes, alike, changes_from
 from sidecar.workspaces.survey import Stamps, is_file, stamp_of
 from sidecar.workspaces.workspace import Workspace
 
@@ -41,7 +41,12 @@ def snapshot_of(workspace: Workspace, *, keep: bool = True) -> Snapshot:
     withheld = {name: changes.pop(name) for name in list(changes) if not counts(name)}
     contents = partial(workspace.store.head, most=_MOST_READ)
     base = workspace.about.frozen or workspace.about.head
-    return Snapshot(base, workspace.about.prefix, changes, contents, withheld, others)
+    manifest = cache(workspace.manifest)
+
+    def is_source(name: str) -> bool:
+        return name in changes or name in manifest()
+
+    return Snapshot(base, workspace.about.prefix, changes, contents, is_source, withheld, others)
 
 
 def _as_stored(workspace: Workspace) -> tuple[Changes, Places]:
@@ -67,6 +72,7 @@ def _in_files(workspace: Workspace, keep: bool) -> tuple[Changes, Places]:
     manifest = workspace.manifest()
     written, deleted = _written(workspace, manifest)
     new = [name for name in written if name not in manifest and ".git" not in name.split("/")]
+    new = [name for name in new if written[name].st_size or not (workspace.project / name).is_socket()]  # a mount point
     ignored = ignored_among(workspace, new, written, deleted)
     changes = {}
     for name in (*written.keys() & manifest.keys(), *set(new) - ignored, *deleted):
@@ -89,14 +95,6 @@ def _in_files(workspace: Workspace, keep: bool) -> tuple[Changes, Places]:
             if protects(short) and changes.pop(name).new and name in written:
                 others[name] = (workspace.written, name)
     return changes, others
-
-
-def relative_to(changes: Changes, starts: dict[str, File | None], earlier: Changes) -> Changes:
-    """What is left of `changes` where each of `starts` has been reached. `earlier` knows what those began as."""
-    rest = dict(changes)
-    for name, start in starts.items():
-        rest[name] = Change(start, changes[name].new if name in changes else earlier[name].old)
-    return {name: rest[name] for name in sorted(rest) if not alike(*rest[name])}
 
 
 def _written(workspace: Workspace, manifest: Stamps) -> tuple[dict[str, os.stat_result], set[str]]:

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from sidecar.base.text import file_name
-from sidecar.workspaces.store import Changes, File
+from sidecar.workspaces.store import Change, Changes, File, alike
 from sidecar.workspaces.survey import digest_of
 
 Places = dict[str, tuple[Path, str]]
@@ -26,6 +26,8 @@ class Snapshot:
     """What a check counts, and what `apply` lands."""
     contents: Callable[[File], bytes] = field(compare=False, repr=False)
     """Gives a version of a changed file, or the first megabytes of a large one."""
+    is_source: Callable[[str], bool] = field(compare=False, repr=False)
+    """Whether any file of the project is one that git would track."""
     withheld: Changes = field(default_factory=dict)
     """Changes to files that are outside the child's folders, protected or hidden."""
     others: Places = field(default_factory=dict)
@@ -50,10 +52,24 @@ class Snapshot:
         old, new = self.changes[name]
         return old and self.contents(old), new and self.contents(new)
 
+    def since(self, earlier: "Snapshot") -> "Snapshot":
+        """Only what has changed after an earlier snapshot of the same workspace."""
+        starts = {name: change.new for name, change in earlier.changes.items()}
+        return replace(self, changes=relative_to(self.changes, starts, earlier.changes))
+
     def shown(self, names: Iterable[str]) -> list[str]:
         return shown_from(self.prefix, names)
 
 
 def shown_from(prefix: str, names: Iterable[str]) -> list[str]:
     """The names as a person in the folder `prefix` would give them."""
-    return [file_name(os.path.relpath(f"/{name}", f"/{prefix}").replace(os.sep, "/")) for name in names]
+    paths = (name if os.path.isabs(name) else os.path.relpath(f"/{name}", f"/{prefix}") for name in names)
+    return [file_name(path.replace(os.sep, "/")) for path in paths]
+
+
+def relative_to(changes: Changes, starts: dict[str, File | None], earlier: Changes) -> Changes:
+    """What is left of `changes` where each of `starts` has been reached. `earlier` knows what those began as."""
+    rest = dict(changes)
+    for name, start in starts.items():
+        rest[name] = Change(start, changes[name].new if name in changes else earlier[name].old)
+    return {name: rest[name] for name in sorted(rest) if not alike(*rest[name])}

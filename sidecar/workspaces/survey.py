@@ -6,7 +6,7 @@ import os
 import stat
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +31,7 @@ def digest_of(state: Any) -> str:
     return hashlib.sha256(marshal.dumps(state, 2)).hexdigest()[:16]
 
 
-def differing(before: Stamps, after: Stamps) -> set[str]:
+def differing(before: Mapping[str, object], after: Mapping[str, object]) -> set[str]:
     return {name for name in {*before, *after} if before.get(name) != after.get(name)}
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from itertools import filterfalse
 from pathlib import Path
 
 from sidecar.agents.connection.own_settings import is_proxy_variable, own_variables, text_of, without_proxies
@@ -11,8 +12,10 @@ from sidecar.agents.spec import AgentSpec
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable
 from sidecar.config.protected import expand_paths
+from sidecar.permissions.hosts import is_socket_path
 from sidecar.permissions.policy import Policy, can_see, can_write
 from sidecar.sandbox import Backend, Confinement, HostList, probe
+from sidecar.sandbox.services import sockets_in
 
 
 async def sandbox_under(policy: Policy | None) -> tuple[Backend | None, str | None]:
@@ -68,11 +71,12 @@ def confinement_for(
         listens=footprint.listens,
         system_tls=footprint.system_tls,
         hosts=HostList(
-            configured=(*job.policy.hosts, *job.spec.hosts, *needs.base_urls),
+            configured=(*filterfalse(is_socket_path, job.policy.hosts), *job.spec.hosts, *needs.base_urls),
             provider=tuple(needs.hosts),
             vital=(*job.spec.hosts, *needs.base_urls, *needs.hosts),
             needless=footprint.needless_hosts,
             at_start=footprint.start_hosts,
+            sockets=tuple(sockets_in(job.policy.hosts)),
         ),
     )
 

@@ -24,6 +24,7 @@ from sidecar.config.engine import AcpEngineSpec, Additions, Rules
 from sidecar.config.models import name_of
 from sidecar.config.reading import expand, read_text
 from sidecar.sandbox import Confinement, Egress
+from sidecar.sandbox.services import SLOT_VARIABLE, slot
 
 
 async def _unconfined(pids: Sequence[int]) -> bool:
@@ -93,6 +94,8 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
         raise not_installed(spec)
     async with AsyncExitStack() as stack:
         env, needs, withheld = await anyio.to_thread.run_sync(environment_for, job)
+        if not job.is_lead:
+            env[SLOT_VARIABLE] = str(stack.enter_context(slot()))
         scratch, layers = None, await _strict_layers(job, env)
         has_rules = job.policy and spec.strict.rules != Rules()
         if job.sandbox or has_rules or any(layer.files or layer.shipped_files for layer, _ in layers):

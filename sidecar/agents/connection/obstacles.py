@@ -10,12 +10,14 @@ from pathlib import Path
 from sidecar.agents.connection.launch import Launch
 from sidecar.agents.spec import AgentSpec
 from sidecar.base.text import listed
+from sidecar.permissions.hosts import host_matches, is_socket_path, split_host
+from sidecar.sandbox.services import sockets_in
 
 REFUSED_FILE = re.compile(
     r"EROFS|EACCES|EPERM|ENOENT|read-only file|permission denied|not permitted|no such file", re.I
 )
 _PATH = re.compile(r"""(?<![\w/:.])/[^\s'"`:,;)]+""")
-_NO_CONNECTION = re.compile(r"ECONNREFUSED|connection refused|(?:failed|unable|n.t|could not) (?:to )?connect", re.I)
+_NO_CONNECTION = re.compile(r"ECONNREFUSED|connection ?refused|(?:failed|unable|n.t|not) (?:to )?connect", re.I)
 _LOOPBACK = re.compile(r"""(?:localhost|127\.0\.0\.1|::1)\b.{0,30}?(?:[:, ]|port[ =])(\d{4,5})\b""")
 
 
@@ -77,12 +79,45 @@ def _own_folder(path: Path, home: Path) -> Path:
 
 
 def unreachable_services(job: AgentSpec, words: str) -> Iterator[str]:
-    """The sandbox has a loopback of its own, so no such attempt comes to our proxy."""
-    words = words[-20_000:] if job.sandbox and not job.far else ""  # only this machine's ports are known
-    if _NO_CONNECTION.search(words) and (ports := set(map(int, _LOOPBACK.findall(words)))):
-        for port in sorted(ports & _listening()):
-            fix = f'To allow it, add "localhost:{port}" to the hosts of the policy or the engine.'
-            yield f"The service on localhost:{port} is out of the sandbox's reach. {fix}"
+    if job.sandbox and not job.far and job.policy:  # only this machine's services are known
+        yield from map(service_words, refused_services(words[-20_000:], job.policy.hosts))
+
+
+def refused_services(words: str, allowed: tuple[str, ...]) -> list[str]:
+    """Those on this machine to which a command has failed to connect, as `hosts` would name them.
+
+    The sandbox has a loopback of its own and covers each socket, so no such attempt comes to our proxy.
+    """
+    if not (_NO_CONNECTION.search(words) or REFUSED_FILE.search(words)):
+        return []
+    named = {Path(text.rstrip(".")) for text in set(_PATH.findall(words))}
+    sockets = [path for path in sorted(named) if _is_socket(path)]
+    ports = set(map(int, _LOOPBACK.findall(words))) & _listening() if _NO_CONNECTION.search(words) else set()
+    known = {os.path.realpath(path) for path in sockets_in(allowed)}
+    found = [str(path) for path in sockets if os.path.realpath(path) not in known]
+    return found + _not_allowed(ports, allowed)
+
+
+def possible_services(words: str, allowed: tuple[str, ...]) -> list[str]:
+    """All that listen on loopback, if a command was refused a connection and does not say which, as in Python."""
+    return _not_allowed(_listening(), allowed) if _NO_CONNECTION.search(words) and not _LOOPBACK.search(words) else []
+
+
+def service_words(service: str) -> str:
+    fix = f'To allow it, add "{service}" to children.access.hosts, or run `acp-sidecar init`.'
+    return f"The service on {service} is out of the sandbox's reach. {fix}"
+
+
+def _not_allowed(ports: set[int], allowed: tuple[str, ...]) -> list[str]:
+    patterns = [each for each in allowed if not is_socket_path(each) and split_host(each)[1]]
+    refused = (port for port in sorted(ports) if not any(host_matches(each, "localhost", port) for each in patterns))
+    return [f"localhost:{port}" for port in refused]
+
+
+def _is_socket(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return path.is_socket()
+    return False
 
 
 def _listening() -> set[int]:

@@ -12,8 +12,7 @@ from typing import Any
 from sidecar.base.errors import ConfigError
 from sidecar.base.text import one_line
 from sidecar.cli.flags import configured
-from sidecar.config.loading import validated
-from sidecar.config.reading import decode_text
+from sidecar.config.reading import decode_text, validated
 from sidecar.progress.trajectories import Run, replay
 
 

@@ -30,16 +30,20 @@ from sidecar.workspaces.workspace import Workspace
 _T = TypeVar("_T")
 
 
-def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> Settling:
-    shelf = Shelf(folders.state_folder())
+def attempt_and_record(shelf: Shelf, prefix: str, *, idle: bool = True) -> tuple[Workspace, RecordRow | None]:
     try:
         with opened_store() as store:
             row = _holder(store, prefix)
             if idle:
                 _check_idle(store, row)
-        workspace = shelf.of_record(row, Path.cwd())
+        return shelf.of_record(row, Path.cwd()), row
     except (ConfigError, LedgerError) as error:  # a workspace outlives its ledger
-        workspace = _described(shelf, prefix, error)
+        return _described(shelf, prefix, error), None
+
+
+def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> Settling:
+    shelf = Shelf(folders.state_folder())
+    workspace, _ = attempt_and_record(shelf, prefix, idle=idle)
     return Settling(
         shelf,
         workspace,

@@ -25,9 +25,9 @@ from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED, complain, started_up
 from sidecar.cli.run.reporters import JsonReporter, Reporter, TextReporter
 from sidecar.cli.signals import on_signal
-from sidecar.config.loading import layered, validated
+from sidecar.config.loading import layered
 from sidecar.config.models import AUTO, Config
-from sidecar.config.reading import decode_text
+from sidecar.config.reading import decode_text, validated
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.record import whole_history
 from sidecar.history.seed import Seed, seed_from
@@ -163,7 +163,9 @@ async def _seed(pool: ChildPool, prefix: str) -> Seed | None:
 
 def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str], list[str]]:
     """With the names of the engines of `--engine`, and of those made for `--agent`."""
-    config = configured(flags.config, folder=flags.cwd, child_policy=policy, circuit=flags.circuit)
+    config = configured(
+        flags.config, folder=flags.cwd, child_policy=policy, circuit=flags.circuit, sandbox=flags.sandbox
+    )
     engines = [name.strip() for listed in flags.engines for name in listed.split(",")]
     for name in engines:
         if name not in (AUTO, *config.engines):
@@ -183,8 +185,7 @@ def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str], list[s
         "max_parallel": tops + caps.max_parallel if flags.delegate else max(tops, caps.max_parallel),
         "max_total": tops + caps.max_total,
     }
-    policies = {name: {"sandbox": flags.sandbox} for name in config.policies if flags.sandbox}
-    return layered(config, {"children": room, "policies": policies}, "--sandbox"), engines, agents
+    return layered(config, {"children": room}, "run"), engines, agents
 
 
 def _kept(flags: Flags, config: Config, names: list[str]) -> Json:

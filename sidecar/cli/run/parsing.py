@@ -6,11 +6,12 @@ from functools import cached_property
 import click
 
 from sidecar.cli import completion
+from sidecar.cli.options import Command
 
 _FIX = "If that is the task, put -- before it: acp-sidecar run [OPTIONS] -- TASK"
 
 
-class TakesTask(click.Command):
+class TakesTask(Command):
     @cached_property
     def _of_request(self) -> list[click.Parameter]:
         from sidecar.child.request import OPTIONS

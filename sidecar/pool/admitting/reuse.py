@@ -1,11 +1,16 @@
 """Finding the attempt that `from` or `diff` names."""
 
+from collections.abc import Iterable
+
 import anyio
 
 from sidecar.base.errors import Refused
 from sidecar.base.text import one_line
+from sidecar.child.child import Terms
 from sidecar.child.context import ChildContext
+from sidecar.child.request import DelegateRequest
 from sidecar.child.setting_up import settling_of
+from sidecar.history.ledger import Ledger
 from sidecar.pool.roster import Roster
 from sidecar.workspaces.attachment import is_ref
 from sidecar.workspaces.workspace import Workspace
@@ -37,16 +42,37 @@ async def attempt_named(
     return found[0] if found else None
 
 
-async def reused(
-    start: str | None, diff: str | None, caller: str, by_user: bool, roster: Roster, context: ChildContext
-) -> tuple[Workspace | None, Workspace | None]:
-    """The attempt to start from, and the one to review. For `diff`, a git ref of the same name wins."""
-    source = await attempt_named(start, caller, by_user, roster, context) if start else None
-    if start and source is None:
-        raise Refused(f"from: there is no attempt {one_line(start, 40)!r}; give the id of a child that had a worktree")
-    if source:
-        source.require_files()
-    is_attempt = (
-        diff and set(diff) <= set("0123456789abcdef.") and not await _run(is_ref, context.session.roots[0], diff)
-    )
-    return source, await attempt_named(diff, caller, by_user, roster, context) if diff and is_attempt else None
+async def source_named(name: str, caller: str, by_user: bool, roster: Roster, context: ChildContext) -> Workspace:
+    """The attempt that a worktree is to start from."""
+    source = await attempt_named(name, caller, by_user, roster, context)
+    if source is None:
+        raise Refused(f"from: there is no attempt {one_line(name, 40)!r}; give the id of a child that had a worktree")
+    source.require_files()
+    return source
+
+
+async def attempts_among(
+    refs: Iterable[str], caller: str, by_user: bool, roster: Roster, context: ChildContext
+) -> dict[str, Workspace]:
+    """Those that `diff` names. A git ref of the same name wins."""
+    found = {}
+    for ref in refs:
+        may_be_id = set(ref) <= set("0123456789abcdef.") and not await _run(is_ref, context.session.roots[0], ref)
+        if may_be_id and (attempt := await attempt_named(ref, caller, by_user, roster, context)):
+            found[ref] = attempt
+    return found
+
+
+async def with_check_of(source: Workspace, request: DelegateRequest, ledger: Ledger) -> DelegateRequest:
+    """A request that names no check keeps that of the attempt which it starts from."""
+    if request.check is not None:
+        return request
+    about = source.about
+    await ledger.flush()
+    rows = await ledger.read(lambda store: store.records(about.session_id, about.child_id))
+    terms = Terms.of(rows[-1]) if rows else None
+    if terms is None or terms.check is None:
+        return request
+    retries = terms.check.retries if request.retries is None else request.retries
+    kept = request.model_copy(update={"check": terms.check.command, "retries": retries})
+    return kept if terms.by_user else kept.implying(options=request.implied.options | {"check"})

@@ -12,14 +12,16 @@ from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.files import parents_of, remove_tree, status, walk
 from sidecar.base.text import file_name, listed
 from sidecar.permissions.fence import Fence
+from sidecar.toolchains.project import Project
+from sidecar.toolchains.refresh import Changed, advice
 from sidecar.workspaces.applying.journal import Journal
 from sidecar.workspaces.applying.merging import Conflict, Merge
 from sidecar.workspaces.applying.recovery import recover_in
-from sidecar.workspaces.changes import folded, relative_to, shown, snapshot_of
+from sidecar.workspaces.changes import folded, shown, snapshot_of
 from sidecar.workspaces.copying import copy_files, linked
 from sidecar.workspaces.description import JOURNALS, read_json, write_json
 from sidecar.workspaces.scope import in_scope
-from sidecar.workspaces.snapshot import Snapshot
+from sidecar.workspaces.snapshot import Snapshot, relative_to
 from sidecar.workspaces.store import Change, Changes, File, alike, changes_from
 from sidecar.workspaces.survey import is_file, survey
 from sidecar.workspaces.waiting import Tell, explained
@@ -126,8 +128,8 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
         rest, name = [each for each in waiting if each not in changes], os.urandom(4).hex()
         state = "open" if rest else "applied"
         landings = [*workspace.about.landings, name] if changes else workspace.about.landings
-        advice = "Name the other files to apply those alone, take these from the diff by hand, or discard the work"
-        with _merged(workspace, target, changes, "applied", advice) as moves:
+        fix = "Name the other files to apply those alone, take these from the diff by hand, or discard the work"
+        with _merged(workspace, target, changes, "applied", fix) as moves:
             (workspace.folder / "landings").mkdir(exist_ok=True)
             account = {"work": changes, "moves": moves, "into": target.name, "folders": _folders(target.root, moves)}
             write_json(workspace.folder / "landings" / f"{name}.json", account)
@@ -135,6 +137,8 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
                 each for each in work.others if each not in changes and not _has_landed(workspace, work, each, landed)
             ]
             notes = _land(workspace, target, name, moves, {}, state=state, landings=landings, undone_in_vain="")
+    if moves and not target.parent:
+        notes += _what_to_run(workspace, work, changes)
     if changes and not moves:
         notes.append(f"No file had to change: {target.name} had these changes already.")
     if rest:
@@ -151,6 +155,14 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
             "`discard` or `prune`; name a file to apply it."
         )
     return Landed(shown(workspace, sorted({*moves} or changes)), notes)
+
+
+def _what_to_run(workspace: Workspace, work: Snapshot, changes: Changes) -> list[str]:
+    names = [name for name in changes if name in work.changes]
+    with suppress(OSError, Refused):  # the apply stands
+        project = Project(workspace.project, workspace.project)
+        return advice(project, Changed(names, work.read, work.is_source), workspace.about.prefix)
+    return []
 
 
 def withheld_words(work: Snapshot, names: Iterable[str]) -> str:

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -15,9 +16,10 @@ from sidecar.sandbox.overlays import Overlays
 from sidecar.sandbox.terms import find_program
 from sidecar.workspaces.description import read_json
 from sidecar.workspaces.making import creation
+from sidecar.workspaces.scope import in_scope
 from sidecar.workspaces.shelf import Shelf
 from sidecar.workspaces.snapshot import Snapshot
-from sidecar.workspaces.store import changes_from
+from sidecar.workspaces.store import Change, changes_from
 from sidecar.workspaces.survey import is_file
 from sidecar.workspaces.waiting import explained
 from sidecar.workspaces.workspace import Workspace
@@ -27,31 +29,53 @@ _run = anyio.to_thread.run_sync
 
 @asynccontextmanager
 async def twin_of(
-    shelf: Shelf, source: Workspace, work: Snapshot, overlays: Overlays | None, hidden: tuple[Path, ...]
+    shelf: Shelf,
+    source: Workspace,
+    work: Snapshot,
+    overlays: Overlays | None,
+    hidden: tuple[Path, ...],
+    set_up: Callable[[Workspace], Awaitable[None]] | None = None,
 ) -> AsyncIterator[Workspace]:
-    """It stays `making`, so that `prune` removes what a kill leaves of it."""
+    """It stays `making`, so that `prune` removes what a kill leaves of it.
+
+    With `set_up` it is made anew from the frozen files and the changes, and that runs on both.
+    """
     about = replace(source.about, state="making", record_ids=[], session_id="", parent=None, landings=[], notes=[])
     twin = Workspace(shelf.folder / new_id(), about)
-    inherited = changes_from(read_json(source.folder / "inherited.json") or {})
-    files = {name: change.new for name, change in (inherited | work.changes).items()}
+    files = {name: change.new for name, change in work.changes.items()}
     try:
         with explained("its files could not be laid out"):
             with twin.claimed():
                 twin.files.mkdir(parents=True)
                 twin.save()
-                if about.kind == "copy":
+                if set_up:
+                    write = partial(source.store.write, files)
+                    await creation.with_changes(twin, hidden, write, set_up, in_place=bool(overlays))
+                elif about.kind == "copy":
                     await creation.from_frozen(twin, hidden, in_place=bool(overlays))
-                for part in ("tree", "large") if about.kind == "overlay" else ():
-                    if (source.files / part).exists():
-                        (twin.files / part).symlink_to(source.files / part)
+                else:
+                    for part in ("tree", "large"):
+                        if (source.files / part).exists():
+                            (twin.files / part).symlink_to(source.files / part)
                 twin.save()
             async with shelf.opened(twin, overlays) as mounted:
-                await _run(source.store.write, files, twin.root_in(mounted))
+                if not set_up:
+                    await _run(source.store.write, files, twin.root_in(mounted))
                 (twin.root_in(mounted) / about.prefix).mkdir(parents=True, exist_ok=True)
                 yield twin
     finally:
         with anyio.CancelScope(shield=True):
             await _run(shelf.remove, twin)
+
+
+def with_inherited(workspace: Workspace, work: Snapshot) -> Snapshot:
+    """With the changes of the worktree that `workspace` was made from, as far as a check counts them."""
+    counts = in_scope(workspace.about)
+    stored = changes_from(read_json(workspace.folder / "inherited.json") or {})
+    changes = {name: change for name, change in stored.items() if counts(name)}
+    for name, change in work.changes.items():
+        changes[name] = Change(changes.get(name, change).old, change.new)
+    return replace(work, changes=changes)
 
 
 def left_out(workspace: Workspace, work: Snapshot) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 from sidecar.base.jsonio import as_object, dig
 from sidecar.permissions.patterns import matcher
 from sidecar.workspaces.checking.outline import Block, outline
+from sidecar.workspaces.snapshot import Snapshot
 
 _TESTS = (
     *("test/", "tests/", "spec/", "specs/", "__tests__/", "__snapshots__/", "__mocks__/", "testdata/", "e2e/"),
@@ -83,6 +84,11 @@ _HOOK = re.compile(r"set_?up\w*|tear_?down\w*|assert\w*|expect|fail|run|it|test|
 
 def is_test(name: str) -> bool:
     return matcher(_TESTS)(name)
+
+
+def changed_tests_in(snapshot: Snapshot, command: str) -> list[str]:
+    names = zip(snapshot.shown(snapshot.changes), snapshot.changes, strict=True)
+    return changed_tests(((shown, *snapshot.read(name)) for shown, name in names), command)
 
 
 def changed_tests(changes: Iterable[tuple[str, bytes | None, bytes | None]], command: str) -> list[str]:

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -49,6 +49,46 @@ async def from_frozen(workspace: Workspace, hidden: tuple[Path, ...], *, in_plac
         await _set_up(setup, workspace)
         await run(_take_as_start, workspace, copied)
     await run(_add_ignored, workspace, in_place)
+
+
+async def with_changes(
+    workspace: Workspace,
+    hidden: tuple[Path, ...],
+    write: Callable[[Path], None],
+    set_up: Callable[[Workspace], Awaitable[None]],
+    *,
+    in_place: bool,
+) -> None:
+    """A check's copy, set up on top of a child's changes. Git never runs in it, since the child's code has."""
+    run = anyio.to_thread.run_sync
+    await run(_copy, workspace, hidden)
+    await run(write, workspace.tree)
+    given = await run(lambda: {name for name, _ in walk(workspace.tree)})
+    workspace.about.set_up_at = str(workspace.tree)
+    await set_up(workspace)
+    await run(_drop_links_to_ignored, workspace)
+    if workspace.about.kind == "overlay":
+        await run(_cover_ignored, workspace.tree, given)
+    await run(_add_ignored, workspace, in_place)
+
+
+def _cover_ignored(tree: Path, given: set[str]) -> None:
+    """A folder that the set-up has made takes the place of the user's."""
+    for name, found in walk(tree, lambda name, _: name in given and name.rpartition("/")[2] != ".git"):
+        if name not in given and stat.S_ISDIR(found.st_mode):
+            make_opaque(tree / name)
+
+
+def _drop_links_to_ignored(workspace: Workspace) -> None:
+    """A link to the user's own `node_modules` would lead to itself, once the copy stands in the project's place."""
+    assert workspace.frozen
+    tree = workspace.tree
+    if any((workspace.frozen / "ignored").iterdir()) or workspace.about.large or workspace.about.links:
+        for name, found in walk(tree, lambda name, _: name.rpartition("/")[2] != ".git"):
+            if stat.S_ISLNK(found.st_mode) and os.path.realpath(tree / name) == os.path.realpath(
+                workspace.project / name
+            ):
+                (tree / name).unlink()
 
 
 def _freeze(workspace: Workspace, hidden: tuple[Path, ...], with_ignored: bool, since: float) -> None:
@@ -99,11 +139,7 @@ def _take_as_start(workspace: Workspace, copied: Stamps) -> None:
     """What the set-up made is no change of the child's."""
     about, tree = workspace.about, workspace.tree
     assert workspace.frozen
-    in_place = any((workspace.frozen / "ignored").iterdir()) or about.large or about.links
-    for name, found in walk(tree, lambda name, _: name.rpartition("/")[2] != ".git") if in_place else ():
-        # A link to the user's own `node_modules` would lead to itself, once the copy stands in the project's place.
-        if stat.S_ISLNK(found.st_mode) and (tree / name).resolve() == (workspace.project / name).resolve():
-            (tree / name).unlink()
+    _drop_links_to_ignored(workspace)
     for name in reversed(about.repositories):
         commit_all(tree / name, [])
     try:

@@ -14,6 +14,8 @@ from sidecar.permissions.policy import Policy, can_allow, can_write
 from sidecar.sandbox import Backend
 from sidecar.sandbox.caches import home_caches
 from sidecar.sandbox.overlays import Mounted, refreshed
+from sidecar.toolchains import uv
+from sidecar.toolchains.project import Project
 from sidecar.workspaces.placing import briefing
 from sidecar.workspaces.placing.home import throwaway_home
 from sidecar.workspaces.placing.reach import repository_around, with_hidden, writable_paths
@@ -39,6 +41,8 @@ class Needs:
     """It lives for hours beside the user's editing, which a layer over the project would not follow."""
     unknown_engine: str | None = None
     """Its engine's name, if that has no footprint."""
+    setting_up: Workspace | None = None
+    """A workspace that is still being made, in whose copy it works."""
 
 
 @dataclass
@@ -90,7 +94,12 @@ class _LocalPlace(Place):
     async def make(self) -> None:
         needs = self._needs
         self.fence = self._as_asked = await _run(self._widest_fence, self.notes)
-        await (self._in_workspace(needs.workspace) if needs.workspace else self._in_project())
+        if needs.setting_up:
+            await self._setting_up(needs.setting_up)
+        elif needs.workspace:
+            await self._in_workspace(needs.workspace)
+        else:
+            await self._in_project()
         if self._places:
             disk = [path.resolve() for path in (*needs.engine_state, *self.fence.writable, self._shelf.state)]
             self._places = {path: path for path in disk} | self._places
@@ -101,8 +110,17 @@ class _LocalPlace(Place):
             making = throwaway_home(needs.unknown_engine, self.fence, self._overlays)
             self.fence, mounted, self._traces.losses_at_home = await self._stack.enter_async_context(making)
             self._mounted.append(mounted)
+        if self._runs:
+            await _run(self._restamp)
         await _run(self._traces.begin, self.fence)
         self._stack.push_async_callback(self._account)
+
+    def _restamp(self) -> None:
+        view = self.fence.view
+        cwd = view.real(self.fence.roots[0])
+        top = next((folder for folder in (cwd, *cwd.parents) if folder in view.places), None)
+        if top in view.private and top and top != Path.home():
+            uv.restamp(Project(view.at(top), top), "/".join(cwd.relative_to(top).parts))
 
     async def _account(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -184,6 +202,18 @@ class _LocalPlace(Place):
         if project not in self._places:  # it must never see the user's files for the workspace's
             self._take(mounted, private=False)
             self.briefing = briefing.READ_ONLY
+
+    async def _setting_up(self, workspace: Workspace) -> None:
+        """The copy is at its own path, and the user's project can be read at that one's."""
+        tree = workspace.tree
+        readable = (tree, workspace.project, *workspace.origins(), *workspace.origins().values(), *self.fence.readable)
+        self.fence = replace(self.fence, roots=(tree / workspace.about.prefix,), readable=readable)
+        self._private.append(tree)
+        for link, target in workspace.origins().items():
+            self._places[link] = target
+            self._shown.append(link)
+        if self._overlays:
+            await self._throw_away({}, [workspace.project])
 
     def _in_copy(self, workspace: Workspace) -> None:
         """Nothing can show it at the project's path."""

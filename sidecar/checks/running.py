@@ -1,0 +1,253 @@
+"""One run of a check's command on a snapshot, here or in a worker."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import anyio
+
+from sidecar.agents.connection import obstacles
+from sidecar.base import awake
+from sidecar.base.jsonio import Json, as_text
+from sidecar.base.text import file_name, listed, one_line
+from sidecar.checks.refreshing import Refresh
+from sidecar.checks.shell import REPORTED_BYTES, Output, Shell, shell_in
+from sidecar.config.models import Config
+from sidecar.environments.far import words_in
+from sidecar.events import WRITING_KINDS
+from sidecar.permissions.hosts import is_socket_path
+from sidecar.permissions.policy import Policy, extended, with_access
+from sidecar.sandbox import Egress
+from sidecar.sandbox.services import services_in, turn_at
+from sidecar.toolchains.project import Project
+from sidecar.toolchains.refresh import Changed, concerns_set_up
+from sidecar.workspaces.checking.twin import left_out, twin_of, with_inherited
+from sidecar.workspaces.making.ignored import unfrozen_stamps
+from sidecar.workspaces.placing.placement import Needs, placed
+from sidecar.workspaces.placing.reach import repository_around, with_hidden
+from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.snapshot import Snapshot, shown_from
+from sidecar.workspaces.survey import differing
+from sidecar.workspaces.workspace import Workspace
+
+_run = anyio.to_thread.run_sync
+_SET_UP = "Set children.worktree_setup to the command that does that."
+
+
+@dataclass(frozen=True)
+class CheckSpec:
+    command: str
+    child_id: str
+    config: Config
+    shelf: Shelf
+    needs: Needs
+    """The child's. With no workspace, the check runs on the user's own files."""
+    egress: Egress
+    setup: str | None = None
+    waiting: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Entered while it waits for a service."""
+
+
+@dataclass
+class CheckRun:
+    """It is filled in as the check goes, so that a cancelled one still has its output."""
+
+    output: Output = field(default_factory=Output)
+    code: int | None = None
+    """None at the time limit."""
+    obstacle: str = ""
+    """Why it has not passed, where that is not the check's own exit code."""
+    fault: str = ""
+    """Why it could not be run at all."""
+    lacking: list[str] = field(default_factory=list)
+    """What the child has that the check did not see."""
+    services: list[str] = field(default_factory=list)
+    """Those on this machine that it was refused, as `hosts` would name them."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return self.code == 0 and not (self.obstacle or self.fault)
+
+    def as_json(self) -> Json:
+        """For a worker to send."""
+        words = {"output": self.output.text(REPORTED_BYTES), "obstacle": self.obstacle, "notes": self.notes}
+        return words | {"code": self.code, "lacking": list(map(file_name, self.lacking))}
+
+    def take(self, told: Json) -> None:
+        """What a worker has sent, which may be anything."""
+        self.code = told["code"] if type(told.get("code")) is int else None
+        self.output.add(as_text(told.get("output")).encode(errors="replace"))
+        self.obstacle = one_line(as_text(told.get("obstacle")))
+        self.lacking = words_in(told.get("lacking"))
+        self.notes = words_in(told.get("notes"))[:10]
+
+
+class _SetUpFailed(Exception):
+    pass
+
+
+async def run_check(spec: CheckSpec, snapshot: Snapshot, run: CheckRun) -> None:
+    """Checks that may reach a service on this machine take turns at it."""
+    if spec.needs.workspace:
+        snapshot = await _run(with_inherited, spec.needs.workspace, snapshot)
+    check = _Check(spec, snapshot, run)
+    connections = spec.egress.connections
+    async with AsyncExitStack() as stack:
+        stack.enter_context(connections.set_aside() if connections else ExitStack())
+        with spec.waiting():
+            turn = await stack.enter_async_context(turn_at(services_in(check.policy.hosts)))
+        await check.on_steady_files()
+        if not run.passed and turn.was_shared():
+            with spec.waiting(), awake.move_on_after(spec.config.children.check_timeout_s):
+                await turn.keep_children_out()
+            await check.on_steady_files()
+            run.notes.append("The check failed while a child was using the same service, so it was run again.")
+    if spec.needs.workspace:
+        run.lacking = await _run(left_out, spec.needs.workspace, snapshot)
+    if spec.needs.sandbox and not run.passed:
+        await _run(_name_services, run, check.policy.hosts)
+
+
+def _name_services(run: CheckRun, allowed: tuple[str, ...]) -> None:
+    words = run.output.text()
+    run.services = obstacles.refused_services(words, allowed)
+    run.notes += map(obstacles.service_words, run.services)
+    if not run.services and (possible := obstacles.possible_services(words, allowed)):
+        run.services = possible
+        run.notes.append(
+            f"The check was refused a connection, and the sandbox keeps it from {listed(possible, 8)}. "
+            "If it needs one of them, add that to children.access.hosts, or run `acp-sidecar init`."
+        )
+
+
+class _Check:
+    def __init__(self, spec: CheckSpec, snapshot: Snapshot, run: CheckRun) -> None:
+        self._spec = spec
+        self._snapshot = snapshot
+        self._run = run
+        self._workspace = spec.needs.workspace
+        self._overlays = spec.needs.sandbox.overlays if spec.needs.sandbox else None
+        # On the user's own files, a layer takes its writes and throws them away, as a reviewer's.
+        writes = dict.fromkeys(WRITING_KINDS, "reject") if self._overlays and not self._workspace else {}
+        policy = extended(spec.needs.policy, Policy.model_validate({"by_kind": {"execute": "allow", **writes}}))
+        self.policy = with_access(policy, spec.config.children.access)
+
+    async def on_steady_files(self) -> None:
+        """The largest ignored files are not frozen. If the user writes to them meanwhile, it runs once more."""
+        if self._workspace is None:
+            return await self._up_to_date()
+        before = await _run(unfrozen_stamps, self._workspace)
+        await self._up_to_date()
+        if changed := sorted(differing(before, await _run(unfrozen_stamps, self._workspace))):
+            await self._up_to_date()
+            names = listed(self._snapshot.shown(changed), 5)
+            self._run.notes.append(f"These large ignored files changed during the check, so it was run again: {names}.")
+
+    async def _up_to_date(self) -> None:
+        """A set-up is run where the changes concern it, or once a product has turned out to need it."""
+        can_set_up = bool(self._spec.setup and self._workspace)
+        changed = await _run(self._changed, "")
+        sets_up = can_set_up and await _run(concerns_set_up, changed, self._spec.command)
+        unbuilt = await self._once(sets_up=sets_up)
+        if unbuilt and can_set_up and not (sets_up or self._run.passed):
+            await self._once(sets_up=True)
+
+    def _changed(self, prefix: str) -> Changed:
+        """`prefix` leads from the project's top to where the snapshot's names begin."""
+        snapshot = self._snapshot
+        names = [prefix + name for name in snapshot.changes if not name.startswith("/")]
+        return Changed(
+            names,
+            lambda name: snapshot.read(name.removeprefix(prefix)),
+            lambda name: not name.startswith(prefix) or snapshot.is_source(name.removeprefix(prefix)),
+        )
+
+    async def _once(self, *, sets_up: bool) -> list[str]:
+        """Returns the stale products that were not built again."""
+        run, spec = self._run, self._spec
+        run.output.data.clear()
+        run.code = None
+        run.obstacle = ""
+        run.notes.clear()
+        try:
+            async with self._shell(sets_up=sets_up) as (shell, twin, cwd):
+                is_private = bool(twin) or shell.project.root != shell.project.top
+                changed = self._changed("" if twin or not cwd else f"{cwd}/")
+                if is_private:
+                    await shell.stage(list(changed.names), twin.about.repositories if twin else [""])
+                refresh = Refresh(shell, changed, spec.command, run.output, is_private, bool(self._overlays))
+                if twin and sets_up:
+                    refresh.set_up = Project(twin.tree, twin.tree)
+                if await refresh.run():
+                    run.code = await shell.run(spec.command, cwd, run.output, self._offline(shell.project, cwd))
+                    return await _run(self._account, refresh, cwd)
+        except _SetUpFailed:
+            run.obstacle = f"children.worktree_setup (`{one_line(spec.setup or '', 200)}`) failed on these changes."
+            return []
+        assert refresh.failed
+        run.code = refresh.code
+        run.obstacle = f"`{refresh.failed.typed}` is needed for these changes, and failed."
+        run.notes.append(f"If `{refresh.failed.typed}` is not how this project is brought up to date: {_SET_UP}")
+        return []
+
+    def _account(self, refresh: Refresh, cwd: str) -> list[str]:
+        run = self._run
+        if refresh.ran:
+            run.notes.append(f"Before the check, this was run on its copy: {'; '.join(dict.fromkeys(refresh.ran))}.")
+        unbuilt = refresh.unbuilt()
+        spoilers = refresh.spoilers()
+        if spoilers or (unbuilt and run.code):
+            names = listed(shown_from(cwd, spoilers or unbuilt), 5)
+            words = f"{names} was built from the old source, and could not be built again."
+            run.obstacle = words if run.code == 0 else ""
+            run.notes.append(f"{words} {_SET_UP}" if self._workspace else f"{words} Build it, or use a worktree.")
+        return unbuilt
+
+    def _offline(self, project: Project, cwd: str) -> dict[str, str]:
+        """uv asks its registry about what it has in its cache, and gives up if it is refused."""
+        lists_hosts = any(not is_socket_path(host) for host in self.policy.hosts)
+        may_fetch = lists_hosts or self.policy.decide("fetch", sandboxed=True) == "allow"
+        is_cut_off = self._spec.needs.sandbox and not may_fetch
+        return {"UV_OFFLINE": "1"} if is_cut_off and project.nearest(cwd, ["uv.lock"]) else {}
+
+    @asynccontextmanager
+    async def _shell(self, *, sets_up: bool) -> AsyncIterator[tuple[Shell, Workspace | None, str]]:
+        """With the workspace that it runs in, and its working folder in the project."""
+        spec = self._spec
+        async with AsyncExitStack() as stack:
+            twin = None
+            if self._workspace:
+                hidden = (await _run(with_hidden, spec.needs.fence, self.policy)).hidden
+                set_up = self._set_up if sets_up else None
+                making = twin_of(spec.shelf, self._workspace, self._snapshot, self._overlays, hidden, set_up)
+                twin = await stack.enter_async_context(making)
+            needs = replace(spec.needs, policy=self.policy, workspace=twin, engine_state=(), unknown_engine="the check")
+            fence = (await stack.enter_async_context(placed(spec.shelf, needs))).fence
+            cwd = fence.view.real(fence.roots[0])
+            if twin:
+                top = [cwd, *cwd.parents][len(Path(twin.about.prefix).parts)]
+            else:
+                top = next(iter(await _run(repository_around, cwd)), cwd)
+            shell = await stack.enter_async_context(
+                shell_in(fence, top, needs, spec.child_id, spec.config, spec.egress)
+            )
+            yield shell, twin, "/".join(cwd.relative_to(top).parts)
+
+    async def _set_up(self, twin: Workspace) -> None:
+        """On the changed files, so with the child's rights."""
+        spec = self._spec
+        assert spec.setup
+        needs = replace(spec.needs, policy=self.policy, workspace=None, engine_state=(), unknown_engine="the set-up")
+        async with (
+            placed(spec.shelf, replace(needs, setting_up=twin)) as place,
+            shell_in(place.fence, twin.tree, needs, spec.child_id, spec.config, spec.egress) as shell,
+        ):
+            said = Output()
+            env = {"ACP_SIDECAR_PROJECT": str(twin.project / twin.about.prefix)}
+            code = await shell.run(spec.setup, twin.about.prefix, said, env)
+        if code != 0:
+            self._run.code = code
+            self._run.output.add(said.data)
+            raise _SetUpFailed

@@ -1,0 +1,100 @@
+"""Running a project's commands with a child's rights, but with no engine's keys or folders."""
+
+import posixpath
+import shlex
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sidecar.agents.connection.launch import Launch, prepared
+from sidecar.agents.requests.terminals import command_runner
+from sidecar.agents.spec import AgentSpec
+from sidecar.base import awake
+from sidecar.base.redact import masked
+from sidecar.base.text import printable, unstyled
+from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.models import Config
+from sidecar.permissions.fence import Fence
+from sidecar.process.supervised import shell
+from sidecar.sandbox import Egress
+from sidecar.sandbox.bubblewrap import lost_a_mount_point
+from sidecar.toolchains.project import Project
+from sidecar.workspaces.placing.placement import Needs
+
+REPORTED_BYTES = 8000
+_KEPT_BYTES = 256 << 10
+_STARTS = 3
+
+
+@dataclass
+class Output:
+    """The end of what some commands have printed, as it grows."""
+
+    data: bytearray = field(default_factory=bytearray)
+
+    def add(self, data: bytes | bytearray) -> None:
+        self.data.extend(data)
+        del self.data[:-_KEPT_BYTES]
+
+    def text(self, most: int = _KEPT_BYTES) -> str:
+        return printable(masked(unstyled(self.data[-most:].decode(errors="replace")))).strip()
+
+
+@dataclass(frozen=True)
+class Shell:
+    launch: Launch
+    project: Project
+    timeout_s: float
+    """Bounds each command."""
+
+    async def run(self, command: str, folder: str, output: Output, env: Mapping[str, str] | None = None) -> int | None:
+        """Its exit code, or None at the time limit. `folder` is from the project's top."""
+        cwd = self.project.top / folder
+        runner = command_runner(self.launch, shell(command), cwd, dict(env or {}))
+        with awake.move_on_after(self.timeout_s):
+            for _ in range(_STARTS):
+                before = bytes(output.data)
+                code = await runner(output.add)
+                said = bytes(output.data).removeprefix(before)
+                if not (code and said.startswith(b"bwrap:") and lost_a_mount_point(said.decode(errors="replace"))):
+                    break
+                output.data[:] = before
+            return code
+        return None
+
+    async def stage(self, names: list[str], repositories: list[str]) -> None:
+        """Put changed files into git's index, where linters look for them. Git's filters are the child's to choose."""
+        left = set(names)
+        for repository in sorted(repositories, key=len, reverse=True):
+            prefix = posixpath.join(repository, "")
+            inside = sorted(name for name in left if name.startswith(prefix))
+            left.difference_update(inside)
+            for words in _in_batches([shlex.quote(name.removeprefix(prefix)) for name in inside]):
+                git = "git -c core.hooksPath=/dev/null update-index --add --remove --replace --"
+                await self.run(f"{git} {words}", repository, Output())
+
+
+def _in_batches(words: list[str]) -> list[str]:
+    """Each fits one argument of a program."""
+    batches: list[list[str]] = []
+    room = 0
+    for word in words:
+        if len(word) >= room:
+            batches.append([])
+            room = 24_000
+        batches[-1].append(word)
+        room -= len(word) + 1
+    return [" ".join(batch) for batch in batches]
+
+
+@asynccontextmanager
+async def shell_in(
+    fence: Fence, top: Path, needs: Needs, child_id: str, config: Config, egress: Egress
+) -> AsyncIterator[Shell]:
+    """`fence` is that of the place made for `needs`, and `top` is the project's top as seen through it."""
+    engine = AcpEngineSpec(name="the check", command=shell("")[0])
+    job = AgentSpec(child_id, engine, config, fence, needs.policy, needs.sandbox)
+    async with prepared(job, replace(egress, connections=None), with_tools=False) as launch:
+        launch = replace(launch, env=launch.env | {"CI": "1"})
+        yield Shell(launch, Project(fence.view.at(top), top), config.children.check_timeout_s)

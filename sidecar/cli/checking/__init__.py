@@ -1,0 +1,1 @@
+"""The commands that run a project's check with no agent."""

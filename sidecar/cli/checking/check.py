@@ -1,0 +1,113 @@
+"""`acp-sidecar check`."""
+
+import json
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from sidecar.base import folders
+from sidecar.base.errors import ConfigError, Refused
+from sidecar.base.redact import masked
+from sidecar.base.text import printable
+from sidecar.checks.results import failure_words, result_of
+from sidecar.checks.standalone import StandaloneCheck
+from sidecar.child.child import Terms
+from sidecar.cli.flags import configured
+from sidecar.cli.process import complain
+from sidecar.cli.records.worktrees import attempt_and_record
+from sidecar.cli.signals import on_signal
+from sidecar.config.models import Config
+from sidecar.pool.admitting.admission import WORKTREE_POLICY
+from sidecar.process.bounds import grouped
+from sidecar.workspaces.changes import snapshot_of
+from sidecar.workspaces.checking.weakening import changed_tests_in
+from sidecar.workspaces.shelf import Shelf
+
+CHECK_FAILED = 7
+
+
+def check_command(prefix: str | None, command: str | None, sandbox: str | None, output: str, file: str | None) -> int:
+    changed_tests: list[str] = []
+    if prefix is None:
+        config = configured(file, sandbox=sandbox)
+        check = check_of_present_files(_required(command or config.children.check, config), config)
+    else:
+        check, changed_tests = _check_of_attempt(prefix, command, sandbox, file)
+    result = result_of(check.command, check.run).model_copy(update={"changed_tests": changed_tests})
+    notes = masked([*check.config.notes, *check.run.notes])
+    if output == "json":
+        print(json.dumps(result.model_dump() | {"notes": notes}))
+    else:
+        print(result.output, end="\n" if result.output else "", flush=True)
+        tests = [f"Changed tests: {', '.join(changed_tests)}"] if changed_tests else []
+        print(printable("\n".join([verdict_words(check), *tests, *notes])), file=sys.stderr)
+    return 0 if check.run.passed else CHECK_FAILED
+
+
+def check_of_present_files(command: str, config: Config, cwd: Path | None = None) -> StandaloneCheck:
+    check = StandaloneCheck(command, config, Shelf(folders.state_folder()), config.policy(WORKTREE_POLICY))
+    _until_interrupted(partial(check.on_present_files, cwd or folders.project_folder(".")), config)
+    return check
+
+
+def _check_of_attempt(
+    prefix: str, command: str | None, sandbox: str | None, file: str | None
+) -> tuple[StandaloneCheck, list[str]]:
+    """With the tests that it has changed. It has the policy that the child had."""
+    shelf = Shelf(folders.state_folder())
+    workspace, row = attempt_and_record(shelf, prefix)
+    if workspace.about.state == "applied":
+        raise Refused(f"{prefix} has been applied. To check your present files, run `acp-sidecar check` with no id")
+    workspace.find_project(Path.cwd())
+    config = configured(file, folder=str(workspace.project / workspace.about.prefix), sandbox=sandbox)
+    terms = Terms.of(row) if row else None
+    policy = terms.policy if terms and not terms.damaged else config.policy(WORKTREE_POLICY)
+    if sandbox or (terms and terms.needs_sandbox):
+        policy = policy.model_copy(update={"sandbox": sandbox or "required"})
+    own = terms.check.command if terms and terms.check else None
+    check = StandaloneCheck(_required(command or own or config.children.check, config), config, shelf, policy)
+    if not workspace.about.far:
+        _until_interrupted(partial(check.on_attempt, workspace), config)
+    elif row and terms and terms.on:
+        _until_interrupted(partial(check.on_far_attempt, workspace, terms.on, config.engine(row.engine)), config)
+    else:
+        raise Refused(f"{prefix} ran on another machine, and its record is gone. Apply it, and then check your files")
+    return check, changed_tests_in(snapshot_of(workspace), check.command)
+
+
+def _required(command: str | None, config: Config) -> str:
+    if not (command and command.strip()):
+        for note in config.notes:
+            complain(note)
+        raise ConfigError("there is no check to run; add --check COMMAND, or run `acp-sidecar init`")
+    return command
+
+
+def verdict_words(check: StandaloneCheck) -> str:
+    if check.run.passed:
+        return f"The check `{masked(check.command)}` passed."
+    return failure_words(check.command, check.run, check.config.children.check_timeout_s)
+
+
+def _until_interrupted(work: Callable[[], Awaitable[None]], config: Config) -> None:
+    """A signal or a limit ends its processes, and removes its copy."""
+    excess: list[str] = []
+
+    async def run() -> None:
+        with anyio.CancelScope() as scope, on_signal(scope.cancel):
+
+            def on_excess(limit: str) -> None:
+                excess.append(limit)
+                scope.cancel()
+
+            async with grouped(set()) as bound:
+                bound(config.limits.max_memory_mb, config.limits.max_processes, on_excess)
+                return await work()
+        if excess:
+            raise Refused(f"the check was stopped: {excess[0]}. Raise that limit")
+        raise KeyboardInterrupt
+
+    anyio.run(run)

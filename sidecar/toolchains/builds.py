@@ -1,0 +1,87 @@
+"""The commands that build a project's stale products again."""
+
+import posixpath
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+
+from sidecar.toolchains import python
+from sidecar.toolchains.products import Products, go_package_of, is_library
+from sidecar.toolchains.project import Project, is_within, relative
+from sidecar.toolchains.steps import Step, names_program
+
+MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_RUN_BY = {"cmake": r"cmake\s+--build|ninja", "meson": r"meson\s+(?:test|compile)|ninja", "cargo": "cargo"}
+"""A check that has these words builds the tool's folder itself."""
+_BUILDERS = "|".join([*_RUN_BY.values(), r"g?make|go\s+(?:test|build|run)|mvnw?|gradlew?|dotnet|sbt|tox|nox|swift|zig"])
+
+
+def builds_itself(check: str) -> bool:
+    return names_program(check, _BUILDERS)
+
+
+def folder_steps(project: Project, products: Products, sources: list[str], check: str) -> Iterator[Step]:
+    """For the build folders that the changed `sources` concern. If the check names some of them, only for those."""
+    named = [folder for folder in products.build_folders if folder and re.search(_as_word(folder), check)]
+    for folder in named or products.build_folders:
+        tool = products.build_folders[folder]
+        if names_program(check, _RUN_BY[tool]) and not (tool == "meson" and "--no-rebuild" in check):
+            continue
+        if tool == "cargo":
+            yield from _cargo_steps(project, folder, sources)
+            continue
+        home = re.search(r"^CMAKE_HOME_DIRECTORY:INTERNAL=(.*)", project.text(folder, "CMakeCache.txt"), re.MULTILINE)
+        source_folder = (home and project.name_of(home[1])) or ""
+        if any(is_within(source, source_folder) for source in sources):
+            program = "cmake --build" if tool == "cmake" else "meson compile -C"
+            command = f"{program} {shlex.quote(folder or '.')}"
+            yield Step("", (command,), command)
+
+
+def _as_word(folder: str) -> str:
+    return rf"(?<![\w.-]){re.escape(posixpath.basename(folder))}(?![\w.-])"
+
+
+def _cargo_steps(project: Project, target: str, sources: list[str]) -> Iterator[Step]:
+    """Only for a profile in which a program or a library has been built: `cargo test` alone leaves none."""
+    crate = posixpath.dirname(target)
+    if not (project.has(crate, "Cargo.toml") and any(is_within(source, crate) for source in sources)):
+        return
+    for profile, command in (("debug", "cargo build"), ("release", "cargo build --release")):
+        if any(name.endswith(".d") for name in project.names_in(f"{target}/{profile}")):
+            yield Step(crate, (command,), command)
+
+
+def loose_steps(project: Project, stale: list[str], others: list[str], check: str) -> list[Step]:
+    """For products outside build folders. `others` may be stale too, which only their Makefile can tell."""
+    steps = []
+    extensions: dict[str, list[str]] = defaultdict(list)
+    for name in stale:
+        folder = posixpath.dirname(name)
+        if package := go_package_of(project, name):
+            module = (project.nearest(folder, ["go.mod"]) or ("", ""))[0]
+            command = shlex.join(["go", "build", "-o", relative(name, module), package])
+            steps.append(Step(module, (command,), command, required=False, makes=(name,)))
+        elif name.endswith(".node") and (found := project.nearest(folder, ["binding.gyp", "package.json"])):
+            command = "npm rebuild" if found[1] == "binding.gyp" else "npm run build"
+            steps.append(Step(found[0], (command,), command, required=False, makes=(name,)))
+        elif is_library(name) and (found := project.nearest(folder, ["setup.py", "pyproject.toml"])):
+            extensions[found[0]].append(name)
+    for folder, names in extensions.items():
+        steps.append(python.rebuild_step(project, folder, editable=True, makes=tuple(names)))
+    return [*steps, *_make_steps(project, stale, [] if builds_itself(check) else others)]
+
+
+def _make_steps(project: Project, stale: list[str], others: list[str]) -> Iterator[Step]:
+    by_makefile: dict[str, list[str]] = defaultdict(list)
+    for name in (*stale, *others):
+        found = project.nearest(posixpath.dirname(name), MAKEFILES)
+        if found and not name.endswith(".o"):
+            by_makefile[found[0]].append(name)
+    for folder, names in by_makefile.items():
+        makes = tuple(name for name in names if name in stale)
+        command = shlex.join(["make", "--keep-going", "--", *(relative(name, folder) for name in names)])
+        yield Step(folder, (command,), "", required=False, makes=makes if len(makes) == len(names) else ())
+        if makes:  # the rule for a product need not bear its name
+            yield Step(folder, ("make",), "make", required=False, makes=makes)
