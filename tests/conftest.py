@@ -45,3 +45,17 @@ def turn_time(monkeypatch):
     moved = Time()
     monkeypatch.setattr(budget, "Clock", partial(budget.Clock, now=lambda: moved.now))
     return moved
+
+
+@pytest.fixture
+async def layered(world):
+    from tests.support.jail import require_layers
+
+    return await require_layers(world)
+
+
+@pytest.fixture(params=["copy", "overlay"])
+async def either(world, request):
+    from tests.support.jail import require_layers
+
+    return await require_layers(world) if request.param == "overlay" else world

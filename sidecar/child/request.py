@@ -84,7 +84,7 @@ class DelegateRequest(Settings):
     fork_turns: Annotated[NonNegativeInt | None, Flag("N")] = None
     """Fork only the last N."""
     diff: Annotated[_Words, Flag("REF", "Attach the changes since a git ref, or those of an attempt.")] = ()
-    """Attach the changes since git refs, or of child ids."""
+    """Attach changes since git refs, or of child ids."""
     attach: Annotated[_Words, Flag("FILE", "An image or another file to go with the task.")] = ()
     """Paths of images or files."""
     schema_: Annotated[

@@ -20,7 +20,7 @@ ENGINES = ["claude", "codex"]
             ["codex"],
             {"worktree": True, "timeout_s": 5, "policy": "edit"},
         ),
-        ("--fork --background --diff main -- codex is it", [None], {"task": "codex is it", "diff": "main"}),
+        ("--fork --background --diff main -- codex is it", [None], {"task": "codex is it", "diff": ("main",)}),
     ],
 )
 def test_engines_and_flags_come_first_and_the_task_is_as_typed(text, engines, fields):

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +13,8 @@ import pytest
 from sidecar.base.errors import Refused
 from tests.pool.helpers import HANG, tool, writes
 from tests.support.editor import eventually
+from tests.support.jail import shell
+from tests.support.releases import SECOND, released
 from tests.support.world import steps
 from tests.workspaces.helpers import contents, put
 
@@ -110,3 +114,35 @@ async def test_the_command_line_waits_for_a_grandchild_as_the_pool_does(world):
         assert "still running" in world.cli("discard", outcome.record_id).stderr
         await pool.stop("0.1.1")
         await following
+
+
+async def test_prune_keeps_what_a_warm_follow_up_wrote_before_a_kill(either):
+    either.make_repository()
+    async with either.forked_editor() as editor:
+        await editor.open()
+        await editor.prompt(f"/delegate child --worktree {steps({'say': 'Nothing yet'})}")
+        written = either.child.folder / "written"
+        follow_up = steps(shell("echo kept > late.txt", f"touch {written}", "sleep 60"))
+        sending = editor.prompt(f"/send 0.1 {follow_up}")
+        await eventually(written.exists)
+        os.kill(editor.pid, signal.SIGKILL)
+        sending.cancel()
+    await eventually(lambda: not either.leftovers())
+    either.cli("prune", "--older-than", "0")
+
+    (folder,) = either.state.glob("workspaces/[!.]*")
+    assert folder.name[:8] in either.cli("sessions").stdout and "+kept" in either.cli("diff", folder.name).stdout
+
+
+async def test_a_worktree_of_the_second_release_takes_a_follow_up_and_is_checked_applied_and_undone(either):
+    put(either.project, {".gitignore": "data\n", "data/big": bytes(9 << 20), "gone": "soon"})
+    either.make_repository()
+    task = steps(shell("echo first > a.txt", "rm gone"))
+    old = released(either, SECOND)("run", "--worktree", "--format", "json", task)
+    attempt = json.loads(old.stdout.splitlines()[-1])["outcome"]["recordId"]
+    assert json.loads((either.state / "workspaces" / attempt / "workspace.json").read_text())["format"] == 1
+
+    assert either.cli("send", attempt, steps(shell("cat a.txt", "echo second > b.txt"))).stdout == "first\n"
+    assert either.cli("check", attempt, "--check", "cat a.txt b.txt").stdout == "first\nsecond\n"
+    assert either.cli("apply", attempt).stdout.split() == ["Applied:", "a.txt", "b.txt", "gone"]
+    assert either.cli("undo", attempt).returncode == 0 and either.git("status", "--short") == ""

@@ -1,0 +1,33 @@
+"""Running a released version, taken from this repository's history, to make what users have stored with it."""
+
+import io
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+FIRST = "8aeac71"
+SECOND = "7f9bb92"
+_CHECKOUT = Path(__file__).parents[2]
+
+
+def released(world, commit):
+    """A function that runs that version's command line in the world."""
+    asked = ["git", "-c", f"safe.directory={_CHECKOUT}", "archive", commit, ":!docs", ":!tests"]
+    archive = subprocess.run(asked, cwd=_CHECKOUT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs the commit {commit}, which this clone lacks")
+    folder = world.root / f"release-{commit}"
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extraction_filter = getattr(tarfile, "data_filter", None)
+        files.extractall(folder)
+
+    def run(*args):
+        command = [sys.executable, "-P", "-m", "sidecar", *map(str, args)]
+        env = os.environ | {"PYTHONPATH": str(folder)}
+        return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    return run
