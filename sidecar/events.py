@@ -83,6 +83,8 @@ class Ranking(Value):
     """The ids, best first."""
     attempts: list[RankedAttempt]
     applied: str | None = None
+    held_back: list[str] = Field(default_factory=list)
+    """The files that run by themselves, for which the best one was not applied."""
     notes: list[str] = Field(default_factory=list)
 
 

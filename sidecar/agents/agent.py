@@ -336,7 +336,9 @@ class Agent:
                 if isinstance(item, CallStarted) and item.tool_kind in ("execute", "other"):
                     self._note_command()
                 elif isinstance(item, CallFinished) and item.tool_kind == "execute":
-                    for words in obstacles.unreachable_services(self.job, item.output or ""):
+                    for words in obstacles.of_command(
+                        self.job, self.link.launch, item.output or "", has_failed=item.status == "failed"
+                    ):
                         self.remark(words)
             else:
                 self._host.emit(item)

@@ -80,6 +80,8 @@ class AgentSpec:
     effort: str | None = None
     wishes: dict[str, str] = field(default_factory=dict)
     """A model and an effort that are dropped where the engine has no such thing."""
+    state_folder: Path | None = None
+    """Keeps a sandboxed child's own state of its engine, from turn to turn. With none, that is thrown away."""
 
     @property
     def servers(self) -> list[Json]:
@@ -88,6 +90,11 @@ class AgentSpec:
     @property
     def is_lead(self) -> bool:
         return self.child_id == LEAD
+
+    @property
+    def shares_home(self) -> bool:
+        """A lead is the user's own agent, with their home folder, if we know where it writes there."""
+        return self.is_lead and self.spec.footprint.is_known
 
     @property
     def engine(self) -> str:

@@ -61,8 +61,8 @@ def read_file(root: Path, name: str, most: int) -> bytes:
     return data
 
 
-def replace_file(root: Path, name: str, data: bytes) -> None:
-    """In one step, so that its other hard links keep the earlier content. It keeps its mode and its times."""
+def replace_file(root: Path, name: str, data: bytes, *, keep_times: bool = True) -> None:
+    """In one step, so that its other hard links keep the earlier content. It keeps its mode."""
     with folder_of(root, name) as (folder, leaf):
         old = regular(os.stat(leaf, dir_fd=folder, follow_symlinks=False))
         draft = os.path.join(os.path.dirname(leaf), f".acp-sidecar-{os.urandom(6).hex()}")
@@ -70,7 +70,8 @@ def replace_file(root: Path, name: str, data: bytes) -> None:
         with open(os.open(draft, flags, stat.S_IMODE(old.st_mode), dir_fd=folder), "wb") as file:
             file.write(data)
             file.flush()
-            os.utime(file.fileno() if BY_DESCRIPTOR else draft, ns=(old.st_atime_ns, old.st_mtime_ns))
+            if keep_times:
+                os.utime(file.fileno() if BY_DESCRIPTOR else draft, ns=(old.st_atime_ns, old.st_mtime_ns))
         os.replace(draft, leaf, src_dir_fd=folder, dst_dir_fd=folder)
 
 
@@ -107,6 +108,28 @@ def walk(
             yield (name := prefix + entry.name), found
             if stat.S_ISDIR(found.st_mode) and enter(name, found):
                 folders.append(f"{name}/")
+
+
+def remove_entry(root: Path, name: str | PurePath) -> None:
+    """A file, a link or a whole folder, if there is one."""
+    found = status(root, str(name))
+    if found and stat.S_ISDIR(found.st_mode):
+        remove_tree(root / name)
+    elif found:
+        os.unlink(root / name)
+
+
+def cleared(root: Path, name: PurePath) -> Path:
+    """`root/name`, with nothing there and only folders on the way. Nobody else may be at work in `root`."""
+    for folder in reversed(name.parents[:-1]):
+        found = status(root, str(folder))
+        if found and stat.S_ISDIR(found.st_mode):
+            os.chmod(root / folder, stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
+        else:
+            remove_entry(root, folder)
+            os.mkdir(root / folder, 0o700)
+    remove_entry(root, name)
+    return root / name
 
 
 def parents_of(name: str) -> Iterator[str]:

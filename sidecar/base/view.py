@@ -1,7 +1,7 @@
 """The files as one agent sees them, where layers stand in for some of the user's folders."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -70,6 +70,16 @@ class View:
             return Path(os.path.normpath(path))
         if not self.places:
             return Path(os.path.realpath(path))
+        return self._followed(path, {})
+
+    def links_to(self, paths: Iterable[Path]) -> dict[Path, Path]:
+        """Each link on the way to one of `paths`, with its target as it is written."""
+        passed: dict[str, str] = {}
+        for path in paths:
+            self._followed(path, passed)
+        return {Path(link): Path(target) for link, target in passed.items()}
+
+    def _followed(self, path: Path | str, passed: dict[str, str]) -> Path:
         whole = os.fspath(path)
         done, left, followed = "", (whole if whole.startswith("/") else f"{os.getcwd()}/{whole}").split("/")[::-1], 0
         while left:
@@ -82,6 +92,7 @@ class View:
             elif (followed := followed + 1) > _MAX_LINKS:
                 return Path("/".join([step, *reversed(left)]))
             else:
+                passed[step] = target
                 done = "" if target.startswith("/") else done
                 left += reversed(target.split("/"))
         return Path(done or "/")

@@ -21,6 +21,7 @@ from sidecar.base.text import defused, one_line
 from sidecar.config.reading import decode_text
 from sidecar.history.entries import block_text
 from sidecar.permissions.fence import Fence
+from sidecar.workspaces.env_files import is_env_file, with_stand_ins
 
 MOST_BYTES = 20 << 20
 _MENTIONED_BYTES = 256 << 10
@@ -40,6 +41,8 @@ def attached(names: Sequence[str], fence: Fence, *, fenced: bool) -> list[Json]:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
             raise ConfigError(f"attach: cannot read {one_line(name, 200)}: {cause}; name a file") from None
+        if fenced and (is_env_file(real.name) or is_env_file(name) or ".git" in real.parts):
+            data = with_stand_ins(data)[0]
         if (room := room - len(data)) < 0:
             raise ConfigError(
                 f"attach: with {one_line(name, 200)} there are more than {MOST_BYTES >> 20} MiB; "

@@ -11,7 +11,9 @@ from sidecar.agents.connection import obstacles
 from sidecar.base import awake
 from sidecar.base.jsonio import Json, as_text
 from sidecar.base.text import file_name, listed, one_line
+from sidecar.checks import users_code
 from sidecar.checks.refreshing import Refresh
+from sidecar.checks.set_up import SetUpSpec
 from sidecar.checks.shell import REPORTED_BYTES, Output, Shell, shell_in
 from sidecar.config.models import Config
 from sidecar.environments.far import words_in
@@ -19,6 +21,7 @@ from sidecar.events import WRITING_KINDS
 from sidecar.permissions.hosts import is_socket_path
 from sidecar.permissions.policy import Policy, extended, with_access
 from sidecar.sandbox import Egress
+from sidecar.sandbox.installations import for_programs, named_programs
 from sidecar.sandbox.services import services_in, turn_at
 from sidecar.toolchains.project import Project
 from sidecar.toolchains.refresh import Changed, concerns_set_up
@@ -45,6 +48,8 @@ class CheckSpec:
     """The child's. With no workspace, the check runs on the user's own files."""
     egress: Egress
     setup: str | None = None
+    is_users: bool = False
+    """The user has written the command."""
     waiting: Callable[[], AbstractContextManager[object]] = nullcontext
     """Entered while it waits for a service."""
 
@@ -64,6 +69,9 @@ class CheckRun:
     """What the child has that the check did not see."""
     services: list[str] = field(default_factory=list)
     """Those on this machine that it was refused, as `hosts` would name them."""
+    lacked: list[obstacles.Lack] = field(default_factory=list)
+    """The hidden paths and withheld variables that it may have failed for."""
+    withheld: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -180,9 +188,15 @@ class _Check:
                 refresh = Refresh(shell, changed, spec.command, run.output, is_private, bool(self._overlays))
                 if twin and sets_up:
                     refresh.set_up = Project(twin.tree, twin.tree)
-                if await refresh.run():
+                is_ready = await refresh.run()
+                if is_ready:
                     run.code = await shell.run(spec.command, cwd, run.output, self._offline(shell.project, cwd))
-                    return await _run(self._account, refresh, cwd)
+                if not is_ready or run.code != 0:
+                    await _run(self._name_what_it_lacked, shell)
+                if is_ready:
+                    unbuilt = await _run(self._account, refresh, cwd)
+                    await _run(self._require_own_code, twin)
+                    return unbuilt
         except _SetUpFailed:
             run.obstacle = f"children.worktree_setup (`{one_line(spec.setup or '', 200)}`) failed on these changes."
             return []
@@ -191,6 +205,22 @@ class _Check:
         run.obstacle = f"`{refresh.failed.typed}` is needed for these changes, and failed."
         run.notes.append(f"If `{refresh.failed.typed}` is not how this project is brought up to date: {_SET_UP}")
         return []
+
+    def _name_what_it_lacked(self, shell: Shell) -> None:
+        run = self._run
+        run.lacked = shell.lacked(run.output.text())
+        run.withheld = [*shell.launch.withheld, *shell.fence.replaced]
+        run.notes += [each.words for each in run.lacked]
+
+    def _require_own_code(self, twin: Workspace | None) -> None:
+        """At another path than the project's, a result counts only if nothing leads back to the user's code."""
+        if twin is None or self._overlays:
+            return
+        cause = users_code.by_the_command(self._spec.command, twin.project, set_up=bool(self._spec.setup))
+        if cause := cause or users_code.by_the_copy(twin.tree, twin.project, twin.base):
+            self._run.fault = self._run.obstacle = (
+                f"it would test your own code in {twin.project} and not the child's: {cause}. {users_code.FIX}."
+            )
 
     def _account(self, refresh: Refresh, cwd: str) -> list[str]:
         run = self._run
@@ -220,11 +250,15 @@ class _Check:
             twin = None
             if self._workspace:
                 hidden = (await _run(with_hidden, spec.needs.fence, self.policy)).hidden
-                set_up = self._set_up if sets_up else None
-                making = twin_of(spec.shelf, self._workspace, self._snapshot, self._overlays, hidden, set_up)
+                first = self._workspace.about.setup
+                set_ups = (self._set_up(first).on_users_files if first else None, self._again if sets_up else None)
+                making = twin_of(spec.shelf, self._workspace, self._snapshot, self._overlays, hidden, *set_ups)
                 twin = await stack.enter_async_context(making)
-            needs = replace(spec.needs, policy=self.policy, workspace=twin, engine_state=(), unknown_engine="the check")
+            needs = replace(spec.needs, policy=self.policy, workspace=twin)
             fence = (await stack.enter_async_context(placed(spec.shelf, needs))).fence
+            if spec.is_users:
+                named = await _run(for_programs, named_programs(spec.command, spec.needs.fence.roots), Path.home())
+                fence = replace(fence, for_commands=(*fence.for_commands, *named))
             cwd = fence.view.real(fence.roots[0])
             if twin:
                 top = [cwd, *cwd.parents][len(Path(twin.about.prefix).parts)]
@@ -235,19 +269,20 @@ class _Check:
             )
             yield shell, twin, "/".join(cwd.relative_to(top).parts)
 
-    async def _set_up(self, twin: Workspace) -> None:
-        """On the changed files, so with the child's rights."""
+    def _set_up(self, command: str) -> SetUpSpec:
         spec = self._spec
-        assert spec.setup
-        needs = replace(spec.needs, policy=self.policy, workspace=None, engine_state=(), unknown_engine="the set-up")
-        async with (
-            placed(spec.shelf, replace(needs, setting_up=twin)) as place,
-            shell_in(place.fence, twin.tree, needs, spec.child_id, spec.config, spec.egress) as shell,
-        ):
+        return SetUpSpec(command, spec.child_id, spec.config, spec.shelf, spec.needs)
+
+    async def _again(self, twin: Workspace) -> None:
+        """The set-up on the changed files, so with the child's rights."""
+        assert self._spec.setup
+        set_up = self._set_up(self._spec.setup)
+        async with set_up.shell(twin, self.policy, self._spec.egress, again=True) as shell:
             said = Output()
-            env = {"ACP_SIDECAR_PROJECT": str(twin.project / twin.about.prefix)}
-            code = await shell.run(spec.setup, twin.about.prefix, said, env)
+            code = await shell.run(set_up.command, twin.about.prefix, said)
+            if code != 0:
+                self._run.code = code
+                self._run.output.add(said.data)
+                await _run(self._name_what_it_lacked, shell)
         if code != 0:
-            self._run.code = code
-            self._run.output.add(said.data)
             raise _SetUpFailed

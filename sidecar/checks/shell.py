@@ -7,13 +7,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sidecar.agents.connection import obstacles
 from sidecar.agents.connection.launch import Launch, prepared
 from sidecar.agents.requests.terminals import command_runner
 from sidecar.agents.spec import AgentSpec
 from sidecar.base import awake
 from sidecar.base.redact import masked
 from sidecar.base.text import printable, unstyled
-from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.engine import AcpEngineSpec, Footprint
 from sidecar.config.models import Config
 from sidecar.permissions.fence import Fence
 from sidecar.process.supervised import shell
@@ -44,6 +45,7 @@ class Output:
 @dataclass(frozen=True)
 class Shell:
     launch: Launch
+    fence: Fence
     project: Project
     timeout_s: float
     """Bounds each command."""
@@ -62,6 +64,10 @@ class Shell:
                 output.data[:] = before
             return code
         return None
+
+    def lacked(self, output: str) -> list[obstacles.Lack]:
+        """What a command that failed with this output may have been kept from. It blocks."""
+        return obstacles.lacked(self.launch, output, self.fence.replaced)
 
     async def stage(self, names: list[str], repositories: list[str]) -> None:
         """Put changed files into git's index, where linters look for them. Git's filters are the child's to choose."""
@@ -93,8 +99,8 @@ async def shell_in(
     fence: Fence, top: Path, needs: Needs, child_id: str, config: Config, egress: Egress
 ) -> AsyncIterator[Shell]:
     """`fence` is that of the place made for `needs`, and `top` is the project's top as seen through it."""
-    engine = AcpEngineSpec(name="the check", command=shell("")[0])
+    engine = AcpEngineSpec(name="the check", command=shell("")[0], footprint=Footprint(state=()))
     job = AgentSpec(child_id, engine, config, fence, needs.policy, needs.sandbox)
     async with prepared(job, replace(egress, connections=None), with_tools=False) as launch:
         launch = replace(launch, env=launch.env | {"CI": "1"})
-        yield Shell(launch, Project(fence.view.at(top), top), config.children.check_timeout_s)
+        yield Shell(launch, fence, Project(fence.view.at(top), top), config.children.check_timeout_s)

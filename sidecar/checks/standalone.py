@@ -10,6 +10,7 @@ import anyio
 from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.base.errors import Refused
 from sidecar.checks.running import CheckRun, CheckSpec, run_check
+from sidecar.checks.set_up import SetUpSpec
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.config.protected import fence_for
@@ -40,6 +41,8 @@ class StandaloneCheck:
     config: Config
     shelf: Shelf
     policy: Policy
+    is_users: bool = True
+    """The user has written the command."""
     run: CheckRun = field(default_factory=CheckRun)
     refused_hosts: list[str] = field(default_factory=list)
     _notes: list[str] = field(default_factory=list)
@@ -50,7 +53,13 @@ class StandaloneCheck:
         fence = self._fence(cwd)
         if not await _run(repository_around, cwd):
             spec = CheckSpec(
-                self.command, _ID, self.config, self.shelf, Needs(fence, self.policy, sandbox), self._egress
+                self.command,
+                _ID,
+                self.config,
+                self.shelf,
+                Needs(fence, self.policy, sandbox),
+                self._egress,
+                is_users=True,
             )
             await run_check(spec, await _run(lambda: InPlace(fence).snapshot()), self.run)
         else:
@@ -74,14 +83,14 @@ class StandaloneCheck:
             reached(name, config.environment(name), Reaching(), config.limits.handshake_s, lambda reason: None) as far,
             visiting(far, workspace, terms, replace(fence, hidden_patterns=policy.hidden)) as visit,
         ):
-            self.run.take(await visit.check(self.command))
+            self.run.take(await visit.check(self.command, is_users=self.is_users))
 
     async def _on_workspace(self, workspace: Workspace, sandbox: Backend | None) -> None:
         about = workspace.about
         fence = self._fence(workspace.project / about.prefix, *(workspace.project / name for name in about.added))
         needs = Needs(fence, self.policy, sandbox, workspace=workspace)
         setup = self.config.children.worktree_setup or about.setup
-        spec = CheckSpec(self.command, _ID, self.config, self.shelf, needs, self._egress, setup)
+        spec = CheckSpec(self.command, _ID, self.config, self.shelf, needs, self._egress, setup, self.is_users)
         await run_check(spec, await _run(snapshot_of, workspace), self.run)
 
     @asynccontextmanager
@@ -89,7 +98,11 @@ class StandaloneCheck:
         """It holds no work, so `prune` removes what a kill leaves of it."""
         about = Description("copy", "", "", child_id=_ID, record_ids=[new_id()])
         source = await _run(with_hidden, fence, self.policy)
-        workspace = await self.shelf.create(about, source, sandbox, self.config.children.worktree_setup, None)
+        about.passed = list(with_access(self.policy, self.config.children.access).env)
+        about.setup = self.config.children.worktree_setup
+        needs = Needs(fence, self.policy, sandbox)
+        set_up = SetUpSpec(about.setup, _ID, self.config, self.shelf, needs).on_users_files if about.setup else None
+        workspace = await self.shelf.create(about, source, sandbox, set_up, None)
         self._notes += workspace.about.notes
         with workspace.claimed():
             try:

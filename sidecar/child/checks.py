@@ -107,9 +107,9 @@ class Checker:
         child = self._child
         context = self._context
         if self._set_up.visit:
-            return run.take(await self._set_up.visit.check(self._check.command))
+            return run.take(await self._set_up.visit.check(self._check.command, is_users=self._check.is_users))
         fence = self._set_up.fence(None, agent.job.in_workspace)
-        needs = Needs(fence, child.terms.policy, agent.job.sandbox, (), self._workspace)
+        needs = Needs(fence, child.terms.policy, agent.job.sandbox, self._workspace)
         setup = context.config.children.worktree_setup or (self._workspace.about.setup if self._workspace else None)
         spec = CheckSpec(
             self._check.command,
@@ -119,6 +119,7 @@ class Checker:
             needs,
             agent.egress,
             setup,
+            self._check.is_users,
             waiting=agent.latest_turn.clock.paused,
         )
         await run_check(spec, snapshot, run)

@@ -42,6 +42,8 @@ class Unsent(Value):
 class Check(Value):
     command: str
     retries: int
+    is_users: bool = False
+    """The user has written it, so the programs that it names are shown to it."""
 
 
 class Unread(Value):
@@ -65,6 +67,8 @@ class Terms(Value):
     """Started by a command, not by its parent, so its result wakes nobody."""
     needs_sandbox: bool = False
     """Granted without the user's yes because the sandbox holds it."""
+    unconfined: bool = False
+    """The user has said yes to its running where there is no sandbox."""
     cleared_for: Clearance = "all"
     """Who may set it to work. `nobody` until the user says yes; `user` for a policy that only they may pick."""
     in_worktree: bool = False

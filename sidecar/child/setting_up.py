@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from sidecar.agents.agent import Agent
-from sidecar.agents.connection.confinement import sandbox_under
+from sidecar.agents.connection.confinement import require_sandbox, sandbox_under
 from sidecar.agents.runner import Prompt, note
 from sidecar.agents.spec import AgentSpec
 from sidecar.base.errors import Refused
@@ -22,13 +22,13 @@ from sidecar.brief.servers import reaching, servers_named
 from sidecar.child.child import Child, parent_of
 from sidecar.child.context import ChildContext
 from sidecar.config.engine import AcpEngineSpec
-from sidecar.config.protected import state_of_engine
 from sidecar.events import LEAD, ChildWaiting
 from sidecar.history.entries import Prompted
 from sidecar.history.seed import seed_from
 from sidecar.history.transcript import after_prefix
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import can_call, with_access
+from sidecar.sandbox import Backend
 from sidecar.workspaces.description import Description
 from sidecar.workspaces.placing.placement import Needs, Place, placed
 from sidecar.workspaces.placing.reach import with_hidden
@@ -102,18 +102,25 @@ class SetUp:
             self.notes += notes
             self._background.append(Prompted.of("seed", patch))
         if needs_worktree:
-            # The set-up runs outside the sandbox, and a parent that is a child may have written what it runs.
-            setup = context.config.children.worktree_setup if parent_of(child.id) == LEAD else None
             about = Description(
                 "copy", "", "", [], row.session_id, child.id, [row.id], one_line(masked(child.task), 200)
             )
             about.far = bool(child.terms.on)
-            sandbox, _ = await sandbox_under(None if about.far else self._policy)
+            about.passed = list(self._policy.env)
+            sandbox = None if about.far else (await self._sandbox(context.config.engine(child.engine)))[0]
+            set_up = None
+            # It may reach any public host, which a parent that is a child must not gain by writing what it runs.
+            if (command := context.config.children.worktree_setup) and parent_of(child.id) == LEAD and not about.far:
+                from sidecar.checks.set_up import SetUpSpec
+
+                about.setup = command
+                needs = Needs(self.fence(None, True), self._policy, sandbox)
+                set_up = SetUpSpec(command, child.id, context.config, context.shelf, needs).on_users_files
             about.protected, start = (
                 list(unsent.protect),
                 named_workspace(unsent.source, context) if unsent.source else None,
             )
-            row.worktree = (await context.shelf.create(about, source, sandbox, setup, around, start)).stored()
+            row.worktree = (await context.shelf.create(about, source, sandbox, set_up, around, start)).stored()
             child.save()
 
     async def job(self, stack: AsyncExitStack) -> AgentSpec:
@@ -122,16 +129,21 @@ class SetUp:
         spec, workspace = context.config.engine(child.engine), await context.workspace_around(child.id)
         if child.terms.on and workspace:
             return await self._far_job(child.terms.on, spec, workspace, stack)
-        sandbox, remark = await sandbox_under(self._policy)
-        needs = Needs(self.fence(spec, bool(workspace)), self._policy, sandbox, state_of_engine(spec), workspace)
-        needs = replace(needs, unknown_engine=None if spec.footprint.is_known else spec.name)
+        sandbox, remark = await self._sandbox(spec)
+        needs = Needs(self.fence(spec, bool(workspace)), self._policy, sandbox, workspace)
         self.places.append(place := await stack.enter_async_context(placed(context.shelf, needs)))
         place.notes += [remark] if remark else []
         tools = None
         if child.id.count(".") < context.config.children.max_depth:
             tools = await stack.enter_async_context(context.tools_for(child.id, spec))
         facts = (place.fence, self._policy, sandbox, tools, child.terms.model, bool(workspace))
-        return self._briefed(AgentSpec(child.id, spec, context.config, *facts))
+        state = context.shelf.engine_states(context.session.session.id) / child.id
+        return self._briefed(AgentSpec(child.id, spec, context.config, *facts, state_folder=state))
+
+    async def _sandbox(self, spec: AcpEngineSpec) -> tuple[Backend | None, str | None]:
+        if spec.needs_sandbox and not self._child.terms.unconfined:
+            await require_sandbox(self._policy)
+        return await sandbox_under(self._policy)
 
     def _briefed(self, job: AgentSpec) -> AgentSpec:
         brief = self._child.terms.brief

@@ -23,7 +23,9 @@ format_option = click.option(
     "--format", "output", type=click.Choice(["text", "json"]), default="text", help="[default: text]"
 )
 sandbox_option = click.option(
-    "--sandbox", type=click.Choice(["auto", "required", "off"], case_sensitive=False), help="Overrides the policy's."
+    "--sandbox",
+    type=click.Choice(["auto", "required", "optional", "off"], case_sensitive=False),
+    help="Overrides the policy's.",
 )
 record_argument = click.argument("record_id", metavar="ID")
 unused_config = click.option("--config", expose_value=False, hidden=True)  # every command takes it

@@ -57,6 +57,11 @@ class Login(Settings):
     """Finds the names of more keys in `footprint.base_url_files`: a regular expression with one group."""
     files: tuple[str, ...] = ()
     """Where its login is kept. Hidden from other engines."""
+    saved: tuple[str, ...] = ()
+    """The files in its state that hold its login. A child gets copies, of which only refreshed tokens come back.
+
+    Where this is left out, it is the small files at the top of its state, but for logs and conversations.
+    """
     env_files: tuple[str, ...] = ()
     """Where `env_names` are sought, to be passed on. A relative one is in the working folder or above it."""
     env_names: tuple[str, ...] = ()
@@ -81,6 +86,8 @@ class Provider(Settings):
     region_files: tuple[str, ...] = ()
     """Each region, location or resource name that these set is one too."""
     keys: tuple[str, ...] = ()
+    unused_keys: tuple[str, ...] = ()
+    """Those of the engine's own keys that it then does not need."""
     files: tuple[str, ...] = ()
     """Credentials that the agent may then read."""
     state: tuple[str, ...] = ()
@@ -216,7 +223,11 @@ class Footprint(Settings):
     """What the agent needs inside the sandbox, and what no agent may change."""
 
     state: tuple[str, ...] = ()
-    """Folders that it must write. Where this is left out, it gets a home folder whose changes are thrown away."""
+    """Folders that it must write. Each child has its own. By default, those that are named after the program."""
+    shared: tuple[str, ...] = ()
+    """Folders that it writes on the disk itself. What a child leaves there, the same engine may later obey."""
+    shown: tuple[str, ...] = ()
+    """Patterns for the parts of your own state that a child can read, such as programs that the engine has fetched."""
     settings: tuple[str, ...] = ()
     """Its settings in the home folder: never writable. A folder's name ends with a slash."""
     never_made: tuple[str, ...] = ()
@@ -242,6 +253,10 @@ class Footprint(Settings):
     """JSON files of providers by name, each with its URL as `api` and its key variables as `env`."""
     mcp_servers: tuple[Source, ...] = ()
     """Where its settings name your own MCP servers."""
+    secrets: tuple[Source, ...] = ()
+    """Where its settings hold more that a child must not read. There, as in `mcp_servers`, it gets stand-ins."""
+    commands: tuple[Source, ...] = ()
+    """Where its settings hold commands. The programs that those name are shown."""
     listens: bool = False
     """It talks to itself on loopback, which `srt` must be told."""
     system_tls: bool = False
@@ -276,6 +291,8 @@ class AcpEngineSpec(Settings):
     vendor: str = ""
     auto: bool = True
     """Whether engine `auto` may pick it."""
+    needs_sandbox: bool = True
+    """False for one that does nothing without asking, and so may run where there is no sandbox."""
     secondary: bool = False
     """`auto` picks it last, and an entry of its name that has a `command` and no `extends` replaces it."""
     extends: str | None = None

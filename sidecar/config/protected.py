@@ -1,6 +1,7 @@
 """The protected set, which binds the sandbox, the tool bridge and `apply` alike."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -14,6 +15,7 @@ from sidecar.config.project_file import FILE_NAME
 from sidecar.config.reading import expand
 from sidecar.permissions.fence import Fence
 
+_INTERPRETER = re.compile(r"python[\d.]*|node|npx|npm|bunx?|deno|uvx?|(?:ba|z|da)?sh|env|java|ruby|cargo|go|ssh|.*\$.*")
 CREDENTIALS = (
     "~/.ssh",
     "~/.gnupg",
@@ -31,7 +33,7 @@ CREDENTIALS = (
     "~/.git-credentials",
     "~/.npmrc",
     "~/.pypirc",
-    "~/.cargo/credentials.toml",
+    "${CARGO_HOME:-~/.cargo}/credentials.toml",
     "~/.terraform.d/credentials.tfrc.json",
     "~/.vault-token",
     "~/.password-store",
@@ -68,15 +70,27 @@ def _own_code(roots: tuple[Path, ...]) -> list[Path]:
     return [place for place in places if place.resolve() not in map(Path.resolve, roots)]
 
 
-def state_of_engine(engine: AcpEngineSpec) -> list[Path]:
+def own_name(engine: AcpEngineSpec) -> str:
+    """What an engine with no footprint probably calls its folders and variables. Empty for an interpreter."""
+    program = re.sub(r"[-_](?:acp|cli|agent)$", "", os.path.basename(engine.command))
+    return "" if engine.footprint.is_known or _INTERPRETER.fullmatch(program) else program
+
+
+def state_of_engine(engine: AcpEngineSpec, variables: Mapping[str, str]) -> list[Path]:
     """The folders in which it keeps its sessions and its login."""
-    return _paths_of(engine, engine.footprint.state)
+    if engine.footprint.is_known:
+        return expand_paths(engine.footprint.state, variables)
+    places = [".", ".config/", ".local/share/", ".local/state/"] if own_name(engine) else []
+    guessed = expand_paths([f"~/{place}{own_name(engine)}" for place in places], variables)
+    hidden = expand_paths(CREDENTIALS, variables)
+    named = [path for path in expand_paths(engine.login.files, variables) if path.is_dir()]
+    return [path for path in guessed if path not in hidden] + named
 
 
 def fence_for(config: Config, engine: AcpEngineSpec | None, roots: Iterable[Path], state: Path | None = None) -> Fence:
     """The fence of an agent that runs on `engine`, in `roots`."""
     engines, roots = [*config.engines_anywhere, *([engine] if engine else [])], tuple(roots)
-    needed = _paths_of(engine, engine.login.files + engine.footprint.state) if engine else []
+    needed = _paths_of(engine, engine.login.files + engine.footprint.state + engine.footprint.shared) if engine else []
     logins = expand_paths(CREDENTIALS, os.environ)
     logins += [path for each in engines for path in _paths_of(each, each.login.files)]
     settings = [path for each in engines for path in _paths_of(each, each.footprint.settings)]

@@ -7,10 +7,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+import anyio
 from anyio.abc import TaskGroup
 
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, LedgerError, Refused
+from sidecar.base.files import remove_tree
 from sidecar.base.jsonio import Json, as_text
 from sidecar.child.failover import Breakers
 from sidecar.config.loading import for_folder
@@ -25,6 +27,7 @@ from sidecar.pool.pool import SharedServices
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, when_answered
 from sidecar.workspaces.description import is_open
+from sidecar.workspaces.shelf import Shelf
 
 PAGE_SIZE = 50
 
@@ -106,6 +109,7 @@ class Sessions:
             if not await self._ledger.flush(may_hurry=False):
                 refusal = self._ledger.refusal
                 raise LedgerError(f"the session is closed, but has not been removed yet: {refusal}. It is tried again")
+            await anyio.to_thread.run_sync(remove_tree, Shelf(self._ledger.folder).engine_states(session_id))
             locks.forget(self._ledger.folder, session_id)
         return {}
 

@@ -81,6 +81,7 @@ class Visit:
         about, files = workspace.about, {"base": transfer.spelled(self._base), "changes": transfer.spelled(self._home)}
         where: Json = {"id": workspace.folder.name, "name": workspace.project.name, "prefix": about.prefix}
         where |= {"protected": about.protected, "fenced": about.fenced}
+        where |= {"forwarded": self.far.environment.forward_env}
         facts = await ask("open", **terms, **files, **where, setup=self.far.environment.setup)
         paths = {
             key: tuple(map(Path, words_in(facts.get(key)))) for key in ("roots", "readable", "hidden", "read_only")
@@ -88,7 +89,13 @@ class Visit:
         if not paths["roots"]:
             raise Lost(f"The environment {self.far.name} named no working folder")
         there = Fence(
-            **paths, read_only_names=fence.read_only_names, hidden_patterns=fence.hidden_patterns, view=View(far=True)
+            roots=paths["roots"],
+            readable=paths["readable"],
+            hidden=paths["hidden"],
+            read_only=paths["read_only"],
+            read_only_names=fence.read_only_names,
+            hidden_patterns=fence.hidden_patterns,
+            view=View(far=True),
         )
         self.place = Place(
             there,
@@ -117,8 +124,8 @@ class Visit:
             await _run(transfer.keep_work, workspace, self._base, files)
             self._home = files
 
-    async def check(self, command: str) -> Json:
-        return await self.far.stream.request("check", command=command)
+    async def check(self, command: str, *, is_users: bool) -> Json:
+        return await self.far.stream.request("check", command=command, is_users=is_users)
 
     async def _keep_bringing(self) -> None:
         """So that a lost stream costs only the last seconds."""

@@ -1,16 +1,18 @@
 """The fence: the folders that an agent works in, less the protected set."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from sidecar.base.view import View
-from sidecar.permissions.patterns import matcher
+from sidecar.permissions.rules import PathAccess, PathRules
 
 
 @dataclass(frozen=True)
 class Fence:
-    """Links are resolved at each use, since an agent can make new ones."""
+    """Its own folders are resolved once, and a path that an agent names at each use."""
 
     roots: tuple[Path, ...]
     """The session's folders; the first is the working folder."""
@@ -19,11 +21,43 @@ class Fence:
     read_only_names: tuple[str, ...] = (".git/",)
     """Never writable at any depth of a root. A folder's name ends with a slash."""
     readable: tuple[Path, ...] = ()
-    """More that may be read: the rest of the repository."""
+    """More that may be read: the rest of the repository, and what the policy names."""
     writable: tuple[Path, ...] = ()
     """More that may be written: what the policy names."""
     hidden_patterns: tuple[str, ...] = ()
     view: View = field(default_factory=View)
+    stand_ins: Mapping[Path, bytes] = field(default_factory=dict)
+    """Files that hold secrets, and what is read in their place. They cannot be written."""
+    replaced: Mapping[str, str] = field(default_factory=dict)
+    """The names in the project's `.env` files that have a stand-in, each with it."""
+    for_commands: tuple[Path, ...] = ()
+    """More that a sandbox shows, for the project's commands: git's settings, an interpreter."""
+
+    @cached_property
+    def rules(self) -> PathRules:
+        rules = PathRules()
+        self.add_to(rules, dict.fromkeys(map(self.view.real, self.roots), "write"), with_readable=True)
+        return rules
+
+    def add_to(self, rules: PathRules, roots: Mapping[Path, PathAccess], *, with_readable: bool) -> None:
+        """`roots` has the access to each of its roots, which a policy may leave at less than `write`."""
+        real = self.view.real
+        readable = [real(path) for path in self.readable] if with_readable else []
+        hidden = [real(path) for path in self.hidden]
+        read_only = [real(path) for path in (*self.read_only, *self.view.shown)]
+        named = (root / name for root in roots for name in self.read_only_names)
+        read_only += [real(path) for path in named if real(path) != path]  # the name's own rule misses a link's target
+        read_only += self.stand_ins
+        tops = [*roots, *readable]
+        writable = [path for path in map(real, self.writable) if not _is_closed(path, hidden + read_only, tops)]
+        rules.grant(readable, "read")
+        for root, access in sorted(roots.items()):
+            rules.set([root], access)
+        rules.grant(writable, "write")
+        rules.limit(hidden, "none")
+        rules.limit(read_only, "read")
+        rules.protect_names(self.read_only_names, [*roots, *(path.parent for path in writable)])
+        rules.hide_patterns(self.hidden_patterns, tops)
 
     def resolve(self, path: str) -> Path:
         """Raises ValueError for a text that is no path."""
@@ -43,34 +77,20 @@ class Fence:
             return "is not a usable path"
 
     def objection_to_resolved(self, real: Path, *, write: bool) -> str | None:
+        access = self.rules.access(real)
+        if access == "write" or (access == "read" and not write):
+            return None
         folders = (*self.roots, *self.writable, *(() if write else self.readable))
-        root = next((root for root in map(self.view.real, folders) if real.is_relative_to(root)), None)
-        if root is None:
+        if not any(real.is_relative_to(self.view.real(folder)) for folder in folders):
             return "is outside the session's folders"
-        if self._covered(real, self.hidden) or self._matches_hidden_pattern(real):
-            return "is hidden from agents"
-        read_only = (*self.read_only, *self.view.shown, *(root / name for name in self.read_only_names))
-        if write and (self._covered(real, read_only) or self._has_protected_name(real, root)):
-            return "is protected"
-        return None
+        return "is hidden from agents" if access == "none" else "is protected"
 
-    def _has_protected_name(self, real: Path, root: Path) -> bool:
-        names = {name.rstrip("/").casefold() for name in self.read_only_names}
-        start = root if root in map(self.view.real, self.roots) else root.parent
-        return any(part.casefold() in names for part in real.relative_to(start).parts)
 
-    def _matches_hidden_pattern(self, real: Path) -> bool:
-        if not self.hidden_patterns:
-            return False
-        matches = matcher(tuple(map(str.casefold, self.hidden_patterns)))
-        tops = (top for top in map(self.view.real, (*self.roots, *self.readable)) if top in real.parents)
-        return any(matches(real.relative_to(top).as_posix().casefold()) for top in tops)
-
-    def _covered(self, real: Path, folders: tuple[Path, ...]) -> bool:
-        """A folder above the session's own does not count inside that: workspaces live in the sidecar's state."""
-        folded = Path(str(real).casefold())  # some file systems ignore case
-        around = [top for top in map(self.view.real, (*self.roots, *self.readable)) if real.is_relative_to(top)]
-        return any(
-            folded.is_relative_to(str(folder).casefold()) and not any(folder in top.parents for top in around)
-            for folder in map(self.view.real, folders)
-        )
+def _is_closed(path: Path, closed: list[Path], tops: list[Path]) -> bool:
+    """A folder above the session's own does not count inside that: workspaces live in the sidecar's state."""
+    around = [top for top in tops if path.is_relative_to(top)]
+    folded = Path(str(path).casefold())
+    return any(
+        folded.is_relative_to(str(folder).casefold()) and not any(folder in top.parents for top in around)
+        for folder in closed
+    )

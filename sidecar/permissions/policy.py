@@ -13,7 +13,8 @@ from sidecar.permissions.hosts import as_host_or_socket, as_host_pattern
 from sidecar.permissions.patterns import matcher
 
 Decision = Literal["allow", "ask", "reject"]
-SandboxMode = Literal["auto", "required", "off"]
+SandboxMode = Literal["auto", "required", "optional", "off"]
+_CONFINEMENT: dict[SandboxMode, int] = {"off": 0, "optional": 1, "auto": 2, "required": 3}
 STRICTNESS: dict[Decision, int] = {"allow": 0, "ask": 1, "reject": 2}
 PASSTHROUGH = "passthrough"
 
@@ -48,13 +49,24 @@ def _as_tool(text: str) -> str:
     return text
 
 
+def _as_variable(text: str) -> str:
+    if not re.fullmatch(r"[^\s=\0]+", text.strip()):
+        raise ValueError(f"{text!r} names no variable; write a name such as NPM_TOKEN or AWS_*, with no value")
+    return text.strip()
+
+
 _Path = Annotated[str, AfterValidator(_as_path)]
+_Variables = tuple[Annotated[str, AfterValidator(_as_variable)], ...]
 
 
 class Access(Settings):
     """What a project's commands need. It is added to each policy that may run commands."""
 
     hosts: _HostsAndSockets = ()
+    """As a policy's."""
+    readable: tuple[_Path, ...] = ()
+    """As a policy's."""
+    env: _Variables = ()
     """As a policy's."""
 
     def joined(self, other: "Access") -> "Access":
@@ -78,8 +90,13 @@ class Policy(Settings):
     tools: tuple[Annotated[str, AfterValidator(_as_tool)], ...] = ()
     """MCP tools that are allowed although `other` is not: `docs/search`, `docs/*`."""
     sandbox: Annotated[SandboxMode, one_of("sandbox mode", get_args(SandboxMode))] = "auto"
+    """Where there is none, `auto` asks the user, `required` refuses, and `optional` goes without."""
     hosts: _HostsAndSockets = ()
     """What the sandbox lets the agent reach: `example.org`, `*.example.org`, `localhost:8080`, or a socket's path."""
+    readable: tuple[_Path, ...] = ()
+    """More that can be read, such as `~/data`. The rest of the home folder is hidden."""
+    env: _Variables = ()
+    """Variables that pass although they look secret, also in `.env` files: `NPM_TOKEN`, `AWS_*`."""
     writable: tuple[_Path, ...] = ()
     """Paths whose writes reach the disk from inside the sandbox, such as `~/.cache/ccache` or `coverage/`."""
     hidden: tuple[Annotated[_Path, AfterValidator(_as_pattern)], ...] = ()
@@ -142,14 +159,14 @@ def narrowed(policy: Policy, most: Policy) -> Policy:
 
     lists = {
         name: tuple(each for each in getattr(policy, name) if each in getattr(most, name))
-        for name in ("commands", "tools", "hosts", "writable")
+        for name in ("commands", "tools", "hosts", "readable", "env", "writable")
     }
     decisions = {
         "default": stricter(None, False),
         "by_kind": {kind: stricter(kind, False) for kind in TOOL_KINDS},
         "when_sandboxed": {kind: stricter(kind, True) for kind in TOOL_KINDS},
     }
-    sandbox = max(policy.sandbox, most.sandbox, key=("off", "auto", "required").index)
+    sandbox = max(policy.sandbox, most.sandbox, key=_CONFINEMENT.__getitem__)
     return policy.model_copy(update=lists | decisions | {"sandbox": sandbox, "hidden": policy.hidden + most.hidden})
 
 
@@ -166,6 +183,6 @@ def within(inner: Policy, outer: Policy) -> bool:
     )
     any_tool = outer.decide("other") == outer.decide("other", sandboxed=True) == "allow"
     tools = any_tool or all(each in outer.tools or f"{each.partition('/')[0]}/*" in outer.tools for each in inner.tools)
-    confined = inner.sandbox != "off" or outer.sandbox == "off"
-    reach = set(inner.hosts) <= set(outer.hosts) and set(inner.writable) <= set(outer.writable)
+    confined = _CONFINEMENT[inner.sandbox] >= min(_CONFINEMENT[outer.sandbox], _CONFINEMENT["auto"])
+    reach = all(set(getattr(inner, name)) <= set(getattr(outer, name)) for name in (*Access.model_fields, "writable"))
     return decisions and commands and tools and confined and reach

@@ -113,18 +113,30 @@ class FanOut:
             return
         best, outcome = ended[attempts[0].child_id]
         applied, notes = None, [f"An attempt could not start: {error}" for error in self.errors]
+        held_back: list[str] = []
         if self._request.apply and not (qualifies(outcome) and outcome.changed_files):
             notes.append(f"Nothing was applied: no attempt qualified. The best {attempts[0].reason}.")
         elif self._request.apply and (self._pool.cancel_pending or best.outcome is not outcome):
             notes.append(f"Nothing was applied, since the work was interrupted. The best attempt is {best.id}.")
         elif self._request.apply:
+            from sidecar.workspaces.applying.landing import HeldBack
+
             ask_s = None if self._by_user else self._pool.services.config.limits.ask_s
             try:
-                landed = await review.apply(self._pool, self._caller, best.id, ask_timeout_s=ask_s)
+                landed = await review.apply(self._pool, self._caller, best.id, ask_timeout_s=ask_s, is_typed=False)
                 applied, notes = best.id, [*notes, *landed.notes]
+            except HeldBack as error:
+                held_back = error.names
+                notes.append(f"The best attempt, {best.id}, was held back: {error}.")
             except SidecarError as error:
                 notes.append(f"The best attempt, {best.id}, could not be applied: {error}")
-        ranking = Ranking(order=[each.child_id for each in attempts], attempts=attempts, applied=applied, notes=notes)
+        ranking = Ranking(
+            order=[each.child_id for each in attempts],
+            attempts=attempts,
+            applied=applied,
+            held_back=held_back,
+            notes=notes,
+        )
         if best.outcome is outcome:
             self.best = best
             best.rank(ranking)

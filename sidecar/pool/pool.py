@@ -1,6 +1,7 @@
 """The pool: a session's whole tree of children."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -11,12 +12,15 @@ import anyio
 from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
+from sidecar.agents.connection.confinement import missing_sandbox, require_sandbox
+from sidecar.agents.connection.environment import remember_secrets
 from sidecar.agents.spec import Tools
 from sidecar.base import awake, log
 from sidecar.base.errors import Refused
+from sidecar.base.files import remove_tree
 from sidecar.base.tasks import task_group
 from sidecar.base.text import whole
-from sidecar.child.child import Unsent, is_below, parent_of
+from sidecar.child.child import Terms, Unsent, is_below, parent_of
 from sidecar.child.context import ChildContext, SessionContext
 from sidecar.child.failover import Breakers
 from sidecar.child.live_agent import WarmAgents
@@ -84,6 +88,8 @@ class ChildPool:
         self.last_activity = time.monotonic()
         self.tasks = tasks
         self._seq = self._total = 0
+        self._goes_unconfined = False
+        self._asking_about_sandbox = anyio.Lock()
         self._change = asyncio.Event()
         self._questions: set[anyio.CancelScope] = set()
 
@@ -152,15 +158,32 @@ class ChildPool:
         folders = {ref: attempt.folder.name for ref, attempt in compared.items()}
         unsent = Unsent.model_validate(first | {"source": source and source.folder.name, "attempts": folders})
         more: dict[str, object] = {"unsent": unsent, "brief": brief, "reviews": reviewed and reviewed.folder.name}
+        engines = [self._engine_for(caller, each) for each in attempts]
+        more["unconfined"] = await self._may_go_unconfined(caller, grant.terms, engines, ask_s)
         grant, asks = await admission.weigh_check(grant, request, fence, config)
         if asks:
             await self.require_yes(admission.question_to_check(caller, own, grant), ask_s, "that check")
         if grant.needs_yes and len(attempts) > 1:
-            engines = ", ".join(dict.fromkeys(self._engine_for(caller, each) for each in attempts))
-            question = admission.question(caller, own, f"{len(attempts)} attempts ({engines})", grant, request)
+            names = ", ".join(dict.fromkeys(engines))
+            question = admission.question(caller, own, f"{len(attempts)} attempts ({names})", grant, request)
             await self.require_yes(question, ask_s, f"the policy {grant.policy_name}")
             grant, more["cleared_for"] = replace(grant, needs_yes=False), "all"
         return replace(grant, terms=grant.terms.model_copy(update=more), seed=seed)
+
+    async def _may_go_unconfined(self, caller: str, terms: Terms, engines: list[str], ask_s: float | None) -> bool:
+        """Whether there is no sandbox, and the user has said yes to that, once for the session. Raises if they must."""
+        needed = any(self.services.config.engine(name).needs_sandbox for name in engines)
+        cause = await missing_sandbox(terms.policy) if needed and not (terms.on or terms.needs_sandbox) else None
+        if cause is None:
+            return False
+        async with self._asking_about_sandbox:
+            if not self._goes_unconfined:
+                try:
+                    await self.require_yes(admission.question_without_sandbox(caller, engines[0], cause), ask_s, "that")
+                except Refused:
+                    await require_sandbox(terms.policy)
+                self._goes_unconfined = True
+        return True
 
     def start(self, caller: str, request: DelegateRequest, grant: Grant, *, queue: bool = False) -> ChildSupervisor:
         """Set a child going. Its `launched` says whether it came to life."""
@@ -237,6 +260,8 @@ class ChildPool:
             raise Refused(f"what child {child.id} was granted is damaged in the ledger; start a new child")
         if child.terms.cleared_for == "nobody":
             raise Refused(f"the user never approved child {child.id}, so it cannot go on; start a new one")
+        if not child.terms.unconfined:
+            child.amend(unconfined=await self._may_go_unconfined(caller, child.terms, [child.engine], ask_timeout_s))
         if not child.terms.unsent or child.record.row.worktree:
             await self._workspace_around(child.id)  # refuses when its worktree is gone
         if child.running or self.roster.present.setdefault(child.id, child) is not child:
@@ -370,6 +395,7 @@ class ChildPool:
 @asynccontextmanager
 async def open_pool(services: SharedServices, context: SessionContext) -> AsyncIterator[ChildPool]:
     """Leaving the block stops every child and waits for it, also under cancellation."""
+    remember_secrets(os.environ)
     async with task_group() as tasks:
         pool = ChildPool(services, context, tasks)
         try:
@@ -379,3 +405,7 @@ async def open_pool(services: SharedServices, context: SessionContext) -> AsyncI
             with anyio.CancelScope(shield=True):
                 await pool.stop(pool.roster.running())
                 await pool.for_children.warm.close()
+                if not pool.for_children.shelf.stores:
+                    await anyio.to_thread.run_sync(
+                        remove_tree, pool.for_children.shelf.engine_states(context.session.id)
+                    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from sidecar.agents.requests.asking import who
@@ -39,18 +40,50 @@ async def apply(
     branch: str | None = None,
     *,
     ask_timeout_s: float | None,
+    is_typed: bool = True,
 ) -> Landed:
-    """`ask_timeout_s` is how long an agent's call can wait for the user's yes. None: the user has asked for it."""
+    """`ask_timeout_s` is how long an agent's call can wait for the user's yes. None: the user has asked for it.
+
+    Unless they have typed this very apply, what runs by itself takes their yes.
+    """
+    from sidecar.workspaces.applying.landing import HeldBack
+
     detail = "\n".join(
         [*([f"As the new branch {one_line(branch)}"] if branch else []), *(f"Only {each}" for each in paths)]
     )
     if branch is None:
         await _mind_buffers(pool, caller, child_id, "apply", paths, ask_timeout_s)
+    by_user = ask_timeout_s is None
 
-    def land(settling: Settling) -> Awaitable[Landed]:
-        return settling.apply(paths, branch, by_user=ask_timeout_s is None)
+    def land(accepted: list[str] | None, settling: Settling) -> Awaitable[Landed]:
+        return settling.apply(paths, branch, by_user=by_user, accepted=accepted)
 
-    return await _settle(pool, caller, child_id, land, "apply", ask_timeout_s, detail)
+    try:
+        accepted = None if by_user and is_typed else list[str]()
+        return await _settle(pool, caller, child_id, partial(land, accepted), "apply", ask_timeout_s, detail)
+    except HeldBack as held:
+        child = await pool.roster.find(caller, child_id)
+        outcome = child.outcome
+        ask = await _question_about(held.names, child, pool)
+        try:
+            await pool.require_yes(ask, ask_timeout_s, "that")
+        except Refused:
+            raise held from None
+        if child.outcome is not outcome:
+            raise
+        return await child.settle(partial(land, held.names))
+
+
+async def _question_about(names: list[str], child: Child, pool: ChildPool) -> Ask:
+    settling = await settling_of(child, pool.for_children)
+    return Ask(
+        child_id=LEAD,
+        engine=child.engine,
+        tool_kind="edit",
+        question=f"Child {child.id} has changed files that run by themselves, or lead out of the project. Apply them?",
+        paths=list(map(printable, names)),
+        diff=printable(clip((await settling.diff(only=names)).decode(errors="replace"), 20_000)),
+    )
 
 
 async def undo(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> Landed:

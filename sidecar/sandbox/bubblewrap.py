@@ -15,6 +15,7 @@ from sidecar.process.keeper import JOIN, STDOUT_ASIDE
 from sidecar.sandbox.mounts import plan
 from sidecar.sandbox.overlays import Overlays, as_holder
 from sidecar.sandbox.placeholders import Placeholders
+from sidecar.sandbox.private import PrivateFolders
 from sidecar.sandbox.proxy import Proxy
 from sidecar.sandbox.remedies import installing, remedy
 from sidecar.sandbox.submodules import with_submodules
@@ -64,16 +65,19 @@ class Bubblewrap:
         async def resume(pids: Sequence[int]) -> bool:
             if not held.resume():
                 return False
-            now = await anyio.to_thread.run_sync(plan, await with_submodules(asked), scratch, True)
+            now = await anyio.to_thread.run_sync(plan, await with_submodules(asked), scratch, private.settings, True)
             if (now.modes, now.identities) != (mounts.modes, mounts.identities):
                 return False
             _outside, inside, *_ = pids  # bubblewrap's own two
             return not held.taken_away or await as_holder("cover", inside, mounts.blank, *held.taken_away)
 
-        with closing(Placeholders(terms, egress.refused)) as held:
+        with closing(PrivateFolders(terms)) as private, closing(Placeholders(terms, egress.refused)) as held:
             held.make()
+            await anyio.to_thread.run_sync(private.fill)
+            held.watch(private.never_made)
             # Once, before the agent runs: a later plan would follow the links that it has made since.
-            mounts = await anyio.to_thread.run_sync(plan, terms, scratch)
+            mounts = await anyio.to_thread.run_sync(plan, terms, scratch, private.settings)
+            await anyio.to_thread.run_sync(mounts.make_mount_points, private, terms)
             handlers = {sockets[number]: proxy.forwarder(host, number) for number, host in forwards.items()}
             handlers[sockets[port]] = proxy.serve
             for path, forward in mounts.sockets.items():

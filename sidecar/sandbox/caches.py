@@ -1,51 +1,57 @@
-"""The folders outside a project that its tools write in."""
+"""The folders outside a project in which its tools keep packages. None of them holds a login."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from sidecar.sandbox.placeholders import empty_folder
-from sidecar.sandbox.terms import find_program
+from sidecar.config.protected import expand_paths
+from sidecar.sandbox.homes import outermost
 
-_MADE_BY = {
-    ".npm": "npm",
-    ".yarn": "yarn",
-    ".bun": "bun",
-    ".cargo": "cargo",
-    "go": "go",
-    ".m2": "java",
-    ".gradle": "java",
-    ".nuget": "dotnet",
-    ".dotnet": "dotnet",
+_PARTS = {
+    "~": (
+        *(".yarn/berry/cache", ".bun/install", ".ivy2/cache", ".ivy2/local", ".sbt/boot", ".gem/ruby", ".gem/specs"),
+        *(".bundle/cache", ".ccache", ".pub-cache/hosted", ".pub-cache/git", ".stack/programs", ".stack/snapshots"),
+        *(".stack/pantry", ".cabal/packages", ".cabal/store", ".hex/packages", ".mix/archives", ".composer/cache"),
+        *(".conan2/p", ".julia/packages", ".julia/artifacts", ".julia/compiled", ".julia/registries", ".pnpm-store"),
+        *(".node-gyp", ".virtualenvs", ".nuget/packages", ".m2/repository", ".m2/wrapper", ".conda/envs", ".opam"),
+        *(".conda/pkgs", ".local/lib"),
+    ),
+    "${XDG_CACHE_HOME:-~/.cache}": (
+        *("pip", "uv", "pypoetry", "pdm", "hatch", "pipenv", "virtualenv", "pre-commit", "yarn", "pnpm", "node"),
+        *("node-gyp", "deno", "typescript", "ms-playwright", "Cypress", "puppeteer", "electron", "prisma", "go-build"),
+        *("golangci-lint", "ccache", "sccache", "bazel", "bazelisk", "zig", "coursier", "composer", "vcpkg", "mise"),
+        *("huggingface/hub", "torch", "rattler"),
+    ),
+    "${XDG_DATA_HOME:-~/.local/share}": (
+        *("pnpm/store", "pnpm/.tools", "pnpm/global", "uv/python", "uv/tools", "virtualenvs", "virtualenv", "hatch"),
+        *("pdm/venvs", "gem/ruby", "mise"),
+    ),
+    "${XDG_STATE_HOME:-~/.local/state}": ("mise",),
+    "${npm_config_cache:-~/.npm}": ("_cacache", "_npx", "_prebuilds"),
+    "${CARGO_HOME:-~/.cargo}": ("registry", "git"),
+    "${GOPATH:-~/go}": ("pkg",),
+    "${GRADLE_USER_HOME:-~/.gradle}": ("caches", "wrapper", "jdks"),
+    "${RUSTUP_HOME:-~/.rustup}": ("",),
 }
-"""Those that a tool makes at its first run."""
-_IN_HOME = (
-    *(".cache", *_MADE_BY, ".rustup", ".ivy2", ".sbt", ".gem", ".bundle", ".ccache", ".pub-cache", ".stack", ".cabal"),
-    *(".hex", ".mix", ".composer", ".conan2", ".julia", ".deno", ".pnpm-store", ".node-gyp", ".virtualenvs"),
-    *(".local/share/pnpm", ".local/share/uv", ".local/share/virtualenvs", ".local/share/hatch", ".config/go"),
-)
 _VARIABLES = (
-    *("XDG_CACHE_HOME", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache"),
-    *("CARGO_HOME", "CARGO_TARGET_DIR", "RUSTUP_HOME", "GOPATH", "GOCACHE", "GOMODCACHE", "GRADLE_USER_HOME"),
-    "CCACHE_DIR",
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "UV_CACHE_DIR", "UV_PYTHON_INSTALL_DIR", "UV_PROJECT_ENVIRONMENT", "WORKON_HOME"),
+    *("PIP_CACHE_DIR", "POETRY_CACHE_DIR", "POETRY_VIRTUALENVS_PATH", "YARN_CACHE_FOLDER", "COREPACK_HOME", "GEM_HOME"),
+    *("CARGO_TARGET_DIR", "GOCACHE", "GOMODCACHE", "CCACHE_DIR", "PLAYWRIGHT_BROWSERS_PATH", "MISE_DATA_DIR"),
 )
 
 
-@contextmanager
-def home_caches(apart: list[Path], state: Path) -> Iterator[list[Path]]:
-    """Those that hold none of `apart`, and lie neither in one nor in `state`.
+def cache_paths() -> list[Path]:
+    """As the user's variables spell them, whether they exist or not."""
+    paths = [top / part for pattern, parts in _PARTS.items() for top in _expanded(pattern) for part in parts]
+    return paths + [path for name in _VARIABLES for path in _expanded(f"${{{name}:-}}")]
 
-    One that is missing stands empty meanwhile, to be covered.
-    """
-    home = Path(os.path.realpath(os.path.expanduser("~")))
-    named = [Path(value) for name in _VARIABLES if os.path.isabs(value := os.environ.get(name, ""))]
-    with ExitStack() as stack:
-        for name in (".cache", *(name for name, tool in _MADE_BY.items() if find_program(tool))):
-            if not any(map(home.is_relative_to, apart)):
-                stack.enter_context(empty_folder(home / name))
-        found = {
-            Path(os.path.realpath(path)) for path in (*(home / name for name in _IN_HOME), *named) if path.is_dir()
-        }
-        found = {path for path in found if not any(other.is_relative_to(path) for other in (home, *apart))}
-        yield sorted(path for path in found if {*found, *apart, state}.isdisjoint(path.parents) and path != state)
+
+def _expanded(pattern: str) -> list[Path]:
+    return expand_paths([pattern], os.environ)
+
+
+def package_caches(apart: list[Path], state: Path) -> list[Path]:
+    """Those that hold none of `apart`, and lie neither in one nor in `state`. They need not exist."""
+    kept_out = [Path.home().resolve(), *apart]
+    found = {Path(os.path.realpath(path)) for path in cache_paths()}
+    found = {path for path in found if not any(other.is_relative_to(path) for other in kept_out)}
+    return [path for path in outermost(found) if not any(map(path.is_relative_to, (*apart, state)))]

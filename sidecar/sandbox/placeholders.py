@@ -27,7 +27,8 @@ class Placeholders:
     def make(self) -> None:
         terms, at = self._terms, self._at
         make_state(terms)
-        watched = [*filter(Path.is_symlink, terms.own_settings), *terms.never_made]  # dotfile managers make such links
+        links = filter(Path.is_symlink, terms.own_settings)  # dotfile managers make them
+        watched = [] if terms.private else [*links, *terms.never_made]
         for root in terms.open_roots:
             for name in terms.names_kept_in(root):
                 if not name.endswith("/") or (at(root) / name).is_symlink():
@@ -38,10 +39,13 @@ class Placeholders:
                     self._on_disk.enter_context(empty_folder(at(root) / name))
                     self._users_folders.append(root / name)
             watched.append(root / "HEAD")  # with it, git can take the folder for a repository and obey its `config`
-        for root in (*terms.open_roots, *terms.writable):  # for one that holds the home folder
-            watched += [path for path in (*terms.read_only, *terms.hidden) if path.is_relative_to(root)]
+        for root in (*terms.open_roots, *terms.fence.writable):  # for one that holds the home folder
+            watched += [path for path in (*terms.fence.read_only, *terms.fence.hidden) if path.is_relative_to(root)]
         uncovered = (path for path in watched if at(path).is_symlink() or not os.path.exists(at(path)))
         self._links = {path: _link(at(path)) for path in uncovered}
+
+    def watch(self, missing: Iterable[Path]) -> None:
+        self._links |= dict.fromkeys(missing)
 
     def sweep(self) -> None:
         for path, link in () if self._paused else self._links.items():
@@ -71,10 +75,12 @@ class Placeholders:
 
 def make_state(terms: Confinement) -> None:
     """What the engine could not make from inside."""
-    for folder in terms.state:
+    for folder in terms.shared:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if terms.private:
+        return
     for path, is_folder in terms.own_settings.items():
-        if (is_folder or any(map(path.is_relative_to, terms.state))) and path not in terms.never_made:
+        if (is_folder or any(map(path.is_relative_to, terms.shared))) and path not in terms.never_made:
             _neutral(path, None if is_folder else "{}\n" if path.suffix == ".json" else "")
     for path, text in terms.needed_files.items():
         _neutral(path, text)

@@ -7,16 +7,21 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
+
+import anyio
 
 from sidecar.base import folders
 from sidecar.base.jsonio import Json
 from sidecar.base.text import listed, one_line
+from sidecar.permissions.fence import Fence
 from sidecar.permissions.hosts import is_loopback, split_host
+from sidecar.sandbox.mounts import protected_in
 from sidecar.sandbox.placeholders import empty_folder, make_state
+from sidecar.sandbox.private import PrivateFolders
 from sidecar.sandbox.submodules import with_submodules
 from sidecar.sandbox.terms import NO_UPDATE_CHECKS, Confinement, Egress, Jail, find_program
 
@@ -46,24 +51,54 @@ class Srt:
                 for name in filter(lambda name: name.endswith("/"), terms.names_kept_in(root)):
                     stack.enter_context(empty_folder(root / name))
             file, temporary = scratch / "srt.json", Path(os.path.realpath(folder))
-            file.write_text(json.dumps(settings(await with_submodules(terms), scratch, temporary)))
+            private = stack.enter_context(closing(PrivateFolders(terms)))
+            await anyio.to_thread.run_sync(_fill, private, terms)
+            sealed = [Path(*place) for path in private.settings if (place := terms.private_place(path))]
+            chosen = settings(await with_submodules(terms), scratch, temporary, [*sealed, *private.never_made])
+            file.write_text(json.dumps(chosen))
             start = [self.program, "--settings", str(file), "-c"]
             env = {"CLAUDE_CODE_TMPDIR": str(temporary), "NODE_USE_ENV_PROXY": "1"}  # srt makes the first TMPDIR
-            yield Jail(lambda argv, cwd: [*start, shlex.join(argv)], env | NO_UPDATE_CHECKS)
+            yield Jail(lambda argv, cwd: [*start, shlex.join(argv)], env | _moved_variables(terms) | NO_UPDATE_CHECKS)
 
 
 def _is_taken(pattern: str) -> bool:
     return bool(_TAKEN.fullmatch(split_host(pattern)[0]))
 
 
-def settings(terms: Confinement, scratch: Path, temporary: Path) -> Json:
+def _fill(private: PrivateFolders, terms: Confinement) -> None:
+    """With no mounts, a private folder has links to what is shown in the user's."""
+    private.fill()
+    shown = {path: path for path, access in terms.rules.entries.items() if access != "none"}
+    for path, target in sorted((terms.links | shown | terms.private | private.settings).items()):
+        if (place := terms.private_place(path)) and Path(*place) != target:
+            private.make_way(path).symlink_to(target)
+
+
+def _moved_variables(terms: Confinement) -> dict[str, str]:
+    moved = {}
+    for name, path in terms.variables.items():
+        if path in terms.private:
+            moved[name] = str(terms.private[path])
+        elif place := terms.private_place(path):
+            moved[name] = str(Path(*place))
+        else:  # our folder for a state repeats its whole path
+            for state in (each for each in terms.private if path in each.parents):
+                moved[name] = str(terms.private[state].parents[len(state.relative_to(path).parts) - 1])
+    return moved
+
+
+def settings(terms: Confinement, scratch: Path, temporary: Path, sealed: Sequence[Path] = ()) -> Json:
+    """`sealed` are places in the private folders that must not be written."""
     hosts = sorted(set(filter(_is_taken, terms.hosts.configured + terms.hosts.provider)))
-    named = [root / name for root in (*terms.roots, *terms.writable) for name in terms.names_kept_in(root)]
-    changeable = (*(terms.roots if terms.access == "write" else ()), *terms.view.private, *terms.writable)
-    hidden = [path for path in terms.hidden if not any(path in each.parents for each in (*terms.roots, *terms.state))]
-    seen = () if terms.access == "none" else (*terms.roots, *terms.readable)
-    programs = [path for path in terms.programs if any(root in path.parents for root in terms.roots)]
-    unwritable = () if terms.access == "write" else terms.roots
+    entries = terms.rules.entries
+    writable = [path for path, access in entries.items() if access == "write"]
+    readable = [path for path, access in entries.items() if access != "none" and path not in terms.all_stand_ins]
+    hidden = [path for path, access in entries.items() if access == "none"]
+    ours = [*terms.private.values(), temporary]
+    above_writable = {parent for path in (*writable, *ours) for parent in path.parents}
+    closed = [path for path in entries if path not in writable and path not in above_writable]
+    closed = [path for path in closed if path in terms.roots or any(map(path.is_relative_to, writable))]
+    named = [root / name for root in (*terms.roots, *terms.fence.writable) for name in terms.names_kept_in(root)]
     return {
         "network": {
             "allowedDomains": hosts,
@@ -72,17 +107,17 @@ def settings(terms: Confinement, scratch: Path, temporary: Path) -> Json:
             "allowLocalBinding": terms.listens or any(is_loopback(split_host(each)[0]) for each in hosts),
         },
         "filesystem": {
-            "denyRead": _names((*terms.hidden, *(root for root in terms.roots if root not in seen))),
-            "allowRead": _names((*terms.granted, *seen, *programs, scratch)),
-            "allowWrite": _names((*terms.state, temporary, *changeable)),
-            "denyWrite": _names((*terms.read_only, *terms.own_settings, *named, *hidden, *unwritable)),
+            "denyRead": _names([*hidden, *(path for path in terms.fence.stand_ins if not terms.hides(path))]),
+            "allowRead": _names([*readable, *ours, scratch]),
+            "allowWrite": _names([*writable, *ours]),
+            "denyWrite": _names([*closed, *named, *protected_in(terms), *sealed]),
         },
         "enableWeakerNetworkIsolation": terms.system_tls,
     }
 
 
-def _names(paths: tuple[Path, ...]) -> list[str]:
-    return [str(path) for path in paths]
+def _names(paths: Iterable[Path]) -> list[str]:
+    return [str(path) for path in dict.fromkeys(paths)]
 
 
 def probe() -> Srt | str:
@@ -91,7 +126,7 @@ def probe() -> Srt | str:
         return f"`srt` is not installed. Run {install}."
     with folders.scratch() as folder:
         file = folder / "srt.json"
-        file.write_text(json.dumps(settings(Confinement((), "none"), folder, folder)))
+        file.write_text(json.dumps(settings(Confinement(Fence(()), "none"), folder, folder)))
         try:
             trial = [program, "--settings", str(file), "-c", ":"]
             done = subprocess.run(trial, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)

@@ -15,9 +15,9 @@ _GITLINK, _DEEPEST = b"160000 ", 8
 
 async def with_submodules(terms: Confinement) -> Confinement:
     """The terms, with each submodule's `.git` read-only, or its whole folder where it is not checked out."""
-    roots = [root for root in (*terms.open_roots, *terms.writable) if not terms.is_private(root)]
+    roots = [root for root in (*terms.open_roots, *terms.fence.writable) if not terms.is_private(root)]
     covers = await anyio.to_thread.run_sync(lambda: [path for root in roots for path in _covers(root)])
-    return replace(terms, read_only=(*terms.read_only, *covers))
+    return replace(terms, fence=replace(terms.fence, read_only=(*terms.fence.read_only, *covers))) if covers else terms
 
 
 def _covers(root: Path, depth: int = 0) -> Iterator[Path]:

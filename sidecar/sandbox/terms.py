@@ -2,16 +2,20 @@
 
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from sidecar.base.view import View
+from sidecar.permissions.fence import Fence
+from sidecar.permissions.rules import PathAccess, PathRules
 from sidecar.sandbox.overlays import Overlays
 from sidecar.sandbox.services import Connections
 
+_WRITE: PathAccess = "write"
 NO_UPDATE_CHECKS = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 """Or a plain `npm test` would reach for its registry, and end in a question or a refusal."""
 
@@ -47,37 +51,96 @@ class Egress:
 
 @dataclass(frozen=True)
 class Confinement:
-    roots: tuple[Path, ...]
-    access: Literal["none", "read", "write"]
-    """To the roots."""
-    state: tuple[Path, ...] = ()
-    """The engine's own writable folders."""
+    fence: Fence
+    access: PathAccess
+    """To the fence's roots."""
+    personal: tuple[Path, ...] = ()
+    """Homes and disks. They are hidden, but for what the other fields name."""
+    private: dict[Path, Path] = field(default_factory=dict)
+    """The home folder and the engine's state, each with the folder of ours that takes its place."""
+    variables: dict[str, Path] = field(default_factory=dict)
+    """Those that lead to a private folder, for a backend that cannot put one in another's place."""
+    shared: tuple[Path, ...] = ()
+    """The folders that the engine writes on the disk itself."""
     own_settings: dict[Path, bool] = field(default_factory=dict)
     """The engine's settings, and whether each is a folder. A missing one must not be creatable either."""
     never_made: tuple[Path, ...] = ()
     """Those of its settings that no empty file may stand in for."""
     needed_files: dict[Path, str] = field(default_factory=dict)
-    read_only: tuple[Path, ...] = ()
-    read_only_names: tuple[str, ...] = ()
-    hidden: tuple[Path, ...] = ()
     programs: tuple[Path, ...] = ()
     """What must be readable for the engine to start, even inside a hidden project."""
+    toolchains: tuple[Path, ...] = ()
+    """Readable unless the fence hides them."""
     surroundings: tuple[Path, ...] = ()
-    """What its environment points at: readable unless hidden, even under the temporary folder."""
+    """What its variables point at, which stays in sight under the temporary folder."""
     granted: tuple[Path, ...] = ()
     """Readable even inside a hidden folder."""
+    links: dict[Path, Path] = field(default_factory=dict)
+    """Those on the way to what it needs. They are made again where they would be out of sight."""
+    stand_ins: dict[Path, bytes] = field(default_factory=dict)
+    """Files of settings, and what it sees there instead. The fence has more."""
     hosts: HostList = field(default_factory=HostList)
-    readable: tuple[Path, ...] = ()
-    """The repository around the roots, which stays in sight as they do."""
-    writable: tuple[Path, ...] = ()
-    """What the policy lets reach the disk."""
-    view: View = field(default_factory=View)
-    stand_ins: dict[Path, str] = field(default_factory=dict)
-    """Files of its settings, and the text that it sees there instead."""
     proxies: dict[str, str] = field(default_factory=dict)
     """The proxy variables in its own settings, in lower case. They win over the sidecar's."""
     listens: bool = False
     system_tls: bool = False
+
+    @property
+    def view(self) -> View:
+        return self.fence.view
+
+    @property
+    def roots(self) -> tuple[Path, ...]:
+        return self.fence.roots
+
+    @cached_property
+    def rules(self) -> PathRules:
+        """The access to the user's files and to layers. A private folder takes the place of one that has none."""
+        real = self.view.real
+        roots = dict.fromkeys(map(real, self.roots), self.access) | dict.fromkeys(self.open_roots, _WRITE)
+        hidden = {real(path) for path in self.fence.hidden}
+        inner_hidden = hidden - {parent for root in roots for parent in root.parents}
+
+        def unless_in(closed: set[Path], paths: Iterable[Path]) -> list[Path]:
+            return [path for path in map(real, paths) if closed.isdisjoint((path, *path.parents))]
+
+        rules = PathRules("read")
+        rules.set([*self.personal, *self.private], "none")
+        rules.grant([*unless_in(inner_hidden, self.view.private), *map(real, self.shared)], "write")
+        rules.set(map(real, self.view.shown), "read")
+        self.fence.add_to(rules, roots, with_readable=self.access != "none")
+        needed = (*self.programs, *self.toolchains, *self.fence.for_commands)
+        for path in sorted(unless_in({*hidden, *self.all_stand_ins}, needed)):
+            entry, access = rules.covering(path)
+            if access == "none" and entry not in roots:
+                rules.set([path], "read")
+                rules.limit([path / ".env"] if os.path.exists(path / ".env") else [], "none")
+        rules.limit(hidden, "none")
+        if self.access == "none":
+            programs = unless_in(inner_hidden, self.programs)
+            rules.grant([path for path in programs if rules.covering(path)[0] in roots and path not in roots], "read")
+        rules.limit(map(real, self.own_settings), "read")
+        rules.grant(map(real, self.granted), "read")
+        rules.set(self.private, "none")
+        return rules
+
+    @cached_property
+    def all_stand_ins(self) -> dict[Path, bytes]:
+        """By their real paths."""
+        return {self.view.real(path): data for path, data in (self.stand_ins | dict(self.fence.stand_ins)).items()}
+
+    def private_place(self, path: Path) -> tuple[Path, Path] | None:
+        """The folder of ours in which the entry for `path` is, if it is in one, and the way to it from there."""
+        for folder in path.parents:
+            if folder in self.private:
+                return self.private[folder], path.relative_to(folder)
+            if self.rules.entries.get(folder, "none") != "none":
+                break
+        return None
+
+    def hides(self, path: Path) -> bool:
+        """Whether the user's own file there is out of sight."""
+        return self.rules.access(self.view.real(path)) == "none"
 
     @property
     def open_roots(self) -> list[Path]:
@@ -91,7 +154,7 @@ class Confinement:
 
     def names_kept_in(self, root: Path) -> tuple[str, ...]:
         """The protected names. In a layer `.git` is none of them: it is the child's own, and git never runs on it."""
-        return tuple(name for name in self.read_only_names if not (name == ".git/" and self.is_private(root)))
+        return tuple(name for name in self.fence.read_only_names if not (name == ".git/" and self.is_private(root)))
 
 
 async def _cannot_tell(pids: Sequence[int]) -> bool:

@@ -17,7 +17,6 @@ from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json, as_objects, dig
 from sidecar.base.tasks import task_group
-from sidecar.config.protected import state_of_engine
 from sidecar.events import LEAD
 from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
@@ -29,6 +28,7 @@ from sidecar.session.front import Front
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import RpcError
 from sidecar.workspaces.placing.placement import Needs, placed
+from sidecar.workspaces.placing.secrets import remember_secrets_of
 
 
 @dataclass
@@ -206,13 +206,14 @@ class Lead:
             front.warn(remark)
         fence = pool.for_children.fence(spec, pool.context.roots)
         if policy:
-            unknown = None if spec.footprint.is_known else spec.name
-            needs = Needs(fence, policy, sandbox, state_of_engine(spec), is_lead=True, unknown_engine=unknown)
+            needs = Needs(fence, policy, sandbox, is_lead=True)
             place = await stack.enter_async_context(placed(pool.for_children.shelf, needs))
             fence = place.fence
             for words in place.notes:
                 front.warn(words)
-        job = AgentSpec(LEAD, spec, config, fence, policy, sandbox, session_params=self._params)
+        tasks.start_soon(anyio.to_thread.run_sync, remember_secrets_of, pool.context.roots)
+        state = pool.for_children.shelf.engine_states(record.row.session_id) / LEAD
+        job = AgentSpec(LEAD, spec, config, fence, policy, sandbox, session_params=self._params, state_folder=state)
         # When a sidecar further up has sent its tools, the lead uses those, and that one's caps hold.
         outer = any(server.get("name") == SERVER_NAME for server in as_objects(self._params.get("mcpServers")))
         if config.children.max_depth and not outer:

@@ -34,6 +34,7 @@ _DEPENDENCY_KEYS = (
     *("dependencies", "devDependencies", "optionalDependencies", "peerDependencies"),
     *("overrides", "resolutions", "workspaces", "pnpm"),
 )
+INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepublish", "preprepare", "prepare", "postprepare")
 SOURCE_SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs", ".vue", ".svelte", ".coffee")
 OUTPUT_FOLDERS = ("dist", "lib", "build", "out", "esm", "cjs")
 

@@ -1,5 +1,6 @@
-"""A child's files on the far side. Only the blobs outlast the worker, so that the next child need not send them."""
+"""A child's files on the far side. The blobs outlast the worker, so that the next child need not send them."""
 
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from sidecar.base.files import remove_tree, status
 from sidecar.environments.transfer import Files
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.git import IDENTITY, run_git
+from sidecar.workspaces.shelf import ENGINE_STATES
 from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.store import Change, Store
 from sidecar.workspaces.waiting import in_turn
@@ -44,6 +46,14 @@ def site(name: str) -> Iterator[Path]:
             (home / f"{name}.lock").unlink(missing_ok=True)
 
 
+def engine_state(name: str) -> Path:
+    """It outlasts the worker, so that a follow-up can reload the engine's own session."""
+    folder = blobs().folder.with_name(ENGINE_STATES) / name
+    folder.mkdir(parents=True, exist_ok=True)
+    os.utime(folder)
+    return folder
+
+
 def remove_abandoned(unused_since: float) -> None:
     """What killed workers have left, and the blobs from before then."""
 
@@ -57,6 +67,10 @@ def remove_abandoned(unused_since: float) -> None:
                 with in_turn(lock, "at work", give_up, patience_s=0):
                     remove_tree(lock.with_suffix(""))
                     lock.unlink()
+    for state in home.glob(f"{ENGINE_STATES}/*"):
+        with suppress(OSError):
+            if state.stat().st_mtime < unused_since and not (home / f"{state.name}.lock").exists():
+                remove_tree(state)
     for blob in home.glob("blobs/objects/??/*") if unused_since else ():
         with suppress(OSError):
             if blob.stat().st_mtime < unused_since:

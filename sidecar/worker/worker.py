@@ -17,7 +17,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from sidecar.agents.budget import Clock
-from sidecar.agents.connection.confinement import sandbox_under
+from sidecar.agents.connection.confinement import require_sandbox, sandbox_under
 from sidecar.agents.connection.launch import prepared
 from sidecar.agents.requests.bridge import Bridge
 from sidecar.agents.requests.gate import Gate
@@ -29,9 +29,10 @@ from sidecar.base.jsonio import Json
 from sidecar.base.tasks import first_of, task_group
 from sidecar.base.text import file_name
 from sidecar.checks.running import CheckRun, CheckSpec, run_check
+from sidecar.checks.set_up import SetUpSpec
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.loading import layered, load_config
-from sidecar.config.protected import fence_for, state_of_engine
+from sidecar.config.protected import fence_for
 from sidecar.environments import transfer
 from sidecar.environments.far import SENT_ENGINES
 from sidecar.environments.stream import PROTOCOL, Stream
@@ -108,6 +109,9 @@ class Worker:
         config = layered(load_config(None), told["settings"], "the other side")
         spec = config.engines.get(told["engine"]["name"]) or AcpEngineSpec.model_validate(told["engine"])
         policy, self._given = Policy.model_validate(told["policy"]), transfer.checked(told["changes"])
+        policy = policy.model_copy(update={"env": (*policy.env, *told["forwarded"])})
+        if spec.needs_sandbox:
+            await require_sandbox(policy)
         sandbox, remark = await sandbox_under(policy)
         folder = await _run(self._stack.enter_context, site.site(told["id"]))
         project, shelf = folder / "project" / told["name"], Shelf(folder / "state")
@@ -116,18 +120,21 @@ class Worker:
         about = Description("copy", "", "", child_id=told["child_id"], record_ids=[told["id"]])
         about.protected = told["protected"]
         about.fenced = told["fenced"]
-        workspace = await shelf.create(about, fence_for(config, None, roots), sandbox, told["setup"], None)
+        about.setup = told["setup"]
+        plain = Needs(fence_for(config, None, roots), policy, sandbox)
+        set_up = SetUpSpec(about.setup, about.child_id, config, shelf, plain).on_users_files if about.setup else None
+        workspace = await shelf.create(about, plain.fence, sandbox, set_up, None)
         mounted = await self._stack.enter_async_context(shelf.opened(workspace, sandbox.overlays if sandbox else None))
         await _run(site.blobs().write, self._given, workspace.root_in(mounted))
-        needs = Needs(fence_for(config, spec, roots), policy, sandbox, state_of_engine(spec), workspace)
-        unknown = None if spec.footprint.is_known else spec.name
-        place = await self._stack.enter_async_context(placed(shelf, replace(needs, unknown_engine=unknown)))
-        self._shelf, self._workspace, self._for_check = (
-            shelf,
-            workspace,
-            replace(needs, fence=fence_for(config, None, roots), engine_state=()),
+        needs = Needs(fence_for(config, spec, roots), policy, sandbox, workspace)
+        place = await self._stack.enter_async_context(placed(shelf, needs))
+        self._shelf = shelf
+        self._workspace = workspace
+        self._for_check = replace(plain, workspace=workspace)
+        state = await _run(site.engine_state, told["id"])
+        self._job = AgentSpec(
+            about.child_id, spec, config, place.fence, policy, sandbox, model=told["model"], state_folder=state
         )
-        self._job = AgentSpec(told["child_id"], spec, config, place.fence, policy, sandbox, model=told["model"])
         paths = {key: list(map(str, getattr(place.fence, key))) for key in ("roots", "readable", "hidden", "read_only")}
         self._bound(config.limits.max_memory_mb, config.limits.max_processes, self._on_excess)
         return paths | {"sandboxed": bool(sandbox), "notes": [remark] if remark else place.notes}
@@ -203,10 +210,10 @@ class Worker:
     async def bridge(self, name: str, arguments: Json) -> Any:
         return await self._bridge.serve(name, arguments)
 
-    async def check(self, command: str) -> Json:
+    async def check(self, command: str, is_users: bool) -> Json:
         job = self._job
         setup = self._workspace.about.setup
-        spec = CheckSpec(command, job.child_id, job.config, self._shelf, self._for_check, self._egress, setup)
+        spec = CheckSpec(command, job.child_id, job.config, self._shelf, self._for_check, self._egress, setup, is_users)
         run = CheckRun()
         await run_check(spec, await _run(site.work_of, self._workspace, self._given), run)
         return run.as_json()

@@ -11,6 +11,7 @@ from sidecar.base.folders import scratch
 from sidecar.base.text import clip, defused, framed, listed, one_line
 from sidecar.permissions.fence import Fence
 from sidecar.workspaces.changes import snapshot_of
+from sidecar.workspaces.env_files import contents, is_env_file, with_stand_ins
 from sidecar.workspaces.git import PLAIN_DIFF, as_listing, git_dirs, git_line, names_in, run_git, top_of
 from sidecar.workspaces.survey import names_below, tracked
 from sidecar.workspaces.waiting import explained
@@ -87,6 +88,12 @@ def _all_but(names: set[str]) -> list[str]:
     return [".", *(f":(exclude,literal){name}" for name in sorted(names))]
 
 
+def _as_new(name: str, data: bytes) -> bytes:
+    lines = data.splitlines()
+    head = f"diff --git a/{name} b/{name}\nnew file\n--- /dev/null\n+++ b/{name}\n@@ -0,0 +1,{len(lines)} @@\n"
+    return os.fsencode(head) + b"".join(b"+%s\n" % line for line in lines)
+
+
 def _since(top: Path, base: str, prefix: str, shown_in: str, left_out: set[str], unreadable: list[str]) -> bytes:
     """One repository, then each of its submodules."""
     own, common = git_dirs(top)
@@ -112,10 +119,13 @@ def _since(top: Path, base: str, prefix: str, shown_in: str, left_out: set[str],
             name for name in names if not os.access(top / name, os.R_OK) and os.path.exists(top / name)
         } - left_out
         unreadable += sorted(shown_in + name for name in closed)
-        if new := [f":(literal){name}" for name in new if name not in closed and not name.endswith("/")]:
+        secret = [name for name in new if is_env_file(name) and with_stand_ins(contents(top, name))[1]]
+        if new := [f":(literal){name}" for name in new if name not in (*closed, *secret) and not name.endswith("/")]:
             git("add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=as_listing(new))
         shown = _all_but(left_out | closed)
         patch = git("diff", *_options(prefix, shown_in), "--ignore-submodules=all", base, "--", *shown)
+    for name in (name for name in secret if name.startswith(f"{prefix}/".lstrip("/"))):
+        patch += _as_new(shown_in + name.removeprefix(prefix).lstrip("/"), with_stand_ins(contents(top, name))[0])
     for name in (name for name, is_submodule in index if is_submodule and name not in left_out):
         if f"{name}/".startswith(f"{prefix}/".lstrip("/")) and (inner := top / name).joinpath(".git").exists():
             then = _resolved(top, f"{base}:{name}")

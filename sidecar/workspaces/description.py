@@ -49,6 +49,12 @@ class Description:
     """Patterns, from the session's folder, for the files whose changes do not land."""
     fenced: list[str] = field(default_factory=list)
     """Patterns, from the project's top, for the files that its child's fence protects or hides."""
+    passed: list[str] = field(default_factory=list)
+    """Patterns for the names in `.env` files whose values its child may see."""
+    env_files: list[str] | None = None
+    """The user's untracked `.env` files. None in format 1, which had them as they were."""
+    stand_ins: list[str] = field(default_factory=list)
+    """What it has there in place of secrets."""
     parent: str | None = None
     """The workspace that it was made from, and is applied to."""
     linked: dict[str, str] | None = None

@@ -1,9 +1,9 @@
 """What becomes of a workspace, for the tools, the editor, programs and the command line alike."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio
@@ -39,12 +39,13 @@ class Settling:
     """The folder that the caller names paths from, and where a renamed project is sought."""
     tell: Tell = log.warning
 
-    async def diff(self, *, stat: bool = False) -> bytes:
-        """All of the child's changes, applied or not."""
+    async def diff(self, *, stat: bool = False, only: Collection[str] = ()) -> bytes:
+        """All of the child's changes, applied or not; or those to some files, named from the project's top."""
         options = ("--stat=100", "--summary") if stat else ("--patch", "--binary")
         with explained("the changes could not be read"):
             await _run(_drop_damaged, self.workspace)
             changes = (await _run(snapshot_of, self.workspace)).all_changes
+            changes = {name: change for name, change in changes.items() if name in only or not only}
             try:
                 return await _run(self.workspace.store.compared, changes, *options)
             except GitFailed:
@@ -99,9 +100,18 @@ class Settling:
             )
         return Landed(work.shown(work.changes), notes)
 
-    async def apply(self, paths: Sequence[str] = (), branch: str | None = None, *, by_user: bool = True) -> Landed:
+    async def apply(
+        self,
+        paths: Sequence[str] = (),
+        branch: str | None = None,
+        *,
+        by_user: bool = True,
+        accepted: Collection[str] | None = None,
+    ) -> Landed:
+        """`accepted` is as a `Target`'s. Raises HeldBack if there are more."""
         workspace = self.workspace
         async with self._claimed(by_user=by_user) as target:
+            target = replace(target, accepted=accepted)
             names = list(map(self._name, paths))
             await _run(_drop_damaged, workspace)
             if branch is not None:

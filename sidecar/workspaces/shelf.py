@@ -5,7 +5,7 @@ Every session has a shelf and few have a workspace, so the code that makes and a
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,7 +19,7 @@ from sidecar.base.files import remove_tree
 from sidecar.history.rows import RecordRow, new_id
 from sidecar.permissions.fence import Fence
 from sidecar.sandbox import Backend
-from sidecar.sandbox.caches import home_caches
+from sidecar.sandbox.caches import package_caches
 from sidecar.sandbox.overlays import Mounted, Overlays
 from sidecar.workspaces.description import FILE_NAME, FOLDER, Description, folder_of
 from sidecar.workspaces.git import top_of
@@ -28,6 +28,7 @@ from sidecar.workspaces.survey import names_below
 from sidecar.workspaces.waiting import explained, in_turn
 from sidecar.workspaces.workspace import COPY, FROZEN, LOCKS, InUse, Workspace, identity_of
 
+ENGINE_STATES = "engines"
 _SET_ASIDE = "set-aside"
 _WORTH_KEEPING = 2000
 """A frozen copy of so many files stays when no workspace uses it, since the next one is made from it."""
@@ -56,7 +57,7 @@ class Shelf:
         about: Description,
         source: Fence,
         sandbox: Backend | None,
-        setup: str | None,
+        set_up: Callable[[Workspace], Awaitable[None]] | None,
         parent: Workspace | None,
         start: Workspace | None = None,
     ) -> Workspace:
@@ -95,7 +96,7 @@ class Shelf:
                         if overlays and await self._holds_layers(overlays, workspace.folder / "trial"):
                             about.kind = "overlay"
                         await creation.from_project(
-                            workspace, source.hidden, setup, in_place=bool(overlays), since=since
+                            workspace, source.hidden, set_up, in_place=bool(overlays), since=since
                         )
                     if workspace.about.kind == "overlay":
                         workspace.written.mkdir(parents=True, exist_ok=True)
@@ -111,6 +112,10 @@ class Shelf:
         async with self._trying:
             self._has_layers = self._has_layers or not await overlays.problem_in(trial)
         return self._has_layers
+
+    def engine_states(self, session_id: str) -> Path:
+        """The folder in which a session's children keep the state of their engines."""
+        return (self.state if self.stores else folders.private_root()) / ENGINE_STATES / session_id
 
     def of_record(self, row: RecordRow, here: Path) -> Workspace:
         """As `load`, but it raises Refused where there is none."""
@@ -285,8 +290,8 @@ async def _open(workspace: Workspace, overlays: Overlays | None, stack: AsyncExi
                 "off. Turn it on, or apply the work and start a new child",
                 "sandbox",
             )
-        caches = stack.enter_context(home_caches([workspace.project], workspace.folder))
-        layers = [*workspace.layers(), *(workspace.layer(path, path) for path in caches)]
+        caches = package_caches([workspace.project], workspace.folder)
+        layers = [*workspace.layers(), *workspace.cache_layers(caches)]
     trash = workspace.files / "layers" if about.state == "making" else None  # a check's, which is not kept
     with explained("the worktree could not be opened"):
         mounted = (

@@ -20,6 +20,8 @@ Stamp = list[int]
 """A file's mode, size, and times of its last write and last change."""
 Stamps = dict[str, Stamp]
 _GITLINK = "160000"
+_NO_FETCH = {"GIT_ALLOW_PROTOCOL": "none"}
+"""A partial clone fetches what it lacks, by a command that its config can name."""
 
 
 def stamp_of(found: os.stat_result) -> Stamp:
@@ -99,7 +101,7 @@ def tracked(index: bytes) -> Iterator[tuple[str, bool]]:
 
 
 def _listed(top: Path, prefix: str, indexes: dict[str, bytes]) -> Iterator[str]:
-    index = indexes[prefix.rstrip("/")] = run_git(top / prefix, "ls-files", "--stage", "-z")
+    index = indexes[prefix.rstrip("/")] = run_git(top / prefix, "ls-files", "--stage", "-z", env=_NO_FETCH)
     for name, is_submodule in tracked(index):
         if not is_submodule:
             yield prefix + name
@@ -109,7 +111,9 @@ def _listed(top: Path, prefix: str, indexes: dict[str, bytes]) -> Iterator[str]:
 
 
 def _untracked(top: Path, prefix: str, *options: str) -> Iterator[str]:
-    for name in names_in(run_git(top / prefix, *options, "ls-files", "--others", "--exclude-standard", "-z")):
+    for name in names_in(
+        run_git(top / prefix, *options, "ls-files", "--others", "--exclude-standard", "-z", env=_NO_FETCH)
+    ):
         if not name.endswith("/"):
             yield prefix + name
         else:  # a repository that is no submodule; a child may have left it, so its own settings are never read

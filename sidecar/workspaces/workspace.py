@@ -13,12 +13,14 @@ files/
   base/          what a copy began with, where that is not the frozen copy
   given.json     the stamps of the copy when the child got it
   layers/        the child's writes (`overlay`)
+  set-up/        what the set-up wrote in the caches of package managers; `set-up-again/` for a check's
+  origin/        what a sandbox shows of the user's git folders
   large/         mount points for the ignored files that could not be frozen
   set-aside      the mark of a warm child, until anybody else opens the workspace
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
@@ -39,6 +41,7 @@ FROZEN = ".frozen"
 LOCKS = ".locks"
 """The folders of the frozen copies and of the lock files, beside the workspaces."""
 COPY = "copy"
+SET_UP_LAYERS = ("set-up", "set-up-again")
 
 
 class InUse(Refused):
@@ -168,6 +171,24 @@ class Workspace:
             self.layer(self.project, self.base, *self.ignored, self.files / "large"),
             *(self.layer(folder, folder if folder.is_dir() else self._nothing()) for folder in folders),
         ]
+
+    def set_up_layer(self, cache: Path, *, again: bool) -> Layer:
+        """The one that takes a set-up's writes in a cache."""
+        earlier = self._written_by(SET_UP_LAYERS[: int(again)], cache)
+        lowers = (*earlier, cache) if cache.is_dir() else earlier
+        return Layer(cache, lowers, self.files / SET_UP_LAYERS[again] / key_of(cache))
+
+    def cache_layers(self, caches: Iterable[Path]) -> list[Layer]:
+        """For those that the user has, or that a set-up has made."""
+        layers = []
+        for cache in caches:
+            lowers = self._written_by(SET_UP_LAYERS[::-1], cache) + ((cache,) if cache.is_dir() else ())
+            layers += [self.layer(cache, *lowers)] if lowers else []
+        return layers
+
+    def _written_by(self, set_ups: Iterable[str], cache: Path) -> tuple[Path, ...]:
+        uppers = (self.files / name / key_of(cache) / "upper" for name in set_ups)
+        return tuple(filter(Path.is_dir, uppers))
 
     def _nothing(self) -> Path:
         (folder := self.files / "nothing").mkdir(exist_ok=True)

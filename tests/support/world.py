@@ -52,7 +52,7 @@ class Mock:
         folder.mkdir(exist_ok=True)
         self.folder = folder
         args = ["-IS", MOCK, str(folder), json.dumps(options).replace("${", "$${")]
-        usual = {"footprint": {"state": [str(folder)]}, "dialect": {"late_text_s": 0}}
+        usual = {"footprint": {"state": [], "shared": [str(folder)]}, "dialect": {"late_text_s": 0}}
         self.entry = merged({"command": sys.executable, "args": args, **usual}, fields)
 
     def logs(self):

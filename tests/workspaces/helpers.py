@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from sidecar import sandbox
+from sidecar.checks.set_up import SetUpSpec
 from sidecar.cli.flags import configured
 from sidecar.config.protected import fence_for
 from sidecar.history.rows import new_id
 from sidecar.workspaces.description import Description
+from sidecar.workspaces.placing.placement import Needs
 from sidecar.workspaces.settling import Settling
 from sidecar.workspaces.shelf import Shelf
 
@@ -76,7 +78,10 @@ async def attempt(world, files=None, setup=None):
     config, shelf = configured(None), Shelf(world.state)
     backend = await sandbox.probe() if config.policy("edit").sandbox != "off" else None
     about = Description("copy", "", "", session_id=new_id(), child_id="0.1", record_ids=[new_id()], task="Fix it")
-    workspace = await shelf.create(about, fence_for(config, None, [world.project]), backend, setup, None)
+    about.setup = setup
+    needs = Needs(fence_for(config, None, [world.project]), config.policy("edit"), backend)
+    set_up = SetUpSpec(setup, "0.1", config, shelf, needs).on_users_files if setup else None
+    workspace = await shelf.create(about, needs.fence, backend, set_up, None)
     made = Attempt(shelf, workspace, partial(fence_for, config, None), world.project)
     await made.put(files or {})
     return made

@@ -2,18 +2,23 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 
+from sidecar.agents.connection.environment import Variables
+from sidecar.agents.connection.own_home import links_for, with_own_home
 from sidecar.agents.connection.own_settings import is_proxy_variable, own_variables, text_of, without_proxies
-from sidecar.agents.connection.providers import ProviderNeeds
+from sidecar.agents.connection.settings_for_child import with_stand_ins
 from sidecar.agents.spec import AgentSpec
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable
-from sidecar.config.protected import expand_paths
+from sidecar.config.protected import expand_paths, state_of_engine
 from sidecar.permissions.hosts import is_socket_path
 from sidecar.permissions.policy import Policy, can_see, can_write
+from sidecar.permissions.rules import PathAccess
+from sidecar.permissions.secrets import has_secret_name
 from sidecar.sandbox import Backend, Confinement, HostList, probe
 from sidecar.sandbox.services import sockets_in
 
@@ -30,26 +35,48 @@ async def sandbox_under(policy: Policy | None) -> tuple[Backend | None, str | No
     return None, f"The OS sandbox is off: {found}"
 
 
+async def missing_sandbox(policy: Policy) -> str | None:
+    """Why there is none, with the fix, if going without one takes the user's yes."""
+    found = await probe() if policy.sandbox == "auto" else None
+    return found if isinstance(found, str) else None
+
+
+async def require_sandbox(policy: Policy) -> None:
+    """Raises AcpUnavailable if there is none, and the policy does not say to go without."""
+    if cause := await missing_sandbox(policy):
+        raise AcpUnavailable(
+            f"no child was started, since it would run with all your rights: {cause}\n"
+            'To go without a sandbox, add --sandbox off, or set "sandbox": "off" in the policy.',
+            "sandbox",
+        )
+
+
 def confinement_for(
-    job: AgentSpec, argv: list[str], env: Mapping[str, str], cwd: Path, needs: ProviderNeeds, rules: str
+    job: AgentSpec, argv: list[str], variables: Variables, cwd: Path, rules: str, scratch: Path
 ) -> Confinement:
+    """It blocks."""
     assert job.policy
-    footprint, fence = job.spec.footprint, job.fence
-    sees = can_see(job.policy)
+    footprint = job.spec.footprint
+    env = variables.given
+    needs = variables.needs
+    state = state_of_engine(job.spec, env)
     programs = [sys.executable, sys.prefix, sys.base_prefix, folders.PACKAGE, *argv]
-    programs += [
-        word for each in job.servers if not job.is_lead for word in (each.get("command", ""), *each.get("args", ()))
-    ]
+    for server in job.servers:
+        if not job.shares_home:
+            programs += [server.get("command", ""), *server.get("args", ())]
     search_paths = [part for name in ("PATH", "PYTHONPATH") for part in env.get(name, "").split(os.pathsep)]
-    state = (*expand_paths(footprint.state, env), *needs.state)
-    logins = (*expand_paths(job.spec.login.files, env), *needs.files)
-    own, stand_ins = own_variables(footprint, env), without_proxies(footprint, env)
-    for file in expand_paths([job.spec.strict.rules.into], env) if rules else ():
-        stand_ins[file] = f"{text_of(file)}\n\n{rules}"
-    return Confinement(
-        roots=fence.roots,
-        access="write" if can_write(job.policy, sandboxed=True) else "read" if sees else "none",
-        state=state,
+    own = own_variables(footprint, env)
+    values = [value for name, value in env.items() if name in variables.own_keys or not _names_a_secret(name)]
+    texts = without_proxies(footprint, env)
+    if rules:
+        texts |= {file: f"{text_of(file)}\n\n{rules}" for file in expand_paths([job.spec.strict.rules.into], env)}
+    if not job.is_lead:
+        texts = with_stand_ins(footprint, env, [*variables.own_keys, *job.policy.env], texts)
+    hidden = (*job.fence.hidden, *_project_settings(job.fence.roots, footprint.hidden_settings, tuple(state)))
+    terms = Confinement(
+        fence=replace(job.fence, hidden=hidden),
+        access=_access_under(job.policy),
+        shared=tuple(expand_paths(footprint.shared, env)),
         own_settings={
             path: pattern.endswith("/") for pattern in footprint.settings for path in expand_paths([pattern], env)
         },
@@ -57,16 +84,14 @@ def confinement_for(
         needed_files={
             path: text for name, text in footprint.needed_files.items() for path in expand_paths([name], env)
         },
-        read_only=fence.read_only,
-        read_only_names=fence.read_only_names,
-        hidden=(*fence.hidden, *_project_settings(fence.roots, footprint.hidden_settings, state)),
         programs=_existing(programs),
-        surroundings=_existing([cwd, *search_paths, *env.values(), *own.values()]),
-        granted=(*logins, *(job.tools.reachable if job.tools else ())),
-        readable=fence.readable if sees else (),
-        writable=fence.writable,
-        view=fence.view,
-        stand_ins=stand_ins,
+        surroundings=_existing([cwd, *search_paths, *values, *own.values()]),
+        granted=(
+            *expand_paths(job.spec.login.files, env),
+            *needs.files,
+            *(job.tools.reachable if job.tools else ()),
+        ),
+        stand_ins={file: text.encode(errors="replace") for file, text in texts.items()},
         proxies={name.lower(): value for name, value in sorted(own.items()) if is_proxy_variable(name)},
         listens=footprint.listens,
         system_tls=footprint.system_tls,
@@ -79,6 +104,29 @@ def confinement_for(
             sockets=tuple(sockets_in(job.policy.hosts)),
         ),
     )
+    if job.shares_home:
+        terms = replace(terms, shared=(*terms.shared, *state, *needs.state))
+    else:
+        chosen = _existing([cwd, *(env.get(name, "") for name in variables.own_keys), *own.values()])
+        terms = with_own_home(terms, job, env, [*state, *needs.state], chosen, scratch)
+    return replace(terms, links=terms.links | links_for(terms, _spelled(terms)))
+
+
+def _names_a_secret(name: str) -> bool:
+    """Such as `DB_PASSWORD_FILE`."""
+    return has_secret_name(name.removesuffix("_FILE").removesuffix("_PATH"))
+
+
+def _access_under(policy: Policy) -> PathAccess:
+    if can_write(policy, sandboxed=True):
+        return "write"
+    return "read" if can_see(policy) else "none"
+
+
+def _spelled(terms: Confinement) -> list[Path]:
+    fence = terms.fence
+    of_fence = [*fence.roots, *fence.readable, *fence.writable, *fence.for_commands, *fence.stand_ins]
+    return [*of_fence, *terms.programs, *terms.toolchains, *terms.granted, *terms.shared, *terms.hosts.sockets]
 
 
 def _project_settings(roots: Iterable[Path], names: tuple[str, ...], state: tuple[Path, ...]) -> list[Path]:

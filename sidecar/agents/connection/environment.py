@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from sidecar.agents.connection.project_files import login_variables
 from sidecar.agents.connection.providers import ProviderNeeds, needs_of
@@ -13,7 +14,9 @@ from sidecar.base import redact
 from sidecar.base.jsonio import Json, as_object, merged
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import name_of
+from sidecar.config.protected import own_name
 from sidecar.config.reading import expand, parse_object, variables_in
+from sidecar.permissions.secrets import is_named, scrubbed, secret_variables, without_logins
 from sidecar.workspaces.git import plain_environment
 
 PARENT_VARIABLE = "ACP_SIDECAR_CHILD_ID"
@@ -35,8 +38,16 @@ def own_environment(spec: AcpEngineSpec, base: Mapping[str, str]) -> dict[str, s
     return {name: value for name, value in base.items() if name not in spec.env} | own
 
 
-def environment_for(job: AgentSpec) -> tuple[dict[str, str], ProviderNeeds, list[str]]:
-    """With what its providers need, and the names of the keys that are kept from it."""
+class Variables(NamedTuple):
+    given: dict[str, str]
+    needs: ProviderNeeds
+    own_keys: frozenset[str]
+    """The names that pass as the engine's login."""
+    withheld: list[str]
+
+
+def environment_for(job: AgentSpec) -> Variables:
+    """A child gets no secret but its engine's login and what its policy names."""
     spec = job.spec
     env = own_environment(spec, os.environ if job.is_lead else plain_environment() | {PARENT_VARIABLE: job.child_id})
     if job.policy:
@@ -44,9 +55,30 @@ def environment_for(job: AgentSpec) -> tuple[dict[str, str], ProviderNeeds, list
         redact.remember(value for name, value in found.items() if KEY_LIKE.search(name))
         env = found | env
     needs = needs_of(spec, job.model, env)
-    others = set() if job.is_lead else {key for engine in job.config.engines_anywhere for key in _keys_of(engine)}
-    withheld = sorted(others.intersection(env) - {*_keys_of(spec), *spec.login.shared_keys, *needs.keys, *spec.env})
-    return {name: value for name, value in env.items() if name not in withheld}, needs, withheld
+    own = {*_keys_of(spec), *spec.login.shared_keys, *needs.keys}.difference(needs.unused_keys)
+    own |= {*spec.env, *spec.footprint.base_url_variables}
+    if not spec.login.all_keys and (program := own_name(spec)):
+        own |= {name for name in env if name.startswith(f"{program.upper().replace('-', '_')}_")}
+    if job.is_lead:
+        return Variables(env, needs, frozenset(own), [])
+    others = {key for engine in job.config.engines_anywhere for key in _keys_of(engine)}
+    passed = job.policy.env if job.policy else ()
+    secret = (others.intersection(env) | remember_secrets(env)) - own
+    withheld = sorted(name for name in secret if not is_named(name, passed))
+    for name in withheld:
+        value = env.pop(name)
+        if name.startswith("GIT_CONFIG_"):  # git refuses to run if one of those that it counts is missing
+            env[name] = scrubbed(f"value={value}").text.removeprefix("value=")
+        elif re.search("(?i)index|registry|goproxy", name) and not secret_variables({name: without_logins(value)}):
+            env[name] = without_logins(value)  # a cache knows its packages by their registry
+    return Variables(env, needs, frozenset(own), withheld)
+
+
+def remember_secrets(env: Mapping[str, str]) -> set[str]:
+    """Have the secrets among these variables masked from now on, and return their names."""
+    secrets = secret_variables(env)
+    redact.remember(part for parts in secrets.values() for part in parts)
+    return set(secrets)
 
 
 def _keys_of(spec: AcpEngineSpec) -> set[str]:

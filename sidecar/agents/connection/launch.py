@@ -14,14 +14,17 @@ import anyio
 
 from sidecar.agents.connection.confinement import confinement_for
 from sidecar.agents.connection.environment import apply, environment_for, variables
+from sidecar.agents.connection.logins import lent, recover_logins, saved_logins
 from sidecar.agents.connection.own_settings import names_in, values_of
 from sidecar.agents.connection.project_files import rules_text
 from sidecar.agents.spec import AgentSpec
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable, ConfigError
+from sidecar.base.files import remove_tree
 from sidecar.base.jsonio import Json, merged
 from sidecar.config.engine import AcpEngineSpec, Additions, Rules
 from sidecar.config.models import name_of
+from sidecar.config.protected import state_of_engine
 from sidecar.config.reading import expand, read_text
 from sidecar.sandbox import Confinement, Egress
 from sidecar.sandbox.services import SLOT_VARIABLE, slot
@@ -43,7 +46,7 @@ class Launch:
     sweep: Callable[[], None] = lambda: None
     """Moves aside the protected files that the agent has managed to create."""
     withheld: list[str] = field(default_factory=list)
-    """The keys that are set, but are other engines'."""
+    """The variables that are set, but look secret or are other engines' keys."""
     terms: Confinement | None = None
     pause: Callable[[], None] = lambda: None
     resume: Callable[[Sequence[int]], Awaitable[bool]] = _unconfined
@@ -93,14 +96,16 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
     if program is None:
         raise not_installed(spec)
     async with AsyncExitStack() as stack:
-        env, needs, withheld = await anyio.to_thread.run_sync(environment_for, job)
+        await anyio.to_thread.run_sync(recover_logins)
+        chosen = await anyio.to_thread.run_sync(environment_for, job)
+        env = chosen.given
         if not job.is_lead:
             env[SLOT_VARIABLE] = str(stack.enter_context(slot()))
         scratch, layers = None, await _strict_layers(job, env)
         has_rules = job.policy and spec.strict.rules != Rules()
         if job.sandbox or has_rules or any(layer.files or layer.shipped_files for layer, _ in layers):
             scratch = folders.new_scratch()
-            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+            stack.callback(remove_tree, scratch)
         rules = await anyio.to_thread.run_sync(rules_text, job) if has_rules else ""
         if has_rules:
             Path(scratch or "", "rules.md").write_text(rules, encoding="utf-8")
@@ -119,13 +124,16 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
             for name, text in (shipped | layer.files).items():
                 Path(scratch or "", name).write_text(text, encoding="utf-8")
         cwd = folders.project_folder(expand(spec.cwd, known, where)) if spec.cwd else job.cwd
-        launch = Launch([program, *args], env, cwd, meta, scratch, withheld=withheld)
+        launch = Launch([program, *args], env, cwd, meta, scratch, withheld=chosen.withheld)
         if job.sandbox and egress and scratch:
-            present_terms = partial(confinement_for, job, launch.argv, env, cwd, needs, rules)
-            jail = await stack.enter_async_context(job.sandbox.confine(terms := present_terms(), egress, scratch))
+            present_terms = partial(confinement_for, job, launch.argv, chosen, cwd, rules, scratch)
+            terms = await anyio.to_thread.run_sync(present_terms)
+            logins = saved_logins(spec, env, state_of_engine(spec, env), chosen.needs.state)
+            await stack.enter_async_context(lent(logins, terms))
+            jail = await stack.enter_async_context(job.sandbox.confine(terms, egress, scratch))
 
             async def resume(pids: Sequence[int]) -> bool:
-                return present_terms() == terms and await jail.resume(pids)
+                return await anyio.to_thread.run_sync(present_terms) == terms and await jail.resume(pids)
 
             launch = replace(launch, env=env | jail.env, wrap=jail.wrap, sweep=jail.sweep, terms=terms)
             launch = replace(launch, pause=jail.pause, resume=resume)

@@ -3,20 +3,26 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from sidecar.agents.connection.launch import Launch
 from sidecar.agents.spec import AgentSpec
+from sidecar.base import folders
 from sidecar.base.text import listed
 from sidecar.permissions.hosts import host_matches, is_socket_path, split_host
+from sidecar.sandbox import Confinement
 from sidecar.sandbox.services import sockets_in
 
 REFUSED_FILE = re.compile(
     r"EROFS|EACCES|EPERM|ENOENT|read-only file|permission denied|not permitted|no such file", re.I
 )
-_PATH = re.compile(r"""(?<![\w/:.])/[^\s'"`:,;)]+""")
+_MISSING = re.compile(
+    r"not found|not exist|n.t (?:open|find|read|load|access)|not (?:open|find|read|load)|missing", re.I
+)
+_PATH = re.compile(r"""(?<![\w/:.])~?/[^\s'"`:,;)]+""")
 _NO_CONNECTION = re.compile(r"ECONNREFUSED|connection ?refused|(?:failed|unable|n.t|not) (?:to )?connect", re.I)
 _LOOPBACK = re.compile(r"""(?:localhost|127\.0\.0\.1|::1)\b.{0,30}?(?:[:, ]|port[ =])(\d{4,5})\b""")
 
@@ -28,14 +34,18 @@ def config_line(job: AgentSpec, part: str, field: str, values: list[str]) -> str
 def of_failure(job: AgentSpec, launch: Launch, words: str, *, wants_login: bool) -> Iterator[str]:
     """`words` are all that the agent said as it failed."""
     login, footprint = job.spec.login, job.spec.footprint
-    keys = [key for key in launch.withheld if key in words]
+    keys = _named(launch.withheld, words)
     if keys := keys or (launch.withheld if wants_login and not login.all_keys else []):
         line = config_line(job, "login", "keys", [*login.keys, *keys])
-        yield f"acp-sidecar withheld {listed(keys)}, as another engine's. To pass that on, add to your config: {line}"
+        yield f"acp-sidecar withheld {listed(keys)}, as a secret. If that is its login, add to your config: {line}"
     if not job.sandbox:
         return
     hidden, unwritable = _refused_paths(launch, words)
-    if hidden:
+    state = [each for each in hidden if launch.terms and _is_in_state(launch.terms, each)]
+    if state:
+        line = config_line(job, "login", "saved", [*login.saved, *state])
+        yield f"A child's own state lacks {listed(state)}. To lend it that, add to your config: {line}"
+    if hidden := [each for each in hidden if each not in state]:
         line = config_line(job, "login", "files", [*login.files, *hidden])
         yield f"The sandbox hides {listed(hidden)}. To show that, add to your config: {line}"
     if unwritable:
@@ -47,19 +57,54 @@ def of_failure(job: AgentSpec, launch: Launch, words: str, *, wants_login: bool)
     yield from unreachable_services(job, words)
 
 
+class Lack(NamedTuple):
+    """Something that a command was kept from, as `children.access` would name it."""
+
+    key: Literal["readable", "env"]
+    item: str
+
+    @property
+    def words(self) -> str:
+        cause = "The sandbox hides" if self.key == "readable" else "Children and checks do not get the secret in"
+        fix = f'To allow it, add "{self.item}" to children.access.{self.key}, or run `acp-sidecar init`.'
+        return f"{cause} {self.item}. {fix}"
+
+
+def lacked(launch: Launch, output: str, replaced: Mapping[str, str]) -> list[Lack]:
+    """As far as a failed command's output tells. `replaced` is as a fence's. It blocks."""
+    output = output[-50_000:]
+    names = _named([*launch.withheld, *replaced], output)
+    names += [name for name, stand_in in replaced.items() if len(stand_in) >= 8 and stand_in in output]
+    found = [Lack("env", name) for name in dict.fromkeys(names)][:5]
+    return found + [Lack("readable", path) for path in _refused_paths(launch, output)[0]]
+
+
+def _named(names: Iterable[str], words: str) -> list[str]:
+    return [name for name in names if name in words and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", words)]
+
+
+def _is_in_state(terms: Confinement, spelled: str) -> bool:
+    path = Path(os.path.expanduser(spelled))
+    return any(folder in path.parents and folder not in terms.personal for folder in terms.private)
+
+
 def _refused_paths(launch: Launch, words: str) -> tuple[list[str], list[str]]:
-    """Those that are hidden, and the folders that are read-only, as a config would name them."""
-    hidden, unwritable, home = list[Path](), list[Path](), Path(os.path.expanduser("~"))
+    """Those that exist but are hidden, and the folders that are read-only, as a config would name them."""
+    hidden: list[Path] = []
+    unwritable: list[Path] = []
+    home = Path(os.path.expanduser("~"))
     terms = launch.terms
     if terms is None:
         return [], []
-    lines = filter(REFUSED_FILE.search, words.splitlines())
-    mentions = [(line, Path(text.rstrip("."))) for line in lines for text in _PATH.findall(line)]
-    for line, path in mentions:
-        if path in terms.programs or any(map(path.is_relative_to, (*terms.roots, *terms.state, *terms.granted))):
+    ours = (*terms.roots, folders.state_folder(), folders.scratch_root())
+    lines = [line for line in words.splitlines() if REFUSED_FILE.search(line) or _MISSING.search(line)]
+    mentions = {Path(os.path.expanduser(text.rstrip("."))): line for line in lines for text in _PATH.findall(line)}
+    for path, line in list(mentions.items())[:200]:
+        if path in terms.programs or any(map(path.is_relative_to, (*ours, *terms.shared, *terms.granted))):
             continue
-        if covers := [each for each in terms.hidden if path.is_relative_to(each)]:
-            hidden += covers[:1]
+        if terms.hides(path):
+            is_missed = os.path.exists(path) and not _is_socket(path) and not _holds_what_it_has(terms, path)
+            hidden += [path] if is_missed else []
         elif re.search(r"EROFS|read-only|mkdir|not permitted", line, re.I) and not terms.is_private(path):
             unwritable.append(_own_folder(path, home))
 
@@ -70,12 +115,26 @@ def _refused_paths(launch: Launch, words: str) -> tuple[list[str], list[str]]:
     return spelled(hidden), spelled(unwritable)
 
 
+def _holds_what_it_has(terms: Confinement, path: Path) -> bool:
+    has = (*terms.private, *terms.roots, *terms.own_settings, *terms.all_stand_ins)
+    return any(each.is_relative_to(path) for each in has)
+
+
 def _own_folder(path: Path, home: Path) -> Path:
     """The program's own folder around a path: `~/.agent`, or `~/.config/agent`."""
     if home not in path.parents:
         return path.parent if path.suffix else path
     parts = path.relative_to(home).parts
     return home.joinpath(*parts[: {".local": 3, "Library": 3, ".config": 2, ".cache": 2}.get(parts[0], 1)])
+
+
+def of_command(job: AgentSpec, launch: Launch, output: str, *, has_failed: bool) -> Iterator[str]:
+    """What one of an agent's commands was kept from. Many engines report a command's failure only in its output."""
+    yield from unreachable_services(job, output)
+    if not job.is_lead:
+        yield from (
+            each.words for each in lacked(launch, output, job.fence.replaced) if has_failed or each.key == "readable"
+        )
 
 
 def unreachable_services(job: AgentSpec, words: str) -> Iterator[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sidecar.agents.connection.own_settings import content_of, folders_up, names_in, text_of, value_in
 from sidecar.agents.spec import AgentSpec
+from sidecar.base.view import View
 from sidecar.config.protected import expand_paths
 from sidecar.permissions.policy import can_see
 
@@ -27,11 +28,19 @@ def login_variables(job: AgentSpec, env: Mapping[str, str]) -> dict[str, str]:
     login = job.spec.login
     names = [name for name in login.env_files if not name.startswith(("~", "$", "/"))]
     near = (folder / name for folder in folders_up(job.cwd, past_repository=True) for name in names)
-    for file in (*(place for _, place in _in_sight(job, near)), *expand_paths(login.env_files, env)):
+    on_disk = replace(job, fence=replace(job.fence, view=View()))  # a worktree has only stand-ins
+    for file in (*(place for _, place in _in_sight(on_disk, near)), *expand_paths(login.env_files, env)):
         content = content_of(file)
         if found := {name: str(content[name]) for name in login.env_names if content.get(name)}:
             return found
     return {}
+
+
+def _is_no_way_out(path: Path, job: AgentSpec) -> bool:
+    """A link or a pattern in the project must not lead us to a file that the child cannot read."""
+    real = job.fence.view.real(path)
+    is_above = real.parent in job.fence.view.real(job.cwd).parents and real.name == path.name and real.suffix == ".md"
+    return real not in job.fence.stand_ins and (is_above or job.fence.rules.access(real) != "none")
 
 
 def rules_text(job: AgentSpec) -> str:
@@ -54,5 +63,6 @@ def rules_text(job: AgentSpec) -> str:
     for source in rules.named_in:
         for _, place in _in_sight(job, (folder / source.file for folder in folders)):
             files += matching(names_in(value_in(place, source.at)), folders)
-    texts = {path: text_of(place).strip()[:_MAX_CHARS] for path, place in _in_sight(job, files[:_MAX_FILES])}
+    inside = [path for path in files[:_MAX_FILES] if _is_no_way_out(path, job)]
+    texts = {path: text_of(place).strip()[:_MAX_CHARS] for path, place in _in_sight(job, inside)}
     return "".join(f"Instructions from {path}:\n\n{text}\n\n" for path, text in texts.items() if text)

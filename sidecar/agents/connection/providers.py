@@ -22,6 +22,7 @@ class ProviderNeeds:
     base_urls: list[str] = field(default_factory=list)
     """The hosts that the user has pointed it at."""
     keys: list[str] = field(default_factory=list)
+    unused_keys: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     state: list[Path] = field(default_factory=list)
 
@@ -38,12 +39,15 @@ def needs_of(spec: AcpEngineSpec, model: str | None, env: Mapping[str, str]) -> 
         if chosen or name in named:
             needs.hosts += _hosts_of(provider, env)
         if chosen:
-            needs.keys += provider.keys
+            needs.keys += [*provider.keys, *provider.when]
+            needs.unused_keys += provider.unused_keys
             needs.files += expand_paths(provider.files, env)
             needs.state += filter(Path.is_dir, expand_paths(provider.state, env))
     for file in expand_paths(footprint.catalogues, env):
         for name, entry in content_of(file).items():
-            if name in named or _any_set(names_in(as_object(entry).get("env")), env):
+            keys = names_in(as_object(entry).get("env"))
+            needs.keys += [key for key in keys if name in by_user or key.endswith("_API_KEY")]
+            if name in named or _any_set(keys, env):
                 for host in hosts_in([_filled(as_text(as_object(entry).get("api")), env)]):
                     (needs.base_urls if is_plainly_private(split_host(host)[0]) else needs.hosts).append(host)
     return needs

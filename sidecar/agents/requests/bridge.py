@@ -154,9 +154,11 @@ class Bridge:
     async def _read(self, params: Json) -> Any:
         line, limit = _field(params, "line", int, 1), _field(params, "limit", int, -1)
         real = await self._permit("read", _path(params, "path"))
-        if editor := self._editor_for("read"):
+        if stand_in := self._job.fence.stand_ins.get(real):
+            text = stand_in.decode(errors="replace")
+        elif editor := self._editor_for("read"):
             return await editor.request("fs/read_text_file", params)
-        if self._host.tool_bridge and self._host.tool_bridge.read:
+        elif self._host.tool_bridge and self._host.tool_bridge.read:
             text = await called(self._host.tool_bridge.read, str(real))
         else:
             text = await anyio.to_thread.run_sync(files.read_text, real, self._job.fence.view)

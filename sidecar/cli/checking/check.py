@@ -8,6 +8,7 @@ from pathlib import Path
 
 import anyio
 
+from sidecar.agents.connection.confinement import require_sandbox
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.redact import masked
@@ -69,7 +70,11 @@ def _check_of_attempt(
         policy = policy.model_copy(update={"sandbox": sandbox or "required"})
     own = terms.check.command if terms and terms.check else None
     check = StandaloneCheck(_required(command or own or config.children.check, config), config, shelf, policy)
+    check.is_users = check.command != own or bool(terms and terms.check and terms.check.is_users)
     if not workspace.about.far:
+        engine = config.engines.get(row.engine) if row else None
+        if not ((terms and terms.unconfined) or (engine and not engine.needs_sandbox)):
+            anyio.run(require_sandbox, policy)
         _until_interrupted(partial(check.on_attempt, workspace), config)
     elif row and terms and terms.on:
         _until_interrupted(partial(check.on_far_attempt, workspace, terms.on, config.engine(row.engine)), config)

@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import anyio
 import click
@@ -21,11 +22,15 @@ from sidecar.permissions.policy import Access
 from sidecar.pool.admitting.admission import WORKTREE_POLICY
 from sidecar.toolchains import detection
 from sidecar.toolchains.project import Project
-from sidecar.workspaces.git import top_of
+from sidecar.workspaces.git import run_git, top_of
 
 _MOST_TRIALS = 8
 _SHOWN_LINES = 15
-_QUESTIONS = {"hosts": "Let children and checks reach {}?"}
+_QUESTIONS = {
+    "hosts": "Let children and checks reach {}?",
+    "readable": "Let children and checks read {}? What a child reads can go to its provider.",
+    "env": "Give children and checks the value of {}? What a child reads can go to its provider.",
+}
 
 
 def init_command(command: str | None, sandbox: str | None, config_file: str | None, *, yes: bool) -> int:
@@ -116,8 +121,11 @@ class _Dialogue:
 
     def _offer_what_it_lacked(self, check: StandaloneCheck) -> bool:
         lacked = [("hosts", host) for host in dict.fromkeys([*check.run.services, *check.refused_hosts])]
-        granted = [self._offer(key, item, "The check was refused that.") for key, item in lacked]
-        return any(granted)
+        lacked += [(each.key, each.item) for each in check.run.lacked]
+        if sum(self._offer(key, item, "The check was refused that.") for key, item in lacked):
+            return True
+        used = (name for name in check.run.withheld if _is_named_in(self.file.top, name))
+        return sum(self._offer("env", name, "The check did not get it, and the project names it.") for name in used) > 0
 
     def _offer(self, key: str, item: str, reason: str) -> bool:
         """Whether the user has granted it just now."""
@@ -132,6 +140,12 @@ class _Dialogue:
             return False
         self._set(access=access.joined(Access.model_validate({key: [item]})))
         return True
+
+
+def _is_named_in(top: Path, variable: str) -> bool:
+    """By a tracked file that is no document and no workflow."""
+    left_out = (":!*.md", ":!*.rst", ":!.github", ":!docs")
+    return bool(run_git(top, "grep", "-lIwF", "-e", variable, "--", *left_out, ok=(0, 1)))
 
 
 def _from_top(command: str | None, folder: str) -> str | None:

@@ -118,7 +118,8 @@ async def check_sandbox(config: Config) -> Finding:
     found, name = await probe(), config.children.policy
     mode = config.policy(name).sandbox
     if isinstance(found, str):
-        effect = "no child can start" if mode == "required" else "only their own requests hold children to the policy"
+        effects = {"required": "no child can start", "auto": "a child starts only if you say yes"}
+        effect = effects.get(mode, "only their own requests hold children to the policy")
         status: Status = "fault" if mode == "required" else "warning"
         return Finding(check="sandbox", status=status, summary=f"none, so {effect}. {_AS_COPY}", fix=found)
     unused = f", but the policy {name} turns it off" if mode == "off" else ""

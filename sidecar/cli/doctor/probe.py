@@ -2,7 +2,6 @@
 
 import tempfile
 import time
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,6 @@ from sidecar.config.protected import fence_for
 from sidecar.sandbox import Egress
 from sidecar.wire import sdk
 from sidecar.wire.peer import no_such_method
-from sidecar.workspaces.placing.home import throwaway_home
 
 _STATUS_WAIT_S = 6
 
@@ -66,13 +64,7 @@ async def try_engine(config: Config, spec: AcpEngineSpec) -> EngineProbe:
             sandbox, _ = await sandbox_under(policy)
             tried.sandboxed = bool(sandbox)
             fence = fence_for(config, spec, [Path(folder).resolve()])
-            async with AsyncExitStack() as stack:
-                if sandbox and sandbox.overlays and not spec.footprint.is_known:
-                    fence, _, losses = await stack.enter_async_context(
-                        throwaway_home(spec.name, fence, sandbox.overlays)
-                    )
-                    stack.callback(lambda: tried.notes.extend(losses()))
-                await _shake_hands(AgentSpec("0.1", spec, config, fence, policy, sandbox), tried)
+            await _shake_hands(AgentSpec("0.1", spec, config, fence, policy, sandbox), tried)
         except SidecarError as error:
             tried.error = error
     return tried

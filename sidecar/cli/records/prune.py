@@ -4,8 +4,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from sidecar.agents.connection.logins import recover_logins
 from sidecar.base import folders
 from sidecar.base.errors import LedgerError, Refused
+from sidecar.base.files import remove_tree
 from sidecar.cli.records.sessions import SHORT_ID, opened_store
 from sidecar.control import address
 from sidecar.history import locks
@@ -14,7 +16,7 @@ from sidecar.worker import site
 from sidecar.workspaces.applying.recovery import require_finished
 from sidecar.workspaces.description import is_open
 from sidecar.workspaces.placing.throwaway import remove_abandoned
-from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.shelf import ENGINE_STATES, Shelf
 from sidecar.workspaces.workspace import InUse, Workspace
 
 _DAY_S = 86_400
@@ -46,6 +48,10 @@ def prune_command(days: float, dry_run: bool) -> int:
                 except Refused as error:
                     print(f"Kept the worktree {workspace.folder.name[:SHORT_ID]}: {error}.")
     if not dry_run:
+        recover_logins()
+        for folder in (shelf.state / ENGINE_STATES).glob("*"):
+            if folder.name not in known and not locks.is_owned(shelf.state, folder.name):
+                remove_tree(folder)
         shelf.drop_frozen(unused_since=before)
         remove_abandoned(shelf.state)
         address.sweep(shelf.state)

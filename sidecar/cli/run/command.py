@@ -115,7 +115,7 @@ async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags
     if interrupted and not best.ranking.applied:
         return INTERRUPTED
     if requests[0].apply and not best.ranking.applied:
-        return 1 if qualifies(best) and best.changed_files else CHECK_FAILED
+        return 1 if qualifies(best) and best.changed_files and not best.ranking.held_back else CHECK_FAILED
     return CHECK_FAILED if CHECK_FAILED in codes and not has_passed(best) else codes[results.index(best)]
 
 

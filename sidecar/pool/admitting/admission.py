@@ -3,7 +3,10 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+
+import anyio
 
 from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.agents.connection.environment import PARENT_VARIABLE
@@ -117,8 +120,9 @@ async def grant(
         if given and not (request.worktree and (command or option == "protect")):
             lacking = "a check" if request.worktree else "a worktree"
             raise ConfigError(f"{option} needs {lacking}; add --{lacking[2:]}{' COMMAND' * request.worktree}")
+    is_users = command == config.children.check or (by_user and "check" not in request.implied.options)
     terms = Terms(
-        check=Check(command=command, retries=retries) if command else None,
+        check=Check(command=command, retries=retries, is_users=is_users) if command else None,
         policy=policy,
         added=tuple(dict.fromkeys(added)),
         model=request.model,
@@ -138,7 +142,7 @@ async def weigh_check(granted: Grant, request: DelegateRequest, fence: Fence, co
     terms, name = granted.terms, granted.policy_name
     if terms.check is None:
         return granted, False
-    from sidecar.workspaces.checking.twin import runs_users_code
+    from sidecar.checks import users_code
 
     command, sandbox = terms.check.command, await _is_confined(terms.policy, request)
     backend = (await sandbox_under(terms.policy))[0] if not terms.on else None
@@ -147,12 +151,13 @@ async def weigh_check(granted: Grant, request: DelegateRequest, fence: Fence, co
         if terms.in_worktree and not (terms.on or (backend and backend.overlays))
         else []
     )
-    if tops and (cause := runs_users_code(command, tops[0], set_up=bool(config.children.worktree_setup))):
-        raise Refused(
-            f"without the sandbox on Linux, this check would test your own code in {tops[0]} and not the child's: "
-            f"{cause}. Turn the sandbox on; or have children.worktree_setup install the copy, as with `python -m "
-            "venv .venv && .venv/bin/pip install -e .`, and name that program in the check, as in `.venv/bin/pytest`"
-        )
+    if tops:
+        asked = partial(users_code.by_the_command, command, tops[0], set_up=bool(config.children.worktree_setup))
+        if cause := await anyio.to_thread.run_sync(asked):
+            raise Refused(
+                f"without the sandbox on Linux, this check would test your own code in {tops[0]} and not the child's: "
+                f"{cause}. {users_code.FIX}"
+            )
     supplied = request.check and "check" not in request.implied.options
     if supplied and granted.by_user:
         return granted, False
@@ -164,6 +169,11 @@ async def weigh_check(granted: Grant, request: DelegateRequest, fence: Fence, co
     if sandbox and outside != "allow":
         granted = replace(granted, terms=terms.model_copy(update={"needs_sandbox": True}))
     return granted, decision == "ask"
+
+
+def question_without_sandbox(caller: str, engine: str, cause: str) -> Ask:
+    question = "There is no sandbox. Run children with all your rights, and with your secrets in their reach?"
+    return Ask(child_id=caller, engine=engine, tool_kind="other", question=question, detail=cause)
 
 
 def question_to_check(caller: str, caller_engine: str, granted: Grant) -> Ask:

@@ -31,6 +31,8 @@ def make_branch(workspace: Workspace, branch: str, target: Target, paths: Sequen
         changes = chosen(workspace, work, work.changes, paths, target)
         if inside := [name for name in changes if not set(workspace.about.repositories).isdisjoint(parents_of(name))]:
             raise Refused(f"no branch was made: {listed(inside)} belongs to a submodule. Apply it to the files instead")
+        if secret := [name for name in changes if name in (workspace.about.env_files or ())]:
+            raise Refused(f"no branch was made: {listed(secret)} holds your secrets. Name the other files")
         tree = _tree(workspace, head, changes, folder)
         if not changes or (head and tree == git_line(top, "rev-parse", "HEAD^{tree}")):
             raise Refused("no branch was made: the child has changed nothing that HEAD lacks")

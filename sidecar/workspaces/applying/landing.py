@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,10 +17,13 @@ from sidecar.toolchains.refresh import Changed, advice
 from sidecar.workspaces.applying.journal import Journal
 from sidecar.workspaces.applying.merging import Conflict, Merge
 from sidecar.workspaces.applying.recovery import recover_in
+from sidecar.workspaces.applying.stand_ins import require_no_stand_ins, with_secrets
+from sidecar.workspaces.authorship import note_written
 from sidecar.workspaces.changes import folded, shown, snapshot_of
 from sidecar.workspaces.copying import copy_files, linked
 from sidecar.workspaces.description import JOURNALS, read_json, write_json
 from sidecar.workspaces.scope import in_scope
+from sidecar.workspaces.self_running import self_running
 from sidecar.workspaces.snapshot import Snapshot, relative_to
 from sidecar.workspaces.store import Change, Changes, File, alike, changes_from
 from sidecar.workspaces.survey import is_file, survey
@@ -34,6 +37,15 @@ class Landed:
     notes: list[str] = field(default_factory=list)
 
 
+class HeldBack(Refused):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(
+            f"nothing was applied: it changes {listed(names)}, which would run or lead out of the project without "
+            "anybody starting it. Only the user can apply that, once they have read the diff"
+        )
+        self.names = names
+
+
 @dataclass(frozen=True)
 class Target:
     """Where changes land: the user's checkout, or the workspace that this one was made from."""
@@ -44,6 +56,8 @@ class Target:
     parent: Workspace | None = None
     by_user: bool = True
     """The user can name a file outside the child's folders, and an agent cannot."""
+    accepted: Collection[str] | None = None
+    """The files that run by themselves to which the user has said yes. None: they have typed this apply."""
 
     @property
     def name(self) -> str:
@@ -97,7 +111,26 @@ def chosen(workspace: Workspace, work: Snapshot, changes: Changes, paths: Sequen
     counts = in_scope(workspace.about)
     if not target.by_user and (beyond := [name for name in picked if not counts(name)]):
         raise Refused(f"nothing was applied: {listed(beyond)} is outside the child's fence. Only the user can apply it")
+    if not target.parent:
+        require_no_stand_ins(workspace, picked, "nothing was applied")
+        _mind_self_running(workspace, picked, target)
     return picked
+
+
+def _mind_self_running(workspace: Workspace, changes: Changes, target: Target) -> None:
+    store = workspace.store
+    written = {name: new for name, (_, new) in changes.items() if new}
+    links = {name: os.fsdecode(store.read(new)) for name, new in written.items() if stat.S_ISLNK(new.mode)}
+
+    def read(name: str) -> tuple[bytes, bytes]:
+        old, new = changes[name]
+        return store.read(old) if old else b"", store.read(new) if new else b""
+
+    names = self_running(workspace.project, changes, links, read)
+    if names and target.accepted is None:
+        target.tell(f"These run by themselves, or lead out of the project: {listed(shown(workspace, names))}.")
+    elif not set(names).issubset(target.accepted or ()):
+        raise HeldBack(names)
 
 
 def _left_out_at(workspace: Workspace, work: Snapshot, path: str, landed: Changes) -> Changes:
@@ -129,7 +162,10 @@ def apply(workspace: Workspace, target: Target, paths: Sequence[str] = ()) -> La
         state = "open" if rest else "applied"
         landings = [*workspace.about.landings, name] if changes else workspace.about.landings
         fix = "Name the other files to apply those alone, take these from the diff by hand, or discard the work"
-        with _merged(workspace, target, changes, "applied", fix) as moves:
+        landing = changes if target.parent else with_secrets(workspace, changes)
+        with _merged(workspace, target, landing, "applied", fix) as moves:
+            if not target.parent:
+                note_written(workspace.folder.parents[1], workspace.project, moves)
             (workspace.folder / "landings").mkdir(exist_ok=True)
             account = {"work": changes, "moves": moves, "into": target.name, "folders": _folders(target.root, moves)}
             write_json(workspace.folder / "landings" / f"{name}.json", account)

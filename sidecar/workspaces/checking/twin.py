@@ -1,8 +1,6 @@
 """A workspace as it was set up, plus only what `apply` would land: what the user would get, for a check to run on."""
 
-import os
-import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,7 +11,6 @@ import anyio
 from sidecar.base.files import walk
 from sidecar.history.rows import new_id
 from sidecar.sandbox.overlays import Overlays
-from sidecar.sandbox.terms import find_program
 from sidecar.workspaces.description import read_json
 from sidecar.workspaces.making import creation
 from sidecar.workspaces.scope import in_scope
@@ -22,7 +19,7 @@ from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.store import Change, changes_from
 from sidecar.workspaces.survey import is_file
 from sidecar.workspaces.waiting import explained
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.workspace import SET_UP_LAYERS, Workspace
 
 _run = anyio.to_thread.run_sync
 
@@ -34,11 +31,12 @@ async def twin_of(
     work: Snapshot,
     overlays: Overlays | None,
     hidden: tuple[Path, ...],
-    set_up: Callable[[Workspace], Awaitable[None]] | None = None,
+    set_up: creation.SetUp | None,
+    set_up_again: creation.SetUp | None,
 ) -> AsyncIterator[Workspace]:
     """It stays `making`, so that `prune` removes what a kill leaves of it.
 
-    With `set_up` it is made anew from the frozen files and the changes, and that runs on both.
+    A copy is made anew, with `set_up`. With `set_up_again` any kind is, and that runs on top of the changes.
     """
     about = replace(source.about, state="making", record_ids=[], session_id="", parent=None, landings=[], notes=[])
     twin = Workspace(shelf.folder / new_id(), about)
@@ -48,18 +46,20 @@ async def twin_of(
             with twin.claimed():
                 twin.files.mkdir(parents=True)
                 twin.save()
-                if set_up:
+                if about.kind == "overlay" and (source.files / SET_UP_LAYERS[0]).exists():
+                    (twin.files / SET_UP_LAYERS[0]).symlink_to(source.files / SET_UP_LAYERS[0])
+                if set_up_again:
                     write = partial(source.store.write, files)
-                    await creation.with_changes(twin, hidden, write, set_up, in_place=bool(overlays))
+                    await creation.with_changes(twin, hidden, write, set_up_again, in_place=bool(overlays))
                 elif about.kind == "copy":
-                    await creation.from_frozen(twin, hidden, in_place=bool(overlays))
+                    await creation.from_frozen(twin, hidden, set_up, in_place=bool(overlays))
                 else:
                     for part in ("tree", "large"):
                         if (source.files / part).exists():
                             (twin.files / part).symlink_to(source.files / part)
                 twin.save()
             async with shelf.opened(twin, overlays) as mounted:
-                if not set_up:
+                if not set_up_again:
                     await _run(source.store.write, files, twin.root_in(mounted))
                 (twin.root_in(mounted) / about.prefix).mkdir(parents=True, exist_ok=True)
                 yield twin
@@ -84,23 +84,3 @@ def left_out(workspace: Workspace, work: Snapshot) -> list[str]:
     uppers = {name: workspace.layer(workspace.project / name).upper for name in layers}
     written = [f"{name}/" for name, upper in uppers.items() if any(is_file(found) for _, found in walk(upper))]
     return [*written, *(name for name in work.others if not name.startswith(tuple(written)))]
-
-
-def runs_users_code(command: str, project: Path, *, set_up: bool) -> str | None:
-    """Why `command` would test `project` itself from a copy at another path, if that is known."""
-    if re.search(rf"{re.escape(str(project))}(?![\w.-])", command):
-        return f"it names {project}"
-    if any(Path(part).is_relative_to(project) for part in os.environ.get("PYTHONPATH", "").split(os.pathsep)):
-        return "PYTHONPATH points there"
-    # After a set-up, a program that is named by its path, or by a tool such as `uv run`, is the copy's own.
-    programs = [word for word in re.findall(r"[^\s;&|]+", command) if "/" not in word] if set_up else ["python3"]
-    environments = {Path(found).parent.parent for word in programs if (found := find_program(word))}
-    if set_up and re.match(r"\s*(uv|poetry|pdm|hatch|pipenv|tox|nox|source|\.)\s", command):
-        return None
-    for packages in (
-        each for home in environments for each in home.glob("[lL]ib/**/site-packages") if (home / "pyvenv.cfg").exists()
-    ):
-        for file in (*packages.glob("*.pth"), *packages.glob("__editable__*.py"), *packages.glob("*.egg-link")):
-            if re.search(re.escape(os.fsencode(project)) + rb"(?![\w.-])", file.read_bytes()):
-                return f"{packages} has an editable install of it"
-    return None

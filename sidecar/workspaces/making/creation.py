@@ -13,40 +13,40 @@ import anyio
 
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.files import remove_tree, walk
-from sidecar.base.redact import masked
-from sidecar.base.text import printable
 from sidecar.config.reading import read_text
 from sidecar.permissions.patterns import matcher
-from sidecar.process.supervised import shell, supervised
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.copying import copy_files, copy_tree, make_opaque
 from sidecar.workspaces.description import read_json, write_json
-from sidecar.workspaces.git import GitFailed, git_line, plain_environment
+from sidecar.workspaces.env_files import is_env_file, put_stand_ins
+from sidecar.workspaces.git import GitFailed, git_line
 from sidecar.workspaces.making.frozen import freeze
-from sidecar.workspaces.making.private_git import commit_all, relink
+from sidecar.workspaces.making.private_git import relink
 from sidecar.workspaces.survey import Stamps, is_file, names_below, stamp_of, survey
-from sidecar.workspaces.workspace import FROZEN, Workspace, identity_of
+from sidecar.workspaces.workspace import FROZEN, SET_UP_LAYERS, Workspace, identity_of
 
 INCLUDE_FILE = ".worktreeinclude"
+SetUp = Callable[[Workspace], Awaitable[None]]
+"""Runs the user's set-up in a workspace's copy, and commits what that has changed."""
 
 
 async def from_project(
-    workspace: Workspace, hidden: tuple[Path, ...], setup: str | None, *, in_place: bool, since: float
+    workspace: Workspace, hidden: tuple[Path, ...], set_up: SetUp | None, *, in_place: bool, since: float
 ) -> None:
     """`in_place`: a sandbox will show it at the project's own path, where the user's ignored files are of use."""
-    workspace.about.setup = setup
     await anyio.to_thread.run_sync(_freeze, workspace, hidden, in_place, since)
-    await from_frozen(workspace, hidden, in_place=in_place)
+    await from_frozen(workspace, hidden, set_up, in_place=in_place)
 
 
-async def from_frozen(workspace: Workspace, hidden: tuple[Path, ...], *, in_place: bool) -> None:
-    about, setup, run = workspace.about, workspace.about.setup, anyio.to_thread.run_sync
-    if setup or about.kind == "copy":
+async def from_frozen(workspace: Workspace, hidden: tuple[Path, ...], set_up: SetUp | None, *, in_place: bool) -> None:
+    about = workspace.about
+    run = anyio.to_thread.run_sync
+    if set_up or about.kind == "copy":
         await run(_copy, workspace, hidden)
-    if setup:
+    if set_up:
         about.set_up_at = str(workspace.tree)
         copied = await run(_stamps, workspace.tree)
-        await _set_up(setup, workspace)
+        await set_up(workspace)
         await run(_take_as_start, workspace, copied)
     await run(_add_ignored, workspace, in_place)
 
@@ -55,7 +55,7 @@ async def with_changes(
     workspace: Workspace,
     hidden: tuple[Path, ...],
     write: Callable[[Path], None],
-    set_up: Callable[[Workspace], Awaitable[None]],
+    set_up: SetUp,
     *,
     in_place: bool,
 ) -> None:
@@ -95,8 +95,10 @@ def _freeze(workspace: Workspace, hidden: tuple[Path, ...], with_ignored: bool, 
     about, top = workspace.about, workspace.project
     with workspace.alone_in_project():
         shelf, link = workspace.folder.with_name(FROZEN), about.kind == "overlay"
-        frozen = freeze(top, hidden, shelf, with_ignored=with_ignored, link=link, since=since)
+        frozen = freeze(top, hidden, about.passed, shelf, with_ignored=with_ignored, link=link, since=since)
         about.frozen, about.links, about.repositories = frozen.name, frozen.links, frozen.repositories
+        about.env_files = list(frozen.env_files)
+        about.stand_ins = list(frozen.stand_ins)
         about.large = [name for name in frozen.large if name not in frozen.linked]
         about.notes, about.identity = about.notes + frozen.notes, identity_of(top)
         about.head = git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
@@ -119,20 +121,12 @@ def _copy(workspace: Workspace, hidden: Iterable[Path]) -> None:
     left_out = names_below(top, hidden)
     found = walk(top, lambda name, _: name not in left_out and name.rpartition("/")[2] != ".git")
     names = (name for name, each in found if is_file(each) and name not in left_out and wanted(name))
-    copy_files(top, [name for name in names if not os.path.lexists(workspace.tree / name)], workspace.tree)
-
-
-async def _set_up(command: str, workspace: Workspace) -> None:
-    prefix, output = workspace.about.prefix, b""
-    env = plain_environment() | {"ACP_SIDECAR_PROJECT": str(workspace.project / prefix)}
-    async with supervised(shell(command), env, workspace.tree / prefix, is_agent=False) as process:
-        await process.stdin.aclose()
-        async for data in process.stdout:
-            output = (output + data)[-2000:]
-        code = await process.wait()
-    if code:
-        tail = printable(masked(output.decode(errors="replace"))).strip()
-        raise Refused(f"children.worktree_setup (`{command}`) exited with code {code}:\n{tail}")
+    included = [name for name in names if not os.path.lexists(workspace.tree / name)]
+    copy_files(top, included, workspace.tree)
+    about = workspace.about
+    env_files = list(filter(is_env_file, included))
+    about.env_files = sorted({*(about.env_files or ()), *env_files})
+    about.stand_ins = sorted({*about.stand_ins, *put_stand_ins(workspace.tree, env_files, about.passed)})
 
 
 def _take_as_start(workspace: Workspace, copied: Stamps) -> None:
@@ -140,8 +134,6 @@ def _take_as_start(workspace: Workspace, copied: Stamps) -> None:
     about, tree = workspace.about, workspace.tree
     assert workspace.frozen
     _drop_links_to_ignored(workspace)
-    for name in reversed(about.repositories):
-        commit_all(tree / name, [])
     try:
         start = survey(tree)
     except GitFailed as error:
@@ -198,7 +190,7 @@ def from_workspace(workspace: Workspace, source: Workspace, *, carries_on: bool)
         if (source.files / part).is_dir():
             frozen, layer = source.files / part != source.written, source.about.kind == "overlay"
             copy_tree(source.files / part, workspace.files / part, frozen=frozen, layer=layer)
-    for upper in source.files.glob("layers/*/upper"):
+    for upper in (*source.files.glob("layers/*/upper"), *source.files.glob(f"{SET_UP_LAYERS[0]}/*/upper")):
         copy_tree(upper, workspace.files / upper.relative_to(source.files), layer=True)
     if given := read_json(source.files / "given.json"):
         theirs = _stamps(source.tree)
@@ -223,7 +215,7 @@ def for_far_child(
         raise Refused("a child in a worktree cannot start one on another machine; have the lead do that")
     if start:
         with workspace.alone_in_project():
-            for key in ("frozen", "repositories", "identity", "head", "prefix"):
+            for key in ("frozen", "repositories", "identity", "head", "prefix", "passed", "env_files", "stand_ins"):
                 setattr(about, key, getattr(start.about, key))
             workspace.save()
         assert workspace.frozen

@@ -21,6 +21,7 @@ from sidecar.base.files import parents_of, remove_tree, walk
 from sidecar.base.text import listed
 from sidecar.workspaces.copying import copy_files
 from sidecar.workspaces.description import read_json, write_json
+from sidecar.workspaces.env_files import env_files_below, is_cache, is_env_file, put_stand_ins
 from sidecar.workspaces.making.ignored import INDEX, copy_ignored, freeze_large, ignored_stamp
 from sidecar.workspaces.making.private_git import Origin, commit_all, exclude, make_private, share_objects
 from sidecar.workspaces.survey import (
@@ -59,6 +60,9 @@ class Frozen:
     links: str | None = None
     """The folder beside it that holds those of `large` that are in `linked`."""
     linked: list[str] = field(default_factory=list)
+    env_files: list[str] = field(default_factory=list)
+    """The untracked ones. Those in `files/` and `ignored/` have stand-ins for their secrets."""
+    stand_ins: list[str] = field(default_factory=list)
 
 
 def frozen_in(shelf: Path, project: Path | None = None) -> list[Frozen]:
@@ -94,10 +98,15 @@ class _State:
         return False
 
 
-def freeze(top: Path, hidden: Iterable[Path], shelf: Path, *, with_ignored: bool, link: bool, since: float) -> Frozen:
-    """The files as they are at one moment after `since`. The caller holds the project's lock."""
+def freeze(
+    top: Path, hidden: Iterable[Path], passed: list[str], shelf: Path, *, with_ignored: bool, link: bool, since: float
+) -> Frozen:
+    """The files as they are at one moment after `since`. The caller holds the project's lock.
+
+    `passed` are patterns for the names in `.env` files that keep their values.
+    """
     left_out = names_below(top, hidden)
-    terms = key_of(repr((sorted(left_out), with_ignored, link)))
+    terms = key_of(repr((sorted(left_out), sorted(passed), with_ignored, link)))
     for earlier in frozen_in(shelf, top):
         is_whole = not earlier.links or (shelf / earlier.links / INDEX).exists()
         if earlier.terms == terms and since <= earlier.surveyed <= time.time() and is_whole:
@@ -109,7 +118,7 @@ def freeze(top: Path, hidden: Iterable[Path], shelf: Path, *, with_ignored: bool
             checkpoint()
             time.sleep(0.1)
             state = _State.of(top, hidden)
-        frozen, is_new = _frozen_as(top, state, left_out, terms, shelf, with_ignored)
+        frozen, is_new = _frozen_as(top, state, left_out, passed, terms, shelf, with_ignored)
         if link:
             frozen.links, frozen.linked = freeze_large(top, frozen.large, left_out, shelf)
         after = _State.of(top, hidden) if is_new else state
@@ -126,29 +135,34 @@ def freeze(top: Path, hidden: Iterable[Path], shelf: Path, *, with_ignored: bool
 
 
 def _frozen_as(
-    top: Path, state: _State, left_out: set[str], terms: str, shelf: Path, with_ignored: bool
+    top: Path, state: _State, left_out: set[str], passed: list[str], terms: str, shelf: Path, with_ignored: bool
 ) -> tuple[Frozen, bool]:
     """The copy of that state, and whether it had to be made. A new one is finished by its `frozen.json`."""
     found = state.found
     small, folders, large = _sorted_by_size(top, found, left_out) if with_ignored else ({}, [], [])
     stamps = [origin.stamp() for origin in state.origins.values()]
-    name = f"{key_of(top)}-{digest_of((found.files, small, folders, large, stamps, terms, found.indexes))}"
+    env_files = _env_files(top, found, small, large)
+    facts = (found.files, small, folders, large, stamps, terms, found.indexes, env_files)
+    name = f"{key_of(top)}-{digest_of(facts)}"
     known = frozen_in(shelf, top)
     if frozen := next((each for each in known if each.name == name), None):
         return frozen, False
-    frozen = Frozen(name, terms, 0, len(found.files), list(state.origins), large)
+    frozen = Frozen(name, terms, 0, len(found.files), list(state.origins), large, env_files=env_files)
     place = shelf / name
     earlier = shelf / known[0].name if known else place
     remove_tree(place)  # what a kill has left
     try:
         before = read_json(earlier / "manifest.json") or {}
-        same = {file for file, stamp in found.files.items() if before.get(file) == stamp}
+        same = {file for file, stamp in found.files.items() if before.get(file) == stamp}.difference(env_files)
         missed = set(copy_files(top, found.files, place / "files", earlier / "files", same))
         write_json(place / "manifest.json", {file: stamp for file, stamp in found.files.items() if file not in missed})
         for folder in ("", *folders):
             (place / "ignored" / folder).mkdir(parents=True, exist_ok=True)
         before = read_json(earlier / "ignored.json") or {}
+        before = {file: stamp for file, stamp in before.items() if file not in env_files}
         write_json(place / "ignored.json", copy_ignored(top, small, place / "ignored", earlier / "ignored", before))
+        for part in ("files", "ignored"):
+            frozen.stand_ins += put_stand_ins(place / part, env_files, passed)
         if unreadable := sorted({*found.unreadable, *(file for file in missed if (top / file).exists())}):
             frozen.notes.append(f"Left out of the workspace, since you cannot read them: {listed(unreadable)}.")
         frozen.notes += _add_git(top, place, state, {*left_out, *unreadable}, earlier, same)
@@ -159,6 +173,21 @@ def _frozen_as(
         remove_tree(place)
         raise
     return frozen, True
+
+
+def _env_files(top: Path, found: Survey, small: Stamps, large: list[str]) -> list[str]:
+    """The untracked ones, and the untracked files that such a link leads to."""
+    names = set(filter(is_env_file, (*found.files, *small)))
+    names |= {name for folder in large if not is_cache(folder) for name in env_files_below(top, folder)}
+    names |= names_below(top, (top / name for name in names))
+    for repository, index in found.indexes.items():
+        prefix = f"{repository}/" if repository else ""
+        names -= {
+            name
+            for name in names
+            if b"\t%s\0" % os.fsencode(name.removeprefix(prefix)) in index and name.startswith(prefix)
+        }
+    return sorted(names)
 
 
 def _add_git(top: Path, place: Path, state: _State, left_out: set[str], earlier: Path, same: set[str]) -> list[str]:
@@ -199,7 +228,8 @@ def _sorted_by_size(top: Path, found: Survey, left_out: set[str]) -> tuple[Stamp
             if len(contents) > _SMALL_FILES or size > _SMALL_BYTES:
                 break
         room = min(_SMALL_FILES, _ALL_SMALL_FILES - len(small)), min(_SMALL_BYTES, _ALL_SMALL_BYTES - total)
-        if not stat.S_ISLNK(status.st_mode) and (len(contents) > room[0] or size > room[1]):
+        is_always_copied = stat.S_ISLNK(status.st_mode) or (is_file(status) and is_env_file(name))
+        if not is_always_copied and (len(contents) > room[0] or size > room[1]):
             large.append(name)
         else:
             total += size

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from sidecar.base.files import read_file, replace_file
 from sidecar.workspaces.copying import linked
+from sidecar.workspaces.env_files import put_stand_ins
 from sidecar.workspaces.git import IDENTITY, GitFailed, as_listing, git_dirs, git_line, names_in, run_git
 from sidecar.workspaces.survey import make_repository
 
@@ -86,6 +87,7 @@ def make_private(origin: Origin, folder: Path, link: Path) -> None:
                     shutil.copytree(source / name, folder / name, dirs_exist_ok=True, ignore_dangling_symlinks=True)
                 else:
                     shutil.copy2(source / name, folder / name)
+    put_stand_ins(folder, ["config.worktree"], ())
     (folder / "HEAD").write_bytes(os.fsencode(f"{origin.head}\n"))
     (folder / "packed-refs").write_bytes(origin.refs)
     (folder / "objects/info/alternates").write_bytes(os.fsencode(f"{link}/objects\n"))  # LFS looks beside it too

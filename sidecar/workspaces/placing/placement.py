@@ -1,27 +1,30 @@
 """Placing an agent: the layers that it needs, the fence that looks through them, and what it has left there."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import anyio
 
+from sidecar.base import folders
 from sidecar.base.text import listed
 from sidecar.base.view import View
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy, can_allow, can_write
 from sidecar.sandbox import Backend
-from sidecar.sandbox.caches import home_caches
+from sidecar.sandbox.caches import package_caches
 from sidecar.sandbox.overlays import Mounted, refreshed
 from sidecar.toolchains import uv
 from sidecar.toolchains.project import Project
-from sidecar.workspaces.placing import briefing
-from sidecar.workspaces.placing.home import throwaway_home
-from sidecar.workspaces.placing.reach import repository_around, with_hidden, writable_paths
+from sidecar.workspaces.authorship import note_written
+from sidecar.workspaces.placing import briefing, secrets
+from sidecar.workspaces.placing.reach import repository_around, with_hidden, with_readable, writable_paths
 from sidecar.workspaces.placing.throwaway import throwaway_layers
 from sidecar.workspaces.placing.traces import Traces
+from sidecar.workspaces.self_running import by_their_names, ignored_hooks
 from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.survey import names_below
 from sidecar.workspaces.workspace import Workspace
 
 _run = anyio.to_thread.run_sync
@@ -34,15 +37,13 @@ class Needs:
     """With the folders as the user knows them."""
     policy: Policy
     sandbox: Backend | None
-    engine_state: Sequence[Path] = ()
-    """Stays the disk itself, even inside a cache."""
     workspace: Workspace | None = None
     is_lead: bool = False
     """It lives for hours beside the user's editing, which a layer over the project would not follow."""
-    unknown_engine: str | None = None
-    """Its engine's name, if that has no footprint."""
     setting_up: Workspace | None = None
     """A workspace that is still being made, in whose copy it works."""
+    sets_up_again: bool = False
+    """That is a check's, with a child's changes."""
 
 
 @dataclass
@@ -89,7 +90,20 @@ class _LocalPlace(Place):
 
     def _widest_fence(self, notes: list[str]) -> Fence:
         fence = with_hidden(self._needs.fence, self._needs.policy)
-        return replace(fence, writable=writable_paths(fence, self._needs.policy, notes))
+        fence = replace(fence, writable=writable_paths(fence, self._needs.policy, notes))
+        return with_readable(fence, self._needs.policy, (self._shelf.state, folders.scratch_root()), notes)
+
+    def _without_secrets(self, fence: Fence) -> Fence:
+        needs = self._needs
+        if needs.is_lead:
+            return fence
+        if needs.workspace:
+            return secrets.for_workspace(fence, needs.workspace, needs.policy.env)
+        if needs.setting_up:
+            return secrets.for_own_files(
+                fence, [needs.setting_up.project / needs.setting_up.about.prefix], needs.policy.env
+            )
+        return secrets.for_own_files(fence, [*fence.roots, *needs.fence.readable], needs.policy.env)
 
     async def make(self) -> None:
         needs = self._needs
@@ -100,16 +114,16 @@ class _LocalPlace(Place):
             await self._in_workspace(needs.workspace)
         else:
             await self._in_project()
+        if self._runs:
+            caches = package_caches([root.resolve() for root in self.fence.roots], self._shelf.state)
+            self.fence = replace(self.fence, for_commands=tuple(filter(Path.is_dir, caches)))  # if one has no layer
         if self._places:
-            disk = [path.resolve() for path in (*needs.engine_state, *self.fence.writable, self._shelf.state)]
+            disk = [path.resolve() for path in (*self.fence.writable, self._shelf.state)]
             self._places = {path: path for path in disk} | self._places
         holder = self._mounted[0].holder if self._mounted else None
         view = View(self._places, tuple(self._private), tuple(self._shown), self._links, holder, self._pristine)
-        self.fence = replace(self.fence, view=view)
-        if needs.unknown_engine and self._overlays:
-            making = throwaway_home(needs.unknown_engine, self.fence, self._overlays)
-            self.fence, mounted, self._traces.losses_at_home = await self._stack.enter_async_context(making)
-            self._mounted.append(mounted)
+        self._with_secrets = replace(self.fence, view=view)
+        self.fence = await _run(self._without_secrets, self._with_secrets)
         if self._runs:
             await _run(self._restamp)
         await _run(self._traces.begin, self.fence)
@@ -119,13 +133,27 @@ class _LocalPlace(Place):
         view = self.fence.view
         cwd = view.real(self.fence.roots[0])
         top = next((folder for folder in (cwd, *cwd.parents) if folder in view.places), None)
-        if top in view.private and top and top != Path.home():
+        if top in view.private and top:
             uv.restamp(Project(view.at(top), top), "/".join(cwd.relative_to(top).parts))
 
     async def _account(self) -> None:
         with anyio.CancelScope(shield=True):
             if left := await _run(self._traces.end):
-                self.changed_files, self.notes = left.changed_files, [*self.notes, *left.notes]
+                self.changed_files = left.changed_files
+                self.notes = [*self.notes, *left.notes, *await _run(self._note_changes)]
+
+    def _note_changes(self) -> list[str]:
+        """Of a child that edits the user's own files. Returns a note on those that run by themselves."""
+        cwd = self.fence.roots[0].resolve()
+        repository = repository_around(cwd) if self.changed_files else []
+        if not repository:
+            return []
+        names = names_below(repository[0], (cwd / name for name in self.changed_files))
+        with suppress(OSError):
+            if self._shelf.stores:
+                note_written(self._shelf.state, repository[0], names)
+        running = by_their_names(repository[0], sorted(names))
+        return [f"It changed what runs by itself, so read that first: {listed(running)}."] if running else []
 
     async def pause(self) -> bool:
         self._standing_notes = [*self.notes]
@@ -141,6 +169,8 @@ class _LocalPlace(Place):
             return False
         if await _run(self._traces.hides_news) or not all([await refreshed(each) for each in self._mounted]):
             return False
+        if await _run(self._without_secrets, self._with_secrets) != self.fence:
+            return False
         self.changed_files, self.notes = [], self._standing_notes
         await _run(self._traces.begin, self.fence)
         return True
@@ -149,6 +179,10 @@ class _LocalPlace(Place):
         lead = self._needs.is_lead
         repository = await _run(repository_around, self.fence.roots[0])
         self.fence = replace(self.fence, readable=(*repository, *self.fence.readable))
+        if self._writes and repository and not lead:
+            self.fence = replace(
+                self.fence, read_only=(*self.fence.read_only, *await _run(ignored_hooks, repository[0]))
+            )
         roots = [root.resolve() for root in self.fence.roots]
         if self._needs.sandbox and self._runs and not lead:
             self.briefing = briefing.DIRECT if self._writes else briefing.READ_ONLY
@@ -183,9 +217,7 @@ class _LocalPlace(Place):
         roots = (fence.roots[0] if fence.roots[0].resolve() == cwd else cwd, *fence.roots[1:])
         self.fence = replace(fence, roots=roots, readable=(project, *fence.readable))
         self._links |= dict.fromkeys([workspace.tree, *map(Path, filter(None, [about.set_up_at]))], project)
-        for link, target in workspace.origins().items():
-            self._places[link] = target
-            self._shown.append(link)
+        await self._show_origins(workspace)
         self._show([project / name for name in about.large if workspace.only_shows(name)])
         if about.kind == "copy":
             self.briefing = briefing.COPIED if self._writes else briefing.READ_ONLY
@@ -206,14 +238,22 @@ class _LocalPlace(Place):
     async def _setting_up(self, workspace: Workspace) -> None:
         """The copy is at its own path, and the user's project can be read at that one's."""
         tree = workspace.tree
-        readable = (tree, workspace.project, *workspace.origins(), *workspace.origins().values(), *self.fence.readable)
+        readable = (tree, workspace.project, *workspace.origins().values(), *self.fence.readable)
         self.fence = replace(self.fence, roots=(tree / workspace.about.prefix,), readable=readable)
         self._private.append(tree)
-        for link, target in workspace.origins().items():
-            self._places[link] = target
-            self._shown.append(link)
-        if self._overlays:
-            await self._throw_away({}, [workspace.project])
+        if not self._overlays:
+            return
+        await self._show_origins(workspace)
+        if workspace.about.kind == "overlay":
+            caches = package_caches([workspace.project], self._shelf.state)
+            layers = [workspace.set_up_layer(cache, again=self._needs.sets_up_again) for cache in caches]
+            mounting = self._overlays.mounted([layer for layer in layers if layer.lowers])
+            self._take(await self._stack.enter_async_context(mounting), private=True)
+
+    async def _show_origins(self, workspace: Workspace) -> None:
+        places = await _run(secrets.origin_places, workspace)
+        self._places |= places
+        self._shown += places
 
     def _in_copy(self, workspace: Workspace) -> None:
         """Nothing can show it at the project's path."""
@@ -236,7 +276,7 @@ class _LocalPlace(Place):
         assert self._overlays
         shelf, writable = self._shelf, self.fence.writable
         if apart is not None:
-            lowers = lowers | {path: (path,) for path in self._stack.enter_context(home_caches(apart, shelf.state))}
+            lowers = lowers | {path: (path,) for path in package_caches(apart, shelf.state) if path.is_dir()}
             lowers = {path: each for path, each in lowers.items() if not any(map(path.is_relative_to, writable))}
         layers = throwaway_layers(self._overlays, lowers, shelf.state if shelf.stores else None)
         mounted = await self._stack.enter_async_context(layers) if lowers else Mounted(None, [], {})

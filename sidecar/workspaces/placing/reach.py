@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -39,6 +40,27 @@ def _matching(top: Path, patterns: tuple[str, ...]) -> list[Path]:
     matches = matcher(patterns)
     found = walk(top, lambda name, _: name.rpartition("/")[2] != ".git" and not matches(f"{name}/"))
     return [top / name for name, each in found if matches(f"{name}/" if stat.S_ISDIR(each.st_mode) else name)]
+
+
+def with_readable(fence: Fence, policy: Policy, ours: Iterable[Path], notes: list[str]) -> Fence:
+    """A path that the user names is shown even if it holds credentials, but none of `ours` or of `hidden` is."""
+    home = Path.home().resolve()
+    named = [fence.roots[0] / os.path.expanduser(each) for each in policy.readable]
+    closed = [Path(os.path.realpath(os.path.expanduser(each))) for each in (*map(str, ours), *policy.hidden)]
+    root = fence.roots[0].resolve()
+    shown = []
+    for path, written in zip(named, policy.readable, strict=True):
+        real = Path(os.path.realpath(path))
+        is_in_project = Path(os.path.normpath(path)).is_relative_to(fence.roots[0])
+        if any(map(real.is_relative_to, closed)) or (is_in_project and not real.is_relative_to(root)):
+            notes.append(f"The readable path {written} is hidden, or a link out of the project, so it was left out.")
+        elif not is_in_project:
+            shown.append(path)
+    opened = set(map(Path.resolve, shown))
+    hidden = tuple(path for path in fence.hidden if path.resolve() not in opened)
+    if any(map(home.is_relative_to, opened)):  # the home folder itself stays the child's own
+        shown = [path for path in shown if path.resolve() != home] + sorted(home.iterdir())
+    return replace(fence, readable=(*fence.readable, *shown), hidden=hidden)
 
 
 def writable_paths(fence: Fence, policy: Policy, notes: list[str]) -> tuple[Path, ...]:

@@ -4,7 +4,6 @@ import filecmp
 import os
 import stat
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +31,6 @@ class Traces:
 
     def __init__(self) -> None:
         self.edits_project = self.lost_edits = False
-        self.losses_at_home: Callable[[], list[str]] = list
         self._thrown_away: list[Layer] = []
         self._fix, self._since_ns = "", time.time_ns() - _CLOCK_LAG_NS
         self._in_turn: tuple[Fence, Stamps] | None = None
@@ -54,7 +52,7 @@ class Traces:
         lost = [names for each in self._thrown_away if root.is_relative_to(each.path) and (names := _lost_edits(each))]
         self.lost_edits = bool(lost)
         notes = [f"Its commands changed {listed(names)}, which was not kept. {self._fix} for that." for names in lost]
-        return Left(sorted(differing(before, after)), [*self.losses_at_home(), *notes])
+        return Left(sorted(differing(before, after)), notes)
 
     def hides_news(self) -> bool:
         """Whether what it wrote in a layer covers a file that the user has changed since."""

@@ -1,0 +1,92 @@
+"""The settings of package managers, as a child gets them: mirrors and folders, but no login. It blocks.
+
+A cache knows its packages by the registry that they came from, so without these a full one would look empty.
+"""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from sidecar.config.protected import expand_paths
+from sidecar.config.reading import read_text
+from sidecar.permissions.hosts import hosts_in
+from sidecar.permissions.secrets import has_secret_name, scrubbed, without_logins
+
+_HARMLESS_KEY = re.compile(
+    r"(?i)\s*(?:\[.*\]\s*$|[\"']?[@\w:.-]*(?:registry(?:server)?|index[-_]url|find[-_]links|trusted[-_]host|dir|cache|"
+    r"prefix|folder|linker|cafile|strict[-_]ssl|scripts|deps|offline|versions|packages|path)[\"']?\s*[=: ]|"
+    r"GO[A-Z]+=|CGO_[A-Z]+=|org\.gradle\.(?!project|internal)|https?://)"
+)
+
+
+def _harmless_lines(text: str) -> str:
+    lines = (line for line in text.splitlines() if _HARMLESS_KEY.match(line))
+    return "".join(f"{line}\n" for line in lines if not has_secret_name(re.split("[=: ]", line.strip())[0]))
+
+
+def _toml(text: str) -> str:
+    tomllib.loads(text)
+    return re.sub(r"(?m)^\s*(?:token|password)\s*=.*$", "", text)
+
+
+def _maven(text: str) -> str:
+    parts = re.findall(r"(?s)<(localRepository|mirrors|offline)>(.*?)</\1>", re.sub(r"(?s)<!--.*?-->", "", text))
+    return "<settings>" + "".join(f"<{tag}>{body}</{tag}>" for tag, body in parts) + "</settings>\n"
+
+
+_CONFIG = "${XDG_CONFIG_HOME:-~/.config}"
+_FILES: dict[str, Callable[[str], str]] = {
+    "${NPM_CONFIG_USERCONFIG:-~/.npmrc}": _harmless_lines,
+    "~/.yarnrc": _harmless_lines,
+    "~/.yarnrc.yml": lambda text: _harmless_lines(re.sub(r"(?m)^\s.*$", "", text)),
+    f"{_CONFIG}/pnpm/rc": _harmless_lines,
+    f"{_CONFIG}/pip/pip.conf": _harmless_lines,
+    "~/.pip/pip.conf": _harmless_lines,
+    "${PIP_CONFIG_FILE:-}": _harmless_lines,
+    f"{_CONFIG}/uv/uv.toml": _toml,
+    f"{_CONFIG}/pypoetry/config.toml": _toml,
+    f"{_CONFIG}/mise/config.toml": _toml,
+    f"{_CONFIG}/go/env": _harmless_lines,
+    "${CARGO_HOME:-~/.cargo}/config.toml": _toml,
+    "${CARGO_HOME:-~/.cargo}/config": _toml,
+    "${GRADLE_USER_HOME:-~/.gradle}/gradle.properties": _harmless_lines,
+    "~/.m2/settings.xml": _maven,
+    "~/.bundle/config": _harmless_lines,
+    "~/.tool-versions": str,
+    "~/.python-version": str,
+    "~/.conda/environments.txt": str,
+}
+_ONLY_LOGINS = (
+    *("~/.netrc", "${CARGO_HOME:-~/.cargo}/credentials.toml", "${CARGO_HOME:-~/.cargo}/credentials", "~/.bunfig.toml"),
+    *(f"{_CONFIG}/pypoetry/auth.toml", f"{_CONFIG}/composer/auth.json", "~/.composer/auth.json", "~/.gem/credentials"),
+    *("${XDG_DATA_HOME:-~/.local/share}/uv/credentials", "~/.condarc", "~/.gemrc", "~/.nuget/NuGet/NuGet.Config"),
+)
+REGISTRY_VARIABLES = (
+    *("NPM_*", "npm_config_*", "NODE_AUTH_TOKEN", "YARN_*", "PNPM_*", "PIP_*", "UV_*", "POETRY_*", "PDM_*"),
+    *("CARGO_REGISTR*", "BUNDLE_*", "COMPOSER_AUTH", "GOPROXY", "ORG_GRADLE_PROJECT_*", "MAVEN_*"),
+)
+_URL = re.compile(r"""https?://[^\s"'<>,|]+""")
+
+
+def _texts() -> Iterator[tuple[Path, str]]:
+    for pattern, harmless in _FILES.items():
+        for file in filter(os.path.isfile, expand_paths([pattern], os.environ)):
+            with suppress(ValueError):
+                yield file, scrubbed(without_logins(harmless(read_text(file)))).text
+
+
+def tool_settings() -> dict[Path, bytes]:
+    return {file: text.encode(errors="replace") for file, text in _texts()}
+
+
+def files_with_logins() -> list[Path]:
+    return list(filter(os.path.exists, expand_paths([*_FILES, *_ONLY_LOGINS], os.environ)))
+
+
+def configured_registries(values: list[str]) -> list[str]:
+    """The hosts that the user's own settings name, or these values of their variables."""
+    texts = [*(text for _, text in _texts()), *map(without_logins, values)]
+    return hosts_in(url for text in texts for url in _URL.findall(text))
