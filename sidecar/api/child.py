@@ -9,14 +9,14 @@ from sidecar.agents.tool_bridge import AcpToolBridge
 from sidecar.api.hosting import OnAsk, OnEvent, first_outcome, hosted_pool, results_of
 from sidecar.api.policy import AcpPermissionPolicy
 from sidecar.base import folders
-from sidecar.child.request import DelegateRequest
+from sidecar.brief.request import DelegateRequest
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.entries import with_entries
 from sidecar.config.loading import shipped_config
 from sidecar.config.models import name_of
 from sidecar.config.reading import validated
 from sidecar.events import LEAD, AcpOutcome
-from sidecar.pool.fan_out import FanOut
+from sidecar.pool.job import FanOut
 
 
 def ledger_folder(ledger: str | os.PathLike[str] | None) -> Path | None:

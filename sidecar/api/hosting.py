@@ -24,7 +24,7 @@ from sidecar.history.ledger import Ledger, open_ledger
 from sidecar.history.record import Record
 from sidecar.history.rows import SessionKind, SessionRow
 from sidecar.history.store import Store, deletion
-from sidecar.pool.fan_out import FanOut
+from sidecar.pool.job import FanOut
 from sidecar.pool.pool import ChildPool, SharedServices
 from sidecar.tools.hub import issue_tools
 

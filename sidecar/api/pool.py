@@ -11,12 +11,12 @@ from sidecar.api.child import ledger_folder
 from sidecar.api.hosting import OnAsk, OnEvent, first_outcome, hosted_pool, outcome_of, results_of
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError
-from sidecar.child.request import DelegateRequest
+from sidecar.brief.request import DelegateRequest
 from sidecar.config.loading import for_folder, layered, load_config, shipped_config
 from sidecar.config.reading import validated
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
-from sidecar.pool import review
-from sidecar.pool.fan_out import FanOut
+from sidecar.pool import worktrees
+from sidecar.pool.job import FanOut
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import ChildState, state_of
 
@@ -117,7 +117,7 @@ class Pool:
 
     async def diff(self, child_id: str, *, stat: bool = False) -> str:
         """The changes in a child's worktree, as a patch or summed up."""
-        return await review.diff(self._pool, LEAD, child_id, stat=stat)
+        return await worktrees.diff(self._pool, LEAD, child_id, stat=stat)
 
     async def apply(self, child_id: str, *paths: str | os.PathLike[str], branch: str | None = None) -> list[str]:
         """Merge a child's worktree, or these paths of it, into the project or a new branch, and return the files.
@@ -125,11 +125,11 @@ class Pool:
         At a conflict, raises Refused.
         """
         names = [os.fspath(path) for path in paths]
-        return (await review.apply(self._pool, LEAD, child_id, names, branch, ask_timeout_s=None)).files
+        return (await worktrees.apply(self._pool, LEAD, child_id, names, branch, ask_timeout_s=None)).files
 
     async def undo(self, child_id: str) -> list[str]:
         """Take its latest apply back, and return the files. At a conflict, raises Refused."""
-        return (await review.undo(self._pool, LEAD, child_id, ask_timeout_s=None)).files
+        return (await worktrees.undo(self._pool, LEAD, child_id, ask_timeout_s=None)).files
 
     async def discard(self, child_id: str) -> None:
-        await review.discard(self._pool, LEAD, child_id, ask_timeout_s=None)
+        await worktrees.discard(self._pool, LEAD, child_id, ask_timeout_s=None)

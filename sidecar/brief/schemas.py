@@ -104,7 +104,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
 
 
 async def misfits(schema: Json, value: Any) -> list[str]:
-    program = [sys.executable, "-P", str(Path(__file__).with_name("fitting.py"))]
+    program = [sys.executable, "-P", str(Path(__file__).with_name("validator.py"))]
     with awake.move_on_after(_FITTING_S):
         done = await anyio.run_process(program, input=json.dumps([schema, value]).encode(), check=False)
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

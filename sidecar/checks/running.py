@@ -25,14 +25,14 @@ from sidecar.sandbox.installations import for_programs, named_programs
 from sidecar.sandbox.services import services_in, turn_at
 from sidecar.toolchains.project import Project
 from sidecar.toolchains.refresh import Changed, concerns_set_up
-from sidecar.workspaces.checking.twin import left_out, twin_of, with_inherited
-from sidecar.workspaces.making.ignored import unfrozen_stamps
-from sidecar.workspaces.placing.placement import Needs, placed
-from sidecar.workspaces.placing.reach import repository_around, with_hidden
-from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.check_out import left_out, twin_of, with_inherited
+from sidecar.workspaces.create.ignored import unfrozen_stamps
+from sidecar.workspaces.layout.fences import repository_around, with_hidden
+from sidecar.workspaces.layout.layout import Needs, placed
+from sidecar.workspaces.manager import Shelf
 from sidecar.workspaces.snapshot import Snapshot, shown_from
 from sidecar.workspaces.survey import differing
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.worktree import Workspace
 
 _run = anyio.to_thread.run_sync
 _SET_UP = "Set children.worktree_setup to the command that does that."

@@ -22,9 +22,9 @@ from sidecar.sandbox.tool_settings import REGISTRY_VARIABLES, configured_registr
 from sidecar.workspaces.authorship import installing_files_of_children
 from sidecar.workspaces.env_files import contents
 from sidecar.workspaces.git import IDENTITY
-from sidecar.workspaces.placing.placement import Needs, placed
-from sidecar.workspaces.shelf import Shelf
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.layout.layout import Needs, placed
+from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.worktree import Workspace
 
 _run = anyio.to_thread.run_sync
 _GIT = "git -c core.hooksPath=/dev/null -c core.sparseCheckout=false"

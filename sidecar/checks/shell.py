@@ -21,7 +21,7 @@ from sidecar.process.supervised import shell
 from sidecar.sandbox import Egress
 from sidecar.sandbox.bubblewrap import lost_a_mount_point
 from sidecar.toolchains.project import Project
-from sidecar.workspaces.placing.placement import Needs
+from sidecar.workspaces.layout.layout import Needs
 
 REPORTED_BYTES = 8000
 _KEPT_BYTES = 256 << 10

@@ -22,12 +22,12 @@ from sidecar.permissions.hosts import join_host
 from sidecar.permissions.policy import Policy, with_access
 from sidecar.sandbox import Backend, Egress
 from sidecar.workspaces.changes import snapshot_of
-from sidecar.workspaces.description import Description
 from sidecar.workspaces.in_place import InPlace
-from sidecar.workspaces.placing.placement import Needs
-from sidecar.workspaces.placing.reach import repository_around, with_hidden
-from sidecar.workspaces.shelf import Shelf
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.layout.fences import repository_around, with_hidden
+from sidecar.workspaces.layout.layout import Needs
+from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.metadata import Description
+from sidecar.workspaces.worktree import Workspace
 
 _run = anyio.to_thread.run_sync
 _ID = "check"

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sidecar.base.files import walk
-from sidecar.sandbox.terms import find_program
+from sidecar.sandbox.backend import find_program
 
 FIX = (
     "Turn the sandbox on; or have children.worktree_setup install the copy, as with `npm ci`, or with `python -m venv "

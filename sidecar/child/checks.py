@@ -9,22 +9,22 @@ from sidecar.agents.runner import Prompt, note
 from sidecar.base.errors import SidecarError, explained
 from sidecar.base.redact import masked
 from sidecar.base.text import defused, framed, listed
+from sidecar.checks.changed_tests import changed_tests_in
 from sidecar.checks.results import can_be_retried, failure_words, result_of
 from sidecar.checks.running import CheckRun, CheckSpec, run_check
 from sidecar.child.child import Check, Child
 from sidecar.child.context import ChildContext
-from sidecar.child.setting_up import SetUp
+from sidecar.child.prepare import SetUp
 from sidecar.environments.stream import Lost
 from sidecar.events import AcpOutcome, CheckResult, ChildCheck
 from sidecar.history.entries import Decided, Prompted
 from sidecar.permissions.policy import can_write
 from sidecar.workspaces.changes import folded, snapshot_of
-from sidecar.workspaces.checking.weakening import changed_tests_in
 from sidecar.workspaces.in_place import InPlace
-from sidecar.workspaces.placing.placement import Needs
+from sidecar.workspaces.layout.layout import Needs
 from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.survey import differing
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.worktree import Workspace
 
 _run = anyio.to_thread.run_sync
 

@@ -27,8 +27,8 @@ from sidecar.history.record import Record
 from sidecar.history.rows import SessionRow
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
-from sidecar.workspaces.shelf import Shelf
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.worktree import Workspace
 
 if TYPE_CHECKING:
     from sidecar.environments.far import Reaching

@@ -17,7 +17,7 @@ from sidecar.base.errors import SidecarError
 from sidecar.base.tasks import task_group
 from sidecar.config.models import ChildSettings
 from sidecar.history.record import Record
-from sidecar.workspaces.placing.placement import Place
+from sidecar.workspaces.layout.layout import Place
 
 Making = Callable[[AsyncExitStack, TaskGroup], Awaitable[tuple[Agent, Place]]]
 

@@ -25,18 +25,18 @@ from sidecar.child.context import ChildContext
 from sidecar.child.failover import with_failover
 from sidecar.child.live_agent import LiveAgent
 from sidecar.child.outcome import bare_outcome, ending_for, merge_attempts, unless_changed
-from sidecar.child.setting_up import SetUp, settling_of
+from sidecar.child.prepare import SetUp, settling_of
 from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.process.bounds import grouped
 from sidecar.sandbox.bubblewrap import lost_a_mount_point
-from sidecar.workspaces.placing.placement import Place
+from sidecar.workspaces.layout.layout import Place
 
 if TYPE_CHECKING:
     from sidecar.child.checks import Checker
-    from sidecar.workspaces.settling import Settling
+    from sidecar.workspaces.operations import Settling
 
 _T = TypeVar("_T")
 _AT_WORK = (State.WORKING, State.CHECKING, State.CLOSING)  # here an agent gets its grace, and is not cut off

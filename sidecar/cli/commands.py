@@ -121,7 +121,7 @@ def send(record_id: str, text: tuple[str, ...], file: str | None, output: str, c
 
     It prints the answer, and exits as `run` does. ID is as `watch` and `sessions` print it.
     """
-    from sidecar.cli.steering.send import send_command
+    from sidecar.cli.control.send import send_command
 
     return send_command(record_id, text, file, output, config)
 
@@ -131,7 +131,7 @@ def send(record_id: str, text: tuple[str, ...], file: str | None, output: str, c
 @unused_config
 def stop(record_id: str) -> int:
     """Stop a running child, or all of a session's. Its work is kept."""
-    from sidecar.cli.steering.stop import stop_command
+    from sidecar.cli.control.stop import stop_command
 
     return stop_command(record_id)
 
@@ -141,7 +141,7 @@ def stop(record_id: str) -> int:
 @unused_config
 def watch(record_id: str | None) -> int:
     """Follow the running children of all your sidecars, live."""
-    from sidecar.cli.steering.watch import watch_command
+    from sidecar.cli.control.watch import watch_command
 
     return watch_command(record_id)
 

@@ -48,7 +48,7 @@ def policy_names(context: click.Context, _: click.Parameter, typed: str) -> "lis
 def role_names(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
     from pathlib import Path
 
-    from sidecar.child.roles import roles_for
+    from sidecar.brief.roles import roles_for
 
     return [
         name for name in roles_for(_config(context), Path(context.params.get("cwd") or ".")) if name.startswith(typed)

@@ -26,7 +26,7 @@ def finish_interrupted() -> None:
 
     try:
         if any((state := folders.state_folder()).glob("applying/*ing")):
-            from sidecar.workspaces.applying.recovery import recover
+            from sidecar.workspaces.apply.recovery import recover
 
             recover(state, complain)
     except (SidecarError, OSError) as error:

@@ -9,8 +9,8 @@ import subprocess
 import sys
 import sysconfig
 
-from sidecar.agents.connection.environment import own_environment
 from sidecar.agents.connection.launch import find_program
+from sidecar.agents.connection.variables import own_environment
 from sidecar.base.errors import ConfigError
 from sidecar.config.engine import AcpEngineSpec
 

@@ -5,7 +5,7 @@ import json
 from sidecar.base import folders
 from sidecar.base.jsonio import Json
 from sidecar.base.text import one_line, printable
-from sidecar.child.roles import Role, roles_for
+from sidecar.brief.roles import Role, roles_for
 from sidecar.cli.flags import configured
 from sidecar.cli.process import complain
 from sidecar.cli.tables import table

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.agents.connection.environment import own_environment, variables
 from sidecar.agents.connection.launch import find_program, not_installed
+from sidecar.agents.connection.variables import own_environment, variables
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, SidecarError
 from sidecar.base.tasks import first_of

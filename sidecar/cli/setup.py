@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sidecar.agents.connection.environment import variables_used_by
+from sidecar.agents.connection.variables import variables_used_by
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.cli.flags import configured

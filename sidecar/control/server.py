@@ -19,7 +19,7 @@ from sidecar.control.address import Line
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
 from sidecar.pool.pool import ChildPool, SharedServices, open_pool
 from sidecar.wire.sockets import accepting
-from sidecar.workspaces.description import is_open
+from sidecar.workspaces.metadata import is_open
 
 _TOKEN_S = 10
 _LAST_WORDS_S = 0.5

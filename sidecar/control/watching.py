@@ -10,7 +10,7 @@ from sidecar.base.text import one_line
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.control.address import Line
-from sidecar.control.sighting import Sighting, last_lines
+from sidecar.control.status import Sighting, last_lines
 from sidecar.events import ChildEvent, ChildResumed, ChildSpawned, ChildToolDone, FinalEvent
 from sidecar.pool.activity import remark_on
 from sidecar.pool.pool import ChildPool

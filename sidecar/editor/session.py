@@ -22,12 +22,12 @@ from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import new_id
 from sidecar.pool.pool import ChildPool
+from sidecar.session.announcements import News
 from sidecar.session.commands import Commands
 from sidecar.session.conversation import WAS_CANCELLED, Conversation, Interrupted
 from sidecar.session.lead import Lead, is_fixed
 from sidecar.session.links import LeadLinks
 from sidecar.session.markdown import code
-from sidecar.session.news import News
 from sidecar.session.wording import SHOWN_CHARS
 from sidecar.wire.peer import INVALID_PARAMS, Peer, RpcError, when_answered
 

@@ -26,8 +26,8 @@ from sidecar.history.store import deletion
 from sidecar.pool.pool import SharedServices
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, when_answered
-from sidecar.workspaces.description import is_open
-from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.metadata import is_open
 
 PAGE_SIZE = 50
 

@@ -11,7 +11,7 @@ import anyio
 
 from sidecar.base.text import one_line
 from sidecar.config.environment import Environment
-from sidecar.sandbox.terms import find_program
+from sidecar.sandbox.backend import find_program
 
 _SSH = (
     "-T",

@@ -14,11 +14,11 @@ from sidecar.base.errors import Refused
 from sidecar.base.files import folder_of, open_regular, parents_of
 from sidecar.base.text import one_line
 from sidecar.permissions.patterns import matcher
+from sidecar.workspaces.blobs import Change, File, Store, alike
 from sidecar.workspaces.changes import shown
-from sidecar.workspaces.description import read_json, write_json
-from sidecar.workspaces.store import Change, File, Store, alike
-from sidecar.workspaces.waiting import checkpoint, in_turn
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.locks import checkpoint, in_turn
+from sidecar.workspaces.metadata import read_json, write_json
+from sidecar.workspaces.worktree import Workspace
 
 MOST_FILES, MOST_BYTES = 100_000, 1 << 30
 """Of what one turn brings home."""

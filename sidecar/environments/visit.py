@@ -21,10 +21,10 @@ from sidecar.environments.stream import Lost
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
 from sidecar.sandbox import Confinement, Egress, Jail
+from sidecar.workspaces.blobs import File
 from sidecar.workspaces.changes import snapshot_of
-from sidecar.workspaces.placing.placement import Place
-from sidecar.workspaces.store import File
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.layout.layout import Place
+from sidecar.workspaces.worktree import Workspace
 
 _run = anyio.to_thread.run_sync
 _HOME_EVERY_S, _LAST_TRIP_S = 3, 600

@@ -13,20 +13,20 @@ from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.connection.confinement import missing_sandbox, require_sandbox
-from sidecar.agents.connection.environment import remember_secrets
+from sidecar.agents.connection.variables import remember_secrets
 from sidecar.agents.spec import Tools
 from sidecar.base import awake, log
 from sidecar.base.errors import Refused
 from sidecar.base.files import remove_tree
 from sidecar.base.tasks import task_group
 from sidecar.base.text import whole
+from sidecar.brief.request import DelegateRequest
+from sidecar.brief.roles import with_role
 from sidecar.child.child import Terms, Unsent, is_below, parent_of
 from sidecar.child.context import ChildContext, SessionContext
 from sidecar.child.failover import Breakers
 from sidecar.child.live_agent import WarmAgents
-from sidecar.child.request import DelegateRequest
-from sidecar.child.roles import with_role
-from sidecar.child.setting_up import named_workspace, settling_of
+from sidecar.child.prepare import named_workspace, settling_of
 from sidecar.child.state import ENDED, State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.engine import AcpEngineSpec
@@ -39,16 +39,16 @@ from sidecar.history.rows import RecordRow
 from sidecar.history.seed import Seed, seed_from
 from sidecar.history.store import deletion
 from sidecar.permissions.policy import can_write
-from sidecar.pool.admitting import admission
-from sidecar.pool.admitting.admission import Grant
-from sidecar.pool.admitting.engines import chosen_engine
-from sidecar.pool.admitting.inputs import inputs_for
-from sidecar.pool.admitting.reuse import attempts_among, source_named, with_check_of
-from sidecar.pool.admitting.spending import Spending
+from sidecar.pool.admission import granting
+from sidecar.pool.admission.engines import chosen_engine
+from sidecar.pool.admission.granting import Grant
+from sidecar.pool.admission.inputs import inputs_for
+from sidecar.pool.admission.reuse import attempts_among, source_named, with_check_of
+from sidecar.pool.admission.spending import Spending
 from sidecar.pool.inbox import Inbox
 from sidecar.pool.roster import Roster, cut_short
-from sidecar.workspaces.shelf import Shelf
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.worktree import Workspace
 
 
 @dataclass
@@ -141,9 +141,9 @@ class ChildPool:
         if request.from_:
             source = await source_named(request.from_, caller, by_user, self.roster, self.for_children)
             request = await with_check_of(source, request, self.services.ledger)
-        grant = await admission.grant(config, request, self.context.child_policy, parent, by_user, fence)
+        grant = await granting.grant(config, request, self.context.child_policy, parent, by_user, fence)
         if record and not by_user:
-            admission.check_repeats(config, request.task, await record.epoch("child"))
+            granting.check_repeats(config, request.task, await record.epoch("child"))
         if len(attempts) > 1 and not by_user:
             self._check_room(caller, caller.count(".") + 1, False, queue=True, more=len(attempts) - 1)
         if record and request.forks:
@@ -160,12 +160,12 @@ class ChildPool:
         more: dict[str, object] = {"unsent": unsent, "brief": brief, "reviews": reviewed and reviewed.folder.name}
         engines = [self._engine_for(caller, each) for each in attempts]
         more["unconfined"] = await self._may_go_unconfined(caller, grant.terms, engines, ask_s)
-        grant, asks = await admission.weigh_check(grant, request, fence, config)
+        grant, asks = await granting.weigh_check(grant, request, fence, config)
         if asks:
-            await self.require_yes(admission.question_to_check(caller, own, grant), ask_s, "that check")
+            await self.require_yes(granting.question_to_check(caller, own, grant), ask_s, "that check")
         if grant.needs_yes and len(attempts) > 1:
             names = ", ".join(dict.fromkeys(engines))
-            question = admission.question(caller, own, f"{len(attempts)} attempts ({names})", grant, request)
+            question = granting.question(caller, own, f"{len(attempts)} attempts ({names})", grant, request)
             await self.require_yes(question, ask_s, f"the policy {grant.policy_name}")
             grant, more["cleared_for"] = replace(grant, needs_yes=False), "all"
         return replace(grant, terms=grant.terms.model_copy(update=more), seed=seed)
@@ -179,7 +179,7 @@ class ChildPool:
         async with self._asking_about_sandbox:
             if not self._goes_unconfined:
                 try:
-                    await self.require_yes(admission.question_without_sandbox(caller, engines[0], cause), ask_s, "that")
+                    await self.require_yes(granting.question_without_sandbox(caller, engines[0], cause), ask_s, "that")
                 except Refused:
                     await require_sandbox(terms.policy)
                 self._goes_unconfined = True
@@ -195,7 +195,7 @@ class ChildPool:
             Record(self.services.ledger, row), grant.terms.model_copy(update={"model": request.model})
         )
         own = record.row.engine if record else ""
-        question = admission.question(caller, own, engine, grant, request) if grant.needs_yes else None
+        question = granting.question(caller, own, engine, grant, request) if grant.needs_yes else None
         child.begin(request.task, question, queue=queue)
         self._count(child)
         return child
@@ -219,7 +219,7 @@ class ChildPool:
         here = [child for child in self.roster.running() if not child.terms.on]
         running = 0 if queue else sum(child.state is not State.QUEUED for child in here)
         total = None if by_user and queue else self._total + more
-        admission.check_caps(self.services.config.children, depth=depth, running=running, total=total)
+        granting.check_caps(self.services.config.children, depth=depth, running=running, total=total)
 
     def _count(self, child: ChildSupervisor) -> None:
         self._total += 1
@@ -243,11 +243,11 @@ class ChildPool:
         """Steer a running child, or give a finished one another turn. `ask_timeout_s` bounds a question to the user."""
         if not message.strip():
             raise Refused("the message is empty; say what the child is to do next")
-        admission.check_size(self.services.config, message)
+        granting.check_size(self.services.config, message)
         child, message = await self.roster.find(caller, child_id), whole(message)
         if child.terms.cleared_for == "user" and caller == LEAD and not by_user:  # any other caller has that policy
             record = self._record_of(caller)
-            ask = admission.question_to_send(caller, record.row.engine if record else "", child, message)
+            ask = granting.question_to_send(caller, record.row.engine if record else "", child, message)
             await self.require_yes(ask, ask_timeout_s, f"the policy {child.record.row.policy}")
             child.amend(cleared_for="all")
         if child.running and caller == child.parent and not by_user:

@@ -6,7 +6,7 @@ from sidecar.base.text import listed, one_line
 from sidecar.child.child import Terms
 from sidecar.events import AcpOutcome, CheckResult, Ranking, Status, Usage, Value, total_usage
 from sidecar.history.rows import RecordRow
-from sidecar.workspaces.description import is_open
+from sidecar.workspaces.metadata import is_open
 
 
 class ChildState(Value):

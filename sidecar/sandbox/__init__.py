@@ -5,7 +5,7 @@ import sys
 import anyio
 
 from sidecar.sandbox import bubblewrap, srt
-from sidecar.sandbox.terms import Backend, Confinement, Egress, HostList, Jail
+from sidecar.sandbox.backend import Backend, Confinement, Egress, HostList, Jail
 
 __all__ = ["Backend", "Confinement", "Egress", "HostList", "Jail", "probe"]
 _found: list[Backend | str] = []

@@ -12,6 +12,7 @@ import anyio
 from sidecar.base import awake
 from sidecar.base.text import one_line
 from sidecar.process.keeper import JOIN, STDOUT_ASIDE
+from sidecar.sandbox.backend import NO_UPDATE_CHECKS, Confinement, Egress, Jail, find_program
 from sidecar.sandbox.mounts import plan
 from sidecar.sandbox.overlays import Overlays, as_holder
 from sidecar.sandbox.placeholders import Placeholders
@@ -19,7 +20,6 @@ from sidecar.sandbox.private import PrivateFolders
 from sidecar.sandbox.proxy import Proxy
 from sidecar.sandbox.remedies import installing, remedy
 from sidecar.sandbox.submodules import with_submodules
-from sidecar.sandbox.terms import NO_UPDATE_CHECKS, Confinement, Egress, Jail, find_program
 from sidecar.wire.sockets import accepting
 
 _RELAY = str(Path(__file__).with_name("relay.py"))

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from sidecar.base.view import View
+from sidecar.sandbox.backend import Confinement
 from sidecar.sandbox.placeholders import is_placeholder
 from sidecar.sandbox.private import PrivateFolders
-from sidecar.sandbox.terms import Confinement
 
 Mode = Literal["read", "write", "hide", "fresh", "private"]
 _FRESH = ("/tmp", "/run")  # where other programs keep their sockets, which a read-only mount would not shut

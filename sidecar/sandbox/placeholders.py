@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sidecar.base import log
-from sidecar.sandbox.terms import Confinement
+from sidecar.sandbox.backend import Confinement
 
 _MARK = 1
 """The modification time of a folder that is only a placeholder. It tells any sidecar that it may be removed."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sidecar.base.files import cleared, remove_entry
-from sidecar.sandbox.terms import Confinement
+from sidecar.sandbox.backend import Confinement
 
 _LARGEST_SETTING = 64 << 20
 

@@ -14,8 +14,8 @@ from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from sidecar.permissions.hosts import host_matches, is_loopback, is_plainly_private, is_public, join_host, split_host
+from sidecar.sandbox.backend import Egress, HostList
 from sidecar.sandbox.services import service_at
-from sidecar.sandbox.terms import Egress, HostList
 from sidecar.wire.sockets import BROKEN, Handler
 
 if TYPE_CHECKING:

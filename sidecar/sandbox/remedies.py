@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from sidecar.sandbox.terms import find_program
+from sidecar.sandbox.backend import find_program
 
 _INSTALLERS = {"apt": "install", "dnf": "install", "zypper": "install", "pacman": "-S", "apk": "add"}
 _CONTAINER_FLAGS = {

@@ -19,11 +19,11 @@ from sidecar.base.jsonio import Json
 from sidecar.base.text import listed, one_line
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.hosts import is_loopback, split_host
+from sidecar.sandbox.backend import NO_UPDATE_CHECKS, Confinement, Egress, Jail, find_program
 from sidecar.sandbox.mounts import protected_in
 from sidecar.sandbox.placeholders import empty_folder, make_state
 from sidecar.sandbox.private import PrivateFolders
 from sidecar.sandbox.submodules import with_submodules
-from sidecar.sandbox.terms import NO_UPDATE_CHECKS, Confinement, Egress, Jail, find_program
 
 _TAKEN = re.compile(r"localhost|[\da-f]*:[\da-f:.]+|(\*\.)?[\w-]+(\.[\w-]+)+")
 """At any other host, srt would refuse to start."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.sandbox.terms import Confinement, find_program
+from sidecar.sandbox.backend import Confinement, find_program
 
 _GITLINK, _DEEPEST = b"160000 ", 8
 

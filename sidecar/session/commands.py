@@ -11,24 +11,24 @@ from sidecar.agents.connection.launch import is_installed
 from sidecar.base.errors import ConfigError, SidecarError, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, quoted
-from sidecar.child.request import DIFF_TASK, OPTIONS, DelegateRequest
+from sidecar.brief.request import DIFF_TASK, OPTIONS, DelegateRequest
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.models import AUTO
 from sidecar.config.reading import validated
 from sidecar.events import LEAD, total_usage
 from sidecar.history.entries import Prompted, block_text
-from sidecar.pool import review
-from sidecar.pool.admitting.engines import chosen_engine
-from sidecar.pool.fan_out import FanOut
+from sidecar.pool import worktrees
+from sidecar.pool.admission.engines import chosen_engine
+from sidecar.pool.job import FanOut
 from sidecar.pool.summary import state_of, usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
 from sidecar.session.markdown import code, inert, line, set_off
 from sidecar.session.wording import SHOWN_CHARS, result_text
 from sidecar.wire.peer import RpcError
-from sidecar.workspaces.showing import FileChange
+from sidecar.workspaces.diff_view import FileChange
 
 if TYPE_CHECKING:
-    from sidecar.workspaces.applying.landing import Landed
+    from sidecar.workspaces.apply.transaction import Landed
 
 COMMANDS: dict[str, tuple[str, str]] = {
     "delegate": ("[ENGINE[,ENGINE…]] [FLAGS] TASK", "Hand a task to other agents"),
@@ -225,9 +225,9 @@ class Commands:
         if more:
             raise ConfigError("name one child")
         if stat is not None or as_patch:
-            if patch := await review.diff(self._pool, LEAD, child_id, stat=stat is not None):
+            if patch := await worktrees.diff(self._pool, LEAD, child_id, stat=stat is not None):
                 return self._say(quoted(clip(patch, SHOWN_CHARS), "diff"))
-        elif changes := await review.files(self._pool, LEAD, child_id):
+        elif changes := await worktrees.files(self._pool, LEAD, child_id):
             self._say(f"**Child {child_id}** has changed {_count(changes)}:")
             return self._show(changes, [])
         self._say(f"Child {child_id} has changed nothing.")
@@ -235,7 +235,7 @@ class Commands:
     async def _changes(self, child_id: str) -> list[FileChange]:
         """Of work that has landed, whether or not they can be read."""
         with suppress(SidecarError):
-            return await review.files(self._pool, LEAD, child_id)
+            return await worktrees.files(self._pool, LEAD, child_id)
         return []
 
     def _show(self, changes: list[FileChange], notes: list[str]) -> None:
@@ -254,7 +254,7 @@ class Commands:
 
     async def _apply(self, rest: str) -> None:
         child_id, paths, branch = _words_and_flag(rest, "--branch", valued=True)
-        landed = await review.apply(self._pool, LEAD, child_id, paths, branch, ask_timeout_s=None)
+        landed = await worktrees.apply(self._pool, LEAD, child_id, paths, branch, ask_timeout_s=None)
         if landed.files and not branch:
             part = "some of " if paths else ""
             self._conversation.tell_lead(f"The user applied {part}the changes of child {child_id} to the project.")
@@ -263,7 +263,7 @@ class Commands:
             self._say(f"`/undo {child_id}` takes them back.")
 
     async def _undo(self, rest: str) -> None:
-        landed = await review.undo(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
+        landed = await worktrees.undo(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
         self._conversation.tell_lead(f"The user took back the latest apply of child {rest}.")
         await self._say_landed(f"Took back the changes of child {rest}", rest, landed, as_diffs=False)
 
@@ -273,7 +273,7 @@ class Commands:
         self._show([known.get(name, FileChange(name, None, "")) for name in landed.files], landed.notes)
 
     async def _discard(self, rest: str) -> None:
-        await review.discard(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
+        await worktrees.discard(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
         self._conversation.tell_lead(f"The user discarded the changes of child {rest}.")
         self._say(f"Discarded the worktree of child {rest}.")
 

@@ -27,8 +27,8 @@ from sidecar.session.background import Background
 from sidecar.session.front import Front
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import RpcError
-from sidecar.workspaces.placing.placement import Needs, placed
-from sidecar.workspaces.placing.secrets import remember_secrets_of
+from sidecar.workspaces.layout.layout import Needs, placed
+from sidecar.workspaces.layout.secrets import remember_secrets_of
 
 
 @dataclass

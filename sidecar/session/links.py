@@ -18,7 +18,7 @@ from sidecar.config.models import Config
 from sidecar.events import LEAD
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import PASSTHROUGH
-from sidecar.pool.admitting.engines import chosen_engine
+from sidecar.pool.admission.engines import chosen_engine
 
 
 class LeadLinks:

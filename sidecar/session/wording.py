@@ -5,7 +5,7 @@ from sidecar.child.child import Child
 from sidecar.events import AcpOutcome, Ranking
 from sidecar.pool.summary import outcome_lines
 from sidecar.session.markdown import inert, line, set_off
-from sidecar.workspaces.description import is_open
+from sidecar.workspaces.metadata import is_open
 
 SHOWN_CHARS = 60_000
 _ENDS = {"completed": "completed", "error": "failed", "interrupted": "was interrupted"}

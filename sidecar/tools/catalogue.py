@@ -8,10 +8,10 @@ from sidecar.agents.connection.launch import is_installed
 from sidecar.base.jsonio import Json
 from sidecar.base.settings import Settings
 from sidecar.base.text import defused, one_line
+from sidecar.brief.request import DelegateRequest
+from sidecar.brief.roles import roles_for
 from sidecar.brief.servers import on_offer
 from sidecar.child.context import SessionContext
-from sidecar.child.request import DelegateRequest
-from sidecar.child.roles import roles_for
 from sidecar.config.models import Config
 
 

@@ -64,7 +64,7 @@ class McpServer:
         try:
             return await self.toolbox.call(name, arguments), False
         except SidecarError as error:
-            from sidecar.workspaces.applying.merging import Conflict
+            from sidecar.workspaces.apply.merging import Conflict
 
             conflicts = {"conflicts": envelope.file_names(error.paths)} if isinstance(error, Conflict) else {}
             return {"error": defused(str(error)), **conflicts}, True

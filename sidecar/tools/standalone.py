@@ -6,7 +6,7 @@ from contextlib import suppress
 from sidecar.base.errors import LedgerError
 from sidecar.base.jsonio import Json, as_text, dig
 from sidecar.base.text import one_line
-from sidecar.child.request import DelegateRequest
+from sidecar.brief.request import DelegateRequest
 from sidecar.events import LEAD, Ask
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record

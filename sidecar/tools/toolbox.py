@@ -10,21 +10,21 @@ import anyio
 from sidecar.base.errors import ConfigError, Refused, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.text import defused
+from sidecar.brief.request import DelegateRequest
 from sidecar.child.child import Child
-from sidecar.child.request import DelegateRequest
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.reading import validated
 from sidecar.events import total_usage
-from sidecar.pool import envelope, review
-from sidecar.pool.fan_out import FanOut
+from sidecar.pool import envelope, worktrees
+from sidecar.pool.job import FanOut
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import state_of
 from sidecar.tools.arguments import ids_sent_as_numbers, understood
 from sidecar.tools.catalogue import TOOLS, Apply, Nothing, OneChild, Result, Send, Wait
 
 if TYPE_CHECKING:
-    from sidecar.workspaces.applying.landing import Landed
+    from sidecar.workspaces.apply.transaction import Landed
 
 _BACKGROUND_START_S = 2  # long enough to report a missing command or a crash at once
 _LISTED = 100
@@ -127,7 +127,7 @@ class _Call:
     async def result(self, args: Result) -> Json:
         child = await self.pool.roster.find(self.caller, args.child_id)
         if args.part == "diff":
-            text = await review.diff(self.pool, self.caller, child.id)
+            text = await worktrees.diff(self.pool, self.caller, child.id)
         elif child.outcome:
             text = child.outcome.answer
             self.pool.inbox.note_seen(self.caller, child)
@@ -144,15 +144,15 @@ class _Call:
 
     async def apply(self, args: Apply) -> Json:
         asked = (args.child_id, args.paths, args.branch)
-        landed = await review.apply(self.pool, self.caller, *asked, ask_timeout_s=self._wait_s)
+        landed = await worktrees.apply(self.pool, self.caller, *asked, ask_timeout_s=self._wait_s)
         return {"childId": args.child_id, "applied": True, **_landed(landed)}
 
     async def undo(self, args: OneChild) -> Json:
-        landed = await review.undo(self.pool, self.caller, args.child_id, ask_timeout_s=self._wait_s)
+        landed = await worktrees.undo(self.pool, self.caller, args.child_id, ask_timeout_s=self._wait_s)
         return {"childId": args.child_id, "undone": True, **_landed(landed)}
 
     async def discard(self, args: OneChild) -> Json:
-        await review.discard(self.pool, self.caller, args.child_id, ask_timeout_s=self._wait_s)
+        await worktrees.discard(self.pool, self.caller, args.child_id, ask_timeout_s=self._wait_s)
         return {"childId": args.child_id, "discarded": True}
 
 

@@ -12,13 +12,13 @@ from sidecar.base import folders
 from sidecar.base.errors import Refused
 from sidecar.base.files import remove_tree, status
 from sidecar.environments.transfer import Files
+from sidecar.workspaces.blobs import Change, Store
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.git import IDENTITY, run_git
-from sidecar.workspaces.shelf import ENGINE_STATES
+from sidecar.workspaces.locks import in_turn
+from sidecar.workspaces.manager import ENGINE_STATES
 from sidecar.workspaces.snapshot import Snapshot
-from sidecar.workspaces.store import Change, Store
-from sidecar.workspaces.waiting import in_turn
-from sidecar.workspaces.workspace import InUse, Workspace
+from sidecar.workspaces.worktree import InUse, Workspace
 
 FOLDER = "far"
 """In the state folder."""

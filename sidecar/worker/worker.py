@@ -40,15 +40,15 @@ from sidecar.permissions.policy import Policy
 from sidecar.process.bounds import Bound, grouped
 from sidecar.process.supervised import Process, supervised
 from sidecar.sandbox import Egress
+from sidecar.sandbox.backend import find_program
 from sidecar.sandbox.services import Connections
-from sidecar.sandbox.terms import find_program
 from sidecar.version import __version__
 from sidecar.wire.channel import Sink, Source
 from sidecar.worker import site
 from sidecar.workspaces.changes import folded
-from sidecar.workspaces.description import Description
-from sidecar.workspaces.placing.placement import Needs, placed
-from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.layout.layout import Needs, placed
+from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.metadata import Description
 
 _run = anyio.to_thread.run_sync
 

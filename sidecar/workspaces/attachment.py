@@ -13,9 +13,9 @@ from sidecar.permissions.fence import Fence
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.env_files import contents, is_env_file, with_stand_ins
 from sidecar.workspaces.git import PLAIN_DIFF, as_listing, git_dirs, git_line, names_in, run_git, top_of
+from sidecar.workspaces.locks import explained
 from sidecar.workspaces.survey import names_below, tracked
-from sidecar.workspaces.waiting import explained
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.worktree import Workspace
 
 ATTACHED_DIFF_CHARS = 200_000
 

@@ -9,10 +9,10 @@ from sidecar.base.jsonio import as_text
 from sidecar.toolchains.dependencies import may_be_manifest
 from sidecar.toolchains.node import INSTALL_SCRIPTS, scripts_of
 from sidecar.toolchains.project import Project, upwards
-from sidecar.workspaces.description import FOLDER, read_json, write_json
 from sidecar.workspaces.git import GitFailed, names_in, run_git
+from sidecar.workspaces.locks import in_turn, key_of
+from sidecar.workspaces.metadata import FOLDER, read_json, write_json
 from sidecar.workspaces.scope import LOCK_FILES
-from sidecar.workspaces.waiting import in_turn, key_of
 
 _INSTALLING = frozenset(
     {

@@ -11,14 +11,14 @@ from pathlib import Path
 from sidecar.base.errors import Refused
 from sidecar.base.files import folder_of, open_regular, parents_of, status, walk
 from sidecar.permissions.patterns import matcher
+from sidecar.workspaces.blobs import Change, Changes, alike, changes_from
 from sidecar.workspaces.copying import is_opaque, is_whiteout
-from sidecar.workspaces.description import read_json
 from sidecar.workspaces.ignoring import ignored_among
+from sidecar.workspaces.metadata import read_json
 from sidecar.workspaces.scope import in_scope
 from sidecar.workspaces.snapshot import Places, Snapshot, relative_to, shown_from
-from sidecar.workspaces.store import Change, Changes, alike, changes_from
 from sidecar.workspaces.survey import Stamps, is_file, stamp_of
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.worktree import Workspace
 
 CACHES = frozenset(
     {

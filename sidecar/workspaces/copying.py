@@ -11,8 +11,8 @@ from itertools import groupby
 from pathlib import Path
 
 from sidecar.base.files import BY_DESCRIPTOR, folder_of, open_regular, walk
+from sidecar.workspaces.locks import checkpoint
 from sidecar.workspaces.survey import is_file
-from sidecar.workspaces.waiting import checkpoint
 
 OPAQUE = "user.overlay.opaque"
 """Marks a folder in a layer that hides those of its name in the layers below."""

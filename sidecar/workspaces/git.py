@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sidecar.base.errors import Refused
 from sidecar.base.text import one_line
-from sidecar.sandbox.terms import find_program
+from sidecar.sandbox.backend import find_program
 
 _SETTINGS = {
     "core.hooksPath": os.devnull,

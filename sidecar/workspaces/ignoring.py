@@ -9,7 +9,7 @@ from sidecar.base.files import folder_of, open_regular, parents_of, status
 from sidecar.workspaces.copying import copy_files
 from sidecar.workspaces.git import GitFailed, as_listing, names_in, run_git
 from sidecar.workspaces.survey import empty_repository
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.worktree import Workspace
 
 
 def ignored_among(workspace: Workspace, new: Iterable[str], written: Collection[str], deleted: set[str]) -> set[str]:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from sidecar.base.files import open_regular
 from sidecar.permissions.fence import Fence
+from sidecar.workspaces.blobs import Change, File
 from sidecar.workspaces.git import GitFailed, run_git
-from sidecar.workspaces.placing.traces import stamps_in
+from sidecar.workspaces.layout.writes import stamps_in
 from sidecar.workspaces.snapshot import Snapshot
-from sidecar.workspaces.store import Change, File
 from sidecar.workspaces.survey import Stamps, differing, digest_of
 
 _MOST_READ = 4 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 from sidecar.base.files import parents_of
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.patterns import matcher
-from sidecar.workspaces.description import Description
+from sidecar.workspaces.metadata import Description
 from sidecar.workspaces.survey import names_below
 
 LOCK_FILES = frozenset(

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sidecar.base.text import file_name
-from sidecar.workspaces.store import Change, Changes, File, alike
+from sidecar.workspaces.blobs import Change, Changes, File, alike
 from sidecar.workspaces.survey import digest_of
 
 Places = dict[str, tuple[Path, str]]

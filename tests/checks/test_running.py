@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from sidecar.workspaces.making import frozen, ignored
+from sidecar.workspaces.create import frozen, ignored
 from tests.checks.helpers import checked, notes_of
 from tests.support.editor import eventually
 from tests.support.jail import shell

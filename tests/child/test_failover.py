@@ -3,7 +3,7 @@ import pytest
 from sidecar.base.errors import AcpUnavailable
 from sidecar.child.failover import Breakers
 from sidecar.cli.flags import configured
-from sidecar.pool.admitting.engines import chosen_engine
+from sidecar.pool.admission.engines import chosen_engine
 from tests.pool.helpers import QUOTA, answer, leading, says, tool, writes
 from tests.support.editor import ErrorReply, eventually
 

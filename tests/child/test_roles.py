@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sidecar.base.errors import ConfigError, Refused
-from sidecar.child.roles import roles_for
+from sidecar.brief.roles import roles_for
 from sidecar.cli.flags import configured
 from tests.pool.helpers import leading
 from tests.support.scripts import call, choices

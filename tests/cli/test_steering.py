@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from sidecar import AcpUnavailable
-from sidecar.cli.steering.screen import frame
-from sidecar.control.sighting import Sighting
+from sidecar.cli.control.screen import frame
+from sidecar.control.status import Sighting
 from sidecar.control.watching import sighting_of
 from tests.pool.helpers import HANG, delivered, says, writes
 from tests.support.editor import eventually

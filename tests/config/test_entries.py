@@ -5,7 +5,7 @@ import pytest
 from sidecar.base.errors import ConfigError
 from sidecar.child.failover import Breakers
 from sidecar.config.loading import layered, shipped_config
-from sidecar.pool.admitting import engines as choosing
+from sidecar.pool.admission import engines as choosing
 
 
 def configured(**engines):

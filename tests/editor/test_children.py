@@ -7,7 +7,7 @@ import pytest
 
 from sidecar.editor import children
 from sidecar.editor.writer import SessionWriter
-from sidecar.pool.fan_out import FanOut
+from sidecar.pool.job import FanOut
 from tests.history.test_ledger import sql
 from tests.pool.helpers import HANG, QUOTA, says, tool
 from tests.support.editor import eventually

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from sidecar.base.errors import AcpUnavailable, Refused
-from sidecar.child.request import DelegateRequest
+from sidecar.brief.request import DelegateRequest
 from sidecar.environments import stream, transfer, visit
-from sidecar.pool.fan_out import FanOut
+from sidecar.pool.job import FanOut
 from tests.pool.helpers import QUOTA, leading
 from tests.support.editor import eventually
 from tests.support.far import far_side

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from sidecar.base.errors import AcpUnavailable, Refused
-from sidecar.child.request import DelegateRequest
-from sidecar.pool.fan_out import FanOut
+from sidecar.brief.request import DelegateRequest
+from sidecar.pool.job import FanOut
 from sidecar.tools.toolbox import Toolbox
 from tests.pool.helpers import HANG, answer, delivered, leading, says, tool
 from tests.support.editor import eventually

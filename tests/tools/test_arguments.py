@@ -5,7 +5,7 @@ from pydantic import NonNegativeInt
 
 from sidecar.base.errors import SidecarError
 from sidecar.base.settings import Settings
-from sidecar.child.request import DelegateRequest
+from sidecar.brief.request import DelegateRequest
 from sidecar.tools.arguments import understood
 from sidecar.tools.catalogue import Apply, Send, Wait
 from tests.pool.helpers import leading

@@ -12,10 +12,10 @@ from sidecar.checks.set_up import SetUpSpec
 from sidecar.cli.flags import configured
 from sidecar.config.protected import fence_for
 from sidecar.history.rows import new_id
-from sidecar.workspaces.description import Description
-from sidecar.workspaces.placing.placement import Needs
-from sidecar.workspaces.settling import Settling
-from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.layout.layout import Needs
+from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.metadata import Description
+from sidecar.workspaces.operations import Settling
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from sidecar.workspaces.making import frozen, ignored
+from sidecar.workspaces.create import frozen, ignored
 from tests.support.jail import shell
 from tests.support.toolchains import as_user, require
 from tests.support.world import steps

@@ -16,12 +16,12 @@ import pytest
 from sidecar.base.errors import Refused
 from sidecar.permissions.fence import Fence
 from sidecar.workspaces import changes
-from sidecar.workspaces.applying import landing, merging
-from sidecar.workspaces.applying.journal import Journal
-from sidecar.workspaces.applying.recovery import recover
+from sidecar.workspaces.apply import merging, transaction
+from sidecar.workspaces.apply.journal import Journal
+from sidecar.workspaces.apply.recovery import recover
+from sidecar.workspaces.blobs import Store
 from sidecar.workspaces.changes import snapshot_of
-from sidecar.workspaces.store import Store
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.worktree import Workspace
 from tests.support.world import SIDECAR
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, put
 
@@ -108,8 +108,8 @@ def ask_once(monkeypatch):
     remember(Fence, "objection_to_resolved", lambda _, path: path)
     remember(merging, "_merged_lines", lambda *args: args)
     remember(Store, "renames", lambda _, *sides: [sorted(side.items()) for side in sides])
-    remember(changes, "ignored_among", lambda _, new, *rest: sorted(new))
-    remember(landing, "survey", lambda top, _: sorted(exactly(top, git=False)))
+    remember(transaction, "ignored_among", lambda _, new, *rest: sorted(new))
+    remember(transaction, "survey", lambda top, _: sorted(exactly(top, git=False)))
 
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
@@ -128,7 +128,7 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
     shutil.rmtree(made.workspace.tree / "was-folder")
     await made.put({"was-folder": "a file", "kept.log": "precious"})
     edit_at_random(dice, made.workspace.tree, project, files)
-    target, faults = landing.Target(project, made.fence_of([project]), print), 0
+    target, faults = transaction.Target(project, made.fence_of([project]), print), 0
     ask_once(monkeypatch)
     work = snapshot_of(made.workspace, keep=False).changes
 
@@ -143,7 +143,7 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
             shutil.copytree(source / name, to / name, symlinks=True)
 
     first = exactly(project)
-    for action in (landing.apply, landing.undo):
+    for action in (transaction.apply, transaction.undo):
         copy(world.root, saved := world.root / "saved")
         old, landings = exactly(project), stored().about.landings
         action(stored(), target)
@@ -184,12 +184,12 @@ async def three_changes(world):
     put(world.project, {"a.txt": "old a", "z.txt": "old z"})
     world.make_repository()
     made = await attempt(world, {"a.txt": "new a", "b.txt": "new b", "z.txt": "new z"})
-    return made, landing.Target(world.project, made.fence_of([world.project]), print)
+    return made, transaction.Target(world.project, made.fence_of([world.project]), print)
 
 
 async def killed_half_way(world, monkeypatch):
     made, target = await three_changes(world)
-    kill_half_way(lambda: landing.apply(made.workspace, target), monkeypatch)
+    kill_half_way(lambda: transaction.apply(made.workspace, target), monkeypatch)
     return made
 
 
@@ -204,7 +204,7 @@ async def test_what_git_clean_removed_after_a_kill_is_restored_too(world, monkey
 async def test_a_journal_outlasts_discard_prune_and_a_clone_in_the_place_of_its_project(world, monkeypatch):
     made, target = await three_changes(world)
     await made.apply()
-    kill_half_way(lambda: landing.undo(made.workspace, target), monkeypatch)
+    kill_half_way(lambda: transaction.undo(made.workspace, target), monkeypatch)
     renamed = world.project.rename(world.root / "renamed")
     world.project.mkdir()
     world.git("clone", "-q", str(renamed), ".")
@@ -238,9 +238,9 @@ async def test_a_project_that_is_renamed_during_an_apply_is_put_right_in_its_new
 async def test_an_apply_that_waited_for_one_that_was_killed_starts_from_whole_files(world, monkeypatch):
     made, target = await three_changes(world)
     other = await attempt(world, {"a.txt": "other a"})
-    kill_half_way(lambda: landing.apply(made.workspace, target), monkeypatch)
+    kill_half_way(lambda: transaction.apply(made.workspace, target), monkeypatch)
 
-    landing.apply(other.workspace, target)
+    transaction.apply(other.workspace, target)
     assert contents(world.project) == OLD | {"a.txt": b"other a"}
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from sidecar.base.errors import Refused
 from sidecar.cli.records.prune import prune_command
-from sidecar.workspaces.making import frozen
-from sidecar.workspaces.making import ignored as large_ignored
+from sidecar.workspaces.create import frozen
+from sidecar.workspaces.create import ignored as large_ignored
 from tests.support.jail import shell
 from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, lend, put

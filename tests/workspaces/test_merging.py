@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from sidecar.base.errors import ConfigError, Refused
-from sidecar.workspaces.applying.merging import Conflict
+from sidecar.workspaces.apply.merging import Conflict
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, put
 
 ONE, TWO = LINES.replace("line 2\n", "one\n"), LINES.replace("line 17\n", "two\n")

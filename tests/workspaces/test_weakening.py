@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.workspaces.checking.weakening import changed_tests
+from sidecar.checks.changed_tests import changed_tests
 
 PY = """from cart import total
 

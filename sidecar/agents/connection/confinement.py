@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 
-from sidecar.agents.connection.environment import Variables
 from sidecar.agents.connection.own_home import links_for, with_own_home
 from sidecar.agents.connection.own_settings import is_proxy_variable, own_variables, text_of, without_proxies
 from sidecar.agents.connection.settings_for_child import with_stand_ins
+from sidecar.agents.connection.variables import Variables
 from sidecar.agents.spec import AgentSpec
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable

@@ -13,10 +13,10 @@ from typing import Any
 import anyio
 
 from sidecar.agents.connection.confinement import confinement_for
-from sidecar.agents.connection.environment import apply, environment_for, variables
 from sidecar.agents.connection.logins import lent, recover_logins, saved_logins
 from sidecar.agents.connection.own_settings import names_in, values_of
 from sidecar.agents.connection.project_files import rules_text
+from sidecar.agents.connection.variables import apply, environment_for, variables
 from sidecar.agents.spec import AgentSpec
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable, ConfigError

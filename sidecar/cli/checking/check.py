@@ -13,6 +13,7 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.redact import masked
 from sidecar.base.text import printable
+from sidecar.checks.changed_tests import changed_tests_in
 from sidecar.checks.results import failure_words, result_of
 from sidecar.checks.standalone import StandaloneCheck
 from sidecar.child.child import Terms
@@ -21,11 +22,10 @@ from sidecar.cli.process import complain
 from sidecar.cli.records.worktrees import attempt_and_record
 from sidecar.cli.signals import on_signal
 from sidecar.config.models import Config
-from sidecar.pool.admitting.admission import WORKTREE_POLICY
+from sidecar.pool.admission.granting import WORKTREE_POLICY
 from sidecar.process.bounds import grouped
 from sidecar.workspaces.changes import snapshot_of
-from sidecar.workspaces.checking.weakening import changed_tests_in
-from sidecar.workspaces.shelf import Shelf
+from sidecar.workspaces.manager import Shelf
 
 CHECK_FAILED = 7
 

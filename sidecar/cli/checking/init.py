@@ -19,7 +19,7 @@ from sidecar.config.loading import layered
 from sidecar.config.models import Config
 from sidecar.config.project_file import FILE_NAME, ProjectFile, ProjectSettings
 from sidecar.permissions.policy import Access
-from sidecar.pool.admitting.admission import WORKTREE_POLICY
+from sidecar.pool.admission.granting import WORKTREE_POLICY
 from sidecar.toolchains import detection
 from sidecar.toolchains.project import Project
 from sidecar.workspaces.git import run_git, top_of

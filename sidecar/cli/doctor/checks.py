@@ -12,8 +12,8 @@ from typing import Literal
 import anyio
 from pydantic import Field
 
-from sidecar.agents.connection.environment import own_environment
 from sidecar.agents.connection.launch import find_program
+from sidecar.agents.connection.variables import own_environment
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable, ConfigError, LedgerError
 from sidecar.base.jsonio import Json, as_text, dig

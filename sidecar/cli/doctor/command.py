@@ -12,7 +12,7 @@ from sidecar.base.tasks import task_group
 from sidecar.base.text import printable
 from sidecar.cli.doctor import checks
 from sidecar.cli.doctor.checks import EngineFinding, Finding
-from sidecar.cli.doctor.far import examine_far, with_sent_engines
+from sidecar.cli.doctor.remote import examine_far, with_sent_engines
 from sidecar.cli.doctor.secrets import remember_secrets, scrubbed
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED

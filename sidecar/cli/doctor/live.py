@@ -10,12 +10,12 @@ from sidecar.api.hosting import first_outcome, hosted_pool, results_of
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json
 from sidecar.base.text import one_line
-from sidecar.child.request import DelegateRequest
+from sidecar.brief.request import DelegateRequest
 from sidecar.config.loading import layered
 from sidecar.config.models import Config
 from sidecar.events import LEAD, AcpOutcome, Value
 from sidecar.history.entries import CallFinished
-from sidecar.pool.fan_out import FanOut
+from sidecar.pool.job import FanOut
 from sidecar.sandbox import probe
 
 TASK = (

@@ -13,11 +13,11 @@ from sidecar.control import address
 from sidecar.history import locks
 from sidecar.history.store import Store, deletion
 from sidecar.worker import site
-from sidecar.workspaces.applying.recovery import require_finished
-from sidecar.workspaces.description import is_open
-from sidecar.workspaces.placing.throwaway import remove_abandoned
-from sidecar.workspaces.shelf import ENGINE_STATES, Shelf
-from sidecar.workspaces.workspace import InUse, Workspace
+from sidecar.workspaces.apply.recovery import require_finished
+from sidecar.workspaces.layout.throwaway import remove_abandoned
+from sidecar.workspaces.manager import ENGINE_STATES, Shelf
+from sidecar.workspaces.metadata import is_open
+from sidecar.workspaces.worktree import InUse, Workspace
 
 _DAY_S = 86_400
 

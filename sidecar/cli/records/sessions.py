@@ -16,7 +16,7 @@ from sidecar.cli.tables import table
 from sidecar.history import database
 from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import Store
-from sidecar.workspaces.description import FOLDER, described, is_open
+from sidecar.workspaces.metadata import FOLDER, described, is_open
 
 SHORT_ID = 8
 

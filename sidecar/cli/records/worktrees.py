@@ -21,11 +21,11 @@ from sidecar.events import LEAD
 from sidecar.history import locks
 from sidecar.history.rows import RecordRow
 from sidecar.history.store import Store
-from sidecar.workspaces.applying.landing import Landed
-from sidecar.workspaces.description import folder_of, is_open
-from sidecar.workspaces.settling import Settling
-from sidecar.workspaces.shelf import Shelf
-from sidecar.workspaces.workspace import Workspace
+from sidecar.workspaces.apply.transaction import Landed
+from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.metadata import folder_of, is_open
+from sidecar.workspaces.operations import Settling
+from sidecar.workspaces.worktree import Workspace
 
 _T = TypeVar("_T")
 

@@ -19,8 +19,9 @@ from sidecar.base.errors import ConfigError, Refused, SidecarError
 from sidecar.base.jsonio import Json
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
-from sidecar.child.request import DIFF_TASK, DelegateRequest
-from sidecar.child.roles import with_role
+from sidecar.brief.request import DIFF_TASK, DelegateRequest
+from sidecar.brief.roles import with_role
+from sidecar.checks.ranking import has_passed, qualifies
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED, complain, started_up
 from sidecar.cli.run.reporters import JsonReporter, Reporter, TextReporter
@@ -31,10 +32,9 @@ from sidecar.config.reading import decode_text, validated
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.record import whole_history
 from sidecar.history.seed import Seed, seed_from
-from sidecar.pool.admitting import admission
-from sidecar.pool.fan_out import FanOut
+from sidecar.pool.admission import granting
+from sidecar.pool.job import FanOut
 from sidecar.pool.pool import ChildPool
-from sidecar.pool.ranking import has_passed, qualifies
 
 DENIED, CHECK_FAILED = 5, 7
 _HAS_KEY = r"(?i)(?:^|\s)(?:-[\w-]*(?:key|token|secret|password)[=\s]|\w*(?:key|token|secret|password)=)"
@@ -247,7 +247,7 @@ def _bounded_text(file: BinaryIO, name: str, config: Config) -> str:
         data += (piece := file.read(_PIECE_BYTES))
         if len(piece) < _PIECE_BYTES and len(data) <= limit:
             return decode_text(bytes(data), name)
-    raise ConfigError(f"{name}: {admission.too_long(config)}")
+    raise ConfigError(f"{name}: {granting.too_long(config)}")
 
 
 def _has_input() -> bool:

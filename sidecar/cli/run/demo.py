@@ -15,7 +15,7 @@ import click
 
 from sidecar.api.hosting import first_outcome, hosted_pool
 from sidecar.base.text import printable
-from sidecar.child.request import DelegateRequest
+from sidecar.brief.request import DelegateRequest
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
 from sidecar.cli.run.command import exit_code, reporter_for, run_children

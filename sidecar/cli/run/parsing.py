@@ -14,7 +14,7 @@ _FIX = "If that is the task, put -- before it: acp-sidecar run [OPTIONS] -- TASK
 class TakesTask(Command):
     @cached_property
     def _of_request(self) -> list[click.Parameter]:
-        from sidecar.child.request import OPTIONS
+        from sidecar.brief.request import OPTIONS
 
         return [
             click.Option(

@@ -22,7 +22,7 @@ from sidecar.events import (
 from sidecar.pool.activity import ChildActivity, remark_on
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import outcome_lines, ranking_table
-from sidecar.workspaces.description import is_open
+from sidecar.workspaces.metadata import is_open
 
 Results = Sequence[AcpOutcome | SidecarError]
 

@@ -1,0 +1,123 @@
+"""`watch` on a terminal. Each child gets as many lines as the window has room for."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from sidecar.control.status import Sighting
+
+_COLOURS = {"completed": "green", "error": "red", "interrupted": "yellow", "gone": "yellow", "asking": "bold magenta"}
+_COLOURS |= {"queued": "dim", "approving": "bold magenta", "silent": "yellow"}
+_CHECKS = {None: ("", ""), "passed": ("pass", "green"), "failed": ("fail", "red"), "timeout": ("late", "red")}
+_CELL = 39
+_FIRST = ("asking", "approving")
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes}:{rest:02}" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}"
+
+
+def _cut(text: str, width: int) -> str:
+    return text.ljust(width) if len(text) <= width else text[: width - 1] + "…"
+
+
+def _kept(children: list[Sighting], room: int) -> list[Sighting]:
+    """Those that need the user come first, then those at work, then those queued, then the latest to have ended."""
+    ended = [each for each in reversed(children) if not each.running]
+    running = sorted(
+        (each for each in children if each.running), key=lambda e: (e.state not in _FIRST, e.state == "queued")
+    )
+    wanted = set(map(id, [*running, *ended][:room]))
+    return [each for each in children if id(each) in wanted]
+
+
+def _tally(children: list[Sighting]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in Counter(each.state for each in children).most_common())
+
+
+def _cost(amount: float | None) -> str:
+    return "" if amount is None else f"${amount:.2f}"
+
+
+def frame(every: Collection[Sighting], width: int, height: int) -> list[Text]:
+    sessions = list(dict.fromkeys(each.session_id for each in every))
+    children = sorted(every, key=lambda e: (sessions.index(e.session_id), [*map(int, e.child_id.split("."))]))
+    if not children:
+        return [Text("No child is running. Waiting for one; Ctrl-C ends this.", "dim")]
+    room, costs = max(height - 2, 2), [each.cost_usd for each in children if each.cost_usd is not None]
+    columns = max((width + 2) // (_CELL + 2), 1) if sum(each.running for each in children) >= room else 1
+    shown = _kept(children, columns * (room if len(children) <= columns * room else room - 1))
+    lines = [Text(_tally(children) + (f" · {_cost(sum(costs))}" if costs else ""), "bold")]
+    lines += _grid(shown, columns) if columns > 1 else _table(shown, width, room if shown == children else 0)
+    if left := [each for each in children if each not in shown]:
+        lines.append(Text(f"… and {_tally(left)}, for which there is no room.", "dim"))
+    for line in lines:
+        line.truncate(width, overflow="ellipsis")
+    return lines
+
+
+def _grid(children: list[Sighting], columns: int) -> list[Text]:
+    """For more than have a line each."""
+    cells = [
+        Text.assemble(
+            (f"{each.record_id[:8]} ", "bold"),
+            f"{_cut(each.engine, 6)} ",
+            (_cut(each.state, 9), _COLOURS.get(each.state, "cyan")),
+            f"{_clock(each.seconds):>5}{_cost(each.cost_usd):>7} ",
+            " " if each.check is None else ("✓", "green") if each.check == "passed" else ("✗", "red"),
+        )
+        for each in children
+    ]
+    rows, heading = -(-len(cells) // columns), f"{'ID':8} ENGINE {'STATE':9} TIME   COST".ljust(_CELL)
+    return [Text("  ".join([heading] * columns), "dim"), *(Text("  ").join(cells[row::rows]) for row in range(rows))]
+
+
+def _table(children: list[Sighting], width: int, room: int) -> list[Text]:
+    """What is left of `room` goes to those that run, or else to all."""
+    running = sum(each.running for each in children)
+    spare = max(room - len(children), 0) // (running or len(children))
+    names = [f"{each.child_id} {each.engine}" for each in children]
+    wide, states = min(max(5, *map(len, names)), 18), max(8, *(len(each.state) for each in children))
+    heading = f"{'ID':8} {'CHILD':{wide}} {'STATE':{states}} {'TIME':>5} {'COST':>6} CHECK "
+    lines, rest = [Text(f"{heading}NOW", "dim")], width - len(heading)
+    for each, name in zip(children, names, strict=True):
+        more, doing = spare if each.running or not running else 0, each.doing
+        last = each.output[-1] if each.output and not more else ""
+        if doing and last:
+            doing = f"{_cut(doing, max(rest - len(last) - 3, rest // 2, 1)).rstrip()} │ "
+        check, colour = _CHECKS.get(each.check, ("", ""))
+        lines.append(
+            Text.assemble(
+                (f"{each.record_id[:8]} ", "bold"),
+                f"{_cut(name, wide)} ",
+                (f"{each.state:{states}} ", _COLOURS.get(each.state, "cyan")),
+                f"{_clock(each.seconds):>5} {_cost(each.cost_usd):>6} ",
+                (f"{check:5} ", colour),
+                doing,
+                (last, "dim"),
+            )
+        )
+        about = [Text(f"  {os.path.basename(each.folder)}: {each.task}", "italic")]
+        about += [Text(f"  {doing}")] if len(doing) > rest and more > 2 else []
+        about = about[: more - bool(each.output)] if more else []
+        tail = each.output[max(len(each.output) - more + len(about), 0) :]
+        lines += [*about, *(Text(f"  │ {line}", "dim") for line in tail)]
+    return lines
+
+
+@contextmanager
+def screen(children: Collection[Sighting]) -> Iterator[Callable[[], None]]:
+    """Yields what draws `children` as they then are. The last picture stays."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    try:
+        with Live(console=console, auto_refresh=False, screen=True, redirect_stdout=False) as live:
+            yield lambda: live.update(Group(*frame(children, console.width, console.height)), refresh=True)
+    finally:
+        if children:
+            console.print(Group(*frame(children, console.width, console.height - 2)))

@@ -1,0 +1,78 @@
+"""Finding the attempt that `from` or `diff` names."""
+
+from collections.abc import Iterable
+
+import anyio
+
+from sidecar.base.errors import Refused
+from sidecar.base.text import one_line
+from sidecar.brief.request import DelegateRequest
+from sidecar.child.child import Terms
+from sidecar.child.context import ChildContext
+from sidecar.child.prepare import settling_of
+from sidecar.history.ledger import Ledger
+from sidecar.pool.roster import Roster
+from sidecar.workspaces.attachment import is_ref
+from sidecar.workspaces.worktree import Workspace
+
+_run = anyio.to_thread.run_sync
+
+
+async def attempt_named(
+    name: str, caller: str, by_user: bool, roster: Roster, context: ChildContext
+) -> Workspace | None:
+    """By a child's id or the start of its record's. An agent reaches only its own descendants; the user, any here."""
+    here = context.session.roots[0]
+    rows = [
+        row for row in await roster.rows(caller) if name == row.child_id or (len(name) > 3 and row.id.startswith(name))
+    ]
+    if len(rows) == 1:
+        child = await roster.find(caller, rows[0].child_id)
+        child.require_idle()
+        return (await settling_of(child, context)).workspace
+    found = (
+        [each for each in await _run(context.shelf.all) if each.is_called(name)] if by_user and len(name) > 3 else []
+    )
+    if len(found) > 1:
+        raise Refused(f"{one_line(name, 40)!r} may mean several worktrees; give more of the id")
+    if found:
+        await _run(found[0].find_project, here)
+        if not here.resolve().is_relative_to(found[0].project):
+            raise Refused(f"{name} is an attempt in {found[0].project}; run this there")
+    return found[0] if found else None
+
+
+async def source_named(name: str, caller: str, by_user: bool, roster: Roster, context: ChildContext) -> Workspace:
+    """The attempt that a worktree is to start from."""
+    source = await attempt_named(name, caller, by_user, roster, context)
+    if source is None:
+        raise Refused(f"from: there is no attempt {one_line(name, 40)!r}; give the id of a child that had a worktree")
+    source.require_files()
+    return source
+
+
+async def attempts_among(
+    refs: Iterable[str], caller: str, by_user: bool, roster: Roster, context: ChildContext
+) -> dict[str, Workspace]:
+    """Those that `diff` names. A git ref of the same name wins."""
+    found = {}
+    for ref in refs:
+        may_be_id = set(ref) <= set("0123456789abcdef.") and not await _run(is_ref, context.session.roots[0], ref)
+        if may_be_id and (attempt := await attempt_named(ref, caller, by_user, roster, context)):
+            found[ref] = attempt
+    return found
+
+
+async def with_check_of(source: Workspace, request: DelegateRequest, ledger: Ledger) -> DelegateRequest:
+    """A request that names no check keeps that of the attempt which it starts from."""
+    if request.check is not None:
+        return request
+    about = source.about
+    await ledger.flush()
+    rows = await ledger.read(lambda store: store.records(about.session_id, about.child_id))
+    terms = Terms.of(rows[-1]) if rows else None
+    if terms is None or terms.check is None:
+        return request
+    retries = terms.check.retries if request.retries is None else request.retries
+    kept = request.model_copy(update={"check": terms.check.command, "retries": retries})
+    return kept if terms.by_user else kept.implying(options=request.implied.options | {"check"})

@@ -1,0 +1,166 @@
+"""A three-way merge of a child's changes into present files, byte for byte. It writes only to the store."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable
+from difflib import SequenceMatcher
+from functools import cache
+from pathlib import Path
+
+from sidecar.base.errors import Refused
+from sidecar.base.files import parents_of, status, walk
+from sidecar.base.folders import scratch
+from sidecar.base.text import file_name, listed
+from sidecar.workspaces.blobs import Change, Changes, File, Store, alike
+from sidecar.workspaces.git import GitFailed, git_line, names_in, run_git
+from sidecar.workspaces.locks import checkpoint
+from sidecar.workspaces.survey import is_file
+
+
+class Conflict(Refused):
+    def __init__(self, paths: list[str], message: str = "") -> None:
+        super().__init__(message or f"the changes conflict in {listed(paths)}")
+        self.paths = list(map(file_name, paths))
+
+
+class Merge:
+    def __init__(
+        self, store: Store, root: Path, project: Path, newcomers: Callable[[], Iterable[str]], *, back: bool = False
+    ) -> None:
+        """`newcomers` are the files in `root` that a missing one may have been renamed to.
+
+        On the way `back`, a file that is still as it was left becomes exactly what it was.
+        """
+        self._back, self._names_in = back, cache(lambda folder: set(os.listdir(folder)))
+        self._store, self._root, self._project, self._newcomers = store, root, project, newcomers
+
+    def moves(self, changes: Changes) -> Changes:
+        """For each file that must change, what it is now and what it is to be. Raises Conflict."""
+        gone = {name.casefold() for name, change in changes.items() if not change.new}
+        # Where the disk ignores case, a file that was renamed in case alone is found under both names.
+        now = {name: self._present(name, exact=name.casefold() in gone) for name in changes}
+        changes, moves, conflicts = self._following_renames(changes, now), {}, []
+        for name, (old, new) in changes.items():
+            checkpoint()
+            try:
+                if not alike(present := now[name], merged := self._merged(name, old, present, new)):
+                    moves[name] = Change(present, merged)
+            except Conflict:
+                conflicts.append(name)
+        removed = {name for name, move in moves.items() if not move.new}
+        for name in (name for name, move in moves.items() if move.new and not move.old):
+            conflicts += [
+                each for each in self._in_the_way(name) if each not in removed and each.casefold() not in gone
+            ]
+        if conflicts:
+            raise Conflict(sorted(set(conflicts)))
+        return moves
+
+    def _present(self, name: str, *, exact: bool = False) -> File | None:
+        checkpoint()
+        found, place = status(self._root, name), self._root / name
+        if not (found and is_file(found)) or (exact and place.name not in self._names_in(place.parent)):
+            return None
+        return self._store.take(self._root, name)
+
+    def _in_the_way(self, name: str) -> list[str]:
+        for each in (name, *parents_of(name)):
+            if found := status(self._root, each):
+                if not stat.S_ISDIR(found.st_mode):
+                    return [each]
+                inside = walk(self._root, start=name) if each == name else ()
+                return [inner for inner, there in inside if not stat.S_ISDIR(there.st_mode)]
+        return []
+
+    def _following_renames(self, changes: Changes, now: dict[str, File | None]) -> Changes:
+        """Each change under the name that its file has on the other side. `now` gains those names."""
+        changes, store = dict(changes), self._store
+        empty = store.add(b"", keep=False)  # all empty files are alike, so none is known by its content
+        if missing := {name: old for name, (old, _) in changes.items() if old and old.blob != empty and not now[name]}:
+            largest = 3 * max(sum(map(len, store.chunks(file.blob))) for file in missing.values())
+            sizes = {name: found.st_size for name in self._newcomers() if (found := status(self._root, name))}
+            similar = {name: self._present(name) for name in sizes if name not in changes and sizes[name] <= largest}
+            for old, new in store.renames(missing, {name: file for name, file in similar.items() if file}).items():
+                if not changes[old].new:
+                    raise Conflict([old, new])
+                changes[new], now[new] = changes.pop(old), similar[new]
+        edited = {
+            name: old
+            for name, (old, new) in changes.items()
+            if old and not new and now[name] not in (None, old) and old.blob != empty
+        }
+        added = {name: new for name, (old, new) in changes.items() if new and not old and not now[name]}
+        for old, new in store.renames(edited, added).items():
+            changes[new] = Change(None, self._merged(old, edited[old], now[old], added[new]))
+            changes[old] = Change(now[old], None)
+        return changes
+
+    def _merged(self, name: str, old: File | None, present: File | None, new: File | None) -> File | None:
+        if alike(present, new):
+            return present
+        if self._back and present == old:
+            return new
+        if not (old and present and new and all(stat.S_ISREG(file.mode) for file in (old, present, new))):
+            if not alike(present, old):
+                raise Conflict([name])
+            return new
+        mode = present.mode
+        if old.git_mode != new.git_mode != present.git_mode:
+            mode = mode | (mode & 0o444) >> 2 if new.mode & stat.S_IXUSR else mode & ~0o111
+        if new.blob in (old.blob, present.blob):
+            return File(mode, present.blob)
+        if any(b"\0" in next(self._store.chunks(file.blob))[:8000] for file in (old, present, new)):
+            if present.blob != old.blob:
+                raise Conflict([name])
+            return File(mode, new.blob)  # a binary file may be too large to hold
+        return File(mode, self._store.add(self._merged_text(name, *map(self._store.read, (old, present, new)))))
+
+    def _merged_text(self, name: str, old: bytes, present: bytes, new: bytes) -> bytes:
+        """Line ends are content, unless the user's side has changed them or git would overlook the child's change."""
+        before, ours, theirs = map(_line_ends, (old, present, new))
+        loose = self._git_converts(name) if theirs != before else bool(before) and ours != before
+        if not loose:
+            return new if old == present else _merged_lines(name, old, present, new)
+        base, mine, other = (text.replace(b"\r\n", b"\n") for text in (old, present, new))
+        if base == other:  # all that the child did was to change them
+            return present if ours != before else present.replace(b"\r\n", b"\n") if b"\r\n" not in theirs else new
+        return _with_ends_of(present, other if base == mine else _merged_lines(name, base, mine, other))
+
+    def _git_converts(self, name: str) -> bool:
+        try:
+            text, eol = names_in(run_git(self._project, "check-attr", "-z", "text", "eol", "--", name))[2::3]
+            setting = git_line(self._project, "config", "core.autocrlf", ok=(0, 1)).lower()
+        except GitFailed:
+            return False
+        return text != "unset" and (
+            (text, eol) != ("unspecified",) * 2 or setting not in ("", "false", "no", "off", "0")
+        )
+
+
+def _line_ends(text: bytes) -> set[bytes]:
+    crlf = text.count(b"\r\n")
+    return {end for end, count in ((b"\r\n", crlf), (b"\n", text.count(b"\n") - crlf)) if count}
+
+
+def _merged_lines(name: str, old: bytes, present: bytes, new: bytes) -> bytes:
+    with scratch() as folder:
+        for side, text in (("present", present), ("old", old), ("new", new)):
+            (folder / side).write_bytes(text)
+        try:
+            return run_git(folder, "merge-file", "--stdout", "--quiet", "present", "old", "new")
+        except GitFailed:
+            raise Conflict([name]) from None
+
+
+def _with_ends_of(model: bytes, text: bytes) -> bytes:
+    """Each line that `model` has keeps its end there; a new one gets the commoner."""
+    usual = b"\r\n" if 2 * model.count(b"\r\n") > model.count(b"\n") else b"\n"
+    if len(_line_ends(model)) < 2:
+        return text.replace(b"\n", usual)
+    known, lines = (re.findall(rb"[^\n]*\n|[^\n]+", each) for each in (model, text))
+    matcher = SequenceMatcher(None, [line.replace(b"\r\n", b"\n") for line in known], lines, autojunk=False)
+    result = [line.replace(b"\n", usual) for line in lines]
+    for start, place, count in matcher.get_matching_blocks():
+        result[place : place + count] = known[start : start + count]
+    return b"".join(result)

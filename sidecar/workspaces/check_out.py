@@ -1,0 +1,86 @@
+"""A workspace as it was set up, plus only what `apply` would land: what the user would get, for a check to run on."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from sidecar.base.files import walk
+from sidecar.history.rows import new_id
+from sidecar.sandbox.overlays import Overlays
+from sidecar.workspaces.blobs import Change, changes_from
+from sidecar.workspaces.create import creation
+from sidecar.workspaces.locks import explained
+from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.metadata import read_json
+from sidecar.workspaces.scope import in_scope
+from sidecar.workspaces.snapshot import Snapshot
+from sidecar.workspaces.survey import is_file
+from sidecar.workspaces.worktree import SET_UP_LAYERS, Workspace
+
+_run = anyio.to_thread.run_sync
+
+
+@asynccontextmanager
+async def twin_of(
+    shelf: Shelf,
+    source: Workspace,
+    work: Snapshot,
+    overlays: Overlays | None,
+    hidden: tuple[Path, ...],
+    set_up: creation.SetUp | None,
+    set_up_again: creation.SetUp | None,
+) -> AsyncIterator[Workspace]:
+    """It stays `making`, so that `prune` removes what a kill leaves of it.
+
+    A copy is made anew, with `set_up`. With `set_up_again` any kind is, and that runs on top of the changes.
+    """
+    about = replace(source.about, state="making", record_ids=[], session_id="", parent=None, landings=[], notes=[])
+    twin = Workspace(shelf.folder / new_id(), about)
+    files = {name: change.new for name, change in work.changes.items()}
+    try:
+        with explained("its files could not be laid out"):
+            with twin.claimed():
+                twin.files.mkdir(parents=True)
+                twin.save()
+                if about.kind == "overlay" and (source.files / SET_UP_LAYERS[0]).exists():
+                    (twin.files / SET_UP_LAYERS[0]).symlink_to(source.files / SET_UP_LAYERS[0])
+                if set_up_again:
+                    write = partial(source.store.write, files)
+                    await creation.with_changes(twin, hidden, write, set_up_again, in_place=bool(overlays))
+                elif about.kind == "copy":
+                    await creation.from_frozen(twin, hidden, set_up, in_place=bool(overlays))
+                else:
+                    for part in ("tree", "large"):
+                        if (source.files / part).exists():
+                            (twin.files / part).symlink_to(source.files / part)
+                twin.save()
+            async with shelf.opened(twin, overlays) as mounted:
+                if not set_up_again:
+                    await _run(source.store.write, files, twin.root_in(mounted))
+                (twin.root_in(mounted) / about.prefix).mkdir(parents=True, exist_ok=True)
+                yield twin
+    finally:
+        with anyio.CancelScope(shield=True):
+            await _run(shelf.remove, twin)
+
+
+def with_inherited(workspace: Workspace, work: Snapshot) -> Snapshot:
+    """With the changes of the worktree that `workspace` was made from, as far as a check counts them."""
+    counts = in_scope(workspace.about)
+    stored = changes_from(read_json(workspace.folder / "inherited.json") or {})
+    changes = {name: change for name, change in stored.items() if counts(name)}
+    for name, change in work.changes.items():
+        changes[name] = Change(changes.get(name, change).old, change.new)
+    return replace(work, changes=changes)
+
+
+def left_out(workspace: Workspace, work: Snapshot) -> list[str]:
+    """What the child has that its twin lacks, as far as it can be named."""
+    layers = workspace.about.large if workspace.about.kind == "overlay" else ()
+    uppers = {name: workspace.layer(workspace.project / name).upper for name in layers}
+    written = [f"{name}/" for name, upper in uppers.items() if any(is_file(found) for _, found in walk(upper))]
+    return [*written, *(name for name in work.others if not name.startswith(tuple(written)))]

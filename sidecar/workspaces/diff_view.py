@@ -1,0 +1,54 @@
+"""A workspace's changes as an editor shows them: each file's text before and after."""
+
+import stat
+from typing import NamedTuple
+
+from sidecar.base.text import file_name
+from sidecar.events import Edit
+from sidecar.workspaces.blobs import Change, File, Store
+from sidecar.workspaces.changes import shown, snapshot_of
+from sidecar.workspaces.worktree import Workspace
+
+_FILES, _FILE_BYTES, _ALL_CHARS = 100, 1 << 20, 8 << 20
+
+
+class FileChange(NamedTuple):
+    name: str
+    """As a person in the session's folder would name it."""
+    edit: Edit | None
+    remark: str
+    """What the two texts do not tell, or why there are none."""
+
+
+def file_changes(workspace: Workspace) -> list[FileChange]:
+    """It blocks."""
+    changes, found, room = snapshot_of(workspace).all_changes, list[FileChange](), _ALL_CHARS
+    for name, (inner, change) in zip(shown(workspace, sorted(changes)), sorted(changes.items()), strict=True):
+        edit, remark = None, _remark(change)
+        if any(file and stat.S_ISLNK(file.mode) for file in change):
+            remark = f"link, {remark or 'changed'}"
+        elif len(found) < _FILES and room > 0:
+            try:
+                old, new = (_text(workspace.store, file) for file in change)
+                edit = Edit(path=file_name(str(workspace.project / inner)), old=old, new=new)
+                room -= len(old or "") + len(new or "")
+            except ValueError:
+                remark = f"binary or large, {remark or 'changed'}"
+        found.append(FileChange(name, edit, remark))
+    return found
+
+
+def _remark(change: Change) -> str:
+    if not (change.old and change.new):
+        return "deleted" if change.old else "new"
+    return "" if change.old.git_mode == change.new.git_mode else f"mode {change.new.git_mode[-3:]}"
+
+
+def _text(store: Store, file: File | None) -> str | None:
+    if file is None:
+        return None
+    data = b""
+    for chunk in store.chunks(file.blob):
+        if len(data := data + chunk) > _FILE_BYTES or b"\0" in chunk:
+            raise ValueError
+    return data.decode()

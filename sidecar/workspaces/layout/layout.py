@@ -1,0 +1,299 @@
+"""Placing an agent: the layers that it needs, the fence that looks through them, and what it has left there."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import anyio
+
+from sidecar.base import folders
+from sidecar.base.text import listed
+from sidecar.base.view import View
+from sidecar.permissions.fence import Fence
+from sidecar.permissions.policy import Policy, can_allow, can_write
+from sidecar.sandbox import Backend
+from sidecar.sandbox.caches import package_caches
+from sidecar.sandbox.overlays import Mounted, refreshed
+from sidecar.toolchains import uv
+from sidecar.toolchains.project import Project
+from sidecar.workspaces.authorship import note_written
+from sidecar.workspaces.layout import briefing, secrets
+from sidecar.workspaces.layout.fences import repository_around, with_hidden, with_readable, writable_paths
+from sidecar.workspaces.layout.throwaway import throwaway_layers
+from sidecar.workspaces.layout.writes import Traces
+from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.self_running import by_their_names, ignored_hooks
+from sidecar.workspaces.survey import names_below
+from sidecar.workspaces.worktree import Workspace
+
+_run = anyio.to_thread.run_sync
+Lowers = dict[Path, tuple[Path, ...]]
+
+
+@dataclass(frozen=True)
+class Needs:
+    fence: Fence
+    """With the folders as the user knows them."""
+    policy: Policy
+    sandbox: Backend | None
+    workspace: Workspace | None = None
+    is_lead: bool = False
+    """It lives for hours beside the user's editing, which a layer over the project would not follow."""
+    setting_up: Workspace | None = None
+    """A workspace that is still being made, in whose copy it works."""
+    sets_up_again: bool = False
+    """That is a check's, with a child's changes."""
+
+
+@dataclass
+class Place:
+    fence: Fence
+    briefing: str = ""
+    notes: list[str] = field(default_factory=list)
+    """Whole only after the block or `pause`, as `changed_files` is."""
+    changed_files: list[str] = field(default_factory=list)
+    """Those that changed in the project meanwhile, if it may edit that."""
+
+    async def pause(self) -> bool:
+        """Its agent has ended a turn and stands still. Returns whether the place can wait for another."""
+        return False
+
+    async def resume(self) -> bool:
+        """Whether it shows what a new one would. If so, it is ready for another turn."""
+        return False
+
+
+@asynccontextmanager
+async def placed(shelf: Shelf, needs: Needs) -> AsyncIterator[Place]:
+    """Leave the block after the agent's processes have ended."""
+    async with AsyncExitStack() as stack:
+        place = _LocalPlace(shelf, needs, stack)
+        await place.make()
+        yield place
+
+
+class _LocalPlace(Place):
+    def __init__(self, shelf: Shelf, needs: Needs, stack: AsyncExitStack) -> None:
+        super().__init__(needs.fence)
+        self._shelf, self._needs, self._stack = shelf, needs, stack
+        self._overlays = needs.sandbox.overlays if needs.sandbox else None
+        self._writes = can_write(needs.policy, sandboxed=bool(needs.sandbox))
+        self._runs = can_allow(needs.policy, "execute", sandboxed=bool(needs.sandbox))
+        self._places: dict[Path, Path] = {}
+        self._private, self._shown = list[Path](), list[Path]()
+        self._links: dict[Path, Path] = {}
+        self._pristine = ""
+        self._mounted: list[Mounted] = []
+        self._traces = Traces()
+        self._take_up: Callable[[], bool] | None = lambda: True
+
+    def _widest_fence(self, notes: list[str]) -> Fence:
+        fence = with_hidden(self._needs.fence, self._needs.policy)
+        fence = replace(fence, writable=writable_paths(fence, self._needs.policy, notes))
+        return with_readable(fence, self._needs.policy, (self._shelf.state, folders.scratch_root()), notes)
+
+    def _without_secrets(self, fence: Fence) -> Fence:
+        needs = self._needs
+        if needs.is_lead:
+            return fence
+        if needs.workspace:
+            return secrets.for_workspace(fence, needs.workspace, needs.policy.env)
+        if needs.setting_up:
+            return secrets.for_own_files(
+                fence, [needs.setting_up.project / needs.setting_up.about.prefix], needs.policy.env
+            )
+        return secrets.for_own_files(fence, [*fence.roots, *needs.fence.readable], needs.policy.env)
+
+    async def make(self) -> None:
+        needs = self._needs
+        self.fence = self._as_asked = await _run(self._widest_fence, self.notes)
+        if needs.setting_up:
+            await self._setting_up(needs.setting_up)
+        elif needs.workspace:
+            await self._in_workspace(needs.workspace)
+        else:
+            await self._in_project()
+        if self._runs:
+            caches = package_caches([root.resolve() for root in self.fence.roots], self._shelf.state)
+            self.fence = replace(self.fence, for_commands=tuple(filter(Path.is_dir, caches)))  # if one has no layer
+        if self._places:
+            disk = [path.resolve() for path in (*self.fence.writable, self._shelf.state)]
+            self._places = {path: path for path in disk} | self._places
+        holder = self._mounted[0].holder if self._mounted else None
+        view = View(self._places, tuple(self._private), tuple(self._shown), self._links, holder, self._pristine)
+        self._with_secrets = replace(self.fence, view=view)
+        self.fence = await _run(self._without_secrets, self._with_secrets)
+        if self._runs:
+            await _run(self._restamp)
+        await _run(self._traces.begin, self.fence)
+        self._stack.push_async_callback(self._account)
+
+    def _restamp(self) -> None:
+        view = self.fence.view
+        cwd = view.real(self.fence.roots[0])
+        top = next((folder for folder in (cwd, *cwd.parents) if folder in view.places), None)
+        if top in view.private and top:
+            uv.restamp(Project(view.at(top), top), "/".join(cwd.relative_to(top).parts))
+
+    async def _account(self) -> None:
+        with anyio.CancelScope(shield=True):
+            if left := await _run(self._traces.end):
+                self.changed_files = left.changed_files
+                self.notes = [*self.notes, *left.notes, *await _run(self._note_changes)]
+
+    def _note_changes(self) -> list[str]:
+        """Of a child that edits the user's own files. Returns a note on those that run by themselves."""
+        cwd = self.fence.roots[0].resolve()
+        repository = repository_around(cwd) if self.changed_files else []
+        if not repository:
+            return []
+        names = names_below(repository[0], (cwd / name for name in self.changed_files))
+        with suppress(OSError):
+            if self._shelf.stores:
+                note_written(self._shelf.state, repository[0], names)
+        running = by_their_names(repository[0], sorted(names))
+        return [f"It changed what runs by itself, so read that first: {listed(running)}."] if running else []
+
+    async def pause(self) -> bool:
+        self._standing_notes = [*self.notes]
+        await self._account()
+        if self._traces.lost_edits:  # a follow-up must not see them
+            return False
+        if self._needs.workspace:
+            self._take_up = self._shelf.set_aside(self._needs.workspace)
+        return bool(self._take_up)
+
+    async def resume(self) -> bool:
+        if not (self._take_up and self._take_up()) or await _run(self._widest_fence, []) != self._as_asked:
+            return False
+        if await _run(self._traces.hides_news) or not all([await refreshed(each) for each in self._mounted]):
+            return False
+        if await _run(self._without_secrets, self._with_secrets) != self.fence:
+            return False
+        self.changed_files, self.notes = [], self._standing_notes
+        await _run(self._traces.begin, self.fence)
+        return True
+
+    async def _in_project(self) -> None:
+        lead = self._needs.is_lead
+        repository = await _run(repository_around, self.fence.roots[0])
+        self.fence = replace(self.fence, readable=(*repository, *self.fence.readable))
+        if self._writes and repository and not lead:
+            self.fence = replace(
+                self.fence, read_only=(*self.fence.read_only, *await _run(ignored_hooks, repository[0]))
+            )
+        roots = [root.resolve() for root in self.fence.roots]
+        if self._needs.sandbox and self._runs and not lead:
+            self.briefing = briefing.DIRECT if self._writes else briefing.READ_ONLY
+        if self._overlays and self._runs:
+            covered = [] if lead else [*repository, *roots]
+            if self._writes:  # a commit that is thrown away would be lost work, but git-lfs needs room for a diff
+                git_dirs = [*(top / ".git" for top in repository[:1]), *repository[1:]]
+                covered = [top for top in covered[: len(repository[:1])] if top not in roots]
+                self._show([folder for folder in git_dirs if covered and folder.exists()])
+                self._places |= {root: root for root in roots if covered}
+                covered += [folder / "lfs" for folder in git_dirs if (folder / "lfs").is_dir()]
+            else:
+                covered = [path for path in covered if set(covered).isdisjoint(path.parents)]
+            mounted = await self._throw_away({path: (path,) for path in covered}, [*repository, *roots])
+            if not self._writes and any(roots[0].is_relative_to(layer.path) for layer in mounted.layers):
+                self.briefing = briefing.THROWN_AWAY
+        elif self._needs.sandbox and self._runs and not (self._writes or lead):
+            self.notes.append("This sandbox has no copy-on-write layers, so the project was read-only for commands.")
+        self._traces.edits_project = self._writes and self._runs and not lead
+
+    async def _in_workspace(self, workspace: Workspace) -> None:
+        about = workspace.about
+        mounted = await self._stack.enter_async_context(self._shelf.opened(workspace, self._overlays))
+        project, fence = workspace.project, self.fence
+        self.notes += about.notes
+        more = about.setup or about.large or fence.roots[1:] or fence.readable or fence.writable
+        if about.kind == "overlay" and not (more or any(workspace.written.iterdir())):
+            self._pristine = f"{workspace.frozen} {about.links}"
+        if self._overlays is None or about.linked:
+            return self._in_copy(workspace)
+        cwd = project / about.prefix  # the session's own name for it may be gone, with a project that was renamed
+        roots = (fence.roots[0] if fence.roots[0].resolve() == cwd else cwd, *fence.roots[1:])
+        self.fence = replace(fence, roots=roots, readable=(project, *fence.readable))
+        self._links |= dict.fromkeys([workspace.tree, *map(Path, filter(None, [about.set_up_at]))], project)
+        await self._show_origins(workspace)
+        self._show([project / name for name in about.large if workspace.only_shows(name)])
+        if about.kind == "copy":
+            self.briefing = briefing.COPIED if self._writes else briefing.READ_ONLY
+            effect = "large ignored folders and the caches in your home folder were read-only"
+            self.notes.append(briefing.NO_LAYERS.format(cause=f"in {self._shelf.state}", effect=effect))
+            self._places[project] = workspace.tree
+            self._private += [project] if self._writes else []
+        elif self._runs and not self._writes:
+            self.briefing = briefing.THROWN_AWAY
+            await self._throw_away({each.path: each.stacked for each in mounted.layers}, None)
+        else:
+            self.briefing = briefing.LAYERED if self._writes else ""
+            self._take(mounted, private=self._writes)
+        if project not in self._places:  # it must never see the user's files for the workspace's
+            self._take(mounted, private=False)
+            self.briefing = briefing.READ_ONLY
+
+    async def _setting_up(self, workspace: Workspace) -> None:
+        """The copy is at its own path, and the user's project can be read at that one's."""
+        tree = workspace.tree
+        readable = (tree, workspace.project, *workspace.origins().values(), *self.fence.readable)
+        self.fence = replace(self.fence, roots=(tree / workspace.about.prefix,), readable=readable)
+        self._private.append(tree)
+        if not self._overlays:
+            return
+        await self._show_origins(workspace)
+        if workspace.about.kind == "overlay":
+            caches = package_caches([workspace.project], self._shelf.state)
+            layers = [workspace.set_up_layer(cache, again=self._needs.sets_up_again) for cache in caches]
+            mounting = self._overlays.mounted([layer for layer in layers if layer.lowers])
+            self._take(await self._stack.enter_async_context(mounting), private=True)
+
+    async def _show_origins(self, workspace: Workspace) -> None:
+        places = await _run(secrets.origin_places, workspace)
+        self._places |= places
+        self._shown += places
+
+    def _in_copy(self, workspace: Workspace) -> None:
+        """Nothing can show it at the project's path."""
+        about, tree = workspace.about, workspace.tree
+        project, fence = workspace.project, self.fence
+
+        def moved(path: Path) -> Path:
+            return tree / path.resolve().relative_to(project) if path.resolve().is_relative_to(project) else path
+
+        origins = [Path(about.linked["repository"])] if about.linked else list(workspace.origins())
+        roots = (tree / about.prefix, *map(moved, fence.roots[1:]))
+        self.fence = replace(fence, roots=roots, readable=(tree, *origins, *map(moved, fence.readable)))
+        self._private += [tree] if self._writes and not about.linked else []
+        self.briefing = briefing.elsewhere(roots[0], project / about.prefix)
+        if self._runs:
+            self.notes.append(briefing.ELSEWHERE_NOTE)
+
+    async def _throw_away(self, lowers: Lowers, apart: list[Path] | None) -> Mounted:
+        """`apart` is what the home folder's caches must keep clear of. With None they are among `lowers` already."""
+        assert self._overlays
+        shelf, writable = self._shelf, self.fence.writable
+        if apart is not None:
+            lowers = lowers | {path: (path,) for path in package_caches(apart, shelf.state) if path.is_dir()}
+            lowers = {path: each for path, each in lowers.items() if not any(map(path.is_relative_to, writable))}
+        layers = throwaway_layers(self._overlays, lowers, shelf.state if shelf.stores else None)
+        mounted = await self._stack.enter_async_context(layers) if lowers else Mounted(None, [], {})
+        self._take(mounted, private=True)
+        self._traces.throws_away(mounted.layers, may_edit=self._writes)
+        return mounted
+
+    def _take(self, mounted: Mounted, *, private: bool) -> None:
+        self._mounted = [mounted]
+        self._places |= {layer.path: layer.merged for layer in mounted.layers}
+        self._private += [layer.path for layer in mounted.layers if private]
+        if failed := {layer.path: cause for layer, cause in mounted.failed.items()}:
+            self._show([path for path in failed if any(layer.path in path.parents for layer in mounted.layers)])
+            effect = f"commands could not write in {listed(list(map(str, failed)), 5)}"
+            self.notes.append(briefing.NO_LAYERS.format(cause=next(iter(failed.values())), effect=effect))
+
+    def _show(self, paths: list[Path]) -> None:
+        """As they are on the disk, and read-only."""
+        self._places |= {path: path for path in paths}
+        self._shown += paths
