@@ -72,7 +72,7 @@ class AgentSpec:
     sandbox: Backend | None = None
     tools: Tools | None = None
     model: str | None = None
-    in_workspace: bool = False
+    in_worktree: bool = False
     far: Far | None = None
     """The worker that runs it, if this machine does not."""
     session_params: Json = field(default_factory=dict)

@@ -25,14 +25,14 @@ from sidecar.sandbox.installations import for_programs, named_programs
 from sidecar.sandbox.services import services_in, turn_at
 from sidecar.toolchains.project import Project
 from sidecar.toolchains.refresh import Changed, concerns_set_up
-from sidecar.workspaces.check_out import left_out, twin_of, with_inherited
+from sidecar.workspaces.check_out import checked_out, left_out, with_inherited
 from sidecar.workspaces.create.ignored import unfrozen_stamps
 from sidecar.workspaces.layout.fences import repository_around, with_hidden
-from sidecar.workspaces.layout.layout import Needs, placed
-from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.layout.layout import LayoutSpec, laid_out
+from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.snapshot import Snapshot, shown_from
 from sidecar.workspaces.survey import differing
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 _run = anyio.to_thread.run_sync
 _SET_UP = "Set children.worktree_setup to the command that does that."
@@ -43,8 +43,8 @@ class CheckSpec:
     command: str
     child_id: str
     config: Config
-    shelf: Shelf
-    needs: Needs
+    manager: WorkspaceManager
+    needs: LayoutSpec
     """The child's. With no workspace, the check runs on the user's own files."""
     egress: Egress
     setup: str | None = None
@@ -98,8 +98,8 @@ class _SetUpFailed(Exception):
 
 async def run_check(spec: CheckSpec, snapshot: Snapshot, run: CheckRun) -> None:
     """Checks that may reach a service on this machine take turns at it."""
-    if spec.needs.workspace:
-        snapshot = await _run(with_inherited, spec.needs.workspace, snapshot)
+    if spec.needs.worktree:
+        snapshot = await _run(with_inherited, spec.needs.worktree, snapshot)
     check = _Check(spec, snapshot, run)
     connections = spec.egress.connections
     async with AsyncExitStack() as stack:
@@ -112,8 +112,8 @@ async def run_check(spec: CheckSpec, snapshot: Snapshot, run: CheckRun) -> None:
                 await turn.keep_children_out()
             await check.on_steady_files()
             run.notes.append("The check failed while a child was using the same service, so it was run again.")
-    if spec.needs.workspace:
-        run.lacking = await _run(left_out, spec.needs.workspace, snapshot)
+    if spec.needs.worktree:
+        run.lacking = await _run(left_out, spec.needs.worktree, snapshot)
     if spec.needs.sandbox and not run.passed:
         await _run(_name_services, run, check.policy.hosts)
 
@@ -135,27 +135,27 @@ class _Check:
         self._spec = spec
         self._snapshot = snapshot
         self._run = run
-        self._workspace = spec.needs.workspace
+        self._worktree = spec.needs.worktree
         self._overlays = spec.needs.sandbox.overlays if spec.needs.sandbox else None
         # On the user's own files, a layer takes its writes and throws them away, as a reviewer's.
-        writes = dict.fromkeys(WRITING_KINDS, "reject") if self._overlays and not self._workspace else {}
+        writes = dict.fromkeys(WRITING_KINDS, "reject") if self._overlays and not self._worktree else {}
         policy = extended(spec.needs.policy, Policy.model_validate({"by_kind": {"execute": "allow", **writes}}))
         self.policy = with_access(policy, spec.config.children.access)
 
     async def on_steady_files(self) -> None:
         """The largest ignored files are not frozen. If the user writes to them meanwhile, it runs once more."""
-        if self._workspace is None:
+        if self._worktree is None:
             return await self._up_to_date()
-        before = await _run(unfrozen_stamps, self._workspace)
+        before = await _run(unfrozen_stamps, self._worktree)
         await self._up_to_date()
-        if changed := sorted(differing(before, await _run(unfrozen_stamps, self._workspace))):
+        if changed := sorted(differing(before, await _run(unfrozen_stamps, self._worktree))):
             await self._up_to_date()
             names = listed(self._snapshot.shown(changed), 5)
             self._run.notes.append(f"These large ignored files changed during the check, so it was run again: {names}.")
 
     async def _up_to_date(self) -> None:
         """A set-up is run where the changes concern it, or once a product has turned out to need it."""
-        can_set_up = bool(self._spec.setup and self._workspace)
+        can_set_up = bool(self._spec.setup and self._worktree)
         changed = await _run(self._changed, "")
         sets_up = can_set_up and await _run(concerns_set_up, changed, self._spec.command)
         unbuilt = await self._once(sets_up=sets_up)
@@ -180,14 +180,14 @@ class _Check:
         run.obstacle = ""
         run.notes.clear()
         try:
-            async with self._shell(sets_up=sets_up) as (shell, twin, cwd):
-                is_private = bool(twin) or shell.project.root != shell.project.top
-                changed = self._changed("" if twin or not cwd else f"{cwd}/")
+            async with self._shell(sets_up=sets_up) as (shell, copy, cwd):
+                is_private = bool(copy) or shell.project.root != shell.project.top
+                changed = self._changed("" if copy or not cwd else f"{cwd}/")
                 if is_private:
-                    await shell.stage(list(changed.names), twin.about.repositories if twin else [""])
+                    await shell.stage(list(changed.names), copy.meta.repositories if copy else [""])
                 refresh = Refresh(shell, changed, spec.command, run.output, is_private, bool(self._overlays))
-                if twin and sets_up:
-                    refresh.set_up = Project(twin.tree, twin.tree)
+                if copy and sets_up:
+                    refresh.set_up = Project(copy.tree, copy.tree)
                 is_ready = await refresh.run()
                 if is_ready:
                     run.code = await shell.run(spec.command, cwd, run.output, self._offline(shell.project, cwd))
@@ -195,7 +195,7 @@ class _Check:
                     await _run(self._name_what_it_lacked, shell)
                 if is_ready:
                     unbuilt = await _run(self._account, refresh, cwd)
-                    await _run(self._require_own_code, twin)
+                    await _run(self._require_own_code, copy)
                     return unbuilt
         except _SetUpFailed:
             run.obstacle = f"children.worktree_setup (`{one_line(spec.setup or '', 200)}`) failed on these changes."
@@ -212,14 +212,14 @@ class _Check:
         run.withheld = [*shell.launch.withheld, *shell.fence.replaced]
         run.notes += [each.words for each in run.lacked]
 
-    def _require_own_code(self, twin: Workspace | None) -> None:
+    def _require_own_code(self, copy: Worktree | None) -> None:
         """At another path than the project's, a result counts only if nothing leads back to the user's code."""
-        if twin is None or self._overlays:
+        if copy is None or self._overlays:
             return
-        cause = users_code.by_the_command(self._spec.command, twin.project, set_up=bool(self._spec.setup))
-        if cause := cause or users_code.by_the_copy(twin.tree, twin.project, twin.base):
+        cause = users_code.by_the_command(self._spec.command, copy.project, set_up=bool(self._spec.setup))
+        if cause := cause or users_code.by_the_copy(copy.tree, copy.project, copy.base):
             self._run.fault = self._run.obstacle = (
-                f"it would test your own code in {twin.project} and not the child's: {cause}. {users_code.FIX}."
+                f"it would test your own code in {copy.project} and not the child's: {cause}. {users_code.FIX}."
             )
 
     def _account(self, refresh: Refresh, cwd: str) -> list[str]:
@@ -232,7 +232,7 @@ class _Check:
             names = listed(shown_from(cwd, spoilers or unbuilt), 5)
             words = f"{names} was built from the old source, and could not be built again."
             run.obstacle = words if run.code == 0 else ""
-            run.notes.append(f"{words} {_SET_UP}" if self._workspace else f"{words} Build it, or use a worktree.")
+            run.notes.append(f"{words} {_SET_UP}" if self._worktree else f"{words} Build it, or use a worktree.")
         return unbuilt
 
     def _offline(self, project: Project, cwd: str) -> dict[str, str]:
@@ -243,43 +243,43 @@ class _Check:
         return {"UV_OFFLINE": "1"} if is_cut_off and project.nearest(cwd, ["uv.lock"]) else {}
 
     @asynccontextmanager
-    async def _shell(self, *, sets_up: bool) -> AsyncIterator[tuple[Shell, Workspace | None, str]]:
+    async def _shell(self, *, sets_up: bool) -> AsyncIterator[tuple[Shell, Worktree | None, str]]:
         """With the workspace that it runs in, and its working folder in the project."""
         spec = self._spec
         async with AsyncExitStack() as stack:
-            twin = None
-            if self._workspace:
+            copy = None
+            if self._worktree:
                 hidden = (await _run(with_hidden, spec.needs.fence, self.policy)).hidden
-                first = self._workspace.about.setup
+                first = self._worktree.meta.setup
                 set_ups = (self._set_up(first).on_users_files if first else None, self._again if sets_up else None)
-                making = twin_of(spec.shelf, self._workspace, self._snapshot, self._overlays, hidden, *set_ups)
-                twin = await stack.enter_async_context(making)
-            needs = replace(spec.needs, policy=self.policy, workspace=twin)
-            fence = (await stack.enter_async_context(placed(spec.shelf, needs))).fence
+                making = checked_out(spec.manager, self._worktree, self._snapshot, self._overlays, hidden, *set_ups)
+                copy = await stack.enter_async_context(making)
+            needs = replace(spec.needs, policy=self.policy, worktree=copy)
+            fence = (await stack.enter_async_context(laid_out(spec.manager, needs))).fence
             if spec.is_users:
                 named = await _run(for_programs, named_programs(spec.command, spec.needs.fence.roots), Path.home())
                 fence = replace(fence, for_commands=(*fence.for_commands, *named))
             cwd = fence.view.real(fence.roots[0])
-            if twin:
-                top = [cwd, *cwd.parents][len(Path(twin.about.prefix).parts)]
+            if copy:
+                top = [cwd, *cwd.parents][len(Path(copy.meta.prefix).parts)]
             else:
                 top = next(iter(await _run(repository_around, cwd)), cwd)
             shell = await stack.enter_async_context(
                 shell_in(fence, top, needs, spec.child_id, spec.config, spec.egress)
             )
-            yield shell, twin, "/".join(cwd.relative_to(top).parts)
+            yield shell, copy, "/".join(cwd.relative_to(top).parts)
 
     def _set_up(self, command: str) -> SetUpSpec:
         spec = self._spec
-        return SetUpSpec(command, spec.child_id, spec.config, spec.shelf, spec.needs)
+        return SetUpSpec(command, spec.child_id, spec.config, spec.manager, spec.needs)
 
-    async def _again(self, twin: Workspace) -> None:
+    async def _again(self, copy: Worktree) -> None:
         """The set-up on the changed files, so with the child's rights."""
         assert self._spec.setup
         set_up = self._set_up(self._spec.setup)
-        async with set_up.shell(twin, self.policy, self._spec.egress, again=True) as shell:
+        async with set_up.shell(copy, self.policy, self._spec.egress, again=True) as shell:
             said = Output()
-            code = await shell.run(set_up.command, twin.about.prefix, said)
+            code = await shell.run(set_up.command, copy.meta.prefix, said)
             if code != 0:
                 self._run.code = code
                 self._run.output.add(said.data)

@@ -22,9 +22,9 @@ from sidecar.sandbox.tool_settings import REGISTRY_VARIABLES, configured_registr
 from sidecar.workspaces.authorship import installing_files_of_children
 from sidecar.workspaces.env_files import contents
 from sidecar.workspaces.git import IDENTITY
-from sidecar.workspaces.layout.layout import Needs, placed
-from sidecar.workspaces.manager import Shelf
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.layout.layout import LayoutSpec, laid_out
+from sidecar.workspaces.manager import WorkspaceManager
+from sidecar.workspaces.worktree import Worktree
 
 _run = anyio.to_thread.run_sync
 _GIT = "git -c core.hooksPath=/dev/null -c core.sparseCheckout=false"
@@ -40,33 +40,33 @@ class SetUpSpec:
     command: str
     child_id: str
     config: Config
-    shelf: Shelf
-    needs: Needs
+    manager: WorkspaceManager
+    needs: LayoutSpec
     """The child's, with a fence that has no engine's login in it."""
 
     @asynccontextmanager
-    async def shell(self, workspace: Workspace, policy: Policy, egress: Egress, *, again: bool) -> AsyncIterator[Shell]:
-        needs = replace(self.needs, policy=policy, workspace=None, setting_up=workspace, sets_up_again=again)
+    async def shell(self, worktree: Worktree, policy: Policy, egress: Egress, *, again: bool) -> AsyncIterator[Shell]:
+        needs = replace(self.needs, policy=policy, worktree=None, setting_up=worktree, sets_up_again=again)
         async with (
-            placed(self.shelf, needs) as place,
-            shell_in(place.fence, workspace.tree, needs, self.child_id, self.config, egress) as shell,
+            laid_out(self.manager, needs) as place,
+            shell_in(place.fence, worktree.tree, needs, self.child_id, self.config, egress) as shell,
         ):
-            shell.launch.env["ACP_SIDECAR_PROJECT"] = str(workspace.project / workspace.about.prefix)
+            shell.launch.env["ACP_SIDECAR_PROJECT"] = str(worktree.project / worktree.meta.prefix)
             yield replace(shell, timeout_s=self.config.limits.timeout_s)
-            await _run(self._keep_new_caches, workspace, shell, again)
+            await _run(self._keep_new_caches, worktree, shell, again)
 
-    async def on_users_files(self, workspace: Workspace) -> None:
+    async def on_users_files(self, worktree: Worktree) -> None:
         """It may reach public hosts. Raises Refused if it fails."""
-        of_children = await _run(installing_files_of_children, self.shelf.state, workspace.project, self.command)
-        access = await _run(_for_registries, workspace, not of_children)
+        of_children = await _run(installing_files_of_children, self.manager.state, worktree.project, self.command)
+        access = await _run(_for_registries, worktree, not of_children)
         policy = extended(self.needs.policy, Policy(by_kind={"execute": "allow", "fetch": "allow", "edit": "allow"}))
         policy = with_access(with_access(policy, self.config.children.access), access)
         notes: list[str] = []
         said = Output()
-        async with self.shell(workspace, policy, Egress(_allow, notes.append), again=False) as shell:
-            code = await shell.run(self.command, workspace.about.prefix, said)
+        async with self.shell(worktree, policy, Egress(_allow, notes.append), again=False) as shell:
+            code = await shell.run(self.command, worktree.meta.prefix, said)
             if code == 0:
-                for repository in reversed(workspace.about.repositories):
+                for repository in reversed(worktree.meta.repositories):
                     await shell.run(_COMMIT, repository, Output(), IDENTITY)
                 return
             notes += [each.words for each in await _run(shell.lacked, said.text())]
@@ -79,13 +79,13 @@ class SetUpSpec:
         words = [f"children.worktree_setup (`{self.command}`) {ending}:", said.text(2000), *dict.fromkeys(notes)]
         raise Refused("\n".join(filter(None, words)))
 
-    def _keep_new_caches(self, workspace: Workspace, shell: Shell, again: bool) -> None:
+    def _keep_new_caches(self, worktree: Worktree, shell: Shell, again: bool) -> None:
         """One that the user lacks was made in the set-up's own home folder, which is thrown away."""
         terms = shell.launch.terms
-        if terms is None or workspace.about.kind != "overlay":
+        if terms is None or worktree.meta.kind != "overlay":
             return
-        for cache in package_caches([workspace.project], self.shelf.state):
-            upper = workspace.set_up_layer(cache, again=again).upper
+        for cache in package_caches([worktree.project], self.manager.state):
+            upper = worktree.set_up_layer(cache, again=again).upper
             place = terms.private_place(cache)
             if place and cache not in terms.view.places and status(place[0], str(place[1])) and not upper.exists():
                 made = place[0] / place[1]
@@ -100,14 +100,14 @@ async def _allow(host: str, port: int) -> bool:
     return True
 
 
-def _for_registries(workspace: Workspace, with_logins: bool) -> Access:
+def _for_registries(worktree: Worktree, with_logins: bool) -> Access:
     """The hosts of the user's own registries, and perhaps the files and variables that hold their logins."""
     values = [value for name, value in os.environ.items() if is_named(name, REGISTRY_VARIABLES)]
     hosts = tuple(configured_registries(values))
     if not with_logins:
         return Access(hosts=hosts)
     files = files_with_logins()
-    folders = (workspace.project, workspace.project / workspace.about.prefix)
+    folders = (worktree.project, worktree.project / worktree.meta.prefix)
     texts = [contents(folder, name) for folder in folders for name in (".npmrc", ".yarnrc.yml")]
     texts += [contents(file.resolve().parent, file.resolve().name) for file in files]
     named = re.findall(r"\$\{(?:env\.)?(\w+)", os.fsdecode(b"\n".join(texts)))

@@ -21,7 +21,7 @@ from sidecar.process.supervised import shell
 from sidecar.sandbox import Egress
 from sidecar.sandbox.bubblewrap import lost_a_mount_point
 from sidecar.toolchains.project import Project
-from sidecar.workspaces.layout.layout import Needs
+from sidecar.workspaces.layout.layout import LayoutSpec
 
 REPORTED_BYTES = 8000
 _KEPT_BYTES = 256 << 10
@@ -96,7 +96,7 @@ def _in_batches(words: list[str]) -> list[str]:
 
 @asynccontextmanager
 async def shell_in(
-    fence: Fence, top: Path, needs: Needs, child_id: str, config: Config, egress: Egress
+    fence: Fence, top: Path, needs: LayoutSpec, child_id: str, config: Config, egress: Egress
 ) -> AsyncIterator[Shell]:
     """`fence` is that of the place made for `needs`, and `top` is the project's top as seen through it."""
     engine = AcpEngineSpec(name="the check", command=shell("")[0], footprint=Footprint(state=()))

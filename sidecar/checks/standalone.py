@@ -24,10 +24,10 @@ from sidecar.sandbox import Backend, Egress
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.in_place import InPlace
 from sidecar.workspaces.layout.fences import repository_around, with_hidden
-from sidecar.workspaces.layout.layout import Needs
-from sidecar.workspaces.manager import Shelf
-from sidecar.workspaces.metadata import Description
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.layout.layout import LayoutSpec
+from sidecar.workspaces.manager import WorkspaceManager
+from sidecar.workspaces.metadata import Metadata
+from sidecar.workspaces.worktree import Worktree
 
 _run = anyio.to_thread.run_sync
 _ID = "check"
@@ -39,7 +39,7 @@ class StandaloneCheck:
 
     command: str
     config: Config
-    shelf: Shelf
+    manager: WorkspaceManager
     policy: Policy
     is_users: bool = True
     """The user has written the command."""
@@ -56,63 +56,63 @@ class StandaloneCheck:
                 self.command,
                 _ID,
                 self.config,
-                self.shelf,
-                Needs(fence, self.policy, sandbox),
+                self.manager,
+                LayoutSpec(fence, self.policy, sandbox),
                 self._egress,
                 is_users=True,
             )
             await run_check(spec, await _run(lambda: InPlace(fence).snapshot()), self.run)
         else:
-            async with self._copy(fence, sandbox) as workspace:
-                await self._on_workspace(workspace, sandbox)
+            async with self._copy(fence, sandbox) as worktree:
+                await self._on_worktree(worktree, sandbox)
         self.run.notes += dict.fromkeys(self._notes)
 
-    async def on_attempt(self, workspace: Workspace) -> None:
+    async def on_attempt(self, worktree: Worktree) -> None:
         sandbox = await self._sandbox()
-        with workspace.claimed():
-            workspace.reload()
-            await self._on_workspace(workspace, sandbox)
+        with worktree.claimed():
+            worktree.reload()
+            await self._on_worktree(worktree, sandbox)
         self.run.notes += dict.fromkeys(self._notes)
 
-    async def on_far_attempt(self, workspace: Workspace, name: str, engine: AcpEngineSpec) -> None:
+    async def on_far_attempt(self, worktree: Worktree, name: str, engine: AcpEngineSpec) -> None:
         config = self.config
         policy = with_access(self.policy, config.children.access)
-        terms = terms_for(workspace.about.child_id, engine, policy, None, config)
-        fence = self._fence(workspace.project / workspace.about.prefix)
+        terms = terms_for(worktree.meta.child_id, engine, policy, None, config)
+        fence = self._fence(worktree.project / worktree.meta.prefix)
         async with (
             reached(name, config.environment(name), Reaching(), config.limits.handshake_s, lambda reason: None) as far,
-            visiting(far, workspace, terms, replace(fence, hidden_patterns=policy.hidden)) as visit,
+            visiting(far, worktree, terms, replace(fence, hidden_patterns=policy.hidden)) as visit,
         ):
             self.run.take(await visit.check(self.command, is_users=self.is_users))
 
-    async def _on_workspace(self, workspace: Workspace, sandbox: Backend | None) -> None:
-        about = workspace.about
-        fence = self._fence(workspace.project / about.prefix, *(workspace.project / name for name in about.added))
-        needs = Needs(fence, self.policy, sandbox, workspace=workspace)
-        setup = self.config.children.worktree_setup or about.setup
-        spec = CheckSpec(self.command, _ID, self.config, self.shelf, needs, self._egress, setup, self.is_users)
-        await run_check(spec, await _run(snapshot_of, workspace), self.run)
+    async def _on_worktree(self, worktree: Worktree, sandbox: Backend | None) -> None:
+        meta = worktree.meta
+        fence = self._fence(worktree.project / meta.prefix, *(worktree.project / name for name in meta.added))
+        needs = LayoutSpec(fence, self.policy, sandbox, worktree=worktree)
+        setup = self.config.children.worktree_setup or meta.setup
+        spec = CheckSpec(self.command, _ID, self.config, self.manager, needs, self._egress, setup, self.is_users)
+        await run_check(spec, await _run(snapshot_of, worktree), self.run)
 
     @asynccontextmanager
-    async def _copy(self, fence: Fence, sandbox: Backend | None) -> AsyncIterator[Workspace]:
+    async def _copy(self, fence: Fence, sandbox: Backend | None) -> AsyncIterator[Worktree]:
         """It holds no work, so `prune` removes what a kill leaves of it."""
-        about = Description("copy", "", "", child_id=_ID, record_ids=[new_id()])
+        meta = Metadata("copy", "", "", child_id=_ID, record_ids=[new_id()])
         source = await _run(with_hidden, fence, self.policy)
-        about.passed = list(with_access(self.policy, self.config.children.access).env)
-        about.setup = self.config.children.worktree_setup
-        needs = Needs(fence, self.policy, sandbox)
-        set_up = SetUpSpec(about.setup, _ID, self.config, self.shelf, needs).on_users_files if about.setup else None
-        workspace = await self.shelf.create(about, source, sandbox, set_up, None)
-        self._notes += workspace.about.notes
-        with workspace.claimed():
+        meta.passed = list(with_access(self.policy, self.config.children.access).env)
+        meta.setup = self.config.children.worktree_setup
+        needs = LayoutSpec(fence, self.policy, sandbox)
+        set_up = SetUpSpec(meta.setup, _ID, self.config, self.manager, needs).on_users_files if meta.setup else None
+        worktree = await self.manager.create(meta, source, sandbox, set_up, None)
+        self._notes += worktree.meta.notes
+        with worktree.claimed():
             try:
-                yield workspace
+                yield worktree
             finally:
                 with anyio.CancelScope(shield=True), suppress(Refused):
-                    await _run(self.shelf.remove, workspace)
+                    await _run(self.manager.remove, worktree)
 
     def _fence(self, *roots: Path) -> Fence:
-        return fence_for(self.config, None, roots, self.shelf.state)
+        return fence_for(self.config, None, roots, self.manager.state)
 
     async def _sandbox(self) -> Backend | None:
         sandbox, remark = await sandbox_under(self.policy)

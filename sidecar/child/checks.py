@@ -21,10 +21,10 @@ from sidecar.history.entries import Decided, Prompted
 from sidecar.permissions.policy import can_write
 from sidecar.workspaces.changes import folded, snapshot_of
 from sidecar.workspaces.in_place import InPlace
-from sidecar.workspaces.layout.layout import Needs
+from sidecar.workspaces.layout.layout import LayoutSpec
 from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.survey import differing
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 _run = anyio.to_thread.run_sync
 
@@ -37,7 +37,7 @@ class Checker:
         self._child = child
         self._context = context
         self._set_up = set_up
-        self._workspace: Workspace | None = None
+        self._worktree: Worktree | None = None
         self._in_place: InPlace | None = None
         self._start: Snapshot | None = None
         """Of a workspace that is not the child's own, as the child found it."""
@@ -52,15 +52,15 @@ class Checker:
 
     async def begin(self) -> None:
         """Before an agent is prompted."""
-        self._workspace = await self._context.workspace_around(self._child.id)
-        if self._workspace is None:
+        self._worktree = await self._context.worktree_around(self._child.id)
+        if self._worktree is None:
             self._in_place = self._in_place or await _run(InPlace, self._set_up.places[-1].fence)
         elif not self._child.terms.in_worktree:
             self._start = self._start or await self._snapshot()
 
     async def _snapshot(self) -> Snapshot:
-        if self._workspace:
-            return await _run(snapshot_of, self._workspace)
+        if self._worktree:
+            return await _run(snapshot_of, self._worktree)
         assert self._in_place
         return await _run(self._in_place.snapshot, self._set_up.not_the_childs)
 
@@ -93,7 +93,7 @@ class Checker:
         self._error = failure_words(self._check.command, run, self._context.config.children.check_timeout_s)
         may_edit = can_write(self._child.terms.policy, sandboxed=self._child.sandboxed)
         if self.result and self.result.runs <= self._check.retries and may_edit and can_be_retried(run):
-            return _feedback(self._error, self.result.output, run.lacking if self._workspace else None)
+            return _feedback(self._error, self.result.output, run.lacking if self._worktree else None)
         return ()
 
     def _report(self, agent: Agent, run: CheckRun, tests: list[str]) -> None:
@@ -108,14 +108,14 @@ class Checker:
         context = self._context
         if self._set_up.visit:
             return run.take(await self._set_up.visit.check(self._check.command, is_users=self._check.is_users))
-        fence = self._set_up.fence(None, agent.job.in_workspace)
-        needs = Needs(fence, child.terms.policy, agent.job.sandbox, self._workspace)
-        setup = context.config.children.worktree_setup or (self._workspace.about.setup if self._workspace else None)
+        fence = self._set_up.fence(None, agent.job.in_worktree)
+        needs = LayoutSpec(fence, child.terms.policy, agent.job.sandbox, self._worktree)
+        setup = context.config.children.worktree_setup or (self._worktree.meta.setup if self._worktree else None)
         spec = CheckSpec(
             self._check.command,
             child.id,
             context.config,
-            context.shelf,
+            context.manager,
             needs,
             agent.egress,
             setup,

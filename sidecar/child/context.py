@@ -27,8 +27,8 @@ from sidecar.history.record import Record
 from sidecar.history.rows import SessionRow
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
-from sidecar.workspaces.manager import Shelf
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.manager import WorkspaceManager
+from sidecar.workspaces.worktree import Worktree
 
 if TYPE_CHECKING:
     from sidecar.environments.far import Reaching
@@ -62,13 +62,13 @@ class ChildContext:
 
     config: Config
     session: SessionContext
-    shelf: Shelf
+    manager: WorkspaceManager
     breakers: Breakers
     warm: WarmAgents
     tasks: TaskGroup
     emit: Callable[[ChildEvent], None]
     tools_for: Callable[[str, AcpEngineSpec], AbstractAsyncContextManager[Tools]]
-    workspace_around: Callable[[str], Awaitable[Workspace | None]]
+    worktree_around: Callable[[str], Awaitable[Worktree | None]]
     require_yes: Callable[[Ask, float | None, str], Awaitable[None]]
     place_free: Callable[[str], Awaitable[None]]
     cancel_lifted: Callable[[], Awaitable[None]]
@@ -88,4 +88,4 @@ class ChildContext:
         return Reaching()
 
     def fence(self, spec: AcpEngineSpec | None, roots: Iterable[Path]) -> Fence:
-        return fence_for(self.config, spec, roots, self.shelf.state)
+        return fence_for(self.config, spec, roots, self.manager.state)

@@ -17,14 +17,14 @@ from sidecar.base.errors import SidecarError
 from sidecar.base.tasks import task_group
 from sidecar.config.models import ChildSettings
 from sidecar.history.record import Record
-from sidecar.workspaces.layout.layout import Place
+from sidecar.workspaces.layout.layout import Layout
 
-Making = Callable[[AsyncExitStack, TaskGroup], Awaitable[tuple[Agent, Place]]]
+Making = Callable[[AsyncExitStack, TaskGroup], Awaitable[tuple[Agent, Layout]]]
 
 
 class LiveAgent:
     agent: Agent
-    place: Place
+    place: Layout
 
     def __init__(self, tasks: TaskGroup, make: Making) -> None:
         """A task in `tasks` holds all that `make` puts on its stack, until `end`. Use `for_turn` at once."""

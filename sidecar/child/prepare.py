@@ -30,29 +30,29 @@ from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import can_call, with_access
 from sidecar.sandbox import Backend
 from sidecar.workspaces.layout.fences import with_hidden
-from sidecar.workspaces.layout.layout import Needs, Place, placed
-from sidecar.workspaces.metadata import Description
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.layout.layout import Layout, LayoutSpec, laid_out
+from sidecar.workspaces.metadata import Metadata
+from sidecar.workspaces.worktree import Worktree
 
 if TYPE_CHECKING:
     from sidecar.environments.visit import Visit
-    from sidecar.workspaces.operations import Settling
+    from sidecar.workspaces.operations import WorktreeOperations
 
 _run = anyio.to_thread.run_sync
 
 
-async def settling_of(child: Child, context: ChildContext) -> Settling:
+async def operations_of(child: Child, context: ChildContext) -> WorktreeOperations:
     """Raises Refused unless it has a worktree of its own."""
-    from sidecar.workspaces.operations import Settling
+    from sidecar.workspaces.operations import WorktreeOperations
 
     here = context.session.roots[0]
-    workspace = await _run(context.shelf.of_record, child.record.row, here)
-    return Settling(context.shelf, workspace, partial(context.fence, None), here, context.session.tell)
+    worktree = await _run(context.manager.of_record, child.record.row, here)
+    return WorktreeOperations(context.manager, worktree, partial(context.fence, None), here, context.session.tell)
 
 
-def named_workspace(name: str, context: ChildContext) -> Workspace:
-    if workspace := Workspace.at(context.shelf.folder / name):
-        return workspace
+def named_worktree(name: str, context: ChildContext) -> Worktree:
+    if worktree := Worktree.at(context.manager.folder / name):
+        return worktree
     raise Refused(f"the attempt {name[:8]} has been discarded")
 
 
@@ -69,7 +69,7 @@ class SetUp:
         self.notes = list(context.config.notes)
         self.not_the_childs: set[str] = set()
         """The project's files that its check has changed."""
-        self.places: list[Place] = []
+        self.places: list[Layout] = []
         """One for each attempt."""
         self.visit: Visit | None = None
         """The latest attempt's, if that is on a far side."""
@@ -92,52 +92,50 @@ class SetUp:
         if not (unsent.diff or needs_worktree):
             return
         source = await _run(with_hidden, context.fence(None, self._roots(True)), self._policy)
-        around = await context.workspace_around(parent_of(child.id))
+        around = await context.worktree_around(parent_of(child.id))
         for ref in unsent.diff:
             from sidecar.workspaces.attachment import attached_diff
 
             name = unsent.attempts.get(ref) if unsent.attempts else child.terms.reviews
-            attempt = named_workspace(name, context) if name else None
+            attempt = named_worktree(name, context) if name else None
             patch, notes = await _run(attached_diff, source, ref, around, attempt)
             self.notes += notes
             self._background.append(Prompted.of("seed", patch))
         if needs_worktree:
-            about = Description(
-                "copy", "", "", [], row.session_id, child.id, [row.id], one_line(masked(child.task), 200)
-            )
-            about.far = bool(child.terms.on)
-            about.passed = list(self._policy.env)
-            sandbox = None if about.far else (await self._sandbox(context.config.engine(child.engine)))[0]
+            meta = Metadata("copy", "", "", [], row.session_id, child.id, [row.id], one_line(masked(child.task), 200))
+            meta.far = bool(child.terms.on)
+            meta.passed = list(self._policy.env)
+            sandbox = None if meta.far else (await self._sandbox(context.config.engine(child.engine)))[0]
             set_up = None
             # It may reach any public host, which a parent that is a child must not gain by writing what it runs.
-            if (command := context.config.children.worktree_setup) and parent_of(child.id) == LEAD and not about.far:
+            if (command := context.config.children.worktree_setup) and parent_of(child.id) == LEAD and not meta.far:
                 from sidecar.checks.set_up import SetUpSpec
 
-                about.setup = command
-                needs = Needs(self.fence(None, True), self._policy, sandbox)
-                set_up = SetUpSpec(command, child.id, context.config, context.shelf, needs).on_users_files
-            about.protected, start = (
+                meta.setup = command
+                needs = LayoutSpec(self.fence(None, True), self._policy, sandbox)
+                set_up = SetUpSpec(command, child.id, context.config, context.manager, needs).on_users_files
+            meta.protected, start = (
                 list(unsent.protect),
-                named_workspace(unsent.source, context) if unsent.source else None,
+                named_worktree(unsent.source, context) if unsent.source else None,
             )
-            row.worktree = (await context.shelf.create(about, source, sandbox, set_up, around, start)).stored()
+            row.worktree = (await context.manager.create(meta, source, sandbox, set_up, around, start)).stored()
             child.save()
 
     async def job(self, stack: AsyncExitStack) -> AgentSpec:
         """For its present engine. What that needs lasts until `stack` is closed."""
         child, context = self._child, self._context
-        spec, workspace = context.config.engine(child.engine), await context.workspace_around(child.id)
-        if child.terms.on and workspace:
-            return await self._far_job(child.terms.on, spec, workspace, stack)
+        spec, worktree = context.config.engine(child.engine), await context.worktree_around(child.id)
+        if child.terms.on and worktree:
+            return await self._far_job(child.terms.on, spec, worktree, stack)
         sandbox, remark = await self._sandbox(spec)
-        needs = Needs(self.fence(spec, bool(workspace)), self._policy, sandbox, workspace)
-        self.places.append(place := await stack.enter_async_context(placed(context.shelf, needs)))
+        needs = LayoutSpec(self.fence(spec, bool(worktree)), self._policy, sandbox, worktree)
+        self.places.append(place := await stack.enter_async_context(laid_out(context.manager, needs)))
         place.notes += [remark] if remark else []
         tools = None
         if child.id.count(".") < context.config.children.max_depth:
             tools = await stack.enter_async_context(context.tools_for(child.id, spec))
-        facts = (place.fence, self._policy, sandbox, tools, child.terms.model, bool(workspace))
-        state = context.shelf.engine_states(context.session.session.id) / child.id
+        facts = (place.fence, self._policy, sandbox, tools, child.terms.model, bool(worktree))
+        state = context.manager.engine_states(context.session.session.id) / child.id
         return self._briefed(AgentSpec(child.id, spec, context.config, *facts, state_folder=state))
 
     async def _sandbox(self, spec: AcpEngineSpec) -> tuple[Backend | None, str | None]:
@@ -155,7 +153,7 @@ class SetUp:
         policy, params = reaching(self._policy, servers), {"mcpServers": servers}
         return replace(job, policy=policy, session_params=params, effort=brief.effort, wishes=brief.wishes)
 
-    async def _far_job(self, name: str, spec: AcpEngineSpec, workspace: Workspace, stack: AsyncExitStack) -> AgentSpec:
+    async def _far_job(self, name: str, spec: AcpEngineSpec, worktree: Worktree, stack: AsyncExitStack) -> AgentSpec:
         from sidecar.environments.far import reached
         from sidecar.environments.visit import terms_for, visiting
 
@@ -168,7 +166,7 @@ class SetUp:
         far = await stack.enter_async_context(worker)
         terms = terms_for(child.id, spec, self._policy, child.terms.model, config)
         fence = replace(context.fence(spec, context.session.roots), hidden_patterns=self._policy.hidden)
-        visit = self.visit = await stack.enter_async_context(visiting(far, workspace, terms, fence))
+        visit = self.visit = await stack.enter_async_context(visiting(far, worktree, terms, fence))
         self.places.append(visit.place)
         facts = (visit.place.fence, self._policy, visit.sandbox, None, child.terms.model, True, far)
         return self._briefed(AgentSpec(child.id, spec, config, *facts))

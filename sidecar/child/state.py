@@ -17,7 +17,7 @@ class State(Enum):
     CLOSING = auto()  # its processes end
     SWITCHING = auto()  # its engine has failed, and another will carry on
     IDLE = auto()
-    SETTLING = auto()  # its worktree is being applied, undone or discarded
+    RESERVED = auto()  # its worktree is being applied, undone or discarded
     DROPPED = auto()  # it never started, and nobody has its id
 
 
@@ -30,11 +30,11 @@ class Move(Enum):
     CLOSE = auto()
     SWITCH = auto()
     REST = auto()
-    SETTLE = auto()
+    RESERVE = auto()
     DROP = auto()
 
 
-ENDED = (State.IDLE, State.SETTLING, State.DROPPED)
+ENDED = (State.IDLE, State.RESERVED, State.DROPPED)
 STOPPABLE = tuple(state for state in State if state not in (State.CLOSING, *ENDED))
 TABLE: dict[tuple[State, Move], State] = {
     (State.APPROVING, Move.PREPARE): State.PREPARING,
@@ -51,8 +51,8 @@ TABLE: dict[tuple[State, Move], State] = {
     (State.SWITCHING, Move.START): State.STARTING,
     (State.IDLE, Move.START): State.STARTING,  # a follow-up
     (State.IDLE, Move.PREPARE): State.PREPARING,  # a follow-up for one that was never prompted
-    (State.IDLE, Move.SETTLE): State.SETTLING,
-    (State.SETTLING, Move.REST): State.IDLE,
+    (State.IDLE, Move.RESERVE): State.RESERVED,
+    (State.RESERVED, Move.REST): State.IDLE,
 }
 
 

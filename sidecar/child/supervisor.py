@@ -25,18 +25,18 @@ from sidecar.child.context import ChildContext
 from sidecar.child.failover import with_failover
 from sidecar.child.live_agent import LiveAgent
 from sidecar.child.outcome import bare_outcome, ending_for, merge_attempts, unless_changed
-from sidecar.child.prepare import SetUp, settling_of
+from sidecar.child.prepare import SetUp, operations_of
 from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.process.bounds import grouped
 from sidecar.sandbox.bubblewrap import lost_a_mount_point
-from sidecar.workspaces.layout.layout import Place
+from sidecar.workspaces.layout.layout import Layout
 
 if TYPE_CHECKING:
     from sidecar.child.checks import Checker
-    from sidecar.workspaces.operations import Settling
+    from sidecar.workspaces.operations import WorktreeOperations
 
 _T = TypeVar("_T")
 _AT_WORK = (State.WORKING, State.CHECKING, State.CLOSING)  # here an agent gets its grace, and is not cut off
@@ -119,7 +119,7 @@ class ChildSupervisor(Child):
 
     def stop(self, reason: Ending = CANCELLED) -> None:
         """It and all its descendants, at once. `ended` waits for their processes."""
-        if self.state is State.SETTLING:
+        if self.state is State.RESERVED:
             self._turn.scope.cancel()
         for child in (self, *self._below()) if self.running else ():
             why, at_work = reason if child is self else CANCELLED, child.state in _AT_WORK
@@ -139,25 +139,25 @@ class ChildSupervisor(Child):
         """Of its present turn."""
         return self._turn.checker
 
-    async def settle(self, action: Callable[[Settling], Awaitable[_T]]) -> _T:
+    async def settle(self, action: Callable[[WorktreeOperations], Awaitable[_T]]) -> _T:
         """Apply, undo or discard its worktree. If the caller is cancelled it goes on; `stop` ends it while it waits."""
 
         async def settle() -> _T:
             try:
                 await self._context.warm.end(lambda other: other == self.id or is_below(other, self.id))
                 with self._turn.scope:
-                    return await action(await settling_of(self, self._context))
+                    return await action(await operations_of(self, self._context))
                 raise Refused("it was cancelled, and nothing was changed")
             finally:
                 self._move(Move.REST)
 
         self.require_idle()
-        self._move(Move.SETTLE)
+        self._move(Move.RESERVE)
         self._turn.scope = anyio.CancelScope()
         return await to_the_end(self._context.tasks, settle())
 
     def require_idle(self) -> None:
-        if self.state is State.SETTLING:
+        if self.state is State.RESERVED:
             raise Refused(f"the worktree of child {self.id} is being applied or discarded already")
         require_idle(self.id, (child.id for child in self._running()))
 
@@ -314,10 +314,10 @@ class ChildSupervisor(Child):
         self._close()
         return turn.attempts[-1], "cancelled" if turn.stop else turn.attempts[-1].error_class
 
-    async def _new_agent(self, stack: AsyncExitStack, tasks: TaskGroup) -> tuple[Agent, Place]:
+    async def _new_agent(self, stack: AsyncExitStack, tasks: TaskGroup) -> tuple[Agent, Layout]:
         context, set_up, session = self._context, self._turn.set_up, self._context.session
         job = await set_up.job(stack)
-        ask, editor = self._ask if session.ask else None, None if job.in_workspace else session.editor
+        ask, editor = self._ask if session.ask else None, None if job.in_worktree else session.editor
         if job.far:
             job.far.on_excess = self._on_excess
         bridges = (job.far, None) if job.far else (editor, session.tool_bridge)
@@ -377,7 +377,7 @@ class ChildSupervisor(Child):
             await child.ended()
         if turn.start_error and not turn.known and row.worktree:
             with suppress(SidecarError):  # `prune` finds it
-                await (await settling_of(self, context)).discard()
+                await (await operations_of(self, context)).discard()
         if turn.start_error and not turn.known:  # its id may have been given out during the discard
             self._move(Move.DROP)
             return context.changed(self.id, True)
@@ -387,7 +387,7 @@ class ChildSupervisor(Child):
         notes = [*outcome.notes, *turn.set_up.notes, *(words for place in places for words in place.notes)]
         if row.worktree:
             try:
-                work = await (await settling_of(self, context)).summary(row.id)
+                work = await (await operations_of(self, context)).summary(row.id)
                 files, notes = (
                     {*work.files, *filter(os.path.isabs, files if self.terms.added else ())},
                     notes + work.notes,

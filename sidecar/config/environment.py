@@ -7,7 +7,7 @@ from pydantic import PositiveInt, model_validator
 from sidecar.base.settings import Settings, one_of
 
 
-class Environment(Settings):
+class EnvironmentSettings(Settings):
     """Where `--on` runs a child."""
 
     type: Annotated[Literal["ssh", "slurm", "command"], one_of("type", ("ssh", "slurm", "command"))]

@@ -10,7 +10,7 @@ from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.settings import Settings
 from sidecar.config.engine import AcpEngineSpec, Word
-from sidecar.config.environment import Environment
+from sidecar.config.environment import EnvironmentSettings
 from sidecar.config.projects import ProjectEntry
 from sidecar.permissions.policy import PASSTHROUGH, Access, Policy
 from sidecar.progress.settings import CircuitSettings
@@ -113,7 +113,7 @@ class Config(Settings):
     """Each has a `description`, a `prompt` and any options of a request."""
     mcp_servers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], McpServer] = Field(default_factory=dict)
     """What `--mcp` can give a child."""
-    environments: dict[Word, Environment] = Field(default_factory=dict)
+    environments: dict[Word, EnvironmentSettings] = Field(default_factory=dict)
     """Other machines, for `--on`."""
     projects: dict[Word, dict[str, Any]] = Field(default_factory=dict)
     """Settings by folder, such as `~/src/shop`. They hold in that folder and below it."""
@@ -146,7 +146,7 @@ class Config(Settings):
             raise ConfigError(unknown("engine", name, self.engines))
         return self.engines[name]
 
-    def environment(self, name: str) -> Environment:
+    def environment(self, name: str) -> EnvironmentSettings:
         if name not in self.environments:
             raise ConfigError(f"{unknown('environment', name, self.environments)}. They are set under `environments`")
         return self.environments[name]

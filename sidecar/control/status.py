@@ -9,7 +9,7 @@ OUTPUT_LINES = 30
 
 
 @dataclass
-class Sighting:
+class ChildStatus:
     """Its texts are single printable lines."""
 
     session_id: str

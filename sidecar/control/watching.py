@@ -10,7 +10,7 @@ from sidecar.base.text import one_line
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.control.address import Line
-from sidecar.control.status import Sighting, last_lines
+from sidecar.control.status import ChildStatus, last_lines
 from sidecar.events import ChildEvent, ChildResumed, ChildSpawned, ChildToolDone, FinalEvent
 from sidecar.pool.activity import remark_on
 from sidecar.pool.pool import ChildPool
@@ -19,7 +19,7 @@ _TICK_S = 0.25
 _NEWS_KEPT = 1000
 
 
-def sighting_of(pool: ChildPool, child: ChildSupervisor, news: str = "") -> Sighting:
+def status_of(pool: ChildPool, child: ChildSupervisor, news: str = "") -> ChildStatus:
     agent, outcome, checker, row = child.agent, child.outcome, child.checker, child.record.row
     doing, output = agent.glimpse() if agent else ("", "")
     state = "asking" if agent and agent.asking else child.state.name.lower()
@@ -32,7 +32,7 @@ def sighting_of(pool: ChildPool, child: ChildSupervisor, news: str = "") -> Sigh
         state = "waiting"
     spent = [*child.terms.spent, agent.usage_so_far if agent else None]
     costs = [usage.cost_usd for usage in spent if usage and usage.cost_usd is not None]
-    return Sighting(
+    return ChildStatus(
         *(row.session_id, child.id, row.id, one_line(child.engine), one_line(pool.context.session.cwd)),
         task=one_line(masked(child.task[:4000]), 200),
         state=state,
@@ -59,16 +59,16 @@ def _news(child: ChildSupervisor, event: ChildEvent) -> str | None:
 
 async def report(pool: ChildPool, line: Line, closing: asyncio.Event) -> None:
     """At each tick the news since the last, then all that run. A watcher that does not read loses the oldest news."""
-    news: deque[Sighting] = deque(maxlen=_NEWS_KEPT)
+    news: deque[ChildStatus] = deque(maxlen=_NEWS_KEPT)
 
     def listener(event: ChildEvent) -> None:
         if (child := pool.roster.present.get(event.child_id)) and (words := _news(child, event)):
-            news.append(sighting_of(pool, child, words))
+            news.append(status_of(pool, child, words))
 
     pool.listeners.append(listener)
     try:
         while True:
-            last, seen = closing.is_set(), [*news, *(sighting_of(pool, child) for child in pool.roster.running())]
+            last, seen = closing.is_set(), [*news, *(status_of(pool, child) for child in pool.roster.running())]
             news.clear()
             await line.send({"children": list(map(vars, seen))})
             if last:

@@ -105,8 +105,8 @@ def permission_request(session_id: str, call: Json, for_turn: str | None) -> Jso
     ]
     if for_turn:
         options.insert(1, sdk.schema.PermissionOption(option_id=ALLOW_FOR_TURN, name=for_turn, kind="allow_always"))
-    about = sdk.schema.ToolCallUpdate.model_validate(call)
-    return sdk.dump(sdk.schema.RequestPermissionRequest(session_id=session_id, tool_call=about, options=options))
+    meta = sdk.schema.ToolCallUpdate.model_validate(call)
+    return sdk.dump(sdk.schema.RequestPermissionRequest(session_id=session_id, tool_call=meta, options=options))
 
 
 def command(name: str, hint: str, description: str) -> Json:

@@ -90,7 +90,7 @@ class SessionOwner:
             with self._starting:
                 await self._start_lead(session, fork_of)
                 await pool.restore()
-                await session.news.recall()
+                await session.announcements.recall()
                 await anyio.to_thread.run_sync(remove_abandoned, pool.context.roots)
                 ledger.save(pool.context.session)
                 await ledger.flush()

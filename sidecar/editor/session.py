@@ -22,7 +22,7 @@ from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import new_id
 from sidecar.pool.pool import ChildPool
-from sidecar.session.announcements import News
+from sidecar.session.announcements import Announcements
 from sidecar.session.commands import Commands
 from sidecar.session.conversation import WAS_CANCELLED, Conversation, Interrupted
 from sidecar.session.lead import Lead, is_fixed
@@ -53,11 +53,11 @@ class EditorSession:
         self._previous: list[Json] = []  # the latest prompt, as it came
         self._repeats: list[asyncio.TimerHandle] = []
         self._client = as_text(dig(links.hello, "clientInfo.name"))
-        self.news = News(self.conversation, between_turns=self._client not in _DEAF_BETWEEN_TURNS)
+        self.announcements = Announcements(self.conversation, between_turns=self._client not in _DEAF_BETWEEN_TURNS)
         pool.context.ask, pool.context.editor = self.ask, self
         loop = asyncio.get_running_loop()
         pool.context.tell = lambda words: loop.call_soon_threadsafe(self.warn, words)
-        pool.listeners += [self._view.on_event, self.news.on_event]
+        pool.listeners += [self._view.on_event, self.announcements.on_event]
         pool.watchers.append(self._view.on_move)
 
     # From the editor
@@ -72,7 +72,7 @@ class EditorSession:
         self._warned.clear()
         self._prompts.append(said)
         try:
-            with self.news.turn():
+            with self.announcements.turn():
                 if command:
                     return await Commands(self.conversation).run(*command, said)
                 return await self.conversation.prompt(params | {"prompt": said.blocks})
@@ -169,7 +169,7 @@ class EditorSession:
         self._offer_commands()
         if self._client == "zed":
             self.repeat_commands()
-        self.news.begin()
+        self.announcements.begin()
         self.conversation.begin()
 
     def shown_again(self) -> None:
@@ -185,7 +185,7 @@ class EditorSession:
 
     def leave(self) -> None:
         """The editor is closing the session, or has gone."""
-        self.news.end()
+        self.announcements.end()
         self._stop_repeating()
 
     def _stop_repeating(self) -> None:

@@ -26,7 +26,7 @@ from sidecar.history.store import deletion
 from sidecar.pool.pool import SharedServices
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, when_answered
-from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import is_open
 
 PAGE_SIZE = 50
@@ -109,7 +109,7 @@ class Sessions:
             if not await self._ledger.flush(may_hurry=False):
                 refusal = self._ledger.refusal
                 raise LedgerError(f"the session is closed, but has not been removed yet: {refusal}. It is tried again")
-            await anyio.to_thread.run_sync(remove_tree, Shelf(self._ledger.folder).engine_states(session_id))
+            await anyio.to_thread.run_sync(remove_tree, WorkspaceManager(self._ledger.folder).engine_states(session_id))
             locks.forget(self._ledger.folder, session_id)
         return {}
 

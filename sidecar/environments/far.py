@@ -18,7 +18,7 @@ from sidecar.base.redact import masked, remember
 from sidecar.base.tasks import first_of, task_group
 from sidecar.base.text import clip, one_line, printable
 from sidecar.config.engine import AcpEngineSpec
-from sidecar.config.environment import Environment
+from sidecar.config.environment import EnvironmentSettings
 from sidecar.environments.starting import Queue, cancel_job, command_line, fix_for
 from sidecar.environments.stream import PROTOCOL, Lost, Stream
 from sidecar.history.rows import new_id
@@ -81,7 +81,7 @@ class FarProcess:
 
 
 class Far:
-    def __init__(self, name: str, environment: Environment, process: Process) -> None:
+    def __init__(self, name: str, environment: EnvironmentSettings, process: Process) -> None:
         self.name, self.environment, self._process = name, environment, process
         self.stream = Stream(process.stdout, process.stdin, self._handle)
         self.version = ""
@@ -162,7 +162,7 @@ def words_in(value: Any) -> list[str]:
 
 @asynccontextmanager
 async def reached(
-    name: str, environment: Environment, shared: Reaching, patience_s: float, waits: Callable[[str], None]
+    name: str, environment: EnvironmentSettings, shared: Reaching, patience_s: float, waits: Callable[[str], None]
 ) -> AsyncIterator[Far]:
     """A running worker. `waits` is told why it has no place yet; only a login over ssh is bounded by `patience_s`."""
     job, is_ssh = f"acp-sidecar-{new_id()}", environment.type == "ssh"
@@ -212,7 +212,7 @@ async def _shielded(work: Callable[[], Any], scope: anyio.CancelScope) -> None:
         await work()
 
 
-async def _end_job(environment: Environment, job: str) -> None:
+async def _end_job(environment: EnvironmentSettings, job: str) -> None:
     if environment.type == "slurm":
         with anyio.CancelScope(shield=True):
             await cancel_job(job)

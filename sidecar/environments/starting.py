@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from sidecar.base.text import one_line
-from sidecar.config.environment import Environment
+from sidecar.config.environment import EnvironmentSettings
 from sidecar.sandbox.backend import find_program
 
 _SSH = (
@@ -35,7 +35,7 @@ _FIXES = {
 _REASONS_S = 5
 
 
-def command_line(environment: Environment, job: str) -> tuple[list[str], dict[str, str], Path]:
+def command_line(environment: EnvironmentSettings, job: str) -> tuple[list[str], dict[str, str], Path]:
     """With its variables and its folder. `srun` would pass on both, so it gets only what it needs itself."""
     env, home = dict(os.environ), Path.home() if Path.home().is_dir() else Path("/")
     if environment.type == "ssh":
@@ -47,7 +47,7 @@ def command_line(environment: Environment, job: str) -> tuple[list[str], dict[st
     return ["srun", "--nodes=1", "--ntasks=1", *environment.args, f"--job-name={job}", *worker], env, home
 
 
-def fix_for(said: str, name: str, environment: Environment) -> str:
+def fix_for(said: str, name: str, environment: EnvironmentSettings) -> str:
     found = next(
         (fix for pattern, fix in _FIXES.items() if re.search(pattern, said)),
         "`acp-sidecar doctor --on {name}` says more.",

@@ -14,11 +14,11 @@ from sidecar.base.errors import Refused
 from sidecar.base.files import folder_of, open_regular, parents_of
 from sidecar.base.text import one_line
 from sidecar.permissions.patterns import matcher
-from sidecar.workspaces.blobs import Change, File, Store, alike
+from sidecar.workspaces.blobs import BlobStore, Change, File, alike
 from sidecar.workspaces.changes import shown
 from sidecar.workspaces.locks import checkpoint, in_turn
 from sidecar.workspaces.metadata import read_json, write_json
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 MOST_FILES, MOST_BYTES = 100_000, 1 << 30
 """Of what one turn brings home."""
@@ -53,7 +53,7 @@ def chunks_in(root: Path, name: str) -> Iterator[bytes]:
 class Intake:
     """Takes only the blobs that a store lacks of those wanted, and no more than so many bytes."""
 
-    def __init__(self, store: Store, wanted: Iterable[str], room: float = float("inf")) -> None:
+    def __init__(self, store: BlobStore, wanted: Iterable[str], room: float = float("inf")) -> None:
         self._store, self.room = store, room
         self._spool: IO[bytes] | None = None
         self.lacking = sorted(blob for blob in set(wanted) if not store.has(blob))
@@ -112,24 +112,24 @@ def checked(told: Any) -> Files:
     return files
 
 
-def base_of(workspace: Workspace) -> dict[str, File]:
+def base_of(worktree: Worktree) -> dict[str, File]:
     """The files that it began with. All attempts on one frozen copy share the work of naming them."""
-    assert workspace.frozen
-    listing = workspace.frozen / "blobs.json"
-    with in_turn(workspace.frozen / "blobs.lock", "reading the project's files"):
+    assert worktree.frozen
+    listing = worktree.frozen / "blobs.json"
+    with in_turn(worktree.frozen / "blobs.lock", "reading the project's files"):
         if (known := read_json(listing)) is None:
             known = {}
-            for name in workspace.manifest():
+            for name in worktree.manifest():
                 checkpoint()
-                known[name] = workspace.store.take(workspace.base, name, keep=False)
+                known[name] = worktree.store.take(worktree.base, name, keep=False)
             write_json(listing, known)
     return {name: File(*file) for name, file in known.items()}
 
 
-def keep_work(workspace: Workspace, base: Mapping[str, File], files: Files) -> None:
+def keep_work(worktree: Worktree, base: Mapping[str, File], files: Files) -> None:
     """Their contents are in its store. No file that came from elsewhere is laid out here before `apply`."""
-    protects, changes = matcher(tuple(workspace.about.protected)), {}
-    for name, short in zip(files, shown(workspace, files), strict=True):
+    protects, changes = matcher(tuple(worktree.meta.protected)), {}
+    for name, short in zip(files, shown(worktree, files), strict=True):
         if not (protects(short) or alike(base.get(name), files[name])):
-            changes[name] = Change(workspace.store.take(workspace.base, name) if name in base else None, files[name])
-    write_json(workspace.folder / "changes.json", dict(sorted(changes.items())))
+            changes[name] = Change(worktree.store.take(worktree.base, name) if name in base else None, files[name])
+    write_json(worktree.folder / "changes.json", dict(sorted(changes.items())))

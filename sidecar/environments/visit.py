@@ -23,8 +23,8 @@ from sidecar.permissions.policy import Policy
 from sidecar.sandbox import Confinement, Egress, Jail
 from sidecar.workspaces.blobs import File
 from sidecar.workspaces.changes import snapshot_of
-from sidecar.workspaces.layout.layout import Place
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.layout.layout import Layout
+from sidecar.workspaces.worktree import Worktree
 
 _run = anyio.to_thread.run_sync
 _HOME_EVERY_S, _LAST_TRIP_S = 3, 600
@@ -49,11 +49,11 @@ class FarSandbox:
 
 
 class Visit:
-    place: Place
+    place: Layout
     sandbox: FarSandbox | None
 
-    def __init__(self, far: Far, workspace: Workspace) -> None:
-        self.far, self._workspace = far, workspace
+    def __init__(self, far: Far, worktree: Worktree) -> None:
+        self.far, self._worktree = far, worktree
         self._base: dict[str, File] = {}
         self._home: transfer.Files = {}
         self._room, self._turn = float(transfer.MOST_BYTES), anyio.Lock()
@@ -62,14 +62,14 @@ class Visit:
         """Why some of its work may not have come home."""
 
     async def _open(self, terms: Json, fence: Fence) -> None:
-        workspace, ask = self._workspace, self.far.stream.request
-        self._base = await _run(transfer.base_of, workspace)
-        self._home = {name: change.new for name, change in (await _run(snapshot_of, workspace)).all_changes.items()}
+        worktree, ask = self._worktree, self.far.stream.request
+        self._base = await _run(transfer.base_of, worktree)
+        self._home = {name: change.new for name, change in (await _run(snapshot_of, worktree)).all_changes.items()}
         names = {file.blob: name for name, file in self._base.items()}
         blobs = {*names, *(file.blob for file in self._home.values() if file)}
 
         def chunks_of(blob: str) -> Iterator[bytes]:
-            return transfer.chunks_in(workspace.base, names[blob]) if blob in names else workspace.store.chunks(blob)
+            return transfer.chunks_in(worktree.base, names[blob]) if blob in names else worktree.store.chunks(blob)
 
         lacking = (await ask("offer", blobs=sorted(blobs))).get("lacking")
         wanted = (
@@ -78,9 +78,9 @@ class Visit:
         pieces = transfer.batches(sorted(wanted), chunks_of)
         while batch := await _run(next, pieces, None):
             await ask("take", batch=batch)
-        about, files = workspace.about, {"base": transfer.spelled(self._base), "changes": transfer.spelled(self._home)}
-        where: Json = {"id": workspace.folder.name, "name": workspace.project.name, "prefix": about.prefix}
-        where |= {"protected": about.protected, "fenced": about.fenced}
+        meta, files = worktree.meta, {"base": transfer.spelled(self._base), "changes": transfer.spelled(self._home)}
+        where: Json = {"id": worktree.folder.name, "name": worktree.project.name, "prefix": meta.prefix}
+        where |= {"protected": meta.protected, "fenced": meta.fenced}
         where |= {"forwarded": self.far.environment.forward_env}
         facts = await ask("open", **terms, **files, **where, setup=self.far.environment.setup)
         paths = {
@@ -97,16 +97,16 @@ class Visit:
             hidden_patterns=fence.hidden_patterns,
             view=View(far=True),
         )
-        self.place = Place(
+        self.place = Layout(
             there,
             _BRIEFING,
-            [*about.notes, *(f"On {self.far.name}: {each}" for each in words_in(facts.get("notes"))[:10])],
+            [*meta.notes, *(f"On {self.far.name}: {each}" for each in words_in(facts.get("notes"))[:10])],
         )
         self.sandbox = FarSandbox() if facts.get("sandboxed") is True else None
 
     async def bring_home(self) -> None:
         """Raises a SidecarError. What had come before stays, whatever is wrong with this."""
-        ask, workspace = self.far.stream.request, self._workspace
+        ask, worktree = self.far.stream.request, self._worktree
         async with self._turn:
             told = await ask("work")
             files, self.stays_there = await _run(transfer.checked, told.get("files")), words_in(told.get("others"))
@@ -115,13 +115,13 @@ class Visit:
             if files == self._home:
                 return
             intake = await _run(
-                transfer.Intake, workspace.store, (each.blob for each in files.values() if each), self._room
+                transfer.Intake, worktree.store, (each.blob for each in files.values() if each), self._room
             )
             await ask("give", blobs=intake.lacking)
             while not intake.whole:
                 await _run(intake.take, (await ask("more")).get("batch"))
                 self._room = intake.room
-            await _run(transfer.keep_work, workspace, self._base, files)
+            await _run(transfer.keep_work, worktree, self._base, files)
             self._home = files
 
     async def check(self, command: str, *, is_users: bool) -> Json:
@@ -162,13 +162,13 @@ def terms_for(child_id: str, spec: AcpEngineSpec, policy: Policy, model: str | N
 
 
 @asynccontextmanager
-async def visiting(far: Far, workspace: Workspace, terms: Json, fence: Fence) -> AsyncIterator[Visit]:
+async def visiting(far: Far, worktree: Worktree, terms: Json, fence: Fence) -> AsyncIterator[Visit]:
     """`fence` is what the child would have here."""
-    visit = Visit(far, workspace)
-    with workspace.claimed():
-        workspace.reload()
-        workspace.require_files()
-        workspace.mark_touched()
+    visit = Visit(far, worktree)
+    with worktree.claimed():
+        worktree.reload()
+        worktree.require_files()
+        worktree.mark_touched()
         try:
             await visit._open(terms, fence)
         except Lost:

@@ -10,7 +10,7 @@ from sidecar.base.errors import SidecarError
 from sidecar.base.tasks import task_group
 from sidecar.brief.request import DelegateRequest
 from sidecar.checks.ranking import qualifies, ranked
-from sidecar.child.prepare import settling_of
+from sidecar.child.prepare import operations_of
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.events import ChildrenRanked, Ranking
@@ -144,6 +144,6 @@ class FanOut:
 
     async def _lines(self, child: ChildSupervisor) -> int:
         try:
-            return await (await settling_of(child, self._pool.for_children)).changed_lines()
+            return await (await operations_of(child, self._pool.for_children)).changed_lines()
         except SidecarError:  # it has no worktree, or none that can be read
             return 0

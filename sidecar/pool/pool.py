@@ -26,7 +26,7 @@ from sidecar.child.child import Terms, Unsent, is_below, parent_of
 from sidecar.child.context import ChildContext, SessionContext
 from sidecar.child.failover import Breakers
 from sidecar.child.live_agent import WarmAgents
-from sidecar.child.prepare import named_workspace, settling_of
+from sidecar.child.prepare import named_worktree, operations_of
 from sidecar.child.state import ENDED, State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.engine import AcpEngineSpec
@@ -47,8 +47,8 @@ from sidecar.pool.admission.reuse import attempts_among, source_named, with_chec
 from sidecar.pool.admission.spending import Spending
 from sidecar.pool.inbox import Inbox
 from sidecar.pool.roster import Roster, cut_short
-from sidecar.workspaces.manager import Shelf
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.manager import WorkspaceManager
+from sidecar.workspaces.worktree import Worktree
 
 
 @dataclass
@@ -65,10 +65,10 @@ class ChildPool:
         self.services, self.context = services, context
         self._spending = Spending(services.config.limits.session_cost_usd, lambda: self.roster.running())
         self.for_children = ChildContext(
-            *(services.config, context, Shelf(services.ledger.folder), services.breakers),
+            *(services.config, context, WorkspaceManager(services.ledger.folder), services.breakers),
             *(WarmAgents(services.config.children, tasks), tasks, self.emit),
             tools_for=partial(services.issue_tools, self),
-            workspace_around=self._workspace_around,
+            worktree_around=self._worktree_around,
             require_yes=self.require_yes,
             place_free=self._place_free,
             cancel_lifted=self._cancel_lifted,
@@ -231,8 +231,8 @@ class ChildPool:
         config, on = self.services.config, self.roster.present[child_id].terms.on
 
         def taken() -> int:
-            placed = (each for each in self.roster.running() if each.state not in (State.APPROVING, State.QUEUED))
-            return sum(each.terms.on == on and not is_below(child_id, each.id) for each in placed)
+            laid_out = (each for each in self.roster.running() if each.state not in (State.APPROVING, State.QUEUED))
+            return sum(each.terms.on == on and not is_below(child_id, each.id) for each in laid_out)
 
         while taken() >= (config.environment(on) if on else config.children).max_parallel:
             await self.changed()
@@ -263,11 +263,11 @@ class ChildPool:
         if not child.terms.unconfined:
             child.amend(unconfined=await self._may_go_unconfined(caller, child.terms, [child.engine], ask_timeout_s))
         if not child.terms.unsent or child.record.row.worktree:
-            await self._workspace_around(child.id)  # refuses when its worktree is gone
+            await self._worktree_around(child.id)  # refuses when its worktree is gone
         if child.running or self.roster.present.setdefault(child.id, child) is not child:
             return await self.send(caller, child_id, message, by_user=by_user, ask_timeout_s=ask_timeout_s)
         for other in self.roster.present.values():
-            if other.state is State.SETTLING and (other is child or is_below(child.id, other.id)):
+            if other.state is State.RESERVED and (other is child or is_below(child.id, other.id)):
                 raise Refused(f"the worktree of child {other.id} is being applied or discarded")
             if other.state is State.CLOSING and is_below(child.id, other.id):
                 raise Refused(f"child {other.id} is ending, and those below it with it; try again in a moment")
@@ -291,16 +291,16 @@ class ChildPool:
 
     # Where they work
 
-    async def _workspace_around(self, child_id: str) -> Workspace | None:
+    async def _worktree_around(self, child_id: str) -> Worktree | None:
         """Its own, else that of its nearest ancestor. Raises Refused if no work can go on in it."""
         while child_id != LEAD:
             child = await self.roster.find(LEAD, child_id)
             if child.terms.in_worktree:
-                workspace = (await settling_of(child, self.for_children)).workspace
-                workspace.require_files()
-                await anyio.to_thread.run_sync(workspace.find_project, self.context.roots[0])
-                return workspace
-            if child.terms.reviews and (attempt := named_workspace(child.terms.reviews, self.for_children)).has_files:
+                worktree = (await operations_of(child, self.for_children)).worktree
+                worktree.require_files()
+                await anyio.to_thread.run_sync(worktree.find_project, self.context.roots[0])
+                return worktree
+            if child.terms.reviews and (attempt := named_worktree(child.terms.reviews, self.for_children)).has_files:
                 return attempt
             child_id = parent_of(child_id)
         return None
@@ -370,7 +370,7 @@ class ChildPool:
         self.services.ledger.hurry()
         for scope in self._questions:
             scope.cancel()
-        settling = [child for child in self.roster.present.values() if child.state is State.SETTLING]
+        settling = [child for child in self.roster.present.values() if child.state is State.RESERVED]
         for child in (*self.running_under(LEAD, foreground_only=True), *settling):
             child.stop()
 
@@ -405,7 +405,7 @@ async def open_pool(services: SharedServices, context: SessionContext) -> AsyncI
             with anyio.CancelScope(shield=True):
                 await pool.stop(pool.roster.running())
                 await pool.for_children.warm.close()
-                if not pool.for_children.shelf.stores:
+                if not pool.for_children.manager.stores:
                     await anyio.to_thread.run_sync(
-                        remove_tree, pool.for_children.shelf.engine_states(context.session.id)
+                        remove_tree, pool.for_children.manager.engine_states(context.session.id)
                     )

@@ -10,26 +10,26 @@ from sidecar.agents.requests.asking import who
 from sidecar.base.errors import Refused
 from sidecar.base.text import clip, listed, one_line, printable
 from sidecar.child.child import Child
-from sidecar.child.prepare import settling_of
+from sidecar.child.prepare import operations_of
 from sidecar.events import LEAD, Ask, ToolKind
 from sidecar.pool.buffers import unsaved
 from sidecar.pool.pool import ChildPool
 
 if TYPE_CHECKING:
-    from sidecar.workspaces.apply.transaction import Landed
+    from sidecar.workspaces.apply.transaction import ApplyResult
     from sidecar.workspaces.diff_view import FileChange
-    from sidecar.workspaces.operations import Settling
+    from sidecar.workspaces.operations import WorktreeOperations
 
 _T = TypeVar("_T")
 
 
 async def diff(pool: ChildPool, caller: str, child_id: str, *, stat: bool = False) -> str:
     child = await pool.roster.find(caller, child_id)
-    return (await (await settling_of(child, pool.for_children)).diff(stat=stat)).decode(errors="replace")
+    return (await (await operations_of(child, pool.for_children)).diff(stat=stat)).decode(errors="replace")
 
 
 async def files(pool: ChildPool, caller: str, child_id: str) -> list[FileChange]:
-    return await (await settling_of(await pool.roster.find(caller, child_id), pool.for_children)).files()
+    return await (await operations_of(await pool.roster.find(caller, child_id), pool.for_children)).files()
 
 
 async def apply(
@@ -41,7 +41,7 @@ async def apply(
     *,
     ask_timeout_s: float | None,
     is_typed: bool = True,
-) -> Landed:
+) -> ApplyResult:
     """`ask_timeout_s` is how long an agent's call can wait for the user's yes. None: the user has asked for it.
 
     Unless they have typed this very apply, what runs by itself takes their yes.
@@ -55,12 +55,12 @@ async def apply(
         await _mind_buffers(pool, caller, child_id, "apply", paths, ask_timeout_s)
     by_user = ask_timeout_s is None
 
-    def land(accepted: list[str] | None, settling: Settling) -> Awaitable[Landed]:
-        return settling.apply(paths, branch, by_user=by_user, accepted=accepted)
+    def land(accepted: list[str] | None, operations: WorktreeOperations) -> Awaitable[ApplyResult]:
+        return operations.apply(paths, branch, by_user=by_user, accepted=accepted)
 
     try:
         accepted = None if by_user and is_typed else list[str]()
-        return await _settle(pool, caller, child_id, partial(land, accepted), "apply", ask_timeout_s, detail)
+        return await _operate(pool, caller, child_id, partial(land, accepted), "apply", ask_timeout_s, detail)
     except HeldBack as held:
         child = await pool.roster.find(caller, child_id)
         outcome = child.outcome
@@ -75,24 +75,24 @@ async def apply(
 
 
 async def _question_about(names: list[str], child: Child, pool: ChildPool) -> Ask:
-    settling = await settling_of(child, pool.for_children)
+    operations = await operations_of(child, pool.for_children)
     return Ask(
         child_id=LEAD,
         engine=child.engine,
         tool_kind="edit",
         question=f"Child {child.id} has changed files that run by themselves, or lead out of the project. Apply them?",
         paths=list(map(printable, names)),
-        diff=printable(clip((await settling.diff(only=names)).decode(errors="replace"), 20_000)),
+        diff=printable(clip((await operations.diff(only=names)).decode(errors="replace"), 20_000)),
     )
 
 
-async def undo(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> Landed:
+async def undo(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> ApplyResult:
     await _mind_buffers(pool, caller, child_id, "undo", (), ask_timeout_s)
-    return await _settle(pool, caller, child_id, lambda it: it.undo(), "undo", ask_timeout_s)
+    return await _operate(pool, caller, child_id, lambda it: it.undo(), "undo", ask_timeout_s)
 
 
 async def discard(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> None:
-    await _settle(pool, caller, child_id, lambda it: it.discard(), "discard", ask_timeout_s)
+    await _operate(pool, caller, child_id, lambda it: it.discard(), "discard", ask_timeout_s)
 
 
 async def _mind_buffers(
@@ -100,7 +100,7 @@ async def _mind_buffers(
 ) -> None:
     if editor := pool.context.editor:
         (child := await pool.roster.find(caller, child_id)).require_idle()
-        if found := await unsaved(editor, await (await settling_of(child, pool.for_children)).in_project(paths)):
+        if found := await unsaved(editor, await (await operations_of(child, pool.for_children)).in_project(paths)):
             ask = Ask(
                 child_id=LEAD,
                 engine=child.engine,
@@ -116,11 +116,11 @@ async def _mind_buffers(
                 raise Refused(f"nothing was changed: the editor has unsaved changes in {names}. Save first") from None
 
 
-async def _settle(
+async def _operate(
     pool: ChildPool,
     caller: str,
     child_id: str,
-    action: Callable[[Settling], Awaitable[_T]],
+    action: Callable[[WorktreeOperations], Awaitable[_T]],
     verb: str,
     ask_timeout_s: float | None,
     detail: str = "",
@@ -139,7 +139,7 @@ async def _settle(
 async def _permit(pool: ChildPool, caller: str, child: Child, verb: str, ask_timeout_s: float, detail: str) -> None:
     """It is decided as the caller's own edit."""
     kind: ToolKind = "delete" if verb == "discard" else "edit"
-    context, settling = pool.context, await settling_of(child, pool.for_children)
+    context, operations = pool.context, await operations_of(child, pool.for_children)
     if parent := pool.roster.present.get(caller):
         engine = parent.engine
         decision = parent.terms.policy.decide(kind, sandboxed=parent.sandboxed)
@@ -149,14 +149,14 @@ async def _permit(pool: ChildPool, caller: str, child: Child, verb: str, ask_tim
     if decision == "reject":
         raise Refused(f"your policy does not allow {kind}, so you cannot {verb}; the user can")
     if decision == "ask":
-        edits = [each.edit for each in await settling.files()]
+        edits = [each.edit for each in await operations.files()]
         ask = Ask(
             child_id=caller,
             engine=engine,
             tool_kind=kind,
             question=f"{who(caller, engine)} wants to {verb} the changes of child {child.id} ({kind})",
-            paths=[printable(path) for path in (await settling.summary()).files],
-            diff=printable(clip((await settling.diff()).decode(errors="replace"), 20_000)),
+            paths=[printable(path) for path in (await operations.summary()).files],
+            diff=printable(clip((await operations.diff()).decode(errors="replace"), 20_000)),
             detail=printable(clip(detail, 4000)) or None,
             edits=list(filter(None, edits)) if all(edits) else [],
         )

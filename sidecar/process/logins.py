@@ -58,8 +58,8 @@ def _refreshed_leaves(old: Leaves, new: Leaves) -> Leaves:
     tokens = {way: value for way, value in changed.items() if _TOKEN_KEY.search(way[-1]) and _is_token(value)}
     if tokens.keys().isdisjoint(old):
         return {}
-    about = {way: value for way, value in changed.items() if _TIME_KEY.search(way[-1]) or type(value) in (int, float)}
-    return tokens | {way: value for way, value in about.items() if "{" not in json.dumps(value)}
+    meta = {way: value for way, value in changed.items() if _TIME_KEY.search(way[-1]) or type(value) in (int, float)}
+    return tokens | {way: value for way, value in meta.items() if "{" not in json.dumps(value)}
 
 
 def with_refresh(users: bytes, given: bytes, childs: bytes, *, may_be_bare: bool) -> bytes:

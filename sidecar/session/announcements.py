@@ -12,7 +12,7 @@ from sidecar.session.markdown import plain
 from sidecar.session.wording import heading, result_text
 
 
-class News:
+class Announcements:
     def __init__(self, conversation: Conversation, *, between_turns: bool) -> None:
         """`between_turns` is whether the editor shows what comes while no prompt is open."""
         self._conversation, self._pool, self._between_turns = conversation, conversation.pool, between_turns

@@ -28,7 +28,7 @@ from sidecar.wire.peer import RpcError
 from sidecar.workspaces.diff_view import FileChange
 
 if TYPE_CHECKING:
-    from sidecar.workspaces.apply.transaction import Landed
+    from sidecar.workspaces.apply.transaction import ApplyResult
 
 COMMANDS: dict[str, tuple[str, str]] = {
     "delegate": ("[ENGINE[,ENGINE…]] [FLAGS] TASK", "Hand a task to other agents"),
@@ -267,7 +267,7 @@ class Commands:
         self._conversation.tell_lead(f"The user took back the latest apply of child {rest}.")
         await self._say_landed(f"Took back the changes of child {rest}", rest, landed, as_diffs=False)
 
-    async def _say_landed(self, heading: str, child_id: str, landed: Landed, *, as_diffs: bool = True) -> None:
+    async def _say_landed(self, heading: str, child_id: str, landed: ApplyResult, *, as_diffs: bool = True) -> None:
         self._say(f"{heading}:" if landed.files else "No file was changed.")
         known = {each.name: each for each in await self._changes(child_id)} if as_diffs else {}
         self._show([known.get(name, FileChange(name, None, "")) for name in landed.files], landed.notes)

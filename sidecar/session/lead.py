@@ -27,7 +27,7 @@ from sidecar.session.background import Background
 from sidecar.session.front import Front
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import RpcError
-from sidecar.workspaces.layout.layout import Needs, placed
+from sidecar.workspaces.layout.layout import LayoutSpec, laid_out
 from sidecar.workspaces.layout.secrets import remember_secrets_of
 
 
@@ -206,13 +206,13 @@ class Lead:
             front.warn(remark)
         fence = pool.for_children.fence(spec, pool.context.roots)
         if policy:
-            needs = Needs(fence, policy, sandbox, is_lead=True)
-            place = await stack.enter_async_context(placed(pool.for_children.shelf, needs))
+            needs = LayoutSpec(fence, policy, sandbox, is_lead=True)
+            place = await stack.enter_async_context(laid_out(pool.for_children.manager, needs))
             fence = place.fence
             for words in place.notes:
                 front.warn(words)
         tasks.start_soon(anyio.to_thread.run_sync, remember_secrets_of, pool.context.roots)
-        state = pool.for_children.shelf.engine_states(record.row.session_id) / LEAD
+        state = pool.for_children.manager.engine_states(record.row.session_id) / LEAD
         job = AgentSpec(LEAD, spec, config, fence, policy, sandbox, session_params=self._params, state_folder=state)
         # When a sidecar further up has sent its tools, the lead uses those, and that one's caps hold.
         outer = any(server.get("name") == SERVER_NAME for server in as_objects(self._params.get("mcpServers")))

@@ -24,7 +24,7 @@ from sidecar.tools.arguments import ids_sent_as_numbers, understood
 from sidecar.tools.catalogue import TOOLS, Apply, Nothing, OneChild, Result, Send, Wait
 
 if TYPE_CHECKING:
-    from sidecar.workspaces.apply.transaction import Landed
+    from sidecar.workspaces.apply.transaction import ApplyResult
 
 _BACKGROUND_START_S = 2  # long enough to report a missing command or a crash at once
 _LISTED = 100
@@ -44,8 +44,8 @@ class Toolbox:
         given = understood(TOOLS[name][0], arguments)
         if numbers := ids_sent_as_numbers(arguments):
             known = {row.child_id for row in await self.pool.roster.rows(self.caller)}
-            if twin := next((each for each in numbers if f"{each}0" in known), None):
-                raise ConfigError(f'{name}: the number {twin} may mean "{twin}" or "{twin}0"; give the id as a string')
+            if copy := next((each for each in numbers if f"{each}0" in known), None):
+                raise ConfigError(f'{name}: the number {copy} may mean "{copy}" or "{copy}0"; give the id as a string')
         call = _Call(self.pool, self.caller, self._wait_s)
         result: Json = await getattr(call, name)(validated(TOOLS[name][0], given, name))
         try:
@@ -156,7 +156,7 @@ class _Call:
         return {"childId": args.child_id, "discarded": True}
 
 
-def _landed(landed: Landed) -> Json:
+def _landed(landed: ApplyResult) -> Json:
     notes = {"notes": list(map(defused, landed.notes))} if landed.notes else {}
     return {"changedFiles": envelope.file_names(landed.files), **notes}
 

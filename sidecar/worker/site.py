@@ -12,22 +12,22 @@ from sidecar.base import folders
 from sidecar.base.errors import Refused
 from sidecar.base.files import remove_tree, status
 from sidecar.environments.transfer import Files
-from sidecar.workspaces.blobs import Change, Store
+from sidecar.workspaces.blobs import BlobStore, Change
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.git import IDENTITY, run_git
 from sidecar.workspaces.locks import in_turn
 from sidecar.workspaces.manager import ENGINE_STATES
 from sidecar.workspaces.snapshot import Snapshot
-from sidecar.workspaces.worktree import InUse, Workspace
+from sidecar.workspaces.worktree import InUse, Worktree
 
 FOLDER = "far"
 """In the state folder."""
 
 
-def blobs() -> Store:
+def blobs() -> BlobStore:
     folders.state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     (folders.state_folder() / FOLDER).mkdir(mode=0o700, exist_ok=True)
-    return Store(folders.state_folder().resolve() / FOLDER / "blobs")
+    return BlobStore(folders.state_folder().resolve() / FOLDER / "blobs")
 
 
 @contextmanager
@@ -86,12 +86,12 @@ def lay_out(files: Files, project: Path, prefix: str) -> None:
     run_git(project, "commit", "--quiet", "--allow-empty", "--no-gpg-sign", "-m", "The user's files", env=IDENTITY)
 
 
-def work_of(workspace: Workspace, given: Files) -> Snapshot:
+def work_of(worktree: Worktree, given: Files) -> Snapshot:
     """A file that was the child's change in an earlier turn stays one, even if git would ignore it."""
-    snapshot = snapshot_of(workspace)
+    snapshot = snapshot_of(worktree)
     others = dict(snapshot.others)
     changes = dict(snapshot.changes)
     for name in given.keys() & others.keys():
         if status(*(place := others.pop(name))):
-            changes[name] = Change(None, workspace.store.take(*place))
+            changes[name] = Change(None, worktree.store.take(*place))
     return replace(snapshot, changes=changes, others=others)

@@ -46,9 +46,9 @@ from sidecar.version import __version__
 from sidecar.wire.channel import Sink, Source
 from sidecar.worker import site
 from sidecar.workspaces.changes import folded
-from sidecar.workspaces.layout.layout import Needs, placed
-from sidecar.workspaces.manager import Shelf
-from sidecar.workspaces.metadata import Description
+from sidecar.workspaces.layout.layout import LayoutSpec, laid_out
+from sidecar.workspaces.manager import WorkspaceManager
+from sidecar.workspaces.metadata import Metadata
 
 _run = anyio.to_thread.run_sync
 
@@ -114,38 +114,38 @@ class Worker:
             await require_sandbox(policy)
         sandbox, remark = await sandbox_under(policy)
         folder = await _run(self._stack.enter_context, site.site(told["id"]))
-        project, shelf = folder / "project" / told["name"], Shelf(folder / "state")
+        project, manager = folder / "project" / told["name"], WorkspaceManager(folder / "state")
         await _run(site.lay_out, transfer.checked(told["base"]), project, told["prefix"])
         roots = [project / told["prefix"]]
-        about = Description("copy", "", "", child_id=told["child_id"], record_ids=[told["id"]])
-        about.protected = told["protected"]
-        about.fenced = told["fenced"]
-        about.setup = told["setup"]
-        plain = Needs(fence_for(config, None, roots), policy, sandbox)
-        set_up = SetUpSpec(about.setup, about.child_id, config, shelf, plain).on_users_files if about.setup else None
-        workspace = await shelf.create(about, plain.fence, sandbox, set_up, None)
-        mounted = await self._stack.enter_async_context(shelf.opened(workspace, sandbox.overlays if sandbox else None))
-        await _run(site.blobs().write, self._given, workspace.root_in(mounted))
-        needs = Needs(fence_for(config, spec, roots), policy, sandbox, workspace)
-        place = await self._stack.enter_async_context(placed(shelf, needs))
-        self._shelf = shelf
-        self._workspace = workspace
-        self._for_check = replace(plain, workspace=workspace)
+        meta = Metadata("copy", "", "", child_id=told["child_id"], record_ids=[told["id"]])
+        meta.protected = told["protected"]
+        meta.fenced = told["fenced"]
+        meta.setup = told["setup"]
+        plain = LayoutSpec(fence_for(config, None, roots), policy, sandbox)
+        set_up = SetUpSpec(meta.setup, meta.child_id, config, manager, plain).on_users_files if meta.setup else None
+        worktree = await manager.create(meta, plain.fence, sandbox, set_up, None)
+        mounted = await self._stack.enter_async_context(manager.opened(worktree, sandbox.overlays if sandbox else None))
+        await _run(site.blobs().write, self._given, worktree.root_in(mounted))
+        needs = LayoutSpec(fence_for(config, spec, roots), policy, sandbox, worktree)
+        place = await self._stack.enter_async_context(laid_out(manager, needs))
+        self._manager = manager
+        self._worktree = worktree
+        self._for_check = replace(plain, worktree=worktree)
         state = await _run(site.engine_state, told["id"])
         self._job = AgentSpec(
-            about.child_id, spec, config, place.fence, policy, sandbox, model=told["model"], state_folder=state
+            meta.child_id, spec, config, place.fence, policy, sandbox, model=told["model"], state_folder=state
         )
         paths = {key: list(map(str, getattr(place.fence, key))) for key in ("roots", "readable", "hidden", "read_only")}
         self._bound(config.limits.max_memory_mb, config.limits.max_processes, self._on_excess)
         return paths | {"sandboxed": bool(sandbox), "notes": [remark] if remark else place.notes}
 
     async def work(self) -> Json:
-        work = await _run(site.work_of, self._workspace, self._given)
+        work = await _run(site.work_of, self._worktree, self._given)
         files = transfer.spelled({name: change.new for name, change in work.all_changes.items()})
         return {"files": files, "others": folded(list(map(file_name, work.others)))}
 
     async def give(self, blobs: list[str]) -> None:
-        self._pieces = transfer.batches(blobs, self._workspace.store.chunks)
+        self._pieces = transfer.batches(blobs, self._worktree.store.chunks)
 
     async def more(self) -> Json:
         return {"batch": await _run(next, self._pieces, [])}
@@ -212,10 +212,12 @@ class Worker:
 
     async def check(self, command: str, is_users: bool) -> Json:
         job = self._job
-        setup = self._workspace.about.setup
-        spec = CheckSpec(command, job.child_id, job.config, self._shelf, self._for_check, self._egress, setup, is_users)
+        setup = self._worktree.meta.setup
+        spec = CheckSpec(
+            command, job.child_id, job.config, self._manager, self._for_check, self._egress, setup, is_users
+        )
         run = CheckRun()
-        await run_check(spec, await _run(site.work_of, self._workspace, self._given), run)
+        await run_check(spec, await _run(site.work_of, self._worktree, self._given), run)
         return run.as_json()
 
     async def stop(self) -> None:

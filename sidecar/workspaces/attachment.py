@@ -15,20 +15,20 @@ from sidecar.workspaces.env_files import contents, is_env_file, with_stand_ins
 from sidecar.workspaces.git import PLAIN_DIFF, as_listing, git_dirs, git_line, names_in, run_git, top_of
 from sidecar.workspaces.locks import explained
 from sidecar.workspaces.survey import names_below, tracked
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 ATTACHED_DIFF_CHARS = 200_000
 
 
 def attached_diff(
-    fence: Fence, ref: str, workspace: Workspace | None = None, attempt: Workspace | None = None
+    fence: Fence, ref: str, worktree: Worktree | None = None, attempt: Worktree | None = None
 ) -> tuple[str, list[str]]:
     """From where the working folder left `ref` to its present files, a range `A..B`, or an `attempt`; and notes."""
     notes, cwd, unreadable = [], fence.roots[0], list[str]()
     with explained("no diff was attached"):
-        if workspace:  # git never runs in a child's folders, so its own changes follow those that it began with
-            left_out = names_below(workspace.project, fence.hidden)
-            prefix, top = workspace.about.prefix, workspace.frozen / "files" if workspace.frozen else workspace.project
+        if worktree:  # git never runs in a child's folders, so its own changes follow those that it began with
+            left_out = names_below(worktree.project, fence.hidden)
+            prefix, top = worktree.meta.prefix, worktree.frozen / "files" if worktree.frozen else worktree.project
         else:
             top = top_of(cwd)
             left_out, prefix = names_below(top, fence.hidden), next(iter(names_below(top, [cwd])), "")
@@ -49,7 +49,7 @@ def attached_diff(
         else:
             base = _resolved(top, f"{ref}^{{commit}}") and _resolved(top, "HEAD") and _merge_base(top, ref, "HEAD")
             patch = _since(top, base or _resolved(top, f"{ref}^{{tree}}"), prefix, "", left_out, unreadable)
-            patch += workspace.store.compared(snapshot_of(workspace).changes, "--patch") if workspace else b""
+            patch += worktree.store.compared(snapshot_of(worktree).changes, "--patch") if worktree else b""
     text = patch.decode(errors="replace")
     if unreadable:
         notes.append(f"Left out of the diff, since you cannot read them: {listed(unreadable)}.")

@@ -51,7 +51,7 @@ def changes_from(stored: Mapping[str, list[list[int | str] | None]]) -> Changes:
     }
 
 
-class Store:
+class BlobStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 

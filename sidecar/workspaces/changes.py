@@ -18,7 +18,7 @@ from sidecar.workspaces.metadata import read_json
 from sidecar.workspaces.scope import in_scope
 from sidecar.workspaces.snapshot import Places, Snapshot, relative_to, shown_from
 from sidecar.workspaces.survey import Stamps, is_file, stamp_of
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 CACHES = frozenset(
     {
@@ -34,73 +34,71 @@ _LONGEST_LIST = 20
 _MOST_READ = 4 << 20
 
 
-def snapshot_of(workspace: Workspace, *, keep: bool = True) -> Snapshot:
+def snapshot_of(worktree: Worktree, *, keep: bool = True) -> Snapshot:
     """With `keep`, both versions of each change are in the workspace's store afterwards."""
-    changes, others = _in_files(workspace, keep) if workspace.has_files else _as_stored(workspace)
-    counts = in_scope(workspace.about)
+    changes, others = _in_files(worktree, keep) if worktree.has_files else _as_stored(worktree)
+    counts = in_scope(worktree.meta)
     withheld = {name: changes.pop(name) for name in list(changes) if not counts(name)}
-    contents = partial(workspace.store.head, most=_MOST_READ)
-    base = workspace.about.frozen or workspace.about.head
-    manifest = cache(workspace.manifest)
+    contents = partial(worktree.store.head, most=_MOST_READ)
+    base = worktree.meta.frozen or worktree.meta.head
+    manifest = cache(worktree.manifest)
 
     def is_source(name: str) -> bool:
         return name in changes or name in manifest()
 
-    return Snapshot(base, workspace.about.prefix, changes, contents, is_source, withheld, others)
+    return Snapshot(base, worktree.meta.prefix, changes, contents, is_source, withheld, others)
 
 
-def _as_stored(workspace: Workspace) -> tuple[Changes, Places]:
-    stored = read_json(workspace.folder / "changes.json")
+def _as_stored(worktree: Worktree) -> tuple[Changes, Places]:
+    stored = read_json(worktree.folder / "changes.json")
     if stored is None:
         raise Refused(
-            f"{workspace.folder / 'changes.json'}, the list of its changes, is damaged. Restore it from a backup"
+            f"{worktree.folder / 'changes.json'}, the list of its changes, is damaged. Restore it from a backup"
         )
-    kept = workspace.folder / "kept"
-    names = read_json(workspace.folder / "kept.json")
+    kept = worktree.folder / "kept"
+    names = read_json(worktree.folder / "kept.json")
     if names is None:
         names = [name for name, found in walk(kept) if is_file(found)]
     return changes_from(stored), {name: (kept, name) for name in names}
 
 
-def _in_files(workspace: Workspace, keep: bool) -> tuple[Changes, Places]:
-    if workspace.about.state == "making" and workspace.about.linked:
-        raise Refused(
-            f"the project is no longer at {workspace.project}. Run this command in the folder where it is now"
-        )
-    if not (workspace.written.is_dir() and workspace.base.is_dir()):
-        raise Refused(f"the files of the worktree {workspace.folder} are gone; discard it")
-    manifest = workspace.manifest()
-    written, deleted = _written(workspace, manifest)
+def _in_files(worktree: Worktree, keep: bool) -> tuple[Changes, Places]:
+    if worktree.meta.state == "making" and worktree.meta.linked:
+        raise Refused(f"the project is no longer at {worktree.project}. Run this command in the folder where it is now")
+    if not (worktree.written.is_dir() and worktree.base.is_dir()):
+        raise Refused(f"the files of the worktree {worktree.folder} are gone; discard it")
+    manifest = worktree.manifest()
+    written, deleted = _written(worktree, manifest)
     new = [name for name in written if name not in manifest and ".git" not in name.split("/")]
-    new = [name for name in new if written[name].st_size or not (workspace.project / name).is_socket()]  # a mount point
-    ignored = ignored_among(workspace, new, written, deleted)
+    new = [name for name in new if written[name].st_size or not (worktree.project / name).is_socket()]  # a mount point
+    ignored = ignored_among(worktree, new, written, deleted)
     changes = {}
     for name in (*written.keys() & manifest.keys(), *set(new) - ignored, *deleted):
-        sides = ((workspace.base, name in manifest), (workspace.written, name not in deleted))
+        sides = ((worktree.base, name in manifest), (worktree.written, name not in deleted))
         for keeping in dict.fromkeys((False, keep)):
-            versions = (workspace.store.take(root, name, keep=keeping) if there else None for root, there in sides)
+            versions = (worktree.store.take(root, name, keep=keeping) if there else None for root, there in sides)
             change = Change(*versions)
             if alike(*change):
                 break
             changes[name] = change
-    inherited = changes_from(read_json(workspace.folder / "inherited.json") or {})
-    others = _worth_keeping(workspace, ignored) | _git_work(workspace, written)
-    if workspace.about.parent:
-        since = workspace.about.created
+    inherited = changes_from(read_json(worktree.folder / "inherited.json") or {})
+    others = _worth_keeping(worktree, ignored) | _git_work(worktree, written)
+    if worktree.meta.parent:
+        since = worktree.meta.created
         others = {name: place for name, place in others.items() if (it := status(*place)) and it.st_ctime > since}
     changes = relative_to(changes, {name: change.new for name, change in inherited.items()}, inherited)
-    if workspace.about.protected:
-        protects = matcher(tuple(workspace.about.protected))
-        for name, short in zip(list(changes), shown(workspace, changes), strict=True):
+    if worktree.meta.protected:
+        protects = matcher(tuple(worktree.meta.protected))
+        for name, short in zip(list(changes), shown(worktree, changes), strict=True):
             if protects(short) and changes.pop(name).new and name in written:
-                others[name] = (workspace.written, name)
+                others[name] = (worktree.written, name)
     return changes, others
 
 
-def _written(workspace: Workspace, manifest: Stamps) -> tuple[dict[str, os.stat_result], set[str]]:
+def _written(worktree: Worktree, manifest: Stamps) -> tuple[dict[str, os.stat_result], set[str]]:
     """The files that it may have written, and those that it began with and has no more."""
-    root, layered = workspace.written, workspace.about.kind == "overlay"
-    given = {} if layered else read_json(workspace.files / "given.json") or {}
+    root, layered = worktree.written, worktree.meta.kind == "overlay"
+    given = {} if layered else read_json(worktree.files / "given.json") or {}
     files, folders, covers = {}, set(), set()
     for name, found in walk(root, lambda name, _: not name.endswith((".git/objects", ".git/lfs"))):
         _make_readable(root, name, found)
@@ -125,25 +123,25 @@ def _make_readable(root: Path, name: str, found: os.stat_result) -> None:
             os.chmod(leaf, stat.S_IMODE(found.st_mode) | needed, dir_fd=folder, follow_symlinks=False)
 
 
-def _worth_keeping(workspace: Workspace, ignored: set[str]) -> Places:
+def _worth_keeping(worktree: Worktree, ignored: set[str]) -> Places:
     """All but caches, and but what is built into folders that the user already had."""
-    found = {name: (workspace.written, name) for name in ignored}
-    for name in workspace.about.large:
-        if workspace.about.kind == "overlay" and not _is_cache(workspace, f"{name}/", set()):
-            upper = workspace.layer(workspace.project / name).upper
+    found = {name: (worktree.written, name) for name in ignored}
+    for name in worktree.meta.large:
+        if worktree.meta.kind == "overlay" and not _is_cache(worktree, f"{name}/", set()):
+            upper = worktree.layer(worktree.project / name).upper
             found |= {f"{name}/{inner}": (upper, inner) for inner, each in walk(upper) if is_file(each)}
     marked = {name.rpartition("/")[0] for name in found if name.rpartition("/")[2] in _CACHE_MARKS}
     folders = {name.rpartition("/")[0] for name in found}
-    caches = {folder for folder in folders if _is_cache(workspace, f"{folder}/", marked)}
+    caches = {folder for folder in folders if _is_cache(worktree, f"{folder}/", marked)}
     names = (name for name in sorted(found) if name.rpartition("/")[0] not in caches)
     return {name: found[name] for name in names if name.rpartition("/")[2] not in CACHES}
 
 
-def _is_cache(workspace: Workspace, name: str, marked: set[str]) -> bool:
+def _is_cache(worktree: Worktree, name: str, marked: set[str]) -> bool:
     for folder in parents_of(name):
-        leaf, users = folder.rpartition("/")[2], workspace.project / folder
-        copied = any((given / folder).is_dir() for given in workspace.ignored)  # not what came to be there since
-        had = folder in workspace.about.large or (copied and not (workspace.base / folder).exists())
+        leaf, users = folder.rpartition("/")[2], worktree.project / folder
+        copied = any((given / folder).is_dir() for given in worktree.ignored)  # not what came to be there since
+        had = folder in worktree.meta.large or (copied and not (worktree.base / folder).exists())
         if leaf in CACHES or leaf.endswith(".egg-info") or folder in marked or (leaf in _BUILD_FOLDERS and had):
             return True
         if had and any((users / mark).exists() for mark in (*_CACHE_MARKS, "CMakeCache.txt")):
@@ -151,29 +149,29 @@ def _is_cache(workspace: Workspace, name: str, marked: set[str]) -> bool:
     return False
 
 
-def _git_work(workspace: Workspace, written: Iterable[str]) -> Places:
+def _git_work(worktree: Worktree, written: Iterable[str]) -> Places:
     """What only git holds: a stash, a branch that the child has left, a repository of its own."""
     found = set()
     for name in written:
         top, is_git, rest = f"/{name}".partition("/.git/")
         top, folder = top.removeprefix("/"), f"{top}/.git".removeprefix("/")
-        if is_git and top not in workspace.about.repositories:
+        if is_git and top not in worktree.meta.repositories:
             found.add(f"{folder}/")
-        elif rest == "refs/stash" or (rest.startswith("refs/heads/") and rest not in _heads(workspace, folder)):
+        elif rest == "refs/stash" or (rest.startswith("refs/heads/") and rest not in _heads(worktree, folder)):
             found.add(name)
-    return {name: (workspace.written, name) for name in sorted(found)}
+    return {name: (worktree.written, name) for name in sorted(found)}
 
 
-def _heads(workspace: Workspace, git_dir: str) -> Iterator[str]:
-    for root in (workspace.written, workspace.base):
+def _heads(worktree: Worktree, git_dir: str) -> Iterator[str]:
+    for root in (worktree.written, worktree.base):
         with suppress(OSError), folder_of(root, f"{git_dir}/HEAD") as place, open_regular(*place) as file:
             yield os.fsdecode(file.read(4096)).removeprefix("ref: ").strip()
             return
 
 
-def shown(workspace: Workspace, names: Iterable[str]) -> list[str]:
+def shown(worktree: Worktree, names: Iterable[str]) -> list[str]:
     """As a person in the session's folder would name them."""
-    return shown_from(workspace.about.prefix, names)
+    return shown_from(worktree.meta.prefix, names)
 
 
 def folded(names: list[str]) -> list[str]:

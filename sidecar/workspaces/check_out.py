@@ -14,73 +14,73 @@ from sidecar.sandbox.overlays import Overlays
 from sidecar.workspaces.blobs import Change, changes_from
 from sidecar.workspaces.create import creation
 from sidecar.workspaces.locks import explained
-from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import read_json
 from sidecar.workspaces.scope import in_scope
 from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.survey import is_file
-from sidecar.workspaces.worktree import SET_UP_LAYERS, Workspace
+from sidecar.workspaces.worktree import SET_UP_LAYERS, Worktree
 
 _run = anyio.to_thread.run_sync
 
 
 @asynccontextmanager
-async def twin_of(
-    shelf: Shelf,
-    source: Workspace,
+async def checked_out(
+    manager: WorkspaceManager,
+    source: Worktree,
     work: Snapshot,
     overlays: Overlays | None,
     hidden: tuple[Path, ...],
     set_up: creation.SetUp | None,
     set_up_again: creation.SetUp | None,
-) -> AsyncIterator[Workspace]:
+) -> AsyncIterator[Worktree]:
     """It stays `making`, so that `prune` removes what a kill leaves of it.
 
     A copy is made anew, with `set_up`. With `set_up_again` any kind is, and that runs on top of the changes.
     """
-    about = replace(source.about, state="making", record_ids=[], session_id="", parent=None, landings=[], notes=[])
-    twin = Workspace(shelf.folder / new_id(), about)
+    meta = replace(source.meta, state="making", record_ids=[], session_id="", parent=None, landings=[], notes=[])
+    copy = Worktree(manager.folder / new_id(), meta)
     files = {name: change.new for name, change in work.changes.items()}
     try:
         with explained("its files could not be laid out"):
-            with twin.claimed():
-                twin.files.mkdir(parents=True)
-                twin.save()
-                if about.kind == "overlay" and (source.files / SET_UP_LAYERS[0]).exists():
-                    (twin.files / SET_UP_LAYERS[0]).symlink_to(source.files / SET_UP_LAYERS[0])
+            with copy.claimed():
+                copy.files.mkdir(parents=True)
+                copy.save()
+                if meta.kind == "overlay" and (source.files / SET_UP_LAYERS[0]).exists():
+                    (copy.files / SET_UP_LAYERS[0]).symlink_to(source.files / SET_UP_LAYERS[0])
                 if set_up_again:
                     write = partial(source.store.write, files)
-                    await creation.with_changes(twin, hidden, write, set_up_again, in_place=bool(overlays))
-                elif about.kind == "copy":
-                    await creation.from_frozen(twin, hidden, set_up, in_place=bool(overlays))
+                    await creation.with_changes(copy, hidden, write, set_up_again, in_place=bool(overlays))
+                elif meta.kind == "copy":
+                    await creation.from_frozen(copy, hidden, set_up, in_place=bool(overlays))
                 else:
                     for part in ("tree", "large"):
                         if (source.files / part).exists():
-                            (twin.files / part).symlink_to(source.files / part)
-                twin.save()
-            async with shelf.opened(twin, overlays) as mounted:
+                            (copy.files / part).symlink_to(source.files / part)
+                copy.save()
+            async with manager.opened(copy, overlays) as mounted:
                 if not set_up_again:
-                    await _run(source.store.write, files, twin.root_in(mounted))
-                (twin.root_in(mounted) / about.prefix).mkdir(parents=True, exist_ok=True)
-                yield twin
+                    await _run(source.store.write, files, copy.root_in(mounted))
+                (copy.root_in(mounted) / meta.prefix).mkdir(parents=True, exist_ok=True)
+                yield copy
     finally:
         with anyio.CancelScope(shield=True):
-            await _run(shelf.remove, twin)
+            await _run(manager.remove, copy)
 
 
-def with_inherited(workspace: Workspace, work: Snapshot) -> Snapshot:
-    """With the changes of the worktree that `workspace` was made from, as far as a check counts them."""
-    counts = in_scope(workspace.about)
-    stored = changes_from(read_json(workspace.folder / "inherited.json") or {})
+def with_inherited(worktree: Worktree, work: Snapshot) -> Snapshot:
+    """With the changes of the worktree that `worktree` was made from, as far as a check counts them."""
+    counts = in_scope(worktree.meta)
+    stored = changes_from(read_json(worktree.folder / "inherited.json") or {})
     changes = {name: change for name, change in stored.items() if counts(name)}
     for name, change in work.changes.items():
         changes[name] = Change(changes.get(name, change).old, change.new)
     return replace(work, changes=changes)
 
 
-def left_out(workspace: Workspace, work: Snapshot) -> list[str]:
+def left_out(worktree: Worktree, work: Snapshot) -> list[str]:
     """What the child has that its twin lacks, as far as it can be named."""
-    layers = workspace.about.large if workspace.about.kind == "overlay" else ()
-    uppers = {name: workspace.layer(workspace.project / name).upper for name in layers}
+    layers = worktree.meta.large if worktree.meta.kind == "overlay" else ()
+    uppers = {name: worktree.layer(worktree.project / name).upper for name in layers}
     written = [f"{name}/" for name, upper in uppers.items() if any(is_file(found) for _, found in walk(upper))]
     return [*written, *(name for name in work.others if not name.startswith(tuple(written)))]

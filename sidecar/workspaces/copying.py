@@ -19,15 +19,15 @@ OPAQUE = "user.overlay.opaque"
 
 
 def copy_files(
-    source: Path, names: Iterable[str], target: Path, twin: Path | None = None, same: Collection[str] = ()
+    source: Path, names: Iterable[str], target: Path, copy: Path | None = None, same: Collection[str] = ()
 ) -> list[str]:
-    """Returns the names that could not be read. Those in `same` are hard links to `twin`, which never changes."""
+    """Returns the names that could not be read. Those in `same` are hard links to `copy`, which never changes."""
     missed = []
     target.mkdir(parents=True, exist_ok=True)
     for folder, group in groupby(sorted((name.rpartition("/")[0], name) for name in names), lambda pair: pair[0]):
         checkpoint()
         os.makedirs(f"{target}/{folder}", exist_ok=True)
-        left = [name for _, name in group if not (twin and name in same and linked(twin, name, target))]
+        left = [name for _, name in group if not (copy and name in same and linked(copy, name, target))]
         try:
             with folder_of(source, left[0] if left else "") as (place, _):
                 missed += [name for name in left if not _copied(place, source, name, target)]

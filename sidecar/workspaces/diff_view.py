@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from sidecar.base.text import file_name
 from sidecar.events import Edit
-from sidecar.workspaces.blobs import Change, File, Store
+from sidecar.workspaces.blobs import BlobStore, Change, File
 from sidecar.workspaces.changes import shown, snapshot_of
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 _FILES, _FILE_BYTES, _ALL_CHARS = 100, 1 << 20, 8 << 20
 
@@ -20,17 +20,17 @@ class FileChange(NamedTuple):
     """What the two texts do not tell, or why there are none."""
 
 
-def file_changes(workspace: Workspace) -> list[FileChange]:
+def file_changes(worktree: Worktree) -> list[FileChange]:
     """It blocks."""
-    changes, found, room = snapshot_of(workspace).all_changes, list[FileChange](), _ALL_CHARS
-    for name, (inner, change) in zip(shown(workspace, sorted(changes)), sorted(changes.items()), strict=True):
+    changes, found, room = snapshot_of(worktree).all_changes, list[FileChange](), _ALL_CHARS
+    for name, (inner, change) in zip(shown(worktree, sorted(changes)), sorted(changes.items()), strict=True):
         edit, remark = None, _remark(change)
         if any(file and stat.S_ISLNK(file.mode) for file in change):
             remark = f"link, {remark or 'changed'}"
         elif len(found) < _FILES and room > 0:
             try:
-                old, new = (_text(workspace.store, file) for file in change)
-                edit = Edit(path=file_name(str(workspace.project / inner)), old=old, new=new)
+                old, new = (_text(worktree.store, file) for file in change)
+                edit = Edit(path=file_name(str(worktree.project / inner)), old=old, new=new)
                 room -= len(old or "") + len(new or "")
             except ValueError:
                 remark = f"binary or large, {remark or 'changed'}"
@@ -44,7 +44,7 @@ def _remark(change: Change) -> str:
     return "" if change.old.git_mode == change.new.git_mode else f"mode {change.new.git_mode[-3:]}"
 
 
-def _text(store: Store, file: File | None) -> str | None:
+def _text(store: BlobStore, file: File | None) -> str | None:
     if file is None:
         return None
     data = b""

@@ -17,7 +17,7 @@ JOURNALS = "applying"
 
 
 @dataclass
-class Description:
+class Metadata:
     kind: Literal["overlay", "copy"]
     project: str
     """The top of the user's checkout."""
@@ -98,7 +98,7 @@ def write_json(file: Path, value: Any) -> None:
     os.replace(draft_json(file, value), file)
 
 
-def described(folder: Path) -> Description | None:
+def read_metadata(folder: Path) -> Metadata | None:
     stored = read_json(folder / FILE_NAME)
     if not isinstance(stored, dict):
         return None
@@ -106,13 +106,13 @@ def described(folder: Path) -> Description | None:
         raise Refused(f"the workspace {folder} was made by a newer acp-sidecar, and was left alone. Upgrade this one")
     stored["format"] = FORMAT  # each format only adds fields
     try:
-        return Description(**stored)
+        return Metadata(**stored)
     except TypeError:
         return None
 
 
-def describe(folder: Path, description: Description) -> None:
-    write_json(folder / FILE_NAME, asdict(description))
+def write_metadata(folder: Path, meta: Metadata) -> None:
+    write_json(folder / FILE_NAME, asdict(meta))
 
 
 def folder_of(stored: dict[str, Any]) -> Path:
@@ -126,7 +126,7 @@ def is_open(stored: dict[str, Any] | None, *, with_work: bool = False) -> bool:
     if stored is None:
         return False
     try:
-        found = described(folder_of(stored))
+        found = read_metadata(folder_of(stored))
     except Refused:
         return True
     if found is None or (found.linked and found.state == "making"):

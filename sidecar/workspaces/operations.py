@@ -17,22 +17,22 @@ from sidecar.sandbox.overlays import Overlays
 from sidecar.workspaces.apply import transaction
 from sidecar.workspaces.apply.branch import make_branch
 from sidecar.workspaces.apply.recovery import recover
-from sidecar.workspaces.apply.transaction import Landed, Target
+from sidecar.workspaces.apply.transaction import ApplyResult, Target
 from sidecar.workspaces.changes import folded, snapshot_of
 from sidecar.workspaces.diff_view import FileChange, file_changes
 from sidecar.workspaces.git import GitFailed
 from sidecar.workspaces.locks import Tell, checkpoint, explained
-from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import JOURNALS
-from sidecar.workspaces.worktree import InUse, Workspace
+from sidecar.workspaces.worktree import InUse, Worktree
 
 _run = anyio.to_thread.run_sync
 
 
 @dataclass(frozen=True)
-class Settling:
-    shelf: Shelf
-    workspace: Workspace
+class WorktreeOperations:
+    manager: WorkspaceManager
+    worktree: Worktree
     fence_of: Callable[[Sequence[Path]], Fence]
     """The fence that binds changes to these folders."""
     here: Path
@@ -43,21 +43,21 @@ class Settling:
         """All of the child's changes, applied or not; or those to some files, named from the project's top."""
         options = ("--stat=100", "--summary") if stat else ("--patch", "--binary")
         with explained("the changes could not be read"):
-            await _run(_drop_damaged, self.workspace)
-            changes = (await _run(snapshot_of, self.workspace)).all_changes
-            changes = {name: change for name, change in transaction.items() if name in only or not only}
+            await _run(_drop_damaged, self.worktree)
+            changes = (await _run(snapshot_of, self.worktree)).all_changes
+            changes = {name: change for name, change in changes.items() if name in only or not only}
             try:
-                return await _run(self.workspace.store.compared, changes, *options)
+                return await _run(self.worktree.store.compared, changes, *options)
             except GitFailed:
-                for file in (file for change in transaction.values() for file in change if file):
-                    await _run(_read_through, self.workspace, file.blob)  # it names the damage
+                for file in (file for change in changes.values() for file in change if file):
+                    await _run(_read_through, self.worktree, file.blob)  # it names the damage
                 raise
 
     async def changed_lines(self) -> int:
         """A binary file counts as one."""
         with explained("the changes could not be read"):
             rows = await _run(
-                lambda: self.workspace.store.compared(snapshot_of(self.workspace).changes, "--numstat", "-M")
+                lambda: self.worktree.store.compared(snapshot_of(self.worktree).changes, "--numstat", "-M")
             )
         counts = (row.split(b"\t")[:2] for row in rows.splitlines())
         return sum(int(added) + int(removed) if added.isdigit() else 1 for added, removed in counts)
@@ -65,31 +65,31 @@ class Settling:
     async def files(self) -> list[FileChange]:
         """The same, file by file."""
         with explained("the changes could not be read"):
-            await _run(_drop_damaged, self.workspace)
-            return await _run(file_changes, self.workspace)
+            await _run(_drop_damaged, self.worktree)
+            return await _run(file_changes, self.worktree)
 
     async def in_project(self, paths: Sequence[str] = ()) -> list[Path]:
         """The user's files that it has changed, of those at or below `paths`."""
-        if self.workspace.parent:
+        if self.worktree.parent:
             return []
-        await _run(self.workspace.find_project, self.here)
+        await _run(self.worktree.find_project, self.here)
         with explained("the changes could not be read"):
-            snapshot = await _run(lambda: snapshot_of(self.workspace, keep=False))
+            snapshot = await _run(lambda: snapshot_of(self.worktree, keep=False))
         changes = snapshot.all_changes if paths else snapshot.changes
         named = {*map(self._name, paths)} or {""}
-        return [self.workspace.project / name for name in sorted(changes) if named & {"", name, *parents_of(name)}]
+        return [self.worktree.project / name for name in sorted(changes) if named & {"", name, *parents_of(name)}]
 
-    async def summary(self, record_id: str | None = None) -> Landed:
+    async def summary(self, record_id: str | None = None) -> ApplyResult:
         """The files that it has changed, and a note on the others. `record_id` is of a turn that has just ended."""
-        workspace = self.workspace
+        worktree = self.worktree
         with explained("they could not be read"):
-            work = await _run(lambda: snapshot_of(workspace, keep=False))
+            work = await _run(lambda: snapshot_of(worktree, keep=False))
             if record_id:
-                with suppress(InUse), workspace.claimed():
-                    workspace.reload()
-                    workspace.about.untouched = not work.holds_work
-                    workspace.about.record_ids = list(dict.fromkeys([*workspace.about.record_ids, record_id]))
-                    workspace.save()
+                with suppress(InUse), worktree.claimed():
+                    worktree.reload()
+                    worktree.meta.untouched = not work.holds_work
+                    worktree.meta.record_ids = list(dict.fromkeys([*worktree.meta.record_ids, record_id]))
+                    worktree.save()
         notes = []
         if work.withheld:
             notes.append(f"It also made {transaction.withheld_words(work, work.withheld)}")
@@ -98,7 +98,7 @@ class Settling:
             notes.append(
                 f"It also wrote what is ignored or protected, which `apply` lands only if you name it: {others}."
             )
-        return Landed(work.shown(work.changes), notes)
+        return ApplyResult(work.shown(work.changes), notes)
 
     async def apply(
         self,
@@ -107,85 +107,85 @@ class Settling:
         *,
         by_user: bool = True,
         accepted: Collection[str] | None = None,
-    ) -> Landed:
+    ) -> ApplyResult:
         """`accepted` is as a `Target`'s. Raises HeldBack if there are more."""
-        workspace = self.workspace
+        worktree = self.worktree
         async with self._claimed(by_user=by_user) as target:
             target = replace(target, accepted=accepted)
             names = list(map(self._name, paths))
-            await _run(_drop_damaged, workspace)
+            await _run(_drop_damaged, worktree)
             if branch is not None:
                 if target.parent:
                     raise Refused(f"no branch was made: this work belongs in {target.name}. Apply it there first")
-                return await _run(make_branch, workspace, branch, target, names)
-            if workspace.about.state == "applied" and not names:
-                raise Refused(f"the worktree of child {workspace.about.child_id} has been applied or discarded already")
-            landed = await _run(transaction.apply, workspace, target, names)
+                return await _run(make_branch, worktree, branch, target, names)
+            if worktree.meta.state == "applied" and not names:
+                raise Refused(f"the worktree of child {worktree.meta.child_id} has been applied or discarded already")
+            landed = await _run(transaction.apply, worktree, target, names)
             with anyio.CancelScope(shield=True), suppress(OSError, Refused):  # it stands, and `prune` can do this
-                await _run(self.shelf.drop_frozen)
+                await _run(self.manager.drop_frozen)
             return landed
 
-    async def undo(self) -> Landed:
+    async def undo(self) -> ApplyResult:
         async with self._claimed() as target:
-            return await _run(transaction.undo, self.workspace, target)
+            return await _run(transaction.undo, self.worktree, target)
 
     async def discard(self) -> None:
-        await _run(recover, self.shelf.state, self.tell)
-        await self._recover_in(self.workspace.parent)
-        with explained("it was not discarded"), self.workspace.claimed():
+        await _run(recover, self.manager.state, self.tell)
+        await self._recover_in(self.worktree.parent)
+        with explained("it was not discarded"), self.worktree.claimed():
             await anyio.lowlevel.checkpoint()
             with anyio.CancelScope(shield=True):
-                await _run(self.shelf.remove, self.workspace)
+                await _run(self.manager.remove, self.worktree)
 
-    async def _recover_in(self, workspace: Workspace | None) -> None:
+    async def _recover_in(self, worktree: Worktree | None) -> None:
         """Opening it puts right what was being applied to it."""
-        if workspace and any((workspace.folder / JOURNALS).glob("*ing")):
-            async with self.shelf.opened(workspace, await _overlays_for(workspace)):
-                if not any((workspace.folder / JOURNALS).glob("*ing")):
-                    self.tell(f"An apply to child {workspace.about.child_id} was cut short, and has been put right.")
+        if worktree and any((worktree.folder / JOURNALS).glob("*ing")):
+            async with self.manager.opened(worktree, await _overlays_for(worktree)):
+                if not any((worktree.folder / JOURNALS).glob("*ing")):
+                    self.tell(f"An apply to child {worktree.meta.child_id} was cut short, and has been put right.")
 
     @asynccontextmanager
     async def _claimed(self, *, by_user: bool = True) -> AsyncIterator[Target]:
-        workspace = self.workspace
-        await _run(workspace.find_project, self.here)
-        await _run(recover, self.shelf.state, self.tell, workspace.project)
-        await self._recover_in(workspace)
-        with explained("nothing was changed"), workspace.claimed():
-            workspace.reload()
-            about = workspace.about
-            fence = self.fence_of([workspace.project / name for name in (about.prefix, *about.added, "")])
-            if parent := workspace.parent:
-                async with self.shelf.opened(parent, await _overlays_for(parent)) as mounted:
+        worktree = self.worktree
+        await _run(worktree.find_project, self.here)
+        await _run(recover, self.manager.state, self.tell, worktree.project)
+        await self._recover_in(worktree)
+        with explained("nothing was changed"), worktree.claimed():
+            worktree.reload()
+            meta = worktree.meta
+            fence = self.fence_of([worktree.project / name for name in (meta.prefix, *meta.added, "")])
+            if parent := worktree.parent:
+                async with self.manager.opened(parent, await _overlays_for(parent)) as mounted:
                     yield Target(parent.root_in(mounted), fence, self.tell, parent, by_user)
             else:
-                yield Target(workspace.project, fence, self.tell, by_user=by_user)
+                yield Target(worktree.project, fence, self.tell, by_user=by_user)
 
     def _name(self, path: str) -> str:
         """From the project's top. A caller who stands outside the project names it from the session's folder."""
         if "\0" in path:
             raise ConfigError(f"{path!r} cannot be the name of a file")
-        top, here = self.workspace.project, self.here.resolve()
-        whole = (here if here.is_relative_to(top) else top / self.workspace.about.prefix) / os.path.expanduser(path)
+        top, here = self.worktree.project, self.here.resolve()
+        whole = (here if here.is_relative_to(top) else top / self.worktree.meta.prefix) / os.path.expanduser(path)
         for reading in (Path(os.path.normpath(whole)), whole.parent.resolve() / whole.name):
             if reading.is_relative_to(top):
                 return "/".join(reading.relative_to(top).parts)
         raise ConfigError(f"{path} is not in the project, {top}")
 
 
-def _read_through(workspace: Workspace, blob: str) -> None:
-    for _ in workspace.store.chunks(blob):
+def _read_through(worktree: Worktree, blob: str) -> None:
+    for _ in worktree.store.chunks(blob):
         checkpoint()
 
 
-def _drop_damaged(workspace: Workspace) -> None:
+def _drop_damaged(worktree: Worktree) -> None:
     """As long as the files are there, the store takes them again."""
-    for file in workspace.store.folder.glob("objects/??/*") if workspace.has_files else ():
+    for file in worktree.store.folder.glob("objects/??/*") if worktree.has_files else ():
         try:
-            _read_through(workspace, file.parent.name + file.name)
+            _read_through(worktree, file.parent.name + file.name)
         except Refused:
             file.unlink(missing_ok=True)
 
 
-async def _overlays_for(workspace: Workspace) -> Overlays | None:
-    backend = await probe() if workspace.about.kind == "overlay" else ""
+async def _overlays_for(worktree: Worktree) -> Overlays | None:
+    backend = await probe() if worktree.meta.kind == "overlay" else ""
     return None if isinstance(backend, str) else backend.overlays

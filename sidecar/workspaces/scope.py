@@ -7,7 +7,7 @@ from pathlib import Path
 from sidecar.base.files import parents_of
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.patterns import matcher
-from sidecar.workspaces.metadata import Description
+from sidecar.workspaces.metadata import Metadata
 from sidecar.workspaces.survey import names_below
 
 LOCK_FILES = frozenset(
@@ -36,15 +36,15 @@ def _literal(name: str) -> str:
     return re.sub(r"[][*?\\ !#]", r"\\\g<0>", name)
 
 
-def in_folders(about: Description, name: str) -> bool:
+def in_folders(meta: Metadata, name: str) -> bool:
     """Whether a file is in the folders that the child was given, or is the lock file of one of them."""
-    folders = {about.prefix, *about.added}
+    folders = {meta.prefix, *meta.added}
     if "" in folders or not folders.isdisjoint(parents_of(name)):
         return True
     folder, _, leaf = name.rpartition("/")
-    return leaf in LOCK_FILES and folder in ("", *parents_of(about.prefix))
+    return leaf in LOCK_FILES and folder in ("", *parents_of(meta.prefix))
 
 
-def in_scope(about: Description) -> Callable[[str], bool]:
-    is_fenced = matcher(tuple(map(str.casefold, about.fenced)))  # some file systems ignore case
-    return lambda name: in_folders(about, name) and not is_fenced(name.casefold())
+def in_scope(meta: Metadata) -> Callable[[str], bool]:
+    is_fenced = matcher(tuple(map(str.casefold, meta.fenced)))  # some file systems ignore case
+    return lambda name: in_folders(meta, name) and not is_fenced(name.casefold())

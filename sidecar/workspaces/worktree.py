@@ -31,10 +31,10 @@ from sidecar.base.folders import in_state_folder
 from sidecar.base.jsonio import Json
 from sidecar.base.view import View
 from sidecar.sandbox.overlays import Layer, Mounted
-from sidecar.workspaces.blobs import Store
+from sidecar.workspaces.blobs import BlobStore
 from sidecar.workspaces.git import GitFailed, git_dirs, git_line, top_of
 from sidecar.workspaces.locks import Tell, in_turn, key_of
-from sidecar.workspaces.metadata import Description, describe, described, read_json
+from sidecar.workspaces.metadata import Metadata, read_json, read_metadata, write_metadata
 from sidecar.workspaces.survey import Stamps
 
 FROZEN = ".frozen"
@@ -53,75 +53,75 @@ def identity_of(folder: Path) -> list[int]:
     return [found.st_dev, found.st_ino]
 
 
-class Workspace:
-    def __init__(self, folder: Path, description: Description) -> None:
-        self.folder, self.about = folder, description
-        self.files, self.store = folder / "files", Store(folder / "store")
+class Worktree:
+    def __init__(self, folder: Path, meta: Metadata) -> None:
+        self.folder, self.meta = folder, meta
+        self.files, self.store = folder / "files", BlobStore(folder / "store")
 
     @classmethod
-    def at(cls, folder: Path) -> "Workspace | None":
-        description = described(folder) or described(folder / COPY)
-        return cls(folder, description) if description else None
+    def at(cls, folder: Path) -> "Worktree | None":
+        meta = read_metadata(folder) or read_metadata(folder / COPY)
+        return cls(folder, meta) if meta else None
 
     def reload(self) -> None:
         """Another sidecar may have applied or discarded it."""
         if (stored := self.at(self.folder)) is None:
-            raise Refused(f"the worktree of child {self.about.child_id} has been discarded")
-        self.about = stored.about
+            raise Refused(f"the worktree of child {self.meta.child_id} has been discarded")
+        self.meta = stored.meta
 
     def save(self) -> None:
-        describe(self.folder, self.about)
+        write_metadata(self.folder, self.meta)
         self.save_copy()
 
     def mark_touched(self) -> None:
         """Before a child may write in it, so that no kill can leave work that is taken for none."""
-        self.about.untouched = False
+        self.meta.untouched = False
         self.save()
 
     def save_copy(self) -> None:
         try:
             (self.folder / COPY).mkdir(exist_ok=True)
-            describe(self.folder / COPY, self.about)
+            write_metadata(self.folder / COPY, self.meta)
         except OSError:  # none is better than an old one
             remove_tree(self.folder / COPY)
 
     def stored(self) -> Json:
         """For its child's record."""
-        about = self.about
-        return {"kind": about.kind, "path": str(self.folder), "project": about.project, "prefix": about.prefix}
+        meta = self.meta
+        return {"kind": meta.kind, "path": str(self.folder), "project": meta.project, "prefix": meta.prefix}
 
     @property
     def project(self) -> Path:
-        return Path(self.about.project)
+        return Path(self.meta.project)
 
     @property
     def frozen(self) -> Path | None:
-        return self.folder.with_name(FROZEN) / self.about.frozen if self.about.frozen else None
+        return self.folder.with_name(FROZEN) / self.meta.frozen if self.meta.frozen else None
 
     @property
     def ignored(self) -> list[Path]:
         """The folders that hold the user's ignored files as it got them: the small ones, then the large ones."""
         if self.frozen is None:
             return []
-        links = [self.frozen.with_name(self.about.links) / "files"] if self.about.links else []
+        links = [self.frozen.with_name(self.meta.links) / "files"] if self.meta.links else []
         return [self.frozen / "ignored", *links]
 
     @property
     def tree(self) -> Path:
-        if self.about.linked:
-            return in_state_folder(self.folder.parents[1], self.about.linked["path"])
+        if self.meta.linked:
+            return in_state_folder(self.folder.parents[1], self.meta.linked["path"])
         return self.files / "tree"
 
     @property
     def base(self) -> Path:
         """The files that it began with."""
-        own = self.files / ("base" if self.about.kind == "copy" else "tree")
+        own = self.files / ("base" if self.meta.kind == "copy" else "tree")
         return self.frozen / "files" if self.frozen and not own.exists() else own
 
     @property
     def written(self) -> Path:
         """Where the child's version of each file that it wrote is."""
-        return self.tree if self.about.kind == "copy" else self.layer(self.project).upper
+        return self.tree if self.meta.kind == "copy" else self.layer(self.project).upper
 
     @property
     def has_files(self) -> bool:
@@ -129,26 +129,26 @@ class Workspace:
         return not (self.folder / "changes.json").exists()
 
     def is_called(self, prefix: str) -> bool:
-        return self.about.state != "making" and any(
-            each.startswith(prefix) for each in (self.about.session_id, *self.about.record_ids)
+        return self.meta.state != "making" and any(
+            each.startswith(prefix) for each in (self.meta.session_id, *self.meta.record_ids)
         )
 
     def require_files(self) -> None:
-        if self.about.state == "applied" or not (self.has_files or self.about.far):
+        if self.meta.state == "applied" or not (self.has_files or self.meta.far):
             raise Refused(
-                f"the worktree of child {self.about.child_id} has been applied or discarded; start a new child"
+                f"the worktree of child {self.meta.child_id} has been applied or discarded; start a new child"
             )
 
     def root_in(self, mounted: Mounted) -> Path:
         """Where this process finds the files as the child sees them."""
-        if self.about.kind == "copy":
+        if self.meta.kind == "copy":
             return self.tree
         return View({self.project: self.layer(self.project).merged}, holder=mounted.holder).at(self.project)
 
     def only_shows(self, name: str) -> bool:
         """Whether one of `about.large` has no layer, so that the user's own must be shown. Format 1 linked files."""
         stand_in = self.files / "large" / name
-        bare = self.about.kind == "copy" or (stand_in.is_file() and not stand_in.stat().st_size)
+        bare = self.meta.kind == "copy" or (stand_in.is_file() and not stand_in.stat().st_size)
         return bare and (self.project / name).exists()
 
     def manifest(self) -> Stamps:
@@ -166,7 +166,7 @@ class Workspace:
     def layers(self) -> list[Layer]:
         """For the project: the whole of it, then each large ignored folder that could not be linked."""
         assert self.frozen
-        folders = [self.project / name for name in self.about.large if (self.files / "large" / name).is_dir()]
+        folders = [self.project / name for name in self.meta.large if (self.files / "large" / name).is_dir()]
         return [
             self.layer(self.project, self.base, *self.ignored, self.files / "large"),
             *(self.layer(folder, folder if folder.is_dir() else self._nothing()) for folder in folders),
@@ -200,9 +200,9 @@ class Workspace:
         return {link: link.readlink() for link in links}
 
     @property
-    def parent(self) -> "Workspace | None":
+    def parent(self) -> "Worktree | None":
         """The nearest of those that it was made from in which work can still go on."""
-        parent = Workspace.at(self.folder.with_name(self.about.parent)) if self.about.parent else None
+        parent = Worktree.at(self.folder.with_name(self.meta.parent)) if self.meta.parent else None
         return parent if parent is None or parent.has_files else parent.parent
 
     def alone_in_project(self, tell: Tell = log.warning) -> AbstractContextManager[None]:
@@ -220,7 +220,7 @@ class Workspace:
             lock.acquire(timeout=0.05, poll_interval=0.01)
         except Timeout:
             raise InUse(
-                f"the worktree of child {self.about.child_id} is in use: a child is still running in it, or it is "
+                f"the worktree of child {self.meta.child_id} is in use: a child is still running in it, or it is "
                 "being applied. Wait for that, or stop it"
             ) from None
         try:
@@ -247,24 +247,24 @@ class Workspace:
 
     def _is_project(self, top: Path, *, by_inode: bool) -> bool:
         with suppress(OSError, GitFailed):
-            if identity_of(top) == self.about.identity:
+            if identity_of(top) == self.meta.identity:
                 return True
-            return not by_inode and git_line(top, "cat-file", "-t", self.about.head) == "commit"
+            return not by_inode and git_line(top, "cat-file", "-t", self.meta.head) == "commit"
         return False
 
     def _move_to(self, top: Path) -> None:
         for link in self.origins() if self.has_files else ():
             with suppress(GitFailed, OSError):
-                common = git_dirs(top / self.about.repositories[int(link.name)])[1]
+                common = git_dirs(top / self.meta.repositories[int(link.name)])[1]
                 link.unlink()
                 link.symlink_to(common, target_is_directory=True)
-        for key, path in (self.about.linked or {}).items():
-            if self.about.linked and key != "path" and Path(path).is_relative_to(self.project):
-                self.about.linked[key] = str(top / Path(path).relative_to(self.project))
-        self.about.project, self.about.identity = str(top), identity_of(top)
+        for key, path in (self.meta.linked or {}).items():
+            if self.meta.linked and key != "path" and Path(path).is_relative_to(self.project):
+                self.meta.linked[key] = str(top / Path(path).relative_to(self.project))
+        self.meta.project, self.meta.identity = str(top), identity_of(top)
         self.save()
 
     def remove_files(self) -> None:
-        linked = self.about.linked
+        linked = self.meta.linked
         for folder in (*((self.tree, Path(linked["git_dir"])) if linked else ()), self.files):
             remove_tree(folder)

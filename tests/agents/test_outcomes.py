@@ -85,8 +85,8 @@ async def test_a_request_under_an_id_of_its_own_approves_the_call_that_it_descri
     def edit(name, path="notes.txt"):
         described = {"kind": "edit", "title": "Edit", "locations": [{"path": str(world.project / path)}]}
         announce = {"update": {"sessionUpdate": "tool_call", "toolCallId": name, **described}}
-        about = described | {"toolCallId": "ask", "locations": [{"path": str(world.project / "notes.txt")}]}
-        ask = request("session/request_permission", toolCall=about, options=OPTIONS)
+        meta = described | {"toolCallId": "ask", "locations": [{"path": str(world.project / "notes.txt")}]}
+        ask = request("session/request_permission", toolCall=meta, options=OPTIONS)
         return [*([ask, announce] if asks_first else [announce, ask]), amend(name, status="completed")]
 
     outcome, events = await world.run(*edit("c1"), *edit("c2"), policy="ask", on_ask=User(True, True))

@@ -10,8 +10,8 @@ import pytest
 
 from sidecar import AcpUnavailable
 from sidecar.cli.control.screen import frame
-from sidecar.control.status import Sighting
-from sidecar.control.watching import sighting_of
+from sidecar.control.status import ChildStatus
+from sidecar.control.watching import status_of
 from tests.pool.helpers import HANG, delivered, says, writes
 from tests.support.editor import eventually
 from tests.support.jail import require_bubblewrap, unasked
@@ -106,13 +106,13 @@ async def test_a_watcher_sees_what_a_command_has_printed_so_far(world):
     runs = call("execute", fields={"rawInput": {"command": script}}, then=[start(script), terminal("wait_for_exit")])
     async with world.pool() as pool:
         child = pool._pool.roster.present[await pool.spawn(steps(runs), policy="full")]
-        await eventually(lambda: sighting_of(pool._pool, child).output == ["99%"])
+        await eventually(lambda: status_of(pool._pool, child).output == ["99%"])
 
 
 def test_forty_children_fit_a_small_window_and_of_more_one_that_asks_stays_in_sight():
     def shown(states):
         children = [
-            Sighting("s", f"0.{n}", f"{n:08}", "claude", "/p", "Fix", state, state != "completed", 61, 0.5, "failed")
+            ChildStatus("s", f"0.{n}", f"{n:08}", "claude", "/p", "Fix", state, state != "completed", 61, 0.5, "failed")
             for n, state in enumerate(states, 1)
         ]
         lines = [line.plain for line in frame(children, 80, 24)]

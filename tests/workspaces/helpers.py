@@ -12,10 +12,10 @@ from sidecar.checks.set_up import SetUpSpec
 from sidecar.cli.flags import configured
 from sidecar.config.protected import fence_for
 from sidecar.history.rows import new_id
-from sidecar.workspaces.layout.layout import Needs
-from sidecar.workspaces.manager import Shelf
-from sidecar.workspaces.metadata import Description
-from sidecar.workspaces.operations import Settling
+from sidecar.workspaces.layout.layout import LayoutSpec
+from sidecar.workspaces.manager import WorkspaceManager
+from sidecar.workspaces.metadata import Metadata
+from sidecar.workspaces.operations import WorktreeOperations
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 
@@ -56,13 +56,13 @@ def lend(world, *tools):
     return all(found.values())
 
 
-class Attempt(Settling):
+class Attempt(WorktreeOperations):
     @asynccontextmanager
     async def files(self):
         """The folder in which a child would work."""
-        overlays = (await sandbox.probe()).overlays if self.workspace.about.kind == "overlay" else None
-        async with self.shelf.opened(self.workspace, overlays) as mounted:
-            yield self.workspace.root_in(mounted)
+        overlays = (await sandbox.probe()).overlays if self.worktree.meta.kind == "overlay" else None
+        async with self.manager.opened(self.worktree, overlays) as mounted:
+            yield self.worktree.root_in(mounted)
 
     async def put(self, files):
         async with self.files() as root:
@@ -70,18 +70,18 @@ class Attempt(Settling):
 
     @property
     def id(self):
-        return self.workspace.folder.name
+        return self.worktree.folder.name
 
 
 async def attempt(world, files=None, setup=None):
     """A layer if the world's sandbox is on, and else a copy."""
-    config, shelf = configured(None), Shelf(world.state)
+    config, manager = configured(None), WorkspaceManager(world.state)
     backend = await sandbox.probe() if config.policy("edit").sandbox != "off" else None
-    about = Description("copy", "", "", session_id=new_id(), child_id="0.1", record_ids=[new_id()], task="Fix it")
-    about.setup = setup
-    needs = Needs(fence_for(config, None, [world.project]), config.policy("edit"), backend)
-    set_up = SetUpSpec(setup, "0.1", config, shelf, needs).on_users_files if setup else None
-    workspace = await shelf.create(about, needs.fence, backend, set_up, None)
-    made = Attempt(shelf, workspace, partial(fence_for, config, None), world.project)
+    meta = Metadata("copy", "", "", session_id=new_id(), child_id="0.1", record_ids=[new_id()], task="Fix it")
+    meta.setup = setup
+    needs = LayoutSpec(fence_for(config, None, [world.project]), config.policy("edit"), backend)
+    set_up = SetUpSpec(setup, "0.1", config, manager, needs).on_users_files if setup else None
+    worktree = await manager.create(meta, needs.fence, backend, set_up, None)
+    made = Attempt(manager, worktree, partial(fence_for, config, None), world.project)
     await made.put(files or {})
     return made

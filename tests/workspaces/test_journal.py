@@ -19,9 +19,9 @@ from sidecar.workspaces import changes
 from sidecar.workspaces.apply import merging, transaction
 from sidecar.workspaces.apply.journal import Journal
 from sidecar.workspaces.apply.recovery import recover
-from sidecar.workspaces.blobs import Store
+from sidecar.workspaces.blobs import BlobStore
 from sidecar.workspaces.changes import snapshot_of
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 from tests.support.world import SIDECAR
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, put
 
@@ -107,8 +107,8 @@ def ask_once(monkeypatch):
 
     remember(Fence, "objection_to_resolved", lambda _, path: path)
     remember(merging, "_merged_lines", lambda *args: args)
-    remember(Store, "renames", lambda _, *sides: [sorted(side.items()) for side in sides])
-    remember(transaction, "ignored_among", lambda _, new, *rest: sorted(new))
+    remember(BlobStore, "renames", lambda _, *sides: [sorted(side.items()) for side in sides])
+    remember(changes, "ignored_among", lambda _, new, *rest: sorted(new))
     remember(transaction, "survey", lambda top, _: sorted(exactly(top, git=False)))
 
 
@@ -124,20 +124,20 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
     world.make_repository()
     shutil.rmtree(project / ".git/hooks", ignore_errors=True)
     made = await attempt(world)
-    shutil.rmtree(made.workspace.tree / ".git")  # less to copy
-    shutil.rmtree(made.workspace.tree / "was-folder")
+    shutil.rmtree(made.worktree.tree / ".git")  # less to copy
+    shutil.rmtree(made.worktree.tree / "was-folder")
     await made.put({"was-folder": "a file", "kept.log": "precious"})
-    edit_at_random(dice, made.workspace.tree, project, files)
+    edit_at_random(dice, made.worktree.tree, project, files)
     target, faults = transaction.Target(project, made.fence_of([project]), print), 0
     ask_once(monkeypatch)
-    work = snapshot_of(made.workspace, keep=False).changes
+    work = snapshot_of(made.worktree, keep=False).changes
 
     def stored():
-        return Workspace.at(made.workspace.folder)
+        return Worktree.at(made.worktree.folder)
 
     def copy(source, to):
         """All that an apply can change."""
-        for folder in (project, made.workspace.folder):
+        for folder in (project, made.worktree.folder):
             name = folder.relative_to(world.root)
             shutil.rmtree(to / name, ignore_errors=True)
             shutil.copytree(source / name, to / name, symlinks=True)
@@ -145,12 +145,12 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
     first = exactly(project)
     for action in (transaction.apply, transaction.undo):
         copy(world.root, saved := world.root / "saved")
-        old, landings = exactly(project), stored().about.landings
+        old, landings = exactly(project), stored().meta.landings
         action(stored(), target)
         new = exactly(project)
         assert new != old
         for step in range(1, 10_000) if SEEDS else range(dice.randrange(1, 9), 10_000, 17):
-            if stored().about.landings != landings:
+            if stored().meta.landings != landings:
                 copy(saved, world.root)
             code = with_fault(lambda action=action: action(stored(), target), fault, step)
             if code == NOT_REACHED:
@@ -158,7 +158,7 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
             if code == KILLED:  # and the next command is killed too
                 with_fault(lambda: recover(world.state, print), "kill", dice.randrange(1, 30))
             recover(world.state, print)
-            stands, faults = stored().about.landings != landings, faults + 1
+            stands, faults = stored().meta.landings != landings, faults + 1
             assert code in (KILLED, DONE if stands else FAILED), step
             assert exactly(project) == (new if stands else old), step
             left = snapshot_of(stored(), keep=False)
@@ -189,7 +189,7 @@ async def three_changes(world):
 
 async def killed_half_way(world, monkeypatch):
     made, target = await three_changes(world)
-    kill_half_way(lambda: transaction.apply(made.workspace, target), monkeypatch)
+    kill_half_way(lambda: transaction.apply(made.worktree, target), monkeypatch)
     return made
 
 
@@ -204,7 +204,7 @@ async def test_what_git_clean_removed_after_a_kill_is_restored_too(world, monkey
 async def test_a_journal_outlasts_discard_prune_and_a_clone_in_the_place_of_its_project(world, monkeypatch):
     made, target = await three_changes(world)
     await made.apply()
-    kill_half_way(lambda: transaction.undo(made.workspace, target), monkeypatch)
+    kill_half_way(lambda: transaction.undo(made.worktree, target), monkeypatch)
     renamed = world.project.rename(world.root / "renamed")
     world.project.mkdir()
     world.git("clone", "-q", str(renamed), ".")
@@ -238,9 +238,9 @@ async def test_a_project_that_is_renamed_during_an_apply_is_put_right_in_its_new
 async def test_an_apply_that_waited_for_one_that_was_killed_starts_from_whole_files(world, monkeypatch):
     made, target = await three_changes(world)
     other = await attempt(world, {"a.txt": "other a"})
-    kill_half_way(lambda: transaction.apply(made.workspace, target), monkeypatch)
+    kill_half_way(lambda: transaction.apply(made.worktree, target), monkeypatch)
 
-    transaction.apply(other.workspace, target)
+    transaction.apply(other.worktree, target)
     assert contents(world.project) == OLD | {"a.txt": b"other a"}
 
 

@@ -51,7 +51,7 @@ async def test_edits_that_git_is_told_to_overlook_are_part_of_the_present_state(
     world.git("update-index", flag, "code.txt")
     put(world.project, {"code.txt": f"mine\n{LINES}"})
     made = await attempt(world)
-    await made.put({"code.txt": (made.workspace.tree / "code.txt").read_text() + "theirs\n"})
+    await made.put({"code.txt": (made.worktree.tree / "code.txt").read_text() + "theirs\n"})
     await made.apply()
     await world.run("Review", diff="HEAD")
 
@@ -65,13 +65,13 @@ async def test_attempts_on_the_same_files_share_one_frozen_copy_which_goes_with_
     put(layered.project, {"new.txt": "x"})
     third = await attempt(layered)
 
-    assert first.workspace.frozen == second.workspace.frozen != third.workspace.frozen
-    assert (first.workspace.base / "notes.txt").samefile(third.workspace.base / "notes.txt")
+    assert first.worktree.frozen == second.worktree.frozen != third.worktree.frozen
+    assert (first.worktree.base / "notes.txt").samefile(third.worktree.base / "notes.txt")
     await first.discard()
-    assert second.workspace.base.exists()
+    assert second.worktree.base.exists()
     await second.discard()
     await third.apply()
-    assert os.listdir(first.workspace.frozen.parent) == []
+    assert os.listdir(first.worktree.frozen.parent) == []
 
 
 async def test_what_the_set_up_makes_is_no_change_and_its_failure_leaves_nothing(either):
@@ -278,12 +278,12 @@ async def test_links_to_a_large_ignored_folder_are_shared_until_it_changes(layer
     put(layered.project, {"deps/old": None, "deps/new": "y"})
     third = await attempt(layered)
 
-    assert first.workspace.about.links == second.workspace.about.links != third.workspace.about.links
+    assert first.worktree.meta.links == second.worktree.meta.links != third.worktree.meta.links
     for made, names in ((first, ["old"]), (second, ["old"]), (third, ["new"])):
         async with made.files() as root:
             assert os.listdir(root / "deps") == names
         await made.discard()
-    assert os.listdir(first.workspace.frozen.parent) == []
+    assert os.listdir(first.worktree.frozen.parent) == []
 
 
 MAKE = """

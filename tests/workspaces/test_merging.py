@@ -194,11 +194,11 @@ async def test_an_ignored_file_is_named_and_kept_and_lands_when_it_is_named(eith
 
     landed = await made.apply()
     assert landed.files == [] and name in landed.notes[0] and "pycache" not in landed.notes[0]
-    assert contents(made.workspace.folder / "kept") == {name: b"precious"}
+    assert contents(made.worktree.folder / "kept") == {name: b"precious"}
     assert (await made.apply([name])).files == [name]
     assert (either.project / name).read_text() == "precious"
     await made.discard()
-    assert not made.workspace.folder.exists()
+    assert not made.worktree.folder.exists()
 
 
 async def test_a_long_list_of_kept_files_is_folded_by_folder(world):
@@ -212,14 +212,14 @@ async def test_a_long_list_of_kept_files_is_folded_by_folder(world):
 async def test_a_stash_and_a_repository_of_the_childs_own_are_kept(world):
     world.make_repository()
     made = await attempt(world, {"notes.txt": "stashed\n"})
-    tree = str(made.workspace.tree)
+    tree = str(made.worktree.tree)
     world.git("-C", tree, "stash")
     await made.put({"lib/work.txt": "precious"})
     for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Work"]):
         world.git("-C", f"{tree}/lib", *command)
 
     landed = await made.apply()
-    kept = made.workspace.folder / "kept"
+    kept = made.worktree.folder / "kept"
     assert landed.files == ["lib/work.txt"] and ".git/refs/stash, lib/.git/" in landed.notes[0]
     assert world.git("-C", str(kept), "show", "stash:notes.txt") == "stashed\n"
     assert "Work" in world.git("-C", str(kept / "lib"), "log")
@@ -256,7 +256,7 @@ async def test_undo_brings_back_folders_modes_and_line_ends_exactly(world):
     world.make_repository()
     before = exactly(world.project)
     made = await attempt(world, {"private/key": None, "empty/a/new": "x", "spot": "x", "mixed.txt": "b\r\n"})
-    (made.workspace.tree / "script").chmod(0o644)
+    (made.worktree.tree / "script").chmod(0o644)
 
     await made.apply()
     await made.undo()
@@ -309,7 +309,7 @@ async def test_an_edit_of_the_users_ignored_file_lands_after_the_rest(layered):
 async def test_a_damaged_description_and_store_are_mended_from_the_files_or_named(world):
     world.make_repository()
     made = await attempt(world, {"notes.txt": "beta"})
-    folder = made.workspace.folder
+    folder = made.worktree.folder
 
     def damage(*patterns):
         for file in (file for pattern in patterns for file in folder.glob(pattern)):

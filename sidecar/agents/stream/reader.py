@@ -113,9 +113,9 @@ class UpdateReader:
                 return []
         if announces and call_id not in self.open_calls:
             asked = (call for call in self.open_calls.values() if not call.announced)
-            if twin := self._twin(update, asked):
-                self._set_aside(twin.key)
-                self.open_calls[call_id], twin.key = self.open_calls.pop(twin.key), call_id
+            if copy := self._twin(update, asked):
+                self._set_aside(copy.key)
+                self.open_calls[call_id], copy.key = self.open_calls.pop(copy.key), call_id
         call, items = self._track(call_id, update)
         call.announced = True
         if status == "completed" or status == "failed":
@@ -127,10 +127,10 @@ class UpdateReader:
     def asked(self, call_id: str, request: Json) -> tuple[Call, list[Item]]:
         """The call that a permission request's `toolCall` is about: by its id, or else by what it would do."""
         unasked = (call for call in self.open_calls.values() if call.asked_as is None)
-        twin = None if call_id in self.open_calls or self._ended.get(call_id) else self._twin(request, unasked)
-        if twin:
+        copy = None if call_id in self.open_calls or self._ended.get(call_id) else self._twin(request, unasked)
+        if copy:
             self._set_aside(call_id)
-        call, items = self._track(twin.key if twin else call_id, request)
+        call, items = self._track(copy.key if copy else call_id, request)
         call.asked_as = call_id
         return call, items
 

@@ -25,7 +25,7 @@ from sidecar.config.models import Config
 from sidecar.pool.admission.granting import WORKTREE_POLICY
 from sidecar.process.bounds import grouped
 from sidecar.workspaces.changes import snapshot_of
-from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.manager import WorkspaceManager
 
 CHECK_FAILED = 7
 
@@ -49,7 +49,7 @@ def check_command(prefix: str | None, command: str | None, sandbox: str | None, 
 
 
 def check_of_present_files(command: str, config: Config, cwd: Path | None = None) -> StandaloneCheck:
-    check = StandaloneCheck(command, config, Shelf(folders.state_folder()), config.policy(WORKTREE_POLICY))
+    check = StandaloneCheck(command, config, WorkspaceManager(folders.state_folder()), config.policy(WORKTREE_POLICY))
     _until_interrupted(partial(check.on_present_files, cwd or folders.project_folder(".")), config)
     return check
 
@@ -58,29 +58,29 @@ def _check_of_attempt(
     prefix: str, command: str | None, sandbox: str | None, file: str | None
 ) -> tuple[StandaloneCheck, list[str]]:
     """With the tests that it has changed. It has the policy that the child had."""
-    shelf = Shelf(folders.state_folder())
-    workspace, row = attempt_and_record(shelf, prefix)
-    if workspace.about.state == "applied":
+    manager = WorkspaceManager(folders.state_folder())
+    worktree, row = attempt_and_record(manager, prefix)
+    if worktree.meta.state == "applied":
         raise Refused(f"{prefix} has been applied. To check your present files, run `acp-sidecar check` with no id")
-    workspace.find_project(Path.cwd())
-    config = configured(file, folder=str(workspace.project / workspace.about.prefix), sandbox=sandbox)
+    worktree.find_project(Path.cwd())
+    config = configured(file, folder=str(worktree.project / worktree.meta.prefix), sandbox=sandbox)
     terms = Terms.of(row) if row else None
     policy = terms.policy if terms and not terms.damaged else config.policy(WORKTREE_POLICY)
     if sandbox or (terms and terms.needs_sandbox):
         policy = policy.model_copy(update={"sandbox": sandbox or "required"})
     own = terms.check.command if terms and terms.check else None
-    check = StandaloneCheck(_required(command or own or config.children.check, config), config, shelf, policy)
+    check = StandaloneCheck(_required(command or own or config.children.check, config), config, manager, policy)
     check.is_users = check.command != own or bool(terms and terms.check and terms.check.is_users)
-    if not workspace.about.far:
+    if not worktree.meta.far:
         engine = config.engines.get(row.engine) if row else None
         if not ((terms and terms.unconfined) or (engine and not engine.needs_sandbox)):
             anyio.run(require_sandbox, policy)
-        _until_interrupted(partial(check.on_attempt, workspace), config)
+        _until_interrupted(partial(check.on_attempt, worktree), config)
     elif row and terms and terms.on:
-        _until_interrupted(partial(check.on_far_attempt, workspace, terms.on, config.engine(row.engine)), config)
+        _until_interrupted(partial(check.on_far_attempt, worktree, terms.on, config.engine(row.engine)), config)
     else:
         raise Refused(f"{prefix} ran on another machine, and its record is gone. Apply it, and then check your files")
-    return check, changed_tests_in(snapshot_of(workspace), check.command)
+    return check, changed_tests_in(snapshot_of(worktree), check.command)
 
 
 def _required(command: str | None, config: Config) -> str:

@@ -9,7 +9,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from sidecar.control.status import Sighting
+from sidecar.control.status import ChildStatus
 
 _COLOURS = {"completed": "green", "error": "red", "interrupted": "yellow", "gone": "yellow", "asking": "bold magenta"}
 _COLOURS |= {"queued": "dim", "approving": "bold magenta", "silent": "yellow"}
@@ -27,7 +27,7 @@ def _cut(text: str, width: int) -> str:
     return text.ljust(width) if len(text) <= width else text[: width - 1] + "…"
 
 
-def _kept(children: list[Sighting], room: int) -> list[Sighting]:
+def _kept(children: list[ChildStatus], room: int) -> list[ChildStatus]:
     """Those that need the user come first, then those at work, then those queued, then the latest to have ended."""
     ended = [each for each in reversed(children) if not each.running]
     running = sorted(
@@ -37,7 +37,7 @@ def _kept(children: list[Sighting], room: int) -> list[Sighting]:
     return [each for each in children if id(each) in wanted]
 
 
-def _tally(children: list[Sighting]) -> str:
+def _tally(children: list[ChildStatus]) -> str:
     return ", ".join(f"{count} {state}" for state, count in Counter(each.state for each in children).most_common())
 
 
@@ -45,7 +45,7 @@ def _cost(amount: float | None) -> str:
     return "" if amount is None else f"${amount:.2f}"
 
 
-def frame(every: Collection[Sighting], width: int, height: int) -> list[Text]:
+def frame(every: Collection[ChildStatus], width: int, height: int) -> list[Text]:
     sessions = list(dict.fromkeys(each.session_id for each in every))
     children = sorted(every, key=lambda e: (sessions.index(e.session_id), [*map(int, e.child_id.split("."))]))
     if not children:
@@ -62,7 +62,7 @@ def frame(every: Collection[Sighting], width: int, height: int) -> list[Text]:
     return lines
 
 
-def _grid(children: list[Sighting], columns: int) -> list[Text]:
+def _grid(children: list[ChildStatus], columns: int) -> list[Text]:
     """For more than have a line each."""
     cells = [
         Text.assemble(
@@ -78,7 +78,7 @@ def _grid(children: list[Sighting], columns: int) -> list[Text]:
     return [Text("  ".join([heading] * columns), "dim"), *(Text("  ").join(cells[row::rows]) for row in range(rows))]
 
 
-def _table(children: list[Sighting], width: int, room: int) -> list[Text]:
+def _table(children: list[ChildStatus], width: int, room: int) -> list[Text]:
     """What is left of `room` goes to those that run, or else to all."""
     running = sum(each.running for each in children)
     spare = max(room - len(children), 0) // (running or len(children))
@@ -103,16 +103,16 @@ def _table(children: list[Sighting], width: int, room: int) -> list[Text]:
                 (last, "dim"),
             )
         )
-        about = [Text(f"  {os.path.basename(each.folder)}: {each.task}", "italic")]
-        about += [Text(f"  {doing}")] if len(doing) > rest and more > 2 else []
-        about = about[: more - bool(each.output)] if more else []
-        tail = each.output[max(len(each.output) - more + len(about), 0) :]
-        lines += [*about, *(Text(f"  │ {line}", "dim") for line in tail)]
+        meta = [Text(f"  {os.path.basename(each.folder)}: {each.task}", "italic")]
+        meta += [Text(f"  {doing}")] if len(doing) > rest and more > 2 else []
+        meta = meta[: more - bool(each.output)] if more else []
+        tail = each.output[max(len(each.output) - more + len(meta), 0) :]
+        lines += [*meta, *(Text(f"  │ {line}", "dim") for line in tail)]
     return lines
 
 
 @contextmanager
-def screen(children: Collection[Sighting]) -> Iterator[Callable[[], None]]:
+def screen(children: Collection[ChildStatus]) -> Iterator[Callable[[], None]]:
     """Yields what draws `children` as they then are. The last picture stays."""
     console = Console(markup=False, highlight=False, emoji=False)
     try:

@@ -15,7 +15,7 @@ from sidecar.base.tasks import task_group
 from sidecar.cli.control.naming import Named, named, require_user
 from sidecar.cli.process import complain, started_up
 from sidecar.control import address
-from sidecar.control.status import Sighting
+from sidecar.control.status import ChildStatus
 
 _FRAME_S = 0.25
 _SILENT_S = 5
@@ -23,9 +23,9 @@ _ENDED_KEPT = 100
 
 
 class Watcher:
-    def __init__(self, state: Path, only: Named | None, on_sighting: Callable[[Sighting], None]) -> None:
-        self._state, self._only, self._on_sighting = state, only, on_sighting
-        self.children: dict[tuple[str, str], Sighting] = {}
+    def __init__(self, state: Path, only: Named | None, on_status: Callable[[ChildStatus], None]) -> None:
+        self._state, self._only, self._on_status = state, only, on_status
+        self.children: dict[tuple[str, str], ChildStatus] = {}
         """In the order in which they were first seen."""
         self._heard: dict[str, float] = {}
         """When each session that we follow last spoke."""
@@ -50,9 +50,9 @@ class Watcher:
         with suppress(address.Gone):
             async with address.asking(self._state, session_id, {"do": "watch"}) as line:
                 while True:
-                    known = Sighting.__dataclass_fields__
+                    known = ChildStatus.__dataclass_fields__
                     seen = [
-                        Sighting(**{name: each[name] for name in each if name in known})
+                        ChildStatus(**{name: each[name] for name in each if name in known})
                         for each in (await line.receive())["children"]
                     ]
                     self._heard[session_id] = time.monotonic()
@@ -63,18 +63,18 @@ class Watcher:
         del self._heard[session_id]
         address.sweep(self._state, session_id)
 
-    def _take(self, session_id: str, seen: list[Sighting]) -> None:
+    def _take(self, session_id: str, seen: list[ChildStatus]) -> None:
         """One that is missing has ended with no outcome: it could not start, or its sidecar was killed."""
         ids = {each.child_id for each in seen}
         lost = [each for each in self._running_in(session_id) if each.child_id not in ids]
         for each in [*seen, *(replace(each, state="gone", running=False, doing="", news="gone") for each in lost)]:
             if self._only is None or self._only.covers(each.child_id):
                 self.children[session_id, each.child_id] = each
-                self._on_sighting(each)
+                self._on_status(each)
         for key in [key for key, each in self.children.items() if not each.running][:-_ENDED_KEPT]:
             del self.children[key]
 
-    def _running_in(self, session_id: str) -> list[Sighting]:
+    def _running_in(self, session_id: str) -> list[ChildStatus]:
         return [each for each in self.children.values() if each.running and each.session_id == session_id]
 
     def _note_silence(self) -> None:
@@ -93,7 +93,7 @@ class _Lines:
     def __init__(self) -> None:
         self._said: dict[str, tuple[str, str]] = {}
 
-    def __call__(self, seen: Sighting) -> None:
+    def __call__(self, seen: ChildStatus) -> None:
         now, before = (seen.state, seen.doing), self._said.get(seen.record_id)
         if seen.news:
             words = seen.news

@@ -12,7 +12,7 @@ from sidecar.base.tasks import task_group
 from sidecar.base.text import printable
 from sidecar.cli.doctor import checks
 from sidecar.cli.doctor.checks import EngineFinding, Finding
-from sidecar.cli.doctor.remote import examine_far, with_sent_engines
+from sidecar.cli.doctor.remote import examine_remote, with_sent_engines
 from sidecar.cli.doctor.secrets import remember_secrets, scrubbed
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED
@@ -37,7 +37,7 @@ def doctor_command(names: tuple[str, ...], output: str, file: str | None, *, on:
         )
     if live:
         click.echo("This sends each ready engine one tiny task, which spends a few tokens.\n", err=output == "json")
-    findings = anyio.run(examine_far, config, on, names) if on else anyio.run(_examine, config, names, live)
+    findings = anyio.run(examine_remote, config, on, names) if on else anyio.run(_examine, config, names, live)
     if findings is None:
         return INTERRUPTED
     _print(findings, output)

@@ -20,7 +20,7 @@ from sidecar.environments.stream import Lost
 from sidecar.version import __version__
 
 
-async def examine_far(config: Config, name: str, engines: Sequence[str]) -> list[Finding] | None:
+async def examine_remote(config: Config, name: str, engines: Sequence[str]) -> list[Finding] | None:
     """`engines` are those that the far `doctor` is to try. None when it is interrupted."""
     with anyio.CancelScope() as scope, on_signal(scope.cancel):
         return await _examine(config, name, engines)

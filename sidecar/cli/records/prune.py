@@ -15,46 +15,48 @@ from sidecar.history.store import Store, deletion
 from sidecar.worker import site
 from sidecar.workspaces.apply.recovery import require_finished
 from sidecar.workspaces.layout.throwaway import remove_abandoned
-from sidecar.workspaces.manager import ENGINE_STATES, Shelf
+from sidecar.workspaces.manager import ENGINE_STATES, WorkspaceManager
 from sidecar.workspaces.metadata import is_open
-from sidecar.workspaces.worktree import InUse, Workspace
+from sidecar.workspaces.worktree import InUse, Worktree
 
 _DAY_S = 86_400
 
 
 def prune_command(days: float, dry_run: bool) -> int:
     """A session that is open, or that has unapplied work, is kept."""
-    shelf, before = Shelf(folders.state_folder()), time.time() - days * _DAY_S
+    manager, before = WorkspaceManager(folders.state_folder()), time.time() - days * _DAY_S
     with opened_store() as store:
-        sessions = sum(_prune_session(store, shelf, row.id, dry_run) for row in store.sessions(-1, before=(before, "")))
+        sessions = sum(
+            _prune_session(store, manager, row.id, dry_run) for row in store.sessions(-1, before=(before, ""))
+        )
         if sessions and not dry_run:
             with suppress(LedgerError):  # that takes room, and the space is used again in any case
                 store.shrink()
         known = {row.id for row in store.sessions(-1)}
     strays = 0
-    for workspace in shelf.leftovers():
+    for worktree in manager.leftovers():
         strays += 1
         if not dry_run:
-            shelf.remove(workspace)
-    for workspace in shelf.all():
-        about = workspace.about
-        if about.session_id not in known and about.created < before and about.state != "making" and not about.linked:
-            if about.holds_work:
-                print(f"Kept the worktree {workspace.folder.name[:SHORT_ID]}: apply or discard it first.")
+            manager.remove(worktree)
+    for worktree in manager.all():
+        meta = worktree.meta
+        if meta.session_id not in known and meta.created < before and meta.state != "making" and not meta.linked:
+            if meta.holds_work:
+                print(f"Kept the worktree {worktree.folder.name[:SHORT_ID]}: apply or discard it first.")
             else:
                 try:
-                    _remove(shelf, workspace, dry_run)
+                    _remove(manager, worktree, dry_run)
                     strays += 1
                 except Refused as error:
-                    print(f"Kept the worktree {workspace.folder.name[:SHORT_ID]}: {error}.")
+                    print(f"Kept the worktree {worktree.folder.name[:SHORT_ID]}: {error}.")
     if not dry_run:
         recover_logins()
-        for folder in (shelf.state / ENGINE_STATES).glob("*"):
-            if folder.name not in known and not locks.is_owned(shelf.state, folder.name):
+        for folder in (manager.state / ENGINE_STATES).glob("*"):
+            if folder.name not in known and not locks.is_owned(manager.state, folder.name):
                 remove_tree(folder)
-        shelf.drop_frozen(unused_since=before)
-        remove_abandoned(shelf.state)
-        address.sweep(shelf.state)
+        manager.drop_frozen(unused_since=before)
+        remove_abandoned(manager.state)
+        address.sweep(manager.state)
         site.remove_abandoned(before)
     more = f", and {strays} leftover workspace{'s' * (strays != 1)}" if strays else ""
     verb = "Would remove" if dry_run else "Removed"
@@ -62,7 +64,7 @@ def prune_command(days: float, dry_run: bool) -> int:
     return 0
 
 
-def _prune_session(store: Store, shelf: Shelf, session_id: str, dry_run: bool) -> bool:
+def _prune_session(store: Store, manager: WorkspaceManager, session_id: str, dry_run: bool) -> bool:
     try:
         with locks.owning(store.folder, session_id):
             records = store.records(session_id)
@@ -70,8 +72,8 @@ def _prune_session(store: Store, shelf: Shelf, session_id: str, dry_run: bool) -
                 print(f"Kept {session_id[:SHORT_ID]}: apply or discard the worktree of {', '.join(kept)} first.")
                 return False
             for record in records:
-                if workspace := record.worktree and shelf.load(record, Path.cwd()):
-                    _remove(shelf, workspace, dry_run)
+                if worktree := record.worktree and manager.load(record, Path.cwd()):
+                    _remove(manager, worktree, dry_run)
             if not dry_run:
                 store.write(deletion(session_id))
                 locks.forget(store.folder, session_id)
@@ -84,11 +86,11 @@ def _prune_session(store: Store, shelf: Shelf, session_id: str, dry_run: bool) -
     return True
 
 
-def _remove(shelf: Shelf, workspace: Workspace, dry_run: bool) -> None:
-    with workspace.claimed():
-        workspace.reload()
-        if workspace.about.holds_work:  # an undo may have come between
+def _remove(manager: WorkspaceManager, worktree: Worktree, dry_run: bool) -> None:
+    with worktree.claimed():
+        worktree.reload()
+        if worktree.meta.holds_work:  # an undo may have come between
             raise Refused("it has unapplied work")
-        require_finished(workspace)
+        require_finished(worktree)
         if not dry_run:
-            shelf.remove(workspace)
+            manager.remove(worktree)

@@ -16,7 +16,7 @@ from sidecar.cli.tables import table
 from sidecar.history import database
 from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import Store
-from sidecar.workspaces.metadata import FOLDER, described, is_open
+from sidecar.workspaces.metadata import FOLDER, is_open, read_metadata
 
 SHORT_ID = 8
 
@@ -84,9 +84,9 @@ def _lost_sessions(store: Store, cwd: str | None) -> list[dict[str, Any]]:
     """Those that the ledger does not know, but whose unapplied work still describes itself."""
     found: dict[str, dict[str, Any]] = {}
     for folder in sorted((folders.state_folder() / FOLDER).glob("[!.]*")):
-        if (about := described(folder)) and about.holds_work and not store.session(about.session_id):
-            place = os.path.normpath(os.path.join(about.project, about.prefix))
-            row = SessionRow("api", place, about.session_id, about.task, updated=about.created)
+        if (meta := read_metadata(folder)) and meta.holds_work and not store.session(meta.session_id):
+            place = os.path.normpath(os.path.join(meta.project, meta.prefix))
+            row = SessionRow("api", place, meta.session_id, meta.task, updated=meta.created)
             if not cwd or os.path.realpath(cwd) == place:
                 facts = found.setdefault(row.id, _facts(row, [], store) | {"kind": "unrecorded"})
                 facts["unapplied"].append(folder.name)

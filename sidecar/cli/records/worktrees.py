@@ -21,32 +21,34 @@ from sidecar.events import LEAD
 from sidecar.history import locks
 from sidecar.history.rows import RecordRow
 from sidecar.history.store import Store
-from sidecar.workspaces.apply.transaction import Landed
-from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.apply.transaction import ApplyResult
+from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import folder_of, is_open
-from sidecar.workspaces.operations import Settling
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.operations import WorktreeOperations
+from sidecar.workspaces.worktree import Worktree
 
 _T = TypeVar("_T")
 
 
-def attempt_and_record(shelf: Shelf, prefix: str, *, idle: bool = True) -> tuple[Workspace, RecordRow | None]:
+def attempt_and_record(
+    manager: WorkspaceManager, prefix: str, *, idle: bool = True
+) -> tuple[Worktree, RecordRow | None]:
     try:
         with opened_store() as store:
             row = _holder(store, prefix)
             if idle:
                 _check_idle(store, row)
-        return shelf.of_record(row, Path.cwd()), row
+        return manager.of_record(row, Path.cwd()), row
     except (ConfigError, LedgerError) as error:  # a workspace outlives its ledger
-        return _described(shelf, prefix, error), None
+        return _described(manager, prefix, error), None
 
 
-def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> Settling:
-    shelf = Shelf(folders.state_folder())
-    workspace, _ = attempt_and_record(shelf, prefix, idle=idle)
-    return Settling(
-        shelf,
-        workspace,
+def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> WorktreeOperations:
+    manager = WorkspaceManager(folders.state_folder())
+    worktree, _ = attempt_and_record(manager, prefix, idle=idle)
+    return WorktreeOperations(
+        manager,
+        worktree,
         lambda roots: fence_for(for_folder(load_config(file), roots[0]), None, roots),
         Path.cwd(),
         complain,
@@ -73,8 +75,8 @@ def _check_idle(store: Store, row: RecordRow) -> None:
         require_idle(row.child_id, (name for name, each in latest.items() if each.outcome is None))
 
 
-def _described(shelf: Shelf, prefix: str, otherwise: Exception) -> Workspace:
-    found = [each for each in shelf.all() if prefix and each.is_called(prefix)]
+def _described(manager: WorkspaceManager, prefix: str, otherwise: Exception) -> Worktree:
+    found = [each for each in manager.all() if prefix and each.is_called(prefix)]
     if len(found) > 1:
         raise ConfigError(
             f"{prefix!r} may mean several worktrees; name one: {', '.join(each.folder.name for each in found)}"
@@ -115,7 +117,7 @@ def undo_command(prefix: str, file: str | None) -> int:
     return _report(landed, "Undone:", "No file had to change.")
 
 
-def _report(landed: Landed, heading: str, otherwise: str) -> int:
+def _report(landed: ApplyResult, heading: str, otherwise: str) -> int:
     print(printable("\n".join(["\n  ".join([heading, *landed.files]) if landed.files else otherwise, *landed.notes])))
     return 0
 

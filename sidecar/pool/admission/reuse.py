@@ -9,18 +9,18 @@ from sidecar.base.text import one_line
 from sidecar.brief.request import DelegateRequest
 from sidecar.child.child import Terms
 from sidecar.child.context import ChildContext
-from sidecar.child.prepare import settling_of
+from sidecar.child.prepare import operations_of
 from sidecar.history.ledger import Ledger
 from sidecar.pool.roster import Roster
 from sidecar.workspaces.attachment import is_ref
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 _run = anyio.to_thread.run_sync
 
 
 async def attempt_named(
     name: str, caller: str, by_user: bool, roster: Roster, context: ChildContext
-) -> Workspace | None:
+) -> Worktree | None:
     """By a child's id or the start of its record's. An agent reaches only its own descendants; the user, any here."""
     here = context.session.roots[0]
     rows = [
@@ -29,9 +29,9 @@ async def attempt_named(
     if len(rows) == 1:
         child = await roster.find(caller, rows[0].child_id)
         child.require_idle()
-        return (await settling_of(child, context)).workspace
+        return (await operations_of(child, context)).worktree
     found = (
-        [each for each in await _run(context.shelf.all) if each.is_called(name)] if by_user and len(name) > 3 else []
+        [each for each in await _run(context.manager.all) if each.is_called(name)] if by_user and len(name) > 3 else []
     )
     if len(found) > 1:
         raise Refused(f"{one_line(name, 40)!r} may mean several worktrees; give more of the id")
@@ -42,7 +42,7 @@ async def attempt_named(
     return found[0] if found else None
 
 
-async def source_named(name: str, caller: str, by_user: bool, roster: Roster, context: ChildContext) -> Workspace:
+async def source_named(name: str, caller: str, by_user: bool, roster: Roster, context: ChildContext) -> Worktree:
     """The attempt that a worktree is to start from."""
     source = await attempt_named(name, caller, by_user, roster, context)
     if source is None:
@@ -53,7 +53,7 @@ async def source_named(name: str, caller: str, by_user: bool, roster: Roster, co
 
 async def attempts_among(
     refs: Iterable[str], caller: str, by_user: bool, roster: Roster, context: ChildContext
-) -> dict[str, Workspace]:
+) -> dict[str, Worktree]:
     """Those that `diff` names. A git ref of the same name wins."""
     found = {}
     for ref in refs:
@@ -63,13 +63,13 @@ async def attempts_among(
     return found
 
 
-async def with_check_of(source: Workspace, request: DelegateRequest, ledger: Ledger) -> DelegateRequest:
+async def with_check_of(source: Worktree, request: DelegateRequest, ledger: Ledger) -> DelegateRequest:
     """A request that names no check keeps that of the attempt which it starts from."""
     if request.check is not None:
         return request
-    about = source.about
+    meta = source.meta
     await ledger.flush()
-    rows = await ledger.read(lambda store: store.records(about.session_id, about.child_id))
+    rows = await ledger.read(lambda store: store.records(meta.session_id, meta.child_id))
     terms = Terms.of(rows[-1]) if rows else None
     if terms is None or terms.check is None:
         return request

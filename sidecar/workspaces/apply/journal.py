@@ -24,9 +24,9 @@ from sidecar.base.text import file_name
 from sidecar.workspaces.blobs import Changes, File, alike
 from sidecar.workspaces.changes import DRAFT
 from sidecar.workspaces.locks import checkpoint
-from sidecar.workspaces.metadata import FILE_NAME, Description, draft_json, write_json
+from sidecar.workspaces.metadata import FILE_NAME, Metadata, draft_json, write_json
 from sidecar.workspaces.survey import is_file
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 _TO_SYNC = os.O_RDWR if os.name == "nt" else os.O_RDONLY
 
@@ -44,7 +44,7 @@ class Step(NamedTuple):
 
 @dataclass
 class Journal:
-    _workspace: Workspace
+    _worktree: Worktree
     _root: Path
     _file: Path
     _steps: list[Step]
@@ -57,7 +57,7 @@ class Journal:
         self._inode = self._root.stat().st_ino
 
     @classmethod
-    def of(cls, workspace: Workspace, root: Path, file: Path, moves: Changes, folders: Mapping[str, int]) -> "Journal":
+    def of(cls, worktree: Worktree, root: Path, file: Path, moves: Changes, folders: Mapping[str, int]) -> "Journal":
         """`folders` are those that there were before the apply that this takes back, with their modes."""
         new, name = [each for each, move in moves.items() if move.new], file.stem
         emptied = {each for each in new if _is_folder(root, each)}
@@ -78,27 +78,27 @@ class Journal:
         for each in new:
             steps += [step("take", each, old)] if (old := moves[each].old) else []
             steps.append(step("put", each, moves[each].new))
-        return cls(workspace, root, file, steps, list(folders))
+        return cls(worktree, root, file, steps, list(folders))
 
-    def carry_out(self, about: Description) -> None:
-        """`about` becomes the workspace's description, and its `settled` is this journal's name."""
+    def carry_out(self, meta: Metadata) -> None:
+        """`meta` becomes the workspace's description, and its `settled` is this journal's name."""
         with NO_EXIT:
             try:
                 self._file.parent.mkdir(mode=0o700, exist_ok=True)
-                place = {"workspace": str(self._workspace.folder), "root": str(self._root), "inode": self._inode}
+                place = {"workspace": str(self._worktree.folder), "root": str(self._root), "inode": self._inode}
                 write_json(self._file, place | {"steps": self._steps, "spared": self._spared})
                 self._stage()
-                draft = draft_json(self._workspace.folder / FILE_NAME, asdict(about))
+                draft = draft_json(self._worktree.folder / FILE_NAME, asdict(meta))
                 self._mark(".swapping")
                 for step in self._steps:
                     with _naming(step.name):
                         self._do(step)
-                os.replace(draft, self._workspace.folder / FILE_NAME)
+                os.replace(draft, self._worktree.folder / FILE_NAME)
             except BaseException:
                 self._file.with_name(f"{self._file.name}.new").unlink(missing_ok=True)
                 self.take_back()
                 raise
-            self._workspace.about = about
+            self._worktree.meta = meta
             with suppress(OSError):  # the next command does it
                 self.clear_up()
 
@@ -121,9 +121,9 @@ class Journal:
     def _write(self, name: str, file: File, target: str) -> None:
         with folder_of(self._root, name) as (folder, leaf):
             if stat.S_ISLNK(file.mode):
-                return os.symlink(os.fsdecode(self._workspace.store.read(file)), leaf, dir_fd=folder)
+                return os.symlink(os.fsdecode(self._worktree.store.read(file)), leaf, dir_fd=folder)
             with open(os.open(leaf, os.O_WRONLY | os.O_CREAT | os.O_EXCL | PLAIN, 0o600, dir_fd=folder), "wb") as new:
-                new.writelines(self._workspace.store.chunks(file.blob))
+                new.writelines(self._worktree.store.chunks(file.blob))
                 new.flush()
                 self._like_the_old(target, new.fileno())
             os.chmod(leaf, file.mode & (0o7777 if status(self._root, target) else 0o777), dir_fd=folder)
@@ -161,7 +161,7 @@ class Journal:
                 stat.S_ISDIR(each.st_mode) for _, each in walk(self._root, start=name)
             )
         found = status(self._root, name)
-        return bool(found and is_file(found) and alike(self._workspace.store.take(self._root, name, keep=False), file))
+        return bool(found and is_file(found) and alike(self._worktree.store.take(self._root, name, keep=False), file))
 
     def _rename(self, source: str, target: str) -> None:
         with folder_of(self._root, source) as (old, name), folder_of(self._root, target) as (new, new_name):
@@ -242,13 +242,13 @@ class Journal:
         self.kept.append(f"The earlier {file_name(step.name)} is kept as {file_name(name)}.")
 
     def clear_up(self) -> None:
-        self._workspace.save_copy()
+        self._worktree.save_copy()
         taken = [step for step in self._steps if step.action == "take"]
         for step in taken:
             if status(self._root, step.spare) and not self._is_intact(step.spare, step.file):
                 self._keep_both(step)  # a program that had it open has written on
             self._remove(step.spare)
-        working = Path(self._workspace.about.prefix)
+        working = Path(self._worktree.meta.prefix)
         for emptied in sorted({folder for step in taken for folder in parents_of(step.name)}, reverse=True):
             if not working.is_relative_to(emptied) and emptied not in self._spared:
                 with suppress(OSError), folder_of(self._root, emptied) as (folder, leaf):

@@ -12,7 +12,7 @@ from sidecar.base.errors import Refused
 from sidecar.base.files import parents_of, status, walk
 from sidecar.base.folders import scratch
 from sidecar.base.text import file_name, listed
-from sidecar.workspaces.blobs import Change, Changes, File, Store, alike
+from sidecar.workspaces.blobs import BlobStore, Change, Changes, File, alike
 from sidecar.workspaces.git import GitFailed, git_line, names_in, run_git
 from sidecar.workspaces.locks import checkpoint
 from sidecar.workspaces.survey import is_file
@@ -26,7 +26,7 @@ class Conflict(Refused):
 
 class Merge:
     def __init__(
-        self, store: Store, root: Path, project: Path, newcomers: Callable[[], Iterable[str]], *, back: bool = False
+        self, store: BlobStore, root: Path, project: Path, newcomers: Callable[[], Iterable[str]], *, back: bool = False
     ) -> None:
         """`newcomers` are the files in `root` that a missing one may have been renamed to.
 

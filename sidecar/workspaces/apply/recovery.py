@@ -15,8 +15,8 @@ from sidecar.workspaces.apply.journal import Journal, Step
 from sidecar.workspaces.blobs import File
 from sidecar.workspaces.git import GitFailed, top_of
 from sidecar.workspaces.locks import Tell
-from sidecar.workspaces.metadata import JOURNALS, described, read_json
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.metadata import JOURNALS, read_json, read_metadata
+from sidecar.workspaces.worktree import Worktree
 
 
 class _Unfinished(NamedTuple):
@@ -45,16 +45,16 @@ class _Unfinished(NamedTuple):
             f"{self.opening} in {self.root}, and {cause}. To leave the files as they are, remove {self.file}"
         )
 
-    def workspace(self) -> Workspace:
-        if workspace := Workspace.at(self.folder):
-            return workspace
+    def worktree(self) -> Worktree:
+        if worktree := Worktree.at(self.folder):
+            return worktree
         raise self.stuck("its worktree is gone. Your earlier files may still lie there as .acp-sidecar-*")
 
     def finish(self, root: Path, tell: Tell) -> None:
         """The caller holds the lock under which it was written, so its writer is gone."""
-        workspace = self.workspace()
-        journal = Journal(workspace, root, self.file, self.steps, self.spared)
-        stands = workspace.about.settled == self.file.stem
+        worktree = self.worktree()
+        journal = Journal(worktree, root, self.file, self.steps, self.spared)
+        stands = worktree.meta.settled == self.file.stem
         try:
             with NO_EXIT:
                 journal.clear_up() if stands else journal.take_back(later=True)
@@ -62,7 +62,7 @@ class _Unfinished(NamedTuple):
             raise self.stuck(f"cannot be put right yet: {error}. Mend that, and try again") from None
         names = listed(sorted({step.name for step in self.steps if step.file}), 5)
         result = "It has now been completed" if stands else "It has now been rolled back"
-        tell(" ".join([f"{self.opening} in {workspace.project} ({names}). {result}.", *journal.kept]))
+        tell(" ".join([f"{self.opening} in {worktree.project} ({names}). {result}.", *journal.kept]))
 
 
 def _unfinished(journals: Path, tell: Tell = log.warning) -> Iterator[_Unfinished]:
@@ -71,7 +71,7 @@ def _unfinished(journals: Path, tell: Tell = log.warning) -> Iterator[_Unfinishe
             stored = read_json(file)
             steps = [Step(do, name, spare, it and File(*it), mode) for do, name, spare, it, mode in stored["steps"]]
             holder = journals.parent
-            folder = in_state_folder(holder.parents[1] if described(holder) else holder, stored["workspace"])
+            folder = in_state_folder(holder.parents[1] if read_metadata(holder) else holder, stored["workspace"])
             found = _Unfinished(file, folder, Path(stored["root"]), stored["inode"], steps, stored["spared"])
         except (TypeError, LookupError, ValueError):
             if file.exists():
@@ -97,9 +97,9 @@ def recover(state: Path, tell: Tell = log.warning, project: Path | None = None) 
             if not each.is_in(root):
                 root = Path()
                 raise each.stuck("the project is no longer there. Run `acp-sidecar sessions` where it is now")
-            workspace = each.workspace()
-            workspace.find_project(root)
-            with workspace.alone_in_project(tell):
+            worktree = each.worktree()
+            worktree.find_project(root)
+            with worktree.alone_in_project(tell):
                 recover_in(state, root, tell)
         except Refused as error:
             if root == project:
@@ -114,9 +114,9 @@ def recover_in(holder: Path, root: Path, tell: Tell = log.warning, *, own: bool 
             each.finish(root, tell)
 
 
-def require_finished(workspace: Workspace) -> None:
+def require_finished(worktree: Worktree) -> None:
     """Without its workspace, a journal could not be finished."""
-    for journals in (workspace.folder.parent.parent / JOURNALS, *workspace.folder.parent.glob(f"*/{JOURNALS}")):
+    for journals in (worktree.folder.parent.parent / JOURNALS, *worktree.folder.parent.glob(f"*/{JOURNALS}")):
         for each in _unfinished(journals, lambda words: None):
-            if each.folder == workspace.folder:
+            if each.folder == worktree.folder:
                 raise each.stuck("its worktree is needed to put that right")

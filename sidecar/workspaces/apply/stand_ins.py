@@ -3,29 +3,29 @@
 from sidecar.base.errors import Refused
 from sidecar.base.text import listed
 from sidecar.permissions.secrets import Replacement
-from sidecar.workspaces.blobs import Change, Changes, File, Store
+from sidecar.workspaces.blobs import BlobStore, Change, Changes, File
 from sidecar.workspaces.env_files import contents, encoding_of, with_stand_ins
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 _SHORTEST_SOUGHT = 8
 _MOST_SEARCHED = 4 << 20
 
 
-def _replacements(workspace: Workspace) -> dict[str, list[Replacement]]:
+def _replacements(worktree: Worktree) -> dict[str, list[Replacement]]:
     """Those in each `.env` file, as the user has it now."""
-    about = workspace.about
-    return {name: with_stand_ins(contents(workspace.project, name), about.passed)[1] for name in about.env_files or ()}
+    meta = worktree.meta
+    return {name: with_stand_ins(contents(worktree.project, name), meta.passed)[1] for name in meta.env_files or ()}
 
 
-def require_no_stand_ins(workspace: Workspace, changes: Changes, effect: str) -> None:
+def require_no_stand_ins(worktree: Worktree, changes: Changes, effect: str) -> None:
     """`effect` begins the refusal. It blocks."""
-    given = workspace.about.stand_ins
+    given = worktree.meta.stand_ins
     sought = [each.encode(errors="replace") for each in given if len(each) >= _SHORTEST_SOUGHT]
     holding = []
     for name, (old, new) in changes.items() if sought else ():
-        after = workspace.store.head(new, _MOST_SEARCHED) if new else b""
+        after = worktree.store.head(new, _MOST_SEARCHED) if new else b""
         found = [each for each in sought if each in after]
-        if found and not (old and all(each in workspace.store.head(old, _MOST_SEARCHED) for each in found)):
+        if found and not (old and all(each in worktree.store.head(old, _MOST_SEARCHED) for each in found)):
             holding.append(name)
     if holding:
         raise Refused(
@@ -34,18 +34,16 @@ def require_no_stand_ins(workspace: Workspace, changes: Changes, effect: str) ->
         )
 
 
-def with_secrets(workspace: Workspace, changes: Changes) -> Changes:
+def with_secrets(worktree: Worktree, changes: Changes) -> Changes:
     """The changes as if the child had been given the user's own `.env` files. It blocks."""
     restored = dict(changes)
-    for name, replacements in _replacements(workspace).items():
+    for name, replacements in _replacements(worktree).items():
         if name in changes:
-            restored[name] = Change(
-                *(file and _restored(workspace.store, file, replacements) for file in changes[name])
-            )
+            restored[name] = Change(*(file and _restored(worktree.store, file, replacements) for file in changes[name]))
     return restored
 
 
-def _restored(store: Store, file: File, replacements: list[Replacement]) -> File:
+def _restored(store: BlobStore, file: File, replacements: list[Replacement]) -> File:
     """By the line of its own name, since a short stand-in may stand elsewhere by chance."""
     data = store.read(file)
     encoding = encoding_of(data)

@@ -23,36 +23,36 @@ from sidecar.workspaces.env_files import is_env_file, put_stand_ins
 from sidecar.workspaces.git import GitFailed, git_line
 from sidecar.workspaces.metadata import read_json, write_json
 from sidecar.workspaces.survey import Stamps, is_file, names_below, stamp_of, survey
-from sidecar.workspaces.worktree import FROZEN, SET_UP_LAYERS, Workspace, identity_of
+from sidecar.workspaces.worktree import FROZEN, SET_UP_LAYERS, Worktree, identity_of
 
 INCLUDE_FILE = ".worktreeinclude"
-SetUp = Callable[[Workspace], Awaitable[None]]
+SetUp = Callable[[Worktree], Awaitable[None]]
 """Runs the user's set-up in a workspace's copy, and commits what that has changed."""
 
 
 async def from_project(
-    workspace: Workspace, hidden: tuple[Path, ...], set_up: SetUp | None, *, in_place: bool, since: float
+    worktree: Worktree, hidden: tuple[Path, ...], set_up: SetUp | None, *, in_place: bool, since: float
 ) -> None:
     """`in_place`: a sandbox will show it at the project's own path, where the user's ignored files are of use."""
-    await anyio.to_thread.run_sync(_freeze, workspace, hidden, in_place, since)
-    await from_frozen(workspace, hidden, set_up, in_place=in_place)
+    await anyio.to_thread.run_sync(_freeze, worktree, hidden, in_place, since)
+    await from_frozen(worktree, hidden, set_up, in_place=in_place)
 
 
-async def from_frozen(workspace: Workspace, hidden: tuple[Path, ...], set_up: SetUp | None, *, in_place: bool) -> None:
-    about = workspace.about
+async def from_frozen(worktree: Worktree, hidden: tuple[Path, ...], set_up: SetUp | None, *, in_place: bool) -> None:
+    meta = worktree.meta
     run = anyio.to_thread.run_sync
-    if set_up or about.kind == "copy":
-        await run(_copy, workspace, hidden)
+    if set_up or meta.kind == "copy":
+        await run(_copy, worktree, hidden)
     if set_up:
-        about.set_up_at = str(workspace.tree)
-        copied = await run(_stamps, workspace.tree)
-        await set_up(workspace)
-        await run(_take_as_start, workspace, copied)
-    await run(_add_ignored, workspace, in_place)
+        meta.set_up_at = str(worktree.tree)
+        copied = await run(_stamps, worktree.tree)
+        await set_up(worktree)
+        await run(_take_as_start, worktree, copied)
+    await run(_add_ignored, worktree, in_place)
 
 
 async def with_changes(
-    workspace: Workspace,
+    worktree: Worktree,
     hidden: tuple[Path, ...],
     write: Callable[[Path], None],
     set_up: SetUp,
@@ -61,15 +61,15 @@ async def with_changes(
 ) -> None:
     """A check's copy, set up on top of a child's changes. Git never runs in it, since the child's code has."""
     run = anyio.to_thread.run_sync
-    await run(_copy, workspace, hidden)
-    await run(write, workspace.tree)
-    given = await run(lambda: {name for name, _ in walk(workspace.tree)})
-    workspace.about.set_up_at = str(workspace.tree)
-    await set_up(workspace)
-    await run(_drop_links_to_ignored, workspace)
-    if workspace.about.kind == "overlay":
-        await run(_cover_ignored, workspace.tree, given)
-    await run(_add_ignored, workspace, in_place)
+    await run(_copy, worktree, hidden)
+    await run(write, worktree.tree)
+    given = await run(lambda: {name for name, _ in walk(worktree.tree)})
+    worktree.meta.set_up_at = str(worktree.tree)
+    await set_up(worktree)
+    await run(_drop_links_to_ignored, worktree)
+    if worktree.meta.kind == "overlay":
+        await run(_cover_ignored, worktree.tree, given)
+    await run(_add_ignored, worktree, in_place)
 
 
 def _cover_ignored(tree: Path, given: set[str]) -> None:
@@ -79,39 +79,39 @@ def _cover_ignored(tree: Path, given: set[str]) -> None:
             make_opaque(tree / name)
 
 
-def _drop_links_to_ignored(workspace: Workspace) -> None:
+def _drop_links_to_ignored(worktree: Worktree) -> None:
     """A link to the user's own `node_modules` would lead to itself, once the copy stands in the project's place."""
-    assert workspace.frozen
-    tree = workspace.tree
-    if any((workspace.frozen / "ignored").iterdir()) or workspace.about.large or workspace.about.links:
+    assert worktree.frozen
+    tree = worktree.tree
+    if any((worktree.frozen / "ignored").iterdir()) or worktree.meta.large or worktree.meta.links:
         for name, found in walk(tree, lambda name, _: name.rpartition("/")[2] != ".git"):
             if stat.S_ISLNK(found.st_mode) and os.path.realpath(tree / name) == os.path.realpath(
-                workspace.project / name
+                worktree.project / name
             ):
                 (tree / name).unlink()
 
 
-def _freeze(workspace: Workspace, hidden: tuple[Path, ...], with_ignored: bool, since: float) -> None:
-    about, top = workspace.about, workspace.project
-    with workspace.alone_in_project():
-        shelf, link = workspace.folder.with_name(FROZEN), about.kind == "overlay"
-        frozen = freeze(top, hidden, about.passed, shelf, with_ignored=with_ignored, link=link, since=since)
-        about.frozen, about.links, about.repositories = frozen.name, frozen.links, frozen.repositories
-        about.env_files = list(frozen.env_files)
-        about.stand_ins = list(frozen.stand_ins)
-        about.large = [name for name in frozen.large if name not in frozen.linked]
-        about.notes, about.identity = about.notes + frozen.notes, identity_of(top)
-        about.head = git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
-        workspace.save()  # under the lock, so that the frozen copy is never seen to be unused
-    assert workspace.frozen
-    copy_files(workspace.frozen, ["manifest.json"], workspace.folder, workspace.frozen, {"manifest.json"})
+def _freeze(worktree: Worktree, hidden: tuple[Path, ...], with_ignored: bool, since: float) -> None:
+    meta, top = worktree.meta, worktree.project
+    with worktree.alone_in_project():
+        frozen_root, link = worktree.folder.with_name(FROZEN), meta.kind == "overlay"
+        frozen = freeze(top, hidden, meta.passed, frozen_root, with_ignored=with_ignored, link=link, since=since)
+        meta.frozen, meta.links, meta.repositories = frozen.name, frozen.links, frozen.repositories
+        meta.env_files = list(frozen.env_files)
+        meta.stand_ins = list(frozen.stand_ins)
+        meta.large = [name for name in frozen.large if name not in frozen.linked]
+        meta.notes, meta.identity = meta.notes + frozen.notes, identity_of(top)
+        meta.head = git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
+        worktree.save()  # under the lock, so that the frozen copy is never seen to be unused
+    assert worktree.frozen
+    copy_files(worktree.frozen, ["manifest.json"], worktree.folder, worktree.frozen, {"manifest.json"})
 
 
-def _copy(workspace: Workspace, hidden: Iterable[Path]) -> None:
-    assert workspace.frozen
-    copy_tree(workspace.frozen / "files", workspace.tree)
-    (workspace.tree / workspace.about.prefix).mkdir(parents=True, exist_ok=True)
-    top = workspace.project
+def _copy(worktree: Worktree, hidden: Iterable[Path]) -> None:
+    assert worktree.frozen
+    copy_tree(worktree.frozen / "files", worktree.tree)
+    (worktree.tree / worktree.meta.prefix).mkdir(parents=True, exist_ok=True)
+    top = worktree.project
     if not (top / INCLUDE_FILE).is_file():
         return
     try:
@@ -121,135 +121,135 @@ def _copy(workspace: Workspace, hidden: Iterable[Path]) -> None:
     left_out = names_below(top, hidden)
     found = walk(top, lambda name, _: name not in left_out and name.rpartition("/")[2] != ".git")
     names = (name for name, each in found if is_file(each) and name not in left_out and wanted(name))
-    included = [name for name in names if not os.path.lexists(workspace.tree / name)]
-    copy_files(top, included, workspace.tree)
-    about = workspace.about
+    included = [name for name in names if not os.path.lexists(worktree.tree / name)]
+    copy_files(top, included, worktree.tree)
+    meta = worktree.meta
     env_files = list(filter(is_env_file, included))
-    about.env_files = sorted({*(about.env_files or ()), *env_files})
-    about.stand_ins = sorted({*about.stand_ins, *put_stand_ins(workspace.tree, env_files, about.passed)})
+    meta.env_files = sorted({*(meta.env_files or ()), *env_files})
+    meta.stand_ins = sorted({*meta.stand_ins, *put_stand_ins(worktree.tree, env_files, meta.passed)})
 
 
-def _take_as_start(workspace: Workspace, copied: Stamps) -> None:
+def _take_as_start(worktree: Worktree, copied: Stamps) -> None:
     """What the set-up made is no change of the child's."""
-    about, tree = workspace.about, workspace.tree
-    assert workspace.frozen
-    _drop_links_to_ignored(workspace)
+    meta, tree = worktree.meta, worktree.tree
+    assert worktree.frozen
+    _drop_links_to_ignored(worktree)
     try:
         start = survey(tree)
     except GitFailed as error:
         raise Refused(f"after children.worktree_setup, {error}") from None
-    write_json(workspace.folder / "manifest.json", start.files)
-    if about.kind == "copy":
+    write_json(worktree.folder / "manifest.json", start.files)
+    if meta.kind == "copy":
         same = {name for name, stamp in start.files.items() if copied.get(name) == stamp}
-        copy_files(tree, start.files, workspace.files / "base", workspace.frozen / "files", same)
-    for name, found in start.ignored.items() if about.kind == "overlay" else ():
+        copy_files(tree, start.files, worktree.files / "base", worktree.frozen / "files", same)
+    for name, found in start.ignored.items() if meta.kind == "overlay" else ():
         if stat.S_ISDIR(found.st_mode):
             make_opaque(tree / name)
 
 
-def _add_ignored(workspace: Workspace, in_place: bool) -> None:
+def _add_ignored(worktree: Worktree, in_place: bool) -> None:
     """The user's ignored files, wherever the set-up has made none of its own."""
-    about, tree = workspace.about, workspace.tree
-    assert workspace.frozen
-    about.large = [name for name in about.large if not os.path.lexists(tree / name)]
-    holder = workspace.files / "large" if about.kind == "overlay" else tree
-    (holder / about.prefix).mkdir(parents=True, exist_ok=True)
-    for name in names_below(workspace.project, [workspace.folder.parents[1]]) if in_place else ():
+    meta, tree = worktree.meta, worktree.tree
+    assert worktree.frozen
+    meta.large = [name for name in meta.large if not os.path.lexists(tree / name)]
+    holder = worktree.files / "large" if meta.kind == "overlay" else tree
+    (holder / meta.prefix).mkdir(parents=True, exist_ok=True)
+    for name in names_below(worktree.project, [worktree.folder.parents[1]]) if in_place else ():
         (holder / name).mkdir(parents=True, exist_ok=True)  # where the sandbox hides the state folder
-    for name in about.large:
-        is_folder = (workspace.project / name).is_dir()
+    for name in meta.large:
+        is_folder = (worktree.project / name).is_dir()
         (holder / name if is_folder else (holder / name).parent).mkdir(parents=True, exist_ok=True)
         if not is_folder:
             (holder / name).touch()  # a mount point
-    if about.kind == "copy":
-        small = workspace.frozen / "ignored"
-        found = walk(small, lambda name, _: (workspace.base / name).exists() or not os.path.lexists(tree / name))
+    if meta.kind == "copy":
+        small = worktree.frozen / "ignored"
+        found = walk(small, lambda name, _: (worktree.base / name).exists() or not os.path.lexists(tree / name))
         copy_files(small, [name for name, each in found if is_file(each) and not os.path.lexists(tree / name)], tree)
-        write_json(workspace.files / "given.json", _stamps(tree))
+        write_json(worktree.files / "given.json", _stamps(tree))
 
 
 def _stamps(tree: Path) -> Stamps:
     return {name: stamp_of(found) for name, found in walk(tree) if is_file(found)}
 
 
-def from_workspace(workspace: Workspace, source: Workspace, *, carries_on: bool) -> None:
+def from_worktree(worktree: Worktree, source: Worktree, *, carries_on: bool) -> None:
     """It starts with the files that `source` has now, whose changes are its own if it `carries_on`. It blocks."""
-    own = {key: getattr(workspace.about, key) for key in ("session_id", "child_id", "record_ids", "task", "added")}
-    if source.about.linked:
+    own = {key: getattr(worktree.meta, key) for key in ("session_id", "child_id", "record_ids", "task", "added")}
+    if source.meta.linked:
         raise Refused("this worktree was made by an earlier release, so none can be made from it; start a new child")
-    own["protected"] = [*source.about.protected, *workspace.about.protected]
-    own["fenced"] = list(dict.fromkeys([*source.about.fenced, *workspace.about.fenced]))
-    parent = source.about.parent if carries_on else source.folder.name
-    workspace.about = replace(source.about, **own, parent=parent, state="making", landings=[])
-    workspace.about.settled = ""
-    workspace.about.undone_in_vain = ""
-    with workspace.alone_in_project():
-        workspace.save()
-    shutil.copyfile(source.folder / "manifest.json", workspace.folder / "manifest.json")
+    own["protected"] = [*source.meta.protected, *worktree.meta.protected]
+    own["fenced"] = list(dict.fromkeys([*source.meta.fenced, *worktree.meta.fenced]))
+    parent = source.meta.parent if carries_on else source.folder.name
+    worktree.meta = replace(source.meta, **own, parent=parent, state="making", landings=[])
+    worktree.meta.settled = ""
+    worktree.meta.undone_in_vain = ""
+    with worktree.alone_in_project():
+        worktree.save()
+    shutil.copyfile(source.folder / "manifest.json", worktree.folder / "manifest.json")
     for part in ("base", "large", "tree"):
         if (source.files / part).is_dir():
-            frozen, layer = source.files / part != source.written, source.about.kind == "overlay"
-            copy_tree(source.files / part, workspace.files / part, frozen=frozen, layer=layer)
+            frozen, layer = source.files / part != source.written, source.meta.kind == "overlay"
+            copy_tree(source.files / part, worktree.files / part, frozen=frozen, layer=layer)
     for upper in (*source.files.glob("layers/*/upper"), *source.files.glob(f"{SET_UP_LAYERS[0]}/*/upper")):
-        copy_tree(upper, workspace.files / upper.relative_to(source.files), layer=True)
+        copy_tree(upper, worktree.files / upper.relative_to(source.files), layer=True)
     if given := read_json(source.files / "given.json"):
         theirs = _stamps(source.tree)
-        kept = {name: stamp for name, stamp in _stamps(workspace.tree).items() if given.get(name) == theirs.get(name)}
-        write_json(workspace.files / "given.json", kept)
+        kept = {name: stamp for name, stamp in _stamps(worktree.tree).items() if given.get(name) == theirs.get(name)}
+        write_json(worktree.files / "given.json", kept)
     if not carries_on:
-        write_json(workspace.folder / "inherited.json", snapshot_of(workspace).all_changes)
-    elif source.about.parent:
-        shutil.copyfile(source.folder / "inherited.json", workspace.folder / "inherited.json")
-        copy_tree(source.store.folder, workspace.store.folder, frozen=True)
-    workspace.about.created = time.time()
+        write_json(worktree.folder / "inherited.json", snapshot_of(worktree).all_changes)
+    elif source.meta.parent:
+        shutil.copyfile(source.folder / "inherited.json", worktree.folder / "inherited.json")
+        copy_tree(source.store.folder, worktree.store.folder, frozen=True)
+    worktree.meta.created = time.time()
 
 
-def for_far_child(
-    workspace: Workspace, hidden: tuple[Path, ...], since: float, start: Workspace | None, parent: Workspace | None
+def for_remote_child(
+    worktree: Worktree, hidden: tuple[Path, ...], since: float, start: Worktree | None, parent: Worktree | None
 ) -> None:
     """The frozen files, and the changes of `start`. It blocks."""
-    about = workspace.about
-    if not about.far:
+    meta = worktree.meta
+    if not meta.far:
         raise Refused("that attempt's files are not on this machine. Add --on, or apply it first")
-    if parent or (start and (start.about.parent or start.about.linked)):
+    if parent or (start and (start.meta.parent or start.meta.linked)):
         raise Refused("a child in a worktree cannot start one on another machine; have the lead do that")
     if start:
-        with workspace.alone_in_project():
+        with worktree.alone_in_project():
             for key in ("frozen", "repositories", "identity", "head", "prefix", "passed", "env_files", "stand_ins"):
-                setattr(about, key, getattr(start.about, key))
-            workspace.save()
-        assert workspace.frozen
-        copy_files(workspace.frozen, ["manifest.json"], workspace.folder)
+                setattr(meta, key, getattr(start.meta, key))
+            worktree.save()
+        assert worktree.frozen
+        copy_files(worktree.frozen, ["manifest.json"], worktree.folder)
     else:
-        _freeze(workspace, hidden, False, since)
-    write_json(workspace.folder / "kept.json", [])
-    write_json(workspace.folder / "changes.json", snapshot_of(start).all_changes if start else {})
+        _freeze(worktree, hidden, False, since)
+    write_json(worktree.folder / "kept.json", [])
+    write_json(worktree.folder / "changes.json", snapshot_of(start).all_changes if start else {})
     if start and start.store.folder.exists():
-        copy_tree(start.store.folder, workspace.store.folder, frozen=True)
+        copy_tree(start.store.folder, worktree.store.folder, frozen=True)
 
 
-def follow_state_folder(workspace: Workspace) -> None:
+def follow_state_folder(worktree: Worktree) -> None:
     """Its git folders find the user's by a path through the state folder, which may have been moved."""
-    if workspace.frozen:
-        for root in dict.fromkeys((workspace.frozen / "files", workspace.base, workspace.written)):
-            for repository in workspace.about.repositories:
-                relink(root, repository, workspace.frozen)
+    if worktree.frozen:
+        for root in dict.fromkeys((worktree.frozen / "files", worktree.base, worktree.written)):
+            for repository in worktree.meta.repositories:
+                relink(root, repository, worktree.frozen)
 
 
-def from_linked_worktree(workspace: Workspace) -> None:
+def from_linked_worktree(worktree: Worktree) -> None:
     """Take up a git worktree of ledger format 1 where it stands: all it lacks is the files that it began with."""
-    about, base = workspace.about, workspace.files / "base"
-    assert about.linked
-    remove_tree(workspace.files)
+    meta, base = worktree.meta, worktree.files / "base"
+    assert meta.linked
+    remove_tree(worktree.files)
     base.mkdir(parents=True)
-    place = (f"--git-dir={about.linked['repository']}", "--work-tree=.", "-c", "core.sparseCheckout=false")
-    index = {"GIT_INDEX_FILE": str(workspace.files / "index")}
-    git_line(base, *place, "read-tree", about.head, env=index)
+    place = (f"--git-dir={meta.linked['repository']}", "--work-tree=.", "-c", "core.sparseCheckout=false")
+    index = {"GIT_INDEX_FILE": str(worktree.files / "index")}
+    git_line(base, *place, "read-tree", meta.head, env=index)
     git_line(base, *place, "checkout-index", "--all", env=index)
     started = _stamps(base)
     with suppress(GitFailed):  # what a sparse checkout left out was not deleted
-        rows = git_line(base, f"--git-dir={about.linked['git_dir']}", "--work-tree=.", "ls-files", "-tz").split("\0")
+        rows = git_line(base, f"--git-dir={meta.linked['git_dir']}", "--work-tree=.", "ls-files", "-tz").split("\0")
         for row in rows:
-            if row.startswith("S ") and not os.path.lexists(workspace.tree / row[2:]):
+            if row.startswith("S ") and not os.path.lexists(worktree.tree / row[2:]):
                 started.pop(row[2:], None)
-    write_json(workspace.folder / "manifest.json", started)
+    write_json(worktree.folder / "manifest.json", started)

@@ -65,9 +65,9 @@ class Frozen:
     stand_ins: list[str] = field(default_factory=list)
 
 
-def frozen_in(shelf: Path, project: Path | None = None) -> list[Frozen]:
+def frozen_in(frozen_root: Path, project: Path | None = None) -> list[Frozen]:
     """The finished ones, newest first."""
-    found = (read_json(file) for file in shelf.glob(f"{key_of(project) if project else '*'}-*/frozen.json"))
+    found = (read_json(file) for file in frozen_root.glob(f"{key_of(project) if project else '*'}-*/frozen.json"))
     return sorted((Frozen(**each) for each in found if each), key=lambda each: -each.surveyed)
 
 
@@ -99,7 +99,14 @@ class _State:
 
 
 def freeze(
-    top: Path, hidden: Iterable[Path], passed: list[str], shelf: Path, *, with_ignored: bool, link: bool, since: float
+    top: Path,
+    hidden: Iterable[Path],
+    passed: list[str],
+    frozen_root: Path,
+    *,
+    with_ignored: bool,
+    link: bool,
+    since: float,
 ) -> Frozen:
     """The files as they are at one moment after `since`. The caller holds the project's lock.
 
@@ -107,8 +114,8 @@ def freeze(
     """
     left_out = names_below(top, hidden)
     terms = key_of(repr((sorted(left_out), sorted(passed), with_ignored, link)))
-    for earlier in frozen_in(shelf, top):
-        is_whole = not earlier.links or (shelf / earlier.links / INDEX).exists()
+    for earlier in frozen_in(frozen_root, top):
+        is_whole = not earlier.links or (frozen_root / earlier.links / INDEX).exists()
         if earlier.terms == terms and since <= earlier.surveyed <= time.time() and is_whole:
             return earlier
     surveyed = time.time()
@@ -118,9 +125,9 @@ def freeze(
             checkpoint()
             time.sleep(0.1)
             state = _State.of(top, hidden)
-        frozen, is_new = _frozen_as(top, state, left_out, passed, terms, shelf, with_ignored)
+        frozen, is_new = _frozen_as(top, state, left_out, passed, terms, frozen_root, with_ignored)
         if link:
-            frozen.links, frozen.linked = freeze_large(top, frozen.large, left_out, shelf)
+            frozen.links, frozen.linked = freeze_large(top, frozen.large, left_out, frozen_root)
         after = _State.of(top, hidden) if is_new else state
         changed = sorted(differing(state.found.files, after.found.files)) if is_new else []
         git_is_still = after is state or (after.git_state == state.git_state and not after.git_is_at_work())
@@ -128,14 +135,14 @@ def freeze(
             if changed:
                 frozen.notes.append(f"These kept changing while the project was copied: {listed(changed)}.")
             frozen.surveyed = surveyed
-            write_json(shelf / frozen.name / "frozen.json", asdict(frozen))
+            write_json(frozen_root / frozen.name / "frozen.json", asdict(frozen))
             return frozen
         state = after
     raise Refused(f"no worktree was made: git keeps changing the files of {top}. Try again when it is done")
 
 
 def _frozen_as(
-    top: Path, state: _State, left_out: set[str], passed: list[str], terms: str, shelf: Path, with_ignored: bool
+    top: Path, state: _State, left_out: set[str], passed: list[str], terms: str, frozen_root: Path, with_ignored: bool
 ) -> tuple[Frozen, bool]:
     """The copy of that state, and whether it had to be made. A new one is finished by its `frozen.json`."""
     found = state.found
@@ -144,12 +151,12 @@ def _frozen_as(
     env_files = _env_files(top, found, small, large)
     facts = (found.files, small, folders, large, stamps, terms, found.indexes, env_files)
     name = f"{key_of(top)}-{digest_of(facts)}"
-    known = frozen_in(shelf, top)
+    known = frozen_in(frozen_root, top)
     if frozen := next((each for each in known if each.name == name), None):
         return frozen, False
     frozen = Frozen(name, terms, 0, len(found.files), list(state.origins), large, env_files=env_files)
-    place = shelf / name
-    earlier = shelf / known[0].name if known else place
+    place = frozen_root / name
+    earlier = frozen_root / known[0].name if known else place
     remove_tree(place)  # what a kill has left
     try:
         before = read_json(earlier / "manifest.json") or {}
@@ -167,7 +174,7 @@ def _frozen_as(
             frozen.notes.append(f"Left out of the workspace, since you cannot read them: {listed(unreadable)}.")
         frozen.notes += _add_git(top, place, state, {*left_out, *unreadable}, earlier, same)
         if with_ignored:
-            for own in names_below(top, [shelf.parents[1]]):
+            for own in names_below(top, [frozen_root.parents[1]]):
                 exclude(place / "files/.git", own)  # the state folder, in which a sandbox shows `origin/`
     except BaseException:
         remove_tree(place)

@@ -19,7 +19,7 @@ from sidecar.workspaces.copying import copy_files, linked
 from sidecar.workspaces.locks import checkpoint, key_of
 from sidecar.workspaces.metadata import read_json, write_json
 from sidecar.workspaces.survey import Stamp, Stamps, digest_of, is_file
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 _MOST_ENTRIES = 200_000
 _COPIED_BYTES = 1 << 30
@@ -96,8 +96,8 @@ def _copy_database(top: Path, name: str, target: Path) -> bool:
     return True
 
 
-def freeze_large(top: Path, names: list[str], left_out: set[str], shelf: Path) -> tuple[str | None, list[str]]:
-    """The name of their folder in `shelf`, and those of `names` that it holds. It serves until one of them changes."""
+def freeze_large(top: Path, names: list[str], left_out: set[str], frozen_root: Path) -> tuple[str | None, list[str]]:
+    """The name of their folder in `frozen_root`, and which of `names` it holds. It serves until one changes."""
     listings: dict[str, Stamps] = {}
     room = _MOST_ENTRIES
     for name in names:
@@ -106,7 +106,7 @@ def freeze_large(top: Path, names: list[str], left_out: set[str], shelf: Path) -
             room -= len(listing)
     if not listings:
         return None, []
-    place = shelf / f"{key_of(top)}-ignored-{digest_of(listings)}"
+    place = frozen_root / f"{key_of(top)}-ignored-{digest_of(listings)}"
     if not (place / INDEX).exists():
         _make(top, listings, place)
     return place.name, read_json(place / INDEX)["names"]
@@ -127,13 +127,13 @@ def _listing(top: Path, name: str, left_out: set[str], most: int) -> Stamps | No
 
 
 def _make(top: Path, listings: Mapping[str, Stamps], place: Path) -> None:
-    shelf = place.parent
-    earlier = max(shelf.glob(f"{key_of(top)}-ignored-*/{STAMPS}"), key=os.path.getmtime, default=None)
-    draft = shelf / f"{key_of(top)}-draft"
+    frozen_root = place.parent
+    earlier = max(frozen_root.glob(f"{key_of(top)}-ignored-*/{STAMPS}"), key=os.path.getmtime, default=None)
+    draft = frozen_root / f"{key_of(top)}-draft"
     remove_tree(draft)  # what a kill has left
     target = draft / "files"
     target.mkdir(parents=True)
-    too_large = _beyond_the_budget(listings, min(_COPIED_BYTES, shutil.disk_usage(shelf).free // 4))
+    too_large = _beyond_the_budget(listings, min(_COPIED_BYTES, shutil.disk_usage(frozen_root).free // 4))
     held = [name for name, listing in listings.items() if _lay_out(top, name, listing, too_large, target)]
     entries = {inner: stamp for name in held for inner, stamp in listings[name].items()}
     folders = [name for name, stamp in entries.items() if stat.S_ISDIR(stamp[0])]
@@ -188,13 +188,13 @@ def keep_unused(place: Path, least: int) -> bool:
     return True
 
 
-def unfrozen_stamps(workspace: Workspace) -> dict[str, Stamp | None]:
+def unfrozen_stamps(worktree: Worktree) -> dict[str, Stamp | None]:
     """Of the ignored files that a workspace shares with the user, who can still overwrite them."""
     stamps: dict[str, Stamp | None] = {}
-    for name in workspace.about.large:
-        stamps[name] = _stamp_at(f"{workspace.project}/{name}")
-        stamps |= {inner: ignored_stamp(found) for inner, found in walk(workspace.project, start=name)}
-    for folder in workspace.ignored[1:]:
+    for name in worktree.meta.large:
+        stamps[name] = _stamp_at(f"{worktree.project}/{name}")
+        stamps |= {inner: ignored_stamp(found) for inner, found in walk(worktree.project, start=name)}
+    for folder in worktree.ignored[1:]:
         index = read_json(folder.with_name(INDEX))
         links = index["links"] if index else (name for name, _ in walk(folder))  # in format 1, all were links
         stamps |= {name: _stamp_at(f"{folder}/{name}") for name in links}

@@ -21,33 +21,33 @@ from sidecar.workspaces.authorship import note_written
 from sidecar.workspaces.layout import briefing, secrets
 from sidecar.workspaces.layout.fences import repository_around, with_hidden, with_readable, writable_paths
 from sidecar.workspaces.layout.throwaway import throwaway_layers
-from sidecar.workspaces.layout.writes import Traces
-from sidecar.workspaces.manager import Shelf
+from sidecar.workspaces.layout.writes import WriteTracker
+from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.self_running import by_their_names, ignored_hooks
 from sidecar.workspaces.survey import names_below
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 _run = anyio.to_thread.run_sync
 Lowers = dict[Path, tuple[Path, ...]]
 
 
 @dataclass(frozen=True)
-class Needs:
+class LayoutSpec:
     fence: Fence
     """With the folders as the user knows them."""
     policy: Policy
     sandbox: Backend | None
-    workspace: Workspace | None = None
+    worktree: Worktree | None = None
     is_lead: bool = False
     """It lives for hours beside the user's editing, which a layer over the project would not follow."""
-    setting_up: Workspace | None = None
+    setting_up: Worktree | None = None
     """A workspace that is still being made, in whose copy it works."""
     sets_up_again: bool = False
     """That is a check's, with a child's changes."""
 
 
 @dataclass
-class Place:
+class Layout:
     fence: Fence
     briefing: str = ""
     notes: list[str] = field(default_factory=list)
@@ -65,18 +65,18 @@ class Place:
 
 
 @asynccontextmanager
-async def placed(shelf: Shelf, needs: Needs) -> AsyncIterator[Place]:
+async def laid_out(manager: WorkspaceManager, needs: LayoutSpec) -> AsyncIterator[Layout]:
     """Leave the block after the agent's processes have ended."""
     async with AsyncExitStack() as stack:
-        place = _LocalPlace(shelf, needs, stack)
+        place = _LocalLayout(manager, needs, stack)
         await place.make()
         yield place
 
 
-class _LocalPlace(Place):
-    def __init__(self, shelf: Shelf, needs: Needs, stack: AsyncExitStack) -> None:
+class _LocalLayout(Layout):
+    def __init__(self, manager: WorkspaceManager, needs: LayoutSpec, stack: AsyncExitStack) -> None:
         super().__init__(needs.fence)
-        self._shelf, self._needs, self._stack = shelf, needs, stack
+        self._manager, self._needs, self._stack = manager, needs, stack
         self._overlays = needs.sandbox.overlays if needs.sandbox else None
         self._writes = can_write(needs.policy, sandboxed=bool(needs.sandbox))
         self._runs = can_allow(needs.policy, "execute", sandboxed=bool(needs.sandbox))
@@ -85,23 +85,23 @@ class _LocalPlace(Place):
         self._links: dict[Path, Path] = {}
         self._pristine = ""
         self._mounted: list[Mounted] = []
-        self._traces = Traces()
+        self._writes_seen = WriteTracker()
         self._take_up: Callable[[], bool] | None = lambda: True
 
     def _widest_fence(self, notes: list[str]) -> Fence:
         fence = with_hidden(self._needs.fence, self._needs.policy)
         fence = replace(fence, writable=writable_paths(fence, self._needs.policy, notes))
-        return with_readable(fence, self._needs.policy, (self._shelf.state, folders.scratch_root()), notes)
+        return with_readable(fence, self._needs.policy, (self._manager.state, folders.scratch_root()), notes)
 
     def _without_secrets(self, fence: Fence) -> Fence:
         needs = self._needs
         if needs.is_lead:
             return fence
-        if needs.workspace:
-            return secrets.for_workspace(fence, needs.workspace, needs.policy.env)
+        if needs.worktree:
+            return secrets.for_worktree(fence, needs.worktree, needs.policy.env)
         if needs.setting_up:
             return secrets.for_own_files(
-                fence, [needs.setting_up.project / needs.setting_up.about.prefix], needs.policy.env
+                fence, [needs.setting_up.project / needs.setting_up.meta.prefix], needs.policy.env
             )
         return secrets.for_own_files(fence, [*fence.roots, *needs.fence.readable], needs.policy.env)
 
@@ -110,15 +110,15 @@ class _LocalPlace(Place):
         self.fence = self._as_asked = await _run(self._widest_fence, self.notes)
         if needs.setting_up:
             await self._setting_up(needs.setting_up)
-        elif needs.workspace:
-            await self._in_workspace(needs.workspace)
+        elif needs.worktree:
+            await self._in_worktree(needs.worktree)
         else:
             await self._in_project()
         if self._runs:
-            caches = package_caches([root.resolve() for root in self.fence.roots], self._shelf.state)
+            caches = package_caches([root.resolve() for root in self.fence.roots], self._manager.state)
             self.fence = replace(self.fence, for_commands=tuple(filter(Path.is_dir, caches)))  # if one has no layer
         if self._places:
-            disk = [path.resolve() for path in (*self.fence.writable, self._shelf.state)]
+            disk = [path.resolve() for path in (*self.fence.writable, self._manager.state)]
             self._places = {path: path for path in disk} | self._places
         holder = self._mounted[0].holder if self._mounted else None
         view = View(self._places, tuple(self._private), tuple(self._shown), self._links, holder, self._pristine)
@@ -126,7 +126,7 @@ class _LocalPlace(Place):
         self.fence = await _run(self._without_secrets, self._with_secrets)
         if self._runs:
             await _run(self._restamp)
-        await _run(self._traces.begin, self.fence)
+        await _run(self._writes_seen.begin, self.fence)
         self._stack.push_async_callback(self._account)
 
     def _restamp(self) -> None:
@@ -138,7 +138,7 @@ class _LocalPlace(Place):
 
     async def _account(self) -> None:
         with anyio.CancelScope(shield=True):
-            if left := await _run(self._traces.end):
+            if left := await _run(self._writes_seen.end):
                 self.changed_files = left.changed_files
                 self.notes = [*self.notes, *left.notes, *await _run(self._note_changes)]
 
@@ -150,29 +150,29 @@ class _LocalPlace(Place):
             return []
         names = names_below(repository[0], (cwd / name for name in self.changed_files))
         with suppress(OSError):
-            if self._shelf.stores:
-                note_written(self._shelf.state, repository[0], names)
+            if self._manager.stores:
+                note_written(self._manager.state, repository[0], names)
         running = by_their_names(repository[0], sorted(names))
         return [f"It changed what runs by itself, so read that first: {listed(running)}."] if running else []
 
     async def pause(self) -> bool:
         self._standing_notes = [*self.notes]
         await self._account()
-        if self._traces.lost_edits:  # a follow-up must not see them
+        if self._writes_seen.lost_edits:  # a follow-up must not see them
             return False
-        if self._needs.workspace:
-            self._take_up = self._shelf.set_aside(self._needs.workspace)
+        if self._needs.worktree:
+            self._take_up = self._manager.set_aside(self._needs.worktree)
         return bool(self._take_up)
 
     async def resume(self) -> bool:
         if not (self._take_up and self._take_up()) or await _run(self._widest_fence, []) != self._as_asked:
             return False
-        if await _run(self._traces.hides_news) or not all([await refreshed(each) for each in self._mounted]):
+        if await _run(self._writes_seen.hides_news) or not all([await refreshed(each) for each in self._mounted]):
             return False
         if await _run(self._without_secrets, self._with_secrets) != self.fence:
             return False
         self.changed_files, self.notes = [], self._standing_notes
-        await _run(self._traces.begin, self.fence)
+        await _run(self._writes_seen.begin, self.fence)
         return True
 
     async def _in_project(self) -> None:
@@ -201,29 +201,29 @@ class _LocalPlace(Place):
                 self.briefing = briefing.THROWN_AWAY
         elif self._needs.sandbox and self._runs and not (self._writes or lead):
             self.notes.append("This sandbox has no copy-on-write layers, so the project was read-only for commands.")
-        self._traces.edits_project = self._writes and self._runs and not lead
+        self._writes_seen.edits_project = self._writes and self._runs and not lead
 
-    async def _in_workspace(self, workspace: Workspace) -> None:
-        about = workspace.about
-        mounted = await self._stack.enter_async_context(self._shelf.opened(workspace, self._overlays))
-        project, fence = workspace.project, self.fence
-        self.notes += about.notes
-        more = about.setup or about.large or fence.roots[1:] or fence.readable or fence.writable
-        if about.kind == "overlay" and not (more or any(workspace.written.iterdir())):
-            self._pristine = f"{workspace.frozen} {about.links}"
-        if self._overlays is None or about.linked:
-            return self._in_copy(workspace)
-        cwd = project / about.prefix  # the session's own name for it may be gone, with a project that was renamed
+    async def _in_worktree(self, worktree: Worktree) -> None:
+        meta = worktree.meta
+        mounted = await self._stack.enter_async_context(self._manager.opened(worktree, self._overlays))
+        project, fence = worktree.project, self.fence
+        self.notes += meta.notes
+        more = meta.setup or meta.large or fence.roots[1:] or fence.readable or fence.writable
+        if meta.kind == "overlay" and not (more or any(worktree.written.iterdir())):
+            self._pristine = f"{worktree.frozen} {meta.links}"
+        if self._overlays is None or meta.linked:
+            return self._in_copy(worktree)
+        cwd = project / meta.prefix  # the session's own name for it may be gone, with a project that was renamed
         roots = (fence.roots[0] if fence.roots[0].resolve() == cwd else cwd, *fence.roots[1:])
         self.fence = replace(fence, roots=roots, readable=(project, *fence.readable))
-        self._links |= dict.fromkeys([workspace.tree, *map(Path, filter(None, [about.set_up_at]))], project)
-        await self._show_origins(workspace)
-        self._show([project / name for name in about.large if workspace.only_shows(name)])
-        if about.kind == "copy":
+        self._links |= dict.fromkeys([worktree.tree, *map(Path, filter(None, [meta.set_up_at]))], project)
+        await self._show_origins(worktree)
+        self._show([project / name for name in meta.large if worktree.only_shows(name)])
+        if meta.kind == "copy":
             self.briefing = briefing.COPIED if self._writes else briefing.READ_ONLY
             effect = "large ignored folders and the caches in your home folder were read-only"
-            self.notes.append(briefing.NO_LAYERS.format(cause=f"in {self._shelf.state}", effect=effect))
-            self._places[project] = workspace.tree
+            self.notes.append(briefing.NO_LAYERS.format(cause=f"in {self._manager.state}", effect=effect))
+            self._places[project] = worktree.tree
             self._private += [project] if self._writes else []
         elif self._runs and not self._writes:
             self.briefing = briefing.THROWN_AWAY
@@ -235,53 +235,53 @@ class _LocalPlace(Place):
             self._take(mounted, private=False)
             self.briefing = briefing.READ_ONLY
 
-    async def _setting_up(self, workspace: Workspace) -> None:
+    async def _setting_up(self, worktree: Worktree) -> None:
         """The copy is at its own path, and the user's project can be read at that one's."""
-        tree = workspace.tree
-        readable = (tree, workspace.project, *workspace.origins().values(), *self.fence.readable)
-        self.fence = replace(self.fence, roots=(tree / workspace.about.prefix,), readable=readable)
+        tree = worktree.tree
+        readable = (tree, worktree.project, *worktree.origins().values(), *self.fence.readable)
+        self.fence = replace(self.fence, roots=(tree / worktree.meta.prefix,), readable=readable)
         self._private.append(tree)
         if not self._overlays:
             return
-        await self._show_origins(workspace)
-        if workspace.about.kind == "overlay":
-            caches = package_caches([workspace.project], self._shelf.state)
-            layers = [workspace.set_up_layer(cache, again=self._needs.sets_up_again) for cache in caches]
+        await self._show_origins(worktree)
+        if worktree.meta.kind == "overlay":
+            caches = package_caches([worktree.project], self._manager.state)
+            layers = [worktree.set_up_layer(cache, again=self._needs.sets_up_again) for cache in caches]
             mounting = self._overlays.mounted([layer for layer in layers if layer.lowers])
             self._take(await self._stack.enter_async_context(mounting), private=True)
 
-    async def _show_origins(self, workspace: Workspace) -> None:
-        places = await _run(secrets.origin_places, workspace)
+    async def _show_origins(self, worktree: Worktree) -> None:
+        places = await _run(secrets.origin_places, worktree)
         self._places |= places
         self._shown += places
 
-    def _in_copy(self, workspace: Workspace) -> None:
+    def _in_copy(self, worktree: Worktree) -> None:
         """Nothing can show it at the project's path."""
-        about, tree = workspace.about, workspace.tree
-        project, fence = workspace.project, self.fence
+        meta, tree = worktree.meta, worktree.tree
+        project, fence = worktree.project, self.fence
 
         def moved(path: Path) -> Path:
             return tree / path.resolve().relative_to(project) if path.resolve().is_relative_to(project) else path
 
-        origins = [Path(about.linked["repository"])] if about.linked else list(workspace.origins())
-        roots = (tree / about.prefix, *map(moved, fence.roots[1:]))
+        origins = [Path(meta.linked["repository"])] if meta.linked else list(worktree.origins())
+        roots = (tree / meta.prefix, *map(moved, fence.roots[1:]))
         self.fence = replace(fence, roots=roots, readable=(tree, *origins, *map(moved, fence.readable)))
-        self._private += [tree] if self._writes and not about.linked else []
-        self.briefing = briefing.elsewhere(roots[0], project / about.prefix)
+        self._private += [tree] if self._writes and not meta.linked else []
+        self.briefing = briefing.elsewhere(roots[0], project / meta.prefix)
         if self._runs:
             self.notes.append(briefing.ELSEWHERE_NOTE)
 
     async def _throw_away(self, lowers: Lowers, apart: list[Path] | None) -> Mounted:
         """`apart` is what the home folder's caches must keep clear of. With None they are among `lowers` already."""
         assert self._overlays
-        shelf, writable = self._shelf, self.fence.writable
+        manager, writable = self._manager, self.fence.writable
         if apart is not None:
-            lowers = lowers | {path: (path,) for path in package_caches(apart, shelf.state) if path.is_dir()}
+            lowers = lowers | {path: (path,) for path in package_caches(apart, manager.state) if path.is_dir()}
             lowers = {path: each for path, each in lowers.items() if not any(map(path.is_relative_to, writable))}
-        layers = throwaway_layers(self._overlays, lowers, shelf.state if shelf.stores else None)
+        layers = throwaway_layers(self._overlays, lowers, manager.state if manager.stores else None)
         mounted = await self._stack.enter_async_context(layers) if lowers else Mounted(None, [], {})
         self._take(mounted, private=True)
-        self._traces.throws_away(mounted.layers, may_edit=self._writes)
+        self._writes_seen.throws_away(mounted.layers, may_edit=self._writes)
         return mounted
 
     def _take(self, mounted: Mounted, *, private: bool) -> None:

@@ -16,7 +16,7 @@ from sidecar.toolchains.python import Environment
 from sidecar.workspaces.env_files import contents, env_files_below, is_tracked, stand_ins_for, with_stand_ins
 from sidecar.workspaces.git_settings import git_settings
 from sidecar.workspaces.layout.fences import repository_around
-from sidecar.workspaces.worktree import Workspace
+from sidecar.workspaces.worktree import Worktree
 
 
 def _git_folders(repository: list[Path]) -> list[Path]:
@@ -56,15 +56,15 @@ def for_own_files(fence: Fence, folders: Iterable[Path], passed: Collection[str]
     return _with_env_files(fence, [top, *(each for each in others if not each.is_relative_to(top))], passed)
 
 
-def for_workspace(fence: Fence, workspace: Workspace, passed: Collection[str]) -> Fence:
+def for_worktree(fence: Fence, worktree: Worktree, passed: Collection[str]) -> Fence:
     """`fence` looks at the workspace. Its frozen files have stand-ins already, but for large ignored folders."""
-    top = workspace.project
-    git = git_settings(top, list(workspace.origins().values()))
+    top = worktree.project
+    git = git_settings(top, list(worktree.origins().values()))
     is_covered = top in fence.view.places
-    seen_top = top if is_covered else workspace.tree
+    seen_top = top if is_covered else worktree.tree
     stand_ins = {path: data for path, data in git.stand_ins.items() if not (is_covered and path.is_relative_to(top))}
     replaced: dict[str, str] = {}
-    names = workspace.about.env_files
+    names = worktree.meta.env_files
     if names is None:
         names = [name for name in env_files_below(top) if not is_tracked(top / name, top)]
     for name in names:
@@ -73,17 +73,17 @@ def for_workspace(fence: Fence, workspace: Workspace, passed: Collection[str]) -
         replaced |= _by_name(users)
         if not {each.secret for each in users}.isdisjoint(each.secret for each in seen):
             stand_ins[seen_top / name] = data
-    needed = (*fence.for_commands, *git.shown, *_interpreters(top, top / workspace.about.prefix))
+    needed = (*fence.for_commands, *git.shown, *_interpreters(top, top / worktree.meta.prefix))
     fence = replace(fence, stand_ins=stand_ins, replaced=replaced, for_commands=needed)
     added = (folder.resolve() for folder in fence.roots[1:])
     return _with_env_files(fence, [folder for folder in added if not folder.is_relative_to(seen_top)], passed)
 
 
-def origin_places(workspace: Workspace) -> dict[Path, Path]:
+def origin_places(worktree: Worktree) -> dict[Path, Path]:
     """Of each of the user's git folders, a child sees the objects, and a copy of the config with no secret in it."""
     places = {}
-    for link, target in workspace.origins().items():
-        folder = places[link] = workspace.files / "origin" / link.name
+    for link, target in worktree.origins().items():
+        folder = places[link] = worktree.files / "origin" / link.name
         for part in ("objects", "lfs"):
             (folder / part).mkdir(parents=True, exist_ok=True)
             if (target / part).is_dir():

@@ -26,7 +26,7 @@ class Left(NamedTuple):
     notes: list[str]
 
 
-class Traces:
+class WriteTracker:
     """Of one agent, turn by turn. Make it before its layers are mounted."""
 
     def __init__(self) -> None:
