@@ -62,6 +62,8 @@ class Login(Settings):
 
     Where this is left out, it is the small files at the top of its state, but for logs and conversations.
     """
+    left_out: tuple[str, ...] = ()
+    """The keys at the top of those files that hold the logins of other services. A child's copies lack them."""
     env_files: tuple[str, ...] = ()
     """Where `env_names` are sought, to be passed on. A relative one is in the working folder or above it."""
     env_names: tuple[str, ...] = ()
@@ -87,7 +89,7 @@ class Provider(Settings):
     """Each region, location or resource name that these set is one too."""
     keys: tuple[str, ...] = ()
     unused_keys: tuple[str, ...] = ()
-    """Those of the engine's own keys that it then does not need."""
+    """Those of the engine's own keys that it then does not need, unless a provider in use has them in `keys`."""
     files: tuple[str, ...] = ()
     """Credentials that the agent may then read."""
     state: tuple[str, ...] = ()
@@ -257,6 +259,8 @@ class Footprint(Settings):
     """Where its settings hold more that a child must not read. There, as in `mcp_servers`, it gets stand-ins."""
     commands: tuple[Source, ...] = ()
     """Where its settings hold commands. The programs that those name are shown."""
+    file_pattern: Pattern = ""
+    """Finds the files that `base_url_files` name, which are then shown: a regular expression with one group."""
     listens: bool = False
     """It talks to itself on loopback, which `srt` must be told."""
     system_tls: bool = False

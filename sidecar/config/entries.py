@@ -9,8 +9,8 @@ from sidecar.base.jsonio import Json, merged
 from sidecar.config.engine import AcpEngineSpec
 
 _BORROWED = {
-    "login": {"hint", "keys", "shared_keys", "key_pattern", "files", "saved"},
-    "footprint": {"provider_hosts", "needless_hosts", "base_url_variables", "base_url_files"}
+    "login": {"hint", "keys", "shared_keys", "key_pattern", "files", "saved", "left_out"},
+    "footprint": {"provider_hosts", "needless_hosts", "base_url_variables", "base_url_files", "file_pattern"}
     | {"state", "shown", "settings", "never_made", "needed_files", "variables", "mcp_servers", "secrets"},
 }
 

@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 
 from sidecar.agents.connection.confinement import confinement_for
-from sidecar.agents.connection.logins import lent, recover_logins, saved_logins
+from sidecar.agents.connection.logins import lent, recover_logins, remember_logins, saved_logins
 from sidecar.agents.connection.own_settings import names_in, values_of
 from sidecar.agents.connection.project_files import rules_text
 from sidecar.agents.connection.variables import apply, environment_for, variables
@@ -99,6 +99,7 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
         await anyio.to_thread.run_sync(recover_logins)
         chosen = await anyio.to_thread.run_sync(environment_for, job)
         env = chosen.given
+        await anyio.to_thread.run_sync(remember_logins, spec, env, chosen.needs.files)
         if not job.is_lead:
             env[SLOT_VARIABLE] = str(stack.enter_context(slot()))
         scratch, layers = None, await _strict_layers(job, env)
@@ -129,7 +130,7 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
             present_terms = partial(confinement_for, job, launch.argv, chosen, cwd, rules, scratch)
             terms = await anyio.to_thread.run_sync(present_terms)
             logins = saved_logins(spec, env, state_of_engine(spec, env), chosen.needs.state)
-            await stack.enter_async_context(lent(logins, terms))
+            await stack.enter_async_context(lent(logins, terms, spec.login.left_out, egress.at_work))
             jail = await stack.enter_async_context(job.sandbox.confine(terms, egress, scratch))
 
             async def resume(pids: Sequence[int]) -> bool:

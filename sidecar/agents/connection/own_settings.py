@@ -4,10 +4,11 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sidecar.base.errors import ConfigError
 from sidecar.base.jsonio import as_object, dig
@@ -19,6 +20,15 @@ _ASSIGNMENT = re.compile(r"""^[ \t]*(?:export +)?(\w+)[ \t]*=[ \t]*(?:(["'])(.*?
 _LARGEST = 64 << 20
 
 
+class Mention(NamedTuple):
+    """The name of a variable or a file, in an engine's settings."""
+
+    text: str
+    file: Path
+    is_for_servers_alone: bool
+    """Only the user's own MCP servers use it, and a child runs none of those."""
+
+
 def text_of(file: Path) -> str:
     with suppress(ConfigError, OSError):
         if file.is_file() and file.stat().st_size < _LARGEST:
@@ -27,8 +37,11 @@ def text_of(file: Path) -> str:
 
 
 def uncommented(patterns: Iterable[str], env: Mapping[str, str]) -> str:
-    lines = (line for file in expand_paths(patterns, env) for line in text_of(file).splitlines())
-    return "\n".join(line for line in lines if not line.lstrip().startswith(("#", "//")))
+    return "\n".join(_without_comments(text_of(file)) for file in expand_paths(patterns, env))
+
+
+def _without_comments(text: str) -> str:
+    return "\n".join(line for line in text.splitlines() if not line.lstrip().startswith(("#", "//")))
 
 
 def content_of(file: Path) -> dict[str, Any]:
@@ -55,6 +68,19 @@ def names_in(value: Any) -> list[str]:
 
 def values_of(sources: Iterable[Source], env: Mapping[str, str]) -> list[tuple[Path, Any]]:
     return [(file, value_in(file, each.at)) for each in sources for file in expand_paths([each.file], env)]
+
+
+def mentions(pattern: str, footprint: Footprint, env: Mapping[str, str]) -> Iterator[Mention]:
+    """What the group of `pattern` finds in the engine's `base_url_files`."""
+    if not pattern:
+        return
+    servers = values_of(footprint.mcp_servers, env)
+    for file in expand_paths(footprint.base_url_files, env):
+        servers_there = json.dumps([value for source, value in servers if source == file], default=str)
+        for_servers = re.findall(pattern, servers_there)
+        found = Counter(re.findall(pattern, _without_comments(text_of(file))))
+        for text, count in found.items():
+            yield Mention(text, file, is_for_servers_alone=for_servers.count(text) >= count)
 
 
 def own_variables(footprint: Footprint, env: Mapping[str, str]) -> dict[str, str]:

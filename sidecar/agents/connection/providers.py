@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sidecar.agents.connection.own_settings import content_of, names_in, own_variables, uncommented, values_of
+from sidecar.agents.connection.own_settings import content_of, mentions, names_in, own_variables, uncommented, values_of
 from sidecar.base.jsonio import as_object, as_objects, as_text
 from sidecar.config.engine import AcpEngineSpec, Footprint, Provider
 from sidecar.config.protected import expand_paths
@@ -31,8 +31,9 @@ def needs_of(spec: AcpEngineSpec, model: str | None, env: Mapping[str, str]) -> 
     footprint = spec.footprint
     env = {**env, **own_variables(footprint, env)}
     needs = ProviderNeeds(list(footprint.provider_hosts), base_url_hosts(footprint, env))
-    if spec.login.key_pattern:
-        needs.keys += re.findall(spec.login.key_pattern, uncommented(footprint.base_url_files, env))
+    needs.keys += [
+        each.text for each in mentions(spec.login.key_pattern, footprint, env) if not each.is_for_servers_alone
+    ]
     named, by_user = _named(footprint, model or spec.model, env)
     for name, provider in spec.providers.items():
         chosen = name in by_user or _any_set(provider.when, env)

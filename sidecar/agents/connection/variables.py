@@ -55,8 +55,8 @@ def environment_for(job: AgentSpec) -> Variables:
         redact.remember(value for name, value in found.items() if KEY_LIKE.search(name))
         env = found | env
     needs = needs_of(spec, job.model, env)
-    own = {*_keys_of(spec), *spec.login.shared_keys, *needs.keys}.difference(needs.unused_keys)
-    own |= {*spec.env, *spec.footprint.base_url_variables}
+    own = {*_keys_of(spec), *spec.login.shared_keys}.difference(needs.unused_keys)
+    own |= {*needs.keys, *spec.env, *spec.footprint.base_url_variables}
     if not spec.login.all_keys and (program := own_name(spec)):
         own |= {name for name in env if name.startswith(f"{program.upper().replace('-', '_')}_")}
     if job.is_lead:
