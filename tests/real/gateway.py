@@ -9,6 +9,7 @@ import json
 import ssl
 import subprocess
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,6 +46,9 @@ class _Tunnel(Handler):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         where = self.host + self.path.partition("?")[0]
         self.server.seen.append((where, self.headers.get("Authorization") or self.headers.get("x-api-key") or ""))
+        if where in self.server.handlers:
+            status, answer = self.server.handlers[where](body)
+            return self.send(status, json.dumps(answer))
         if where in self.server.answers:
             return self.send(200, json.dumps(self.server.answers[where]))
         if self.headers.get("Upgrade"):
@@ -62,6 +66,7 @@ class Gateway(ModelServer):
         self.scripts, self.requests = world.model.scripts, world.model.requests
         self.status = 200
         self.answers: dict[str, Json] = {}  # by host and path
+        self.handlers: dict[str, Callable[[bytes], tuple[int, Json]]] = {}  # the same; from a body to a status too
         self.tunnels: list[str] = []
         self.seen: list[tuple[str, str]] = []  # the host and path of each request, and its credential
         self._folder, self._lock = world.outside, threading.Lock()

@@ -367,6 +367,7 @@ class ModelServer(ThreadingHTTPServer):
         self.unmarked: str | None = None  # the script for a prompt that a test cannot write itself
         self.scripts: dict[str, tuple[Step, ...]] = {}
         self.requests: dict[str, list[Request]] = {}
+        self.bodies: list[Json] = []  # all that was sent, side requests too
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def close(self) -> None:
@@ -427,6 +428,7 @@ class Handler(BaseHTTPRequestHandler):
             self.reply_to(json.loads(body or "{}"))
 
     def reply_to(self, body: Json) -> None:
+        self.server.bodies.append(body)
         path = self.path.partition("?")[0]
         route = next((route for end, route in ROUTES.items() if path.endswith(end)), None)
         if route is None:

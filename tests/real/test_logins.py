@@ -1,16 +1,15 @@
 """Logins, clouds and proxies as users have them, each with a dummy secret, in the sandbox."""
 
-import base64
 import json
-import time
 
 import pytest
 
 from tests.real.editor import serving
 from tests.real.gateway import Gateway
+from tests.real.subscriptions import subscribe
 from tests.real.world import Run, World
 
-OLD, NEW = "dummy-old-token", "dummy-new-token"
+NEW = "dummy-new-token"
 REFRESHED = {"access_token": NEW, "refresh_token": "dummy-new-refresh", "expires_in": 3600, "token_type": "Bearer"}
 GOOGLE_USER = {"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "dummy-refresh"}
 
@@ -28,86 +27,14 @@ def greet(world: World, engine: str, *flags: str) -> Run:
     return run
 
 
-def jwt(expires: float) -> str:
-    account = {"chatgpt_account_id": "dummy", "chatgpt_plan_type": "plus"}
-    claims = {"exp": int(expires), "email": "test@example.invalid", "https://api.openai.com/auth": account}
-    parts = (json.dumps(part).encode() for part in ({"alg": "none"}, claims, "dummy"))
-    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
-
-
-def test_claude_refreshes_its_subscription(world: World, gateway: Gateway) -> None:
-    unset(world, "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
-    scopes = ["user:inference", "user:profile"]
-    login = {"accessToken": OLD, "refreshToken": "dummy", "expiresAt": 1, "scopes": scopes, "subscriptionType": "max"}
-    world.change(".claude/.credentials.json", {"claudeAiOauth": login})
-    gateway.answers["platform.claude.com/v1/oauth/token"] = REFRESHED | {"scope": " ".join(scopes)}
-
-    greet(world, "claude")
-
-    assert gateway.credentials_at("api.anthropic.com/v1/messages") == {f"Bearer {NEW}"}
-    assert NEW in (world.home / ".claude/.credentials.json").read_text()
-
-
-def test_codex_refreshes_its_subscription(world: World, gateway: Gateway) -> None:
-    world.write(world.home / ".codex/config.toml", 'model = "gpt-5.5"\nfeatures.enable_request_compression = false\n')
-    old, new = jwt(1), jwt(time.time() + 86400)
-    tokens = {"id_token": old, "access_token": old, "refresh_token": "dummy", "account_id": "dummy"}
-    world.change(".codex/auth.json", {"tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"})
-    gateway.answers["auth.openai.com/oauth/token"] = REFRESHED | {"access_token": new, "id_token": new}
-    account = {
-        "id": "dummy",
-        "workspace_backend_origin": "https://chatgpt.com",
-        "account_routing_override": "NO_CONSTRAINT",
-    }
-    gateway.answers["chatgpt.com/backend-api/wham/accounts/check"] = {"accounts": [account]}
-
-    greet(world, "codex")
-
-    assert gateway.credentials_at("chatgpt.com/backend-api/codex/responses") == {f"Bearer {new}"}
-    assert new in (world.home / ".codex/auth.json").read_text()
-
-
-def with_google_login(world: World) -> None:
-    unset(world, "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL")
-    world.change(".gemini/settings.json", {"security": {"auth": {"selectedType": "oauth-personal"}}})
-    world.change(".gemini/oauth_creds.json", {"access_token": OLD, "refresh_token": "dummy", "expiry_date": 1})
-
-
-def test_gemini_refreshes_its_google_login(world: World, gateway: Gateway) -> None:
-    with_google_login(world)
-    account = {"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "dummy"}
-    gateway.answers |= {
-        "oauth2.googleapis.com/token": REFRESHED,
-        "oauth2.googleapis.com/tokeninfo": {"expires_in": 3600, "scope": "all"},
-        "cloudcode-pa.googleapis.com/v1internal:loadCodeAssist": account,
-    }
-
-    greet(world, "gemini")
-
-    assert gateway.credentials_at(":streamGenerateContent") == {f"Bearer {NEW}"}
-    assert NEW in (world.home / ".gemini/oauth_creds.json").read_text()
-
-
 def test_gemini_says_at_once_that_its_google_login_has_lapsed(world: World, gateway: Gateway) -> None:
-    with_google_login(world)
+    subscribe(world, gateway, "gemini")
+    gateway.handlers.clear()
 
     run = world.child("gemini", "Say hello.")
 
     assert run.code == 4 and "gemini is not logged in" in run.stdout + run.stderr
     assert world.leftovers() == []
-
-
-def test_opencode_refreshes_a_chatgpt_subscription(world: World, gateway: Gateway) -> None:
-    unset(world, "OPENCODE_DISABLE_DEFAULT_PLUGINS")
-    world.write(world.home / ".config/opencode/opencode.json", json.dumps({"model": "openai/gpt-5.5"}))
-    login = {"type": "oauth", "access": OLD, "refresh": "dummy", "expires": 1}
-    world.change(".local/share/opencode/auth.json", {"openai": login})
-    gateway.answers["auth.openai.com/oauth/token"] = REFRESHED | {"id_token": jwt(time.time() + 3600)}
-
-    greet(world, "opencode")
-
-    assert gateway.credentials_at("/responses") == {f"Bearer {NEW}"}
-    assert NEW in (world.home / ".local/share/opencode/auth.json").read_text()
 
 
 @pytest.mark.parametrize("place", ["home", "project"])

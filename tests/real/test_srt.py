@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from sidecar.permissions.fence import Fence
 from sidecar.sandbox import Confinement, HostList, srt
 from tests.real.gateway import Gateway
 from tests.real.world import Run, World
@@ -24,7 +25,7 @@ console.log(JSON.stringify(schema.parse(JSON.parse(process.argv[2]))));
 
 def test_srts_own_schema_takes_every_setting_and_host(world: World) -> None:
     hosts = HostList(("litellm:4000", "localhost:8080", "[::1]:81", "*.example.org", "*.com"), ("*-a.example.org",))
-    terms = Confinement((world.project,), "write", hosts=hosts, listens=True, system_tls=True)
+    terms = Confinement(Fence((world.project,)), "write", hosts=hosts, listens=True, system_tls=True)
     settings = srt.settings(terms, world.outside, world.outside)
     module = (Path(world.env["PATH"].split(":")[1]) / "srt").resolve().with_name("index.js")
 

@@ -14,8 +14,8 @@ SECOND = "7f9bb92"
 _CHECKOUT = Path(__file__).parents[2]
 
 
-def released(world, commit):
-    """A function that runs that version's command line in the world."""
+def source_of(world, commit):
+    """The folder to put on PYTHONPATH for that version."""
     asked = ["git", "-c", f"safe.directory={_CHECKOUT}", "archive", commit, ":!docs", ":!tests"]
     archive = subprocess.run(asked, cwd=_CHECKOUT, capture_output=True)
     if archive.returncode:
@@ -24,6 +24,12 @@ def released(world, commit):
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extraction_filter = getattr(tarfile, "data_filter", None)
         files.extractall(folder)
+    return folder
+
+
+def released(world, commit):
+    """A function that runs that version's command line in the world."""
+    folder = source_of(world, commit)
 
     def run(*args):
         command = [sys.executable, "-P", "-m", "sidecar", *map(str, args)]
