@@ -35,11 +35,11 @@ class Stored(NamedTuple):
 
 
 def parsed(rows: Iterable[RawEntry]) -> list[Stored]:
-    """A damaged entry is reported, and left out."""
+    """A damaged entry is reported, and left out. What was not known to be secret when it was stored is masked now."""
     found = []
     for seq, at, text, damaged in rows:
         try:
-            body = decode(text.encode())
+            body = masked(decode(text.encode()))
             entry = ENTRY_TYPES[body["type"]].model_validate(body)
         except (ValueError, KeyError, TypeError, AttributeError):
             entry = None

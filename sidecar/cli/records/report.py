@@ -3,9 +3,12 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
+from sidecar.agents.connection.variables import remember_secrets
 from sidecar.base.jsonio import encode
+from sidecar.base.redact import masked
 from sidecar.base.text import listed
 from sidecar.events import LEAD, AcpOutcome, ChildCheck, ChildGuard, ChildPermission, Usage, total_usage
 from sidecar.history import locks
@@ -25,6 +28,7 @@ from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import Store
 from sidecar.permissions.commands import command_line
 from sidecar.pool.summary import check_words, outcome_lines, ranking_table, usage_words
+from sidecar.workspaces.layout.secrets import remember_secrets_of
 
 Tone = Literal["prompt", "prose", "good", "bad", "warning", "plain"]
 
@@ -75,6 +79,11 @@ def report_of(store: Store, prefix: str) -> SessionReport:
     session = store.session(named.session_id) or SessionRow("run", "", id=named.session_id)
     top = LEAD if named.session_id.startswith(prefix) else named.child_id
     rows = [row for row in store.records(session.id) if f"{row.child_id}.".startswith(f"{top}.")]
+    remember_secrets(os.environ)
+    remember_secrets_of((Path(session.cwd),))
+    session.title = masked(session.title)
+    for row in rows:
+        row.outcome = masked(row.outcome)
     rows.sort(key=lambda row: [int(number) for number in row.child_id.split(".")])
     live = locks.is_owned(store.folder, session.id)
     return SessionReport(session, [_part(row, parsed(store.entries(row.id)), session.cwd, live) for row in rows])

@@ -35,6 +35,7 @@ from sidecar.history.seed import Seed, seed_from
 from sidecar.pool.admission import granting
 from sidecar.pool.job import FanOut
 from sidecar.pool.pool import ChildPool
+from sidecar.workspaces.layout.secrets import remember_secrets_of
 
 DENIED, CHECK_FAILED = 5, 7
 _HAS_KEY = r"(?i)(?:^|\s)(?:-[\w-]*(?:key|token|secret|password)[=\s]|\w*(?:key|token|secret|password)=)"
@@ -155,6 +156,9 @@ def reporter_for(output: str, pool: ChildPool) -> Iterator[Reporter]:
 
 async def _seed(pool: ChildPool, prefix: str) -> Seed | None:
     row = await pool.services.ledger.read(lambda store: store.find(prefix))
+    source = await pool.services.ledger.read(lambda store: store.session(row.session_id))
+    for folder in {pool.context.roots[0], *([Path(source.cwd)] if source else [])}:
+        await anyio.to_thread.run_sync(remember_secrets_of, (folder,))
     seed = seed_from(row, await pool.services.ledger.read(lambda store: whole_history(store, row)))
     if seed is None:
         complain(f"record {row.id} has no completed round, so the child starts fresh")
