@@ -21,7 +21,8 @@ from sidecar.base.text import defused, one_line
 from sidecar.config.reading import decode_text
 from sidecar.history.entries import block_text
 from sidecar.permissions.fence import Fence
-from sidecar.workspaces.env_files import is_env_file, with_stand_ins
+from sidecar.permissions.secrets import is_env_file
+from sidecar.workspaces.env_files import with_stand_ins
 
 MOST_BYTES = 20 << 20
 _MENTIONED_BYTES = 256 << 10

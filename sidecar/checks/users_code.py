@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sidecar.base.files import walk
 from sidecar.sandbox.backend import find_program
+from sidecar.sandbox.linked_packages import POINTERS
 
 FIX = (
     "Turn the sandbox on; or have children.worktree_setup install the copy, as with `npm ci`, or with `python -m venv "
@@ -18,7 +19,6 @@ FIX = (
 )
 _SITES = "import json, site; print(json.dumps([*site.getsitepackages(), site.getusersitepackages()]))"
 _OWN_ENVIRONMENT = re.compile(r"(?:^|&&)\s*(uv|poetry|pdm|hatch|pipenv|tox|nox|source|\.)\s")
-_POINTERS = ("*.pth", "__editable__*.py", "_*_editable*.py", "*.egg-link")
 
 
 def _mentions(data: bytes, project: Path) -> bool:
@@ -76,7 +76,7 @@ def _sites_in(environment: Path) -> list[Path]:
 
 
 def _editable_install(site: Path, project: Path) -> str | None:
-    for file in (file for pattern in _POINTERS for file in site.glob(pattern)):
+    for file in (file for pattern in POINTERS for file in site.glob(pattern)):
         with suppress(OSError):
             if file.is_file() and _mentions(file.read_bytes(), project):
                 return f"{site} has an editable install of it"

@@ -1,13 +1,14 @@
 """The fence: the folders that an agent works in, less the protected set."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from sidecar.base.view import View
 from sidecar.permissions.rules import PathAccess, PathRules
+from sidecar.permissions.secrets import is_env_file
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Fence:
     """The names in the project's `.env` files that have a stand-in, each with it."""
     for_commands: tuple[Path, ...] = ()
     """More that a sandbox shows, for the project's commands: git's settings, an interpreter."""
+    watched: tuple[Path, ...] = ()
+    """The user's own folders in which a file that holds secrets is likely to appear."""
+    present_stand_in: Callable[[Path], bytes | None] = field(default=lambda real: None, compare=False)
+    """The stand-in for a file of the user's as it is now, if it needs one. It blocks."""
 
     @cached_property
     def rules(self) -> PathRules:
@@ -59,6 +64,13 @@ class Fence:
         rules.protect_names(self.read_only_names, [*roots, *(path.parent for path in writable)])
         rules.hide_patterns(self.hidden_patterns, tops)
 
+    def hides_inside(self, real: Path) -> bool:
+        """Whether it is hidden by its name or a pattern, and not just for lying outside the session's folders."""
+        return self.rules.access(real) == "none" and self.rules.access(real.parent) != "none"
+
+    def may_need_cover(self, real: Path) -> bool:
+        return is_env_file(real.name) or (bool(self.hidden_patterns) and self.hides_inside(real))
+
     def resolve(self, path: str) -> Path:
         """Raises ValueError for a text that is no path."""
         real = self.view.real(self.roots[0] / os.path.expanduser(path))
@@ -78,6 +90,8 @@ class Fence:
 
     def objection_to_resolved(self, real: Path, *, write: bool) -> str | None:
         access = self.rules.access(real)
+        if write and access != "none" and (real in self.stand_ins or self.present_stand_in(real)):
+            return "holds secrets, so it cannot be changed in place; the user can, or a child in a worktree"
         if access == "write" or (access == "read" and not write):
             return None
         folders = (*self.roots, *self.writable, *(() if write else self.readable))

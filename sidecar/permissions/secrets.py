@@ -25,7 +25,10 @@ _ABOUT_A_SECRET = frozenset(
     | {"EXPIRY", "EXPIRATION", "IN", "TIMEOUT", "LIFETIME", "STORE", "HELPER"}
 )
 """As a name's last word, each says that the value describes a secret."""
-_NO_SECRETS = re.compile(r"GIT_CONFIG_KEY_\d+|(?i:(?:https?|all|no)_proxy)|LS_COLORS|(?:OLD)?PWD")
+_NO_SECRETS = re.compile(r"GIT_CONFIG_KEY_\d+|LS_COLORS|(?:OLD)?PWD")
+_PROXY = re.compile(r"(?i)(?:https?|all)_proxy")
+"""An agent with no sandbox needs its login to reach anything. A sandbox sets these variables anew."""
+_ENV_FILE = re.compile(r"\.env(?:[._-].*|rc(?:\..*)?|~)?|.*\.env|\.flaskenv|\.dev\.vars(?:\..*)?|\.npmrc|\.pypirc")
 _PLAIN_VALUE = re.compile(r"(?i:true|false|yes|no|on|off|none|null|)|\$\{?\w+\}?|\$\(.*\)|(?:~|\.\.?)/\S*")
 
 _LOGIN = re.compile(r"""://(?P<user>[^\s:/@"']{0,500})(?::(?P<password>[^\s/"']{1,2000}))?@(?P<host>[^\s/"'?@]*)""")
@@ -38,6 +41,7 @@ _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(
 _PARAMETER = re.compile(
     r"""(?i)(?:[?&;][\w-]{0,30}(?:token|secret|key|sig|pwd)=|\bpassword=|\b(?:bearer|basic) (?=\S{12}))([^\s;&"'$]+)"""
 )
+_JSON_MEMBER = re.compile(r"""(?P<q>\\?["'])(?P<name>[\w-]{1,60})(?P=q) ?: ?(?P=q)(?P<value>[^"'\\]+)(?P=q)""")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{20,}")
 _SETTING = re.compile(
     r"""^[\ufeff \t#;]*+(?:export[ \t]++)?(?P<name>[^\s=]{1,300}?)[ \t]*+(?:=|:[ \t])[ \t]*+"""
@@ -55,6 +59,11 @@ def has_secret_name(name: str) -> bool:
     if words[1:] and words[-1] == "PWD":
         return True
     return any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words)
+
+
+def is_env_file(name: str) -> bool:
+    leaf = name.rpartition("/")[2]
+    return (leaf.startswith(".") or leaf.endswith(".env")) and _ENV_FILE.fullmatch(leaf) is not None
 
 
 def is_named(name: str, patterns: Iterable[str]) -> bool:
@@ -105,6 +114,7 @@ def _spans_in(name: str, value: str, others: Mapping[str, str]) -> list[Span]:
     is_local = ("://" in value and _is_local(value)) or re.search(r"(?i)(?:host|server)=(?:localhost|127\.|/)", value)
     if not is_local:
         spans += [found.span(1) for found in _PARAMETER.finditer(value)]
+        spans += [found.span("value") for found in _JSON_MEMBER.finditer(value) if has_secret_name(found["name"])]
     if is_local or (spans and ("://" in value or "-----" in value)):
         return spans
     if value.isdecimal() and (len(value) < 6 or not re.search("(?i)pass|secret|key", name)):
@@ -120,7 +130,7 @@ def _spans_in(name: str, value: str, others: Mapping[str, str]) -> list[Span]:
 
 def secret_variables(variables: Mapping[str, str]) -> dict[str, list[str]]:
     """Those that hold secrets, each with the parts of its value that are."""
-    found = {name: _spans_in(name, value, variables) for name, value in variables.items()}
+    found = {name: _spans_in(name, value, variables) for name, value in variables.items() if not _PROXY.fullmatch(name)}
     return {name: [variables[name][start:end] for start, end in spans] for name, spans in found.items() if spans}
 
 
@@ -159,7 +169,8 @@ class Scrubbed(NamedTuple):
 
 def scrubbed(text: str, passed: Iterable[str] = ()) -> Scrubbed:
     """A file of settings, such as `.env` or git's config, with stand-ins. `passed` names those that stay."""
-    settings = [(found["name"], found.span(found.lastgroup or 0)) for found in _SETTING.finditer(text)]
+    lines = text.replace("\0", "\n")  # as in an editor's swap file
+    settings = [(found["name"], found.span(found.lastgroup or 0)) for found in _SETTING.finditer(lines)]
     values = {name: text[start:end] for name, (start, end) in settings}
     spans: list[tuple[Span, str]] = []
     elsewhere = list(text)

@@ -12,6 +12,7 @@ from typing import Protocol
 from sidecar.base.view import View
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.rules import PathAccess, PathRules
+from sidecar.permissions.secrets import is_env_file
 from sidecar.sandbox.overlays import Overlays
 from sidecar.sandbox.services import Connections
 
@@ -114,7 +115,7 @@ class Confinement:
             entry, access = rules.covering(path)
             if access == "none" and entry not in roots:
                 rules.set([path], "read")
-                rules.limit([path / ".env"] if os.path.exists(path / ".env") else [], "none")
+                rules.limit(_env_files_in(path), "none")
         rules.limit(hidden, "none")
         if self.access == "none":
             programs = unless_in(inner_hidden, self.programs)
@@ -126,8 +127,11 @@ class Confinement:
 
     @cached_property
     def all_stand_ins(self) -> dict[Path, bytes]:
-        """By their real paths."""
-        return {self.view.real(path): data for path, data in (self.stand_ins | dict(self.fence.stand_ins)).items()}
+        """By their real paths. Of a project that is hidden, not even they are shown."""
+        found = {self.view.real(path): data for path, data in (self.stand_ins | dict(self.fence.stand_ins)).items()}
+        if self.access != "none":
+            return found
+        return {path: data for path, data in found.items() if path not in self.fence.stand_ins}
 
     def private_place(self, path: Path) -> tuple[Path, Path] | None:
         """The folder of ours in which the entry for `path` is, if it is in one, and the way to it from there."""
@@ -155,6 +159,13 @@ class Confinement:
     def names_kept_in(self, root: Path) -> tuple[str, ...]:
         """The protected names. In a layer `.git` is none of them: it is the child's own, and git never runs on it."""
         return tuple(name for name in self.fence.read_only_names if not (name == ".git/" and self.is_private(root)))
+
+
+def _env_files_in(folder: Path) -> list[Path]:
+    try:
+        return [folder / name for name in os.listdir(folder) if is_env_file(name) and os.path.isfile(folder / name)]
+    except OSError:
+        return []
 
 
 async def _cannot_tell(pids: Sequence[int]) -> bool:

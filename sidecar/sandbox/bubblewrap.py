@@ -13,7 +13,9 @@ from sidecar.base import awake
 from sidecar.base.text import one_line
 from sidecar.process.keeper import JOIN, STDOUT_ASIDE
 from sidecar.sandbox.backend import NO_UPDATE_CHECKS, Confinement, Egress, Jail, find_program
+from sidecar.sandbox.covers import Covers
 from sidecar.sandbox.mounts import plan
+from sidecar.sandbox.new_settings import NewSettings
 from sidecar.sandbox.overlays import Overlays, as_holder
 from sidecar.sandbox.placeholders import Placeholders
 from sidecar.sandbox.private import PrivateFolders
@@ -62,12 +64,21 @@ class Bubblewrap:
             inside = [*mounts.arguments(), "--chdir", str(terms.view.real(cwd)), "--", *relay, *argv]
             return [*([JOIN, str(terms.view.holder)] if terms.view.holder else []), self.program, *_APART, *inside]
 
+        def sweep() -> None:
+            held.sweep()
+            new_settings.sweep()
+
+        def pause() -> None:
+            held.pause()
+            covers.paused = True
+
         async def resume(pids: Sequence[int]) -> bool:
             if not held.resume():
                 return False
             now = await anyio.to_thread.run_sync(plan, await with_submodules(asked), scratch, private.settings, True)
             if (now.modes, now.identities) != (mounts.modes, mounts.identities):
                 return False
+            covers.paused = False
             _outside, inside, *_ = pids  # bubblewrap's own two
             return not held.taken_away or await as_holder("cover", inside, mounts.blank, *held.taken_away)
 
@@ -82,8 +93,15 @@ class Bubblewrap:
             handlers[sockets[port]] = proxy.serve
             for path, forward in mounts.sockets.items():
                 handlers[forward] = proxy.socket_forwarder(path)
-            async with accepting({await anyio.create_unix_listener(path): serve for path, serve in handlers.items()}):
-                yield Jail(wrap, env | NO_UPDATE_CHECKS, held.sweep, held.pause, resume)
+            listeners = {await anyio.create_unix_listener(path): serve for path, serve in handlers.items()}
+            covers = Covers(terms, mounts, scratch)
+            new_settings = NewSettings(terms, mounts.modes, egress.refused)
+            try:
+                async with accepting(listeners), covers.kept():
+                    yield Jail(wrap, env | NO_UPDATE_CHECKS, sweep, pause, resume)
+            finally:
+                if not covers.paused:
+                    new_settings.sweep()
 
 
 def lost_a_mount_point(said: str) -> bool:

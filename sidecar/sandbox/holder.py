@@ -3,7 +3,7 @@
 Usage: python -IS holder.py hold TRASH [-- MERGED UPPER WORK LOWER...]...
        python -IS holder.py join PID COMMAND...
        python -IS holder.py refresh PID MERGED...
-       python -IS holder.py cover PID READ_ONLY_FOLDER FOLDER...
+       python -IS holder.py cover PID READ_ONLY_SOURCE PATH...
 
 `hold` runs in a new user and mount namespace. It prints its process id once all is mounted, and waits for the end of
 its input, which comes also when the sidecar is killed. Then it removes TRASH, the layers that are not kept.
@@ -71,13 +71,13 @@ def refresh(pid: str, *mounts: str) -> None:
         checked(LIBC.mount(None, os.fsencode(merged), None, MS_REMOUNT, None))
 
 
-def cover(pid: str, blank: str, *folders: str) -> None:
-    """In a sandbox that stands still. The new mounts are read-only, as their source is."""
+def cover(pid: str, source: str, *paths: str) -> None:
+    """In a sandbox that has started. The new mounts are read-only, as their source is."""
     enter(pid)
-    for folder in folders:
-        checked(LIBC.mount(os.fsencode(blank), os.fsencode(folder), None, MS_BIND, None))
-        if not os.statvfs(folder).f_flag & os.ST_RDONLY:
-            sys.exit(f"{folder} is not covered")
+    for path in paths:
+        checked(LIBC.mount(os.fsencode(source), os.fsencode(path), None, MS_BIND, None))
+        if not os.statvfs(path).f_flag & os.ST_RDONLY:
+            sys.exit(f"{path} is not covered")
 
 
 if __name__ == "__main__":

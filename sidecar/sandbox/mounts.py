@@ -204,6 +204,13 @@ def protected_in(terms: Confinement, anew: bool = False) -> list[Path]:
     return _named_in(terms.view, searches, anew)
 
 
+def protected_on_disk(terms: Confinement) -> list[Path]:
+    """Those of them that are among the user's own files now."""
+    tops = dict.fromkeys([*terms.open_roots, *map(terms.view.real, terms.fence.writable)])
+    on_disk = (top for top in tops if not terms.is_private(top))
+    return [path for top in on_disk for path in _named(View(), top, terms.names_kept_in(top), is_layer=False)]
+
+
 def _named_in(view: View, tops: tuple[tuple[Path, tuple[str, ...], bool], ...], anew: bool) -> list[Path]:
     """Attempts that begin with the same files share one search, which is most of a plan for a large project."""
     found = (path for top, names, is_layer in tops for path in _named(view, top, names, is_layer))

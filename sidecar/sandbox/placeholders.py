@@ -150,16 +150,21 @@ def _link(path: Path) -> str | None:
         return None
 
 
+def move_aside(path: Path) -> str:
+    """Returns the words that say what became of it."""
+    aside = path.with_name(f"{path.name}.refused-{os.urandom(2).hex()}")
+    try:
+        path.rename(aside)
+    except OSError as error:
+        return f"It could not be moved ({error.strerror}); remove it before you start an agent there."
+    return f"It was renamed to {aside.name}."
+
+
 def _put_back(path: Path, link: str | None) -> str | None:
     """An empty file would litter `git status`, and a link cannot be covered. So what appears here is moved away."""
     words = None
     if os.path.lexists(path) and not (link and _link(path) == link):
-        aside = path.with_name(f"{path.name}.refused-{os.urandom(2).hex()}")
-        try:
-            path.rename(aside)
-            words = f"It was renamed to {aside.name}."
-        except OSError as error:
-            words = f"It could not be moved ({error.strerror}); remove it before you start an agent there."
+        words = move_aside(path)
     if link and not os.path.lexists(path):
         with suppress(OSError):
             path.symlink_to(link)

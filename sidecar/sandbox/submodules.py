@@ -31,14 +31,23 @@ def _covers(root: Path, depth: int = 0) -> Iterator[Path]:
 
 def _submodules(root: Path) -> list[Path]:
     """From the index, which no agent can write, and not from `.gitmodules`, which one can."""
+    rows = (row for row in _index(root) if row.startswith(_GITLINK))
+    return [root / os.fsdecode(row.partition(b"\t")[2]) for row in rows]
+
+
+def is_in_index(root: Path, path: Path) -> bool:
+    """Whether git tracks that file, or one in that folder."""
+    return bool(_index(root, "--", str(path)))
+
+
+def _index(root: Path, *selection: str) -> list[bytes]:
     git = find_program("git")
     if git is None:
         return []
-    argv = [git, "-c", "core.fsmonitor=false", "ls-files", "--stage", "-z"]
+    argv = [git, "--literal-pathspecs", "-c", "core.fsmonitor=false", "ls-files", "--stage", "-z", *selection]
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
         listing = subprocess.run(argv, cwd=root, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):
         return []
-    rows = (row for row in listing.stdout.split(b"\0") if row.startswith(_GITLINK))
-    return [root / os.fsdecode(row.partition(b"\t")[2]) for row in rows]
+    return listing.stdout.split(b"\0")[:-1]

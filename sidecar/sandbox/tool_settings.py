@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from sidecar.base.errors import ConfigError
 from sidecar.config.protected import expand_paths
 from sidecar.config.reading import read_text
 from sidecar.permissions.hosts import hosts_in
@@ -74,7 +75,7 @@ _URL = re.compile(r"""https?://[^\s"'<>,|]+""")
 def _texts() -> Iterator[tuple[Path, str]]:
     for pattern, harmless in _FILES.items():
         for file in filter(os.path.isfile, expand_paths([pattern], os.environ)):
-            with suppress(ValueError):
+            with suppress(ValueError, ConfigError):
                 yield file, scrubbed(without_logins(harmless(read_text(file)))).text
 
 

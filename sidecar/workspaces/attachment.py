@@ -10,8 +10,9 @@ from sidecar.base.files import parents_of
 from sidecar.base.folders import scratch
 from sidecar.base.text import clip, defused, framed, listed, one_line
 from sidecar.permissions.fence import Fence
+from sidecar.permissions.secrets import is_env_file
 from sidecar.workspaces.changes import snapshot_of
-from sidecar.workspaces.env_files import contents, is_env_file, with_stand_ins
+from sidecar.workspaces.env_files import contents, with_stand_ins
 from sidecar.workspaces.git import PLAIN_DIFF, as_listing, git_dirs, git_line, names_in, run_git, top_of
 from sidecar.workspaces.locks import explained
 from sidecar.workspaces.survey import names_below, tracked

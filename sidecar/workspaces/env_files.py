@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,18 +9,12 @@ from pathlib import Path
 from sidecar.base import redact
 from sidecar.base.errors import Refused
 from sidecar.base.files import read_file, replace_file
-from sidecar.permissions.secrets import Replacement, scrubbed
+from sidecar.permissions.secrets import Replacement, is_env_file, scrubbed
 from sidecar.workspaces.git import run_git
 
-_NAME = re.compile(r"\.env(?:[._-].*|rc(?:\..*)?|~)?|.*\.env|\.flaskenv|\.dev\.vars(?:\..*)?|\.npmrc|\.pypirc")
 _NOT_SEARCHED = frozenset({".git", "node_modules", "site-packages", "__pycache__", "target", ".cache"})
 _MOST_FOLDERS = 50_000
 _LARGEST = 16 << 20
-
-
-def is_env_file(name: str) -> bool:
-    leaf = name.rpartition("/")[2]
-    return (leaf.startswith(".") or leaf.endswith(".env")) and _NAME.fullmatch(leaf) is not None
 
 
 def is_cache(folder: str) -> bool:
@@ -86,11 +79,27 @@ def put_stand_ins(root: Path, names: Iterable[str], passed: Collection[str]) -> 
     return given
 
 
-def stand_ins_for(top: Path, passed: Collection[str]) -> Iterator[tuple[Path, bytes, list[Replacement]]]:
-    """For the user's own files, by real paths. A link counts for its target, if that is in the project."""
-    for name in env_files_below(top):
+def stand_in_for(file: Path, top: Path, passed: Collection[str]) -> tuple[bytes, list[Replacement]] | None:
+    """For one of the user's own files in `top`, by its real path. None if it holds no secret, or git tracks it."""
+    own = contents(top, file.relative_to(top).as_posix())
+    if not with_stand_ins(own, passed, remember=False)[1] or is_tracked(file, top):
+        return None
+    return with_stand_ins(own, passed)
+
+
+def stand_ins_for(
+    top: Path, names: Iterable[str], passed: Collection[str]
+) -> Iterator[tuple[Path, bytes, list[Replacement]]]:
+    """For the user's own files, by real paths. A link counts for its target."""
+    for name in names:
         file = Path(os.path.realpath(top / name))
-        if file.is_relative_to(top):
-            own = contents(top, file.relative_to(top).as_posix())
-            if with_stand_ins(own, passed, remember=False)[1] and not is_tracked(file, top):
-                yield file, *with_stand_ins(own, passed)
+        if not file.is_relative_to(top):
+            yield from stand_in_outside(file, passed)
+        elif found := stand_in_for(file, top, passed):
+            yield file, *found
+
+
+def stand_in_outside(file: Path, passed: Collection[str]) -> Iterator[tuple[Path, bytes, list[Replacement]]]:
+    """For the target of a link out of the project. A child may have made the link, so it must be a `.env` file too."""
+    if is_env_file(file.name) and file.is_file():
+        yield file, *with_stand_ins(contents(file.parent, file.name), passed)

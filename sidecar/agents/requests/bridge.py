@@ -154,7 +154,8 @@ class Bridge:
     async def _read(self, params: Json) -> Any:
         line, limit = _field(params, "line", int, 1), _field(params, "limit", int, -1)
         real = await self._permit("read", _path(params, "path"))
-        if stand_in := self._job.fence.stand_ins.get(real):
+        fence = self._job.fence
+        if stand_in := fence.present_stand_in(real) or fence.stand_ins.get(real):
             text = stand_in.decode(errors="replace")
         elif editor := self._editor_for("read"):
             return await editor.request("fs/read_text_file", params)

@@ -15,11 +15,12 @@ from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.files import remove_tree, walk
 from sidecar.config.reading import read_text
 from sidecar.permissions.patterns import matcher
+from sidecar.permissions.secrets import is_env_file
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.copying import copy_files, copy_tree, make_opaque
 from sidecar.workspaces.create.frozen import freeze
 from sidecar.workspaces.create.private_git import relink
-from sidecar.workspaces.env_files import is_env_file, put_stand_ins
+from sidecar.workspaces.env_files import put_stand_ins
 from sidecar.workspaces.git import GitFailed, git_line
 from sidecar.workspaces.metadata import read_json, write_json
 from sidecar.workspaces.survey import Stamps, is_file, names_below, stamp_of, survey

@@ -19,10 +19,11 @@ from pathlib import Path
 from sidecar.base.errors import Refused
 from sidecar.base.files import parents_of, remove_tree, walk
 from sidecar.base.text import listed
+from sidecar.permissions.secrets import is_env_file
 from sidecar.workspaces.copying import copy_files
 from sidecar.workspaces.create.ignored import INDEX, copy_ignored, freeze_large, ignored_stamp
 from sidecar.workspaces.create.private_git import Origin, commit_all, exclude, make_private, share_objects
-from sidecar.workspaces.env_files import env_files_below, is_cache, is_env_file, put_stand_ins
+from sidecar.workspaces.env_files import env_files_below, is_cache, put_stand_ins
 from sidecar.workspaces.locks import checkpoint, key_of
 from sidecar.workspaces.metadata import read_json, write_json
 from sidecar.workspaces.survey import (
