@@ -151,7 +151,9 @@ def plan(terms: Confinement, scratch: Path, settings: Mapping[Path, Path], anew:
     for number, path in enumerate(dict.fromkeys(map(real, terms.hosts.sockets))):
         if mounts.covering(path)[1] in _OUT_OF_SIGHT or terms.is_private(path) or view.at(path).exists():
             mounts.sockets[path] = scratch / f"socket-{number}"
-    mounts.set(set(map(real, _sockets())) - mounts.sockets.keys(), "hide", only_over=("read", "write"))
+    of_tools = [real(path) for path in terms.granted if path.parent == scratch.parent]  # the sidecar's MCP server
+    listening = {path for path in map(real, _sockets()) if path.parent not in of_tools}
+    mounts.set(listening - mounts.sockets.keys(), "hide", only_over=("read", "write"))
     mounts.set([scratch], "read")
     for number, (path, data) in enumerate(terms.all_stand_ins.items()):
         if not (terms.private_place(path) and terms.hides(path)) and view.at(path).is_file():
