@@ -4,8 +4,9 @@ import os
 import re
 import shutil
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import anyio
 
@@ -18,6 +19,7 @@ from sidecar.permissions.policy import Access, Policy, extended, with_access
 from sidecar.permissions.secrets import is_named
 from sidecar.sandbox import Egress
 from sidecar.sandbox.caches import package_caches
+from sidecar.sandbox.installations import for_programs, named_programs
 from sidecar.sandbox.tool_settings import REGISTRY_VARIABLES, configured_registries, files_with_logins
 from sidecar.workspaces.authorship import installing_files_of_children
 from sidecar.workspaces.env_files import contents
@@ -47,10 +49,12 @@ class SetUpSpec:
     @asynccontextmanager
     async def shell(self, worktree: Worktree, policy: Policy, egress: Egress, *, again: bool) -> AsyncIterator[Shell]:
         needs = replace(self.needs, policy=policy, worktree=None, setting_up=worktree, sets_up_again=again)
-        async with (
-            laid_out(self.manager, needs) as place,
-            shell_in(place.fence, worktree.tree, needs, self.child_id, self.config, egress) as shell,
-        ):
+        named = await _run(for_programs, named_programs(self.command, needs.fence.roots), Path.home())
+        async with AsyncExitStack() as stack:
+            fence = (await stack.enter_async_context(laid_out(self.manager, needs))).fence
+            fence = replace(fence, for_commands=(*fence.for_commands, *named))
+            opening = shell_in(fence, worktree.tree, needs, self.child_id, self.config, egress)
+            shell = await stack.enter_async_context(opening)
             shell.launch.env["ACP_SIDECAR_PROJECT"] = str(worktree.project / worktree.meta.prefix)
             yield replace(shell, timeout_s=self.config.limits.timeout_s)
             await _run(self._keep_new_caches, worktree, shell, again)
