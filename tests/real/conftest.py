@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -38,6 +39,13 @@ def new_world(folders: pytest.TempPathFactory, *, credentials: bool) -> Iterator
     agents = Path(os.environ["ACP_SIDECAR_AGENTS"])
     with closing(ModelServer()) as model, closing(World(root, agents, model, credentials=credentials)) as world:
         yield world
+
+
+@pytest.fixture(scope="session", autouse=True)
+def unpacked_copilot(tmp_path_factory: pytest.TempPathFactory) -> None:
+    """As on the machine of somebody who has run it once. Otherwise each child unpacks a copy of its own."""
+    with new_world(tmp_path_factory, credentials=True) as world:
+        subprocess.run(["copilot", "--no-auto-update", "--help"], env=world.env, capture_output=True, check=True)
 
 
 @pytest.fixture

@@ -88,3 +88,15 @@ def test_the_key_that_codex_saves_as_its_login_is_kept_nowhere(logged_out: World
 
     assert outcome["answer"] == "Hello."
     assert list(world.root.rglob("auth.json")) == []
+
+
+def test_copilot_runs_the_program_that_the_user_has_unpacked_and_cannot_change_it(world: World) -> None:
+    [program] = world.home.glob(".cache/copilot/pkg/*/*/index.js")
+    before = program.read_bytes()
+    world.write("try.sh", f"stat -c 'inode %i.' {program}; echo 'process.exit()' >> {program}\n")
+    marker = world.script({"shell": "sh try.sh"}, {"say": "Tried."})
+
+    assert world.child("copilot", f"Try it. {marker}", policy="edit").outcome["answer"] == "Tried."
+
+    assert f"inode {program.stat().st_ino}." in world.requests(marker)[-1].results[-1]
+    assert program.read_bytes() == before
