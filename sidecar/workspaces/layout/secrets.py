@@ -38,7 +38,8 @@ def _with_needs_of_commands(fence: Fence, top: Path, cwd: Path, git: GitSettings
     folder = "/".join(cwd.relative_to(top).parts) if cwd.is_relative_to(top) else ""
     own = top / Environment.of(Project(top, top), folder).folder
     found = [own, *top.glob(".tox/*"), *top.glob(".nox/*"), *top.glob("*/.venv"), *top.glob(".pixi/envs/*")]
-    environments = [each for each in found if os.path.lexists(each / "pyvenv.cfg")]
+    found += [each / name for each in (top, cwd) for name in (".venv", "venv")]  # either may be a link
+    environments = [each for each in dict.fromkeys(found) if os.path.lexists(each / "pyvenv.cfg")]
     interpreters = [path for each in environments for path in for_environment(each)]
     kept_elsewhere = [each for each in environments if each.is_symlink() and for_environment(each)]
     active = [Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
