@@ -5,6 +5,8 @@ from pathlib import Path
 
 from sidecar.config.protected import expand_paths
 from sidecar.sandbox.homes import outermost
+from sidecar.sandbox.installations import is_shared
+from sidecar.sandbox.tool_settings import configured_folders
 
 _PARTS = {
     "~": (
@@ -40,9 +42,11 @@ _VARIABLES = (
 
 
 def cache_paths() -> list[Path]:
-    """As the user's variables spell them, whether they exist or not."""
+    """As the user's variables and settings spell them, whether they exist or not."""
     paths = [top / part for pattern, parts in _PARTS.items() for top in _expanded(pattern) for part in parts]
-    return paths + [path for name in _VARIABLES for path in _expanded(f"${{{name}:-}}")]
+    paths += [path for name in _VARIABLES for path in _expanded(f"${{{name}:-}}")]
+    home = Path.home().resolve()
+    return paths + [path for path in configured_folders() if path.is_absolute() and not is_shared(path, home)]
 
 
 def _expanded(pattern: str) -> list[Path]:

@@ -44,7 +44,7 @@ def toolchains(variables: Mapping[str, str], hidden: tuple[Path, ...], projects:
     def named(names: Iterable[str]) -> list[Path]:
         parts = (part for name in names for part in variables.get(name, "").split(os.pathsep))
         paths = (Path(os.path.normpath(part)) for part in parts if os.path.isabs(part) and os.path.exists(part))
-        return [path for path in paths if not _is_shared(path, home) and not any(map(path.is_relative_to, projects))]
+        return [path for path in paths if not is_shared(path, home) and not any(map(path.is_relative_to, projects))]
 
     found = named(_LISTS)
     for folder in (*named(["PATH"]), *(environment / "bin" for environment in named(_ENVIRONMENTS))):
@@ -94,7 +94,7 @@ def _interpreter(program: Path) -> list[Path]:
     return []
 
 
-def _is_shared(path: Path, home: Path) -> bool:
+def is_shared(path: Path, home: Path) -> bool:
     real = path.resolve()
     return home.is_relative_to(real) or any(real == home / name for name in _SHARED)
 
@@ -104,7 +104,7 @@ def _installation(folder: Path, home: Path) -> list[Path]:
     if "node_modules" in folder.parts:
         return [Path(*folder.parts[: folder.parts.index("node_modules") + 1])]
     top = folder.parent
-    if _is_shared(top, home):
+    if is_shared(top, home):
         return []
     if folder.name == "shims":
         return [top]
@@ -121,7 +121,7 @@ def for_environment(environment: Path) -> list[Path]:
     real = Path(os.path.realpath(link))
     home = Path.home().resolve()
     top = real.parent.parent
-    if real.parent.name != "bin" or _is_shared(top, home) or not any(top.glob("lib/py*/os.py")):
+    if real.parent.name != "bin" or is_shared(top, home) or not any(top.glob("lib/py*/os.py")):
         return []
     return [link, top]
 

@@ -18,7 +18,8 @@ from sidecar.permissions.secrets import has_secret_name, scrubbed, without_login
 
 _HARMLESS_KEY = re.compile(
     r"(?i)\s*(?:\[.*\]\s*$|[\"']?[@\w:.-]*(?:registry(?:server)?|index[-_]url|find[-_]links|trusted[-_]host|dir|cache|"
-    r"prefix|folder|linker|cafile|strict[-_]ssl|scripts|deps|offline|versions|packages|path)[\"']?\s*[=: ]|"
+    r"prefix|folder|offline-mirror|linker|cafile|strict[-_]ssl|scripts|deps|offline|versions|packages|path)"
+    r"[\"']?\s*[=: ]|"
     r"GO[A-Z]+=|CGO_[A-Z]+=|org\.gradle\.(?!project|internal)|https?://)"
 )
 
@@ -70,6 +71,14 @@ REGISTRY_VARIABLES = (
     *("CARGO_REGISTR*", "BUNDLE_*", "COMPOSER_AUTH", "GOPROXY", "ORG_GRADLE_PROJECT_*", "MAVEN_*"),
 )
 _URL = re.compile(r"""https?://[^\s"'<>,|]+""")
+_PACKAGE_FOLDER = re.compile(
+    r"""(?m)^\s*(?:directory|local-registry|(?:target|cache|store)-dir|cache|cacheFolder|"""
+    r"""cache-folder|yarn-offline-mirror|GOMODCACHE|GOCACHE|BUNDLE_PATH)\s*[=: ]\s*["']?([~/][^"'\n]*)"""
+    r"""|<localRepository>\s*(/[^<]*)"""
+)
+_POETRY_ENVIRONMENTS = re.compile(r"""(?m)^\s*(?:virtualenvs\.)?path\s*=\s*["']([~/][^"'\n]*)""")
+_FIND_LINKS = re.compile(r"(?m)^\s*find[-_]links\s*[=:](.*)")
+_PYTHON_PACKAGES = (".whl", ".tar.gz")
 
 
 def _texts() -> Iterator[tuple[Path, str]]:
@@ -81,6 +90,30 @@ def _texts() -> Iterator[tuple[Path, str]]:
 
 def tool_settings() -> dict[Path, bytes]:
     return {file: text.encode(errors="replace") for file, text in _texts()}
+
+
+def configured_folders() -> list[Path]:
+    """The folders of packages that the user's own settings name: moved caches, vendored crates and wheels."""
+    folders = []
+    links = [os.environ.get(name, "") for name in ("PIP_FIND_LINKS", "UV_FIND_LINKS")]
+    for file, text in _texts():
+        named = [in_line or in_xml for in_line, in_xml in _PACKAGE_FOLDER.findall(text)]
+        if file.parent.name == "pypoetry":
+            named += _POETRY_ENVIRONMENTS.findall(text)
+        folders += [Path(os.path.expanduser(each.strip())) for each in named]
+        links += _FIND_LINKS.findall(text)
+    for word in re.findall(r"""[^\s"',\[\]]+""", " ".join(links)):
+        folder = Path(os.path.expanduser(word.removeprefix("file://")))
+        if folder.is_absolute() and _holds_only_packages(folder):
+            folders.append(folder)
+    return folders
+
+
+def _holds_only_packages(folder: Path) -> bool:
+    """pip can be pointed at any folder, such as that of a browser's downloads."""
+    with suppress(OSError):
+        return all(name.endswith(_PYTHON_PACKAGES) for name in os.listdir(folder))
+    return False
 
 
 def files_with_logins() -> list[Path]:
