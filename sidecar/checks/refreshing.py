@@ -18,6 +18,10 @@ _run = anyio.to_thread.run_sync
 _INSTALLED_IN = ("node_modules", ".venv", "venv", "vendor")
 
 
+def _transcript(command: str, said: Output) -> bytes:
+    return os.fsencode(f"$ {command}\n") + said.data[-3000:]
+
+
 @dataclass
 class Refresh:
     """For one run of a check."""
@@ -83,8 +87,10 @@ class Refresh:
             if code == 0:
                 self.ran += [step.typed] if step.typed else []
                 self.failed = None
+                if set(step.makes).intersection(self.unbuilt()):  # an optional extension fails with exit code 0
+                    self.output.add(_transcript(command, said))
                 return True
-            attempts.append(os.fsencode(f"$ {command}\n") + said.data[-3000:])
+            attempts.append(_transcript(command, said))
             self.code = code
             if code is None:
                 break

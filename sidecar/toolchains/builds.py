@@ -6,12 +6,15 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
+from sidecar.base.files import walk
 from sidecar.toolchains import python
 from sidecar.toolchains.products import Products, go_package_of, is_library
-from sidecar.toolchains.project import Project, is_within, relative
+from sidecar.toolchains.project import Project, is_within, relative, upwards
 from sidecar.toolchains.steps import Step, names_program
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+MANIFESTS = ("Cargo.toml", "CMakeLists.txt", "meson.build")
+"""Of the tools that keep a build folder."""
 _RUN_BY = {"cmake": r"cmake\s+--build|ninja", "meson": r"meson\s+(?:test|compile)|ninja", "cargo": "cargo"}
 """A check that has these words builds the tool's folder itself."""
 _BUILDERS = "|".join([*_RUN_BY.values(), r"g?make|go\s+(?:test|build|run)|mvnw?|gradlew?|dotnet|sbt|tox|nox|swift|zig"])
@@ -19,6 +22,43 @@ _BUILDERS = "|".join([*_RUN_BY.values(), r"g?make|go\s+(?:test|build|run)|mvnw?|
 
 def builds_itself(check: str) -> bool:
     return names_program(check, _BUILDERS)
+
+
+def recorded_inputs(project: Project, products: Products, names: list[str]) -> list[str]:
+    """Those of any files that a build folder is made from, such as a template or the data of a build script."""
+    found = []
+    for folder, tool in products.build_folders.items():
+        paths = set()
+        for record in _records_in(project, folder, tool):
+            for quoted, plain in re.findall(r'"([^"\n]+)"|((?:[\\$] |[^\s":])+)', project.text("", record)):
+                paths.add(quoted or re.sub(r"[\\$] ", " ", plain))
+        for name in names:
+            if tool == "cargo":
+                is_input = _is_cargo_input(project, name, paths)
+            else:
+                is_input = str(project.top / name) in paths or relative(name, folder) in paths
+            if is_input:
+                found.append(name)
+    return found
+
+
+def _records_in(project: Project, folder: str, tool: str) -> list[str]:
+    if tool == "cargo":
+        profiles = (f"{folder}/debug", f"{folder}/release")
+        return [f"{each}/{name}" for each in profiles for name in project.names_in(each) if name.endswith(".d")]
+    if project.has(folder, "build.ninja"):
+        return [posixpath.join(folder, "build.ninja")]
+    names = (name for name, _ in walk(project.root, start=folder))
+    return [name for name in names if name.endswith(("/Makefile.cmake", "/build.make"))]
+
+
+def _is_cargo_input(project: Project, name: str, recorded: set[str]) -> bool:
+    """A build script can name a whole folder. One that names nothing may read any file of its crate."""
+    if any(str(project.top / each) in recorded for each in upwards(name)):
+        return True
+    crate = project.nearest(posixpath.dirname(name), ["Cargo.toml"])
+    script = project.text(crate[0], "build.rs") if crate else ""
+    return bool(script) and "rerun" not in script
 
 
 def folder_steps(project: Project, products: Products, sources: list[str], check: str) -> Iterator[Step]:

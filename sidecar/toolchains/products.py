@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from sidecar.base.files import folder_of, open_regular, walk
 from sidecar.toolchains.project import Project, is_within
 
-HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".pxd", ".pxi")
+HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tpp", ".cuh", ".pxd", ".pxi")
 _SOURCES = (
     *(".c", ".cc", ".cpp", ".cxx", ".m", ".mm", ".cu", ".s", ".S", ".f", ".f90", ".F90", ".pyx", ".y", ".l"),
     *(".rs", ".go", ".zig", ".nim", ".swift", ".java", ".kt", ".scala", ".cs", ".proto"),

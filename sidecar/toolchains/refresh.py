@@ -46,7 +46,9 @@ def builds_for(project: Project, changed: Changed, check: str = "") -> Builds:
     """`check` is the command that will run next, which may do some of the building."""
     found = Builds()
     written = {name: _written_ns(project, name) for name in changed.names}
-    if sources := [name for name in written if is_compiled(name)]:
+    sources = [name for name in written if is_compiled(name)]
+    other_files = [name for name in written if not is_compiled(name)]
+    if sources or any(project.nearest(folder, builds.MANIFESTS) for folder in _folders_of(other_files)):
         products = products_in(project, changed.is_source)
         others = []
         for name, built_ns in products.loose.items():
@@ -55,7 +57,8 @@ def builds_for(project: Project, changed: Changed, check: str = "") -> Builds:
                 found.stale.append(name)
             elif newer:
                 others.append(name)
-        found.steps += builds.folder_steps(project, products, sources, check)
+        inputs = [*sources, *builds.recorded_inputs(project, products, other_files)]
+        found.steps += builds.folder_steps(project, products, inputs, check)
         found.steps += builds.loose_steps(project, found.stale, others, check)
     code = {name: time for name, time in written.items() if not _TEST_FILE.search(name)}
     if not names_program(check, _OWN_ENVIRONMENTS):

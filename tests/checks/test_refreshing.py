@@ -176,3 +176,42 @@ async def test_a_sibling_packages_built_scripts_are_built_again(layered):
     outcome = await checked(layered, check, "echo 'exports.n = 2' > lib/src/index.js")
 
     assert (outcome.check.status, outcome.check.exit_code) == ("failed", 1)
+
+
+@pytest.mark.parametrize("watch", ['println!("cargo:rerun-if-changed=data");', ""], ids=["named", "unnamed"])
+async def test_a_program_is_built_again_when_the_data_of_its_build_script_changes(layered, watch):
+    require(layered, "cargo", "rustc", "cc")
+    word = 'println!("cargo:rustc-env=WORD={}", std::fs::read_to_string("data/word").unwrap());'
+    files = {
+        "Cargo.toml": '[package]\nname = "app"\nversion = "0.1.0"\nedition = "2021"\n',
+        "build.rs": f"fn main() {{ {watch} {word} }}\n",
+        "src/main.rs": 'fn main() { println!(env!("WORD")); }\n',
+    }
+    put(layered.project, {**files, "data/word": "right", ".gitignore": "target\n"})
+    as_user(layered, "cargo build --offline")
+    layered.make_repository()
+    outcome = await checked(layered, "target/debug/app && target/debug/app | grep right", "echo wrong > data/word")
+
+    assert (outcome.check.status, outcome.check.output) == ("failed", "wrong")
+
+
+@pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
+async def test_a_program_is_built_again_when_its_template_changes_and_not_for_other_files(layered, generator):
+    require(layered, "cmake", "cc", "ninja" if generator == "Ninja" else "make")
+    lists = "cmake_minimum_required(VERSION 3.10)\nproject(app C)\nconfigure_file(main.in main.c)\n"
+    lists += "add_executable(app ${CMAKE_BINARY_DIR}/main.c)\n"
+    put(layered.project, {"CMakeLists.txt": lists, "main.in": "int main() { return 0; }\n", ".gitignore": "build\n"})
+    as_user(layered, f"cmake -G '{generator}' -B build && cmake --build build")
+    layered.make_repository()
+    broken = await checked(layered, "build/app", "sed -i s/0/3/ main.in")
+    harmless = await checked(layered, "build/app", "echo words > README", apply=True)
+
+    assert (broken.check.status, broken.check.exit_code) == ("failed", 3)
+    assert harmless.check.status == "passed" and "cmake" not in notes_of(harmless)
+
+
+async def test_the_compilers_error_is_shown_when_a_build_goes_on_without_its_library(layered):
+    with_library(layered, 2, {"Makefile": f"ext.so: ext.c\n\t-{BUILD_LIBRARY}\n"})
+    outcome = await checked(layered, "true", "echo 'int f(void) { return misspelt; }' > ext.c")
+
+    assert outcome.check.status == "failed" and "misspelt" in outcome.check.output
