@@ -4,7 +4,7 @@ Cargo, Go, Maven and Gradle need no step, since each of their builds fetches wha
 """
 
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from sidecar.toolchains import node, python
 from sidecar.toolchains.project import Project
@@ -35,7 +35,10 @@ def changed_manifests(names: Iterable[str], versions: Versions) -> list[str]:
     return found
 
 
-def install_steps(project: Project, names: Iterable[str], versions: Versions) -> list[Step]:
+def install_steps(project: Project, names: Collection[str], versions: Versions) -> list[Step]:
+    def before(name: str) -> bytes:
+        return (versions(name)[0] or b"") if name in names else project.read("", name)
+
     steps: list[Step | None] = []
     for name in changed_manifests(names, versions):
         folder, leaf = posixpath.split(name)
@@ -46,5 +49,5 @@ def install_steps(project: Project, names: Iterable[str], versions: Versions) ->
         elif node.changes_dependencies(name, old, new):
             steps.append(node.install_step(project, name))
         else:
-            steps.append(python.install_step(project, name, old, new))
+            steps.append(python.install_step(project, name, before))
     return list(dict.fromkeys(filter(None, steps)))

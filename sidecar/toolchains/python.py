@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from sidecar.base.jsonio import Json, as_object, as_text
+from sidecar.toolchains import poetry
 from sidecar.toolchains.project import Project, json_object, relative, toml_table, value_at
 from sidecar.toolchains.steps import Step
 
@@ -44,16 +45,21 @@ class Environment:
     folder: str = ""
     is_own: bool = False
     """It lies in the project."""
+    program: str = "python3"
+    """Its interpreter, if it lies elsewhere."""
 
     @classmethod
     def of(cls, project: Project, folder: str) -> "Environment":
         if found := project.nearest(folder, [f"{name}/pyvenv.cfg" for name in _FOLDERS]):
             return cls(project, posixpath.dirname(posixpath.join(*found)), is_own=True)
+        locked = project.nearest(folder, ["poetry.lock"])
+        if locked and not os.environ.get("VIRTUAL_ENV") and (kept := poetry.environment_of(project.top / locked[0])):
+            return cls(Project(kept, kept), program=str(kept / "bin/python"))
         active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
         return cls(Project(Path(active), Path(active)) if active else None)
 
     def python(self, cwd: str) -> str:
-        return shlex.quote(relative(f"{self.folder}/bin/python", cwd)) if self.is_own else "python3"
+        return shlex.quote(relative(f"{self.folder}/bin/python", cwd) if self.is_own else self.program)
 
     @cached_property
     def infos(self) -> list[str]:
@@ -152,19 +158,23 @@ def _texts(items: object) -> list[str]:
     return [each for each in items if isinstance(each, str)] if isinstance(items, list) else []
 
 
-def install_step(project: Project, name: str, old: bytes, new: bytes) -> Step | None:
-    """None for requirements that are not installed here."""
+def install_step(project: Project, name: str, before: Callable[[str], bytes]) -> Step | None:
+    """None for requirements that are not installed here. `before` gives any file as it was."""
+    old = before(name)
+    new = project.read("", name)
     folder, leaf = posixpath.split(name)
     environment = Environment.of(project, folder)
     if _REQUIREMENTS_FILE.search(name):
-        before = _requirements_in(old)
-        is_used = environment.uses(before) if before else folder in ("", "requirements") and "doc" not in leaf
+        listed = _requirements_in(old)
+        is_used = environment.uses(listed) if listed else folder in ("", "requirements") and "doc" not in leaf
         if not (new and is_used) or name.startswith("doc"):
             return None
         return _pip_step(environment, "", f"-r {shlex.quote(name)}")
     locked = project.nearest(folder, ["uv.lock", *LOCKED])
     if locked and locked[1] == "uv.lock":
         return _uv_step(project, locked[0], environment)
+    if locked and locked[1] == "poetry.lock":
+        return _poetry_step(project, locked[0], environment, before(posixpath.join(locked[0], "pyproject.toml")))
     if locked:
         command = LOCKED[locked[1]]
         return Step(locked[0], (command,), command, writes_outside=not environment.is_own)
@@ -204,6 +214,39 @@ def _uv_step(project: Project, folder: str, environment: Environment) -> Step:
                 words.append(f"{flag}={name}")
     command = shlex.join(words)
     return Step(folder, (f"{command} --offline", command), "uv sync")
+
+
+def _poetry_step(project: Project, folder: str, environment: Environment, old_manifest: bytes) -> Step:
+    """With the groups and extras that the user has installed. Poetry's default has other groups, and no extra."""
+    new = toml_table(project.read(folder, "pyproject.toml"))
+    old = toml_table(old_manifest)
+    words = ["poetry", "install"]
+    if environment.files:
+        old_groups = _poetry_groups(old)
+        for name, requirements in _poetry_groups(new).items():
+            is_used = environment.uses(old_groups.get(name) or requirements)
+            is_optional = as_object(as_object(value_at(new, "tool.poetry.group")).get(name)).get("optional") is True
+            if is_optional and is_used:
+                words.append(f"--with={name}")
+            elif not is_optional and not is_used:
+                words.append(f"--without={name}")
+        for key in ("project.optional-dependencies", "tool.poetry.extras"):
+            old_extras = _lists_in(old, key)
+            for name, requirements in _lists_in(new, key).items():
+                if requirements and environment.uses(old_extras.get(name) or requirements):
+                    words.append(f"--extras={name}")
+    command = shlex.join(words)
+    return Step(folder, (command,), command, writes_outside=not environment.is_own)
+
+
+def _poetry_groups(pyproject: Json) -> dict[str, list[str]]:
+    groups = _lists_in(pyproject, "dependency-groups")
+    for name, group in as_object(value_at(pyproject, "tool.poetry.group")).items():
+        for package, constraint in as_object(as_object(group).get("dependencies")).items():
+            is_conditional = any(key in as_object(constraint) for key in ("python", "platform", "markers"))
+            if not is_conditional:
+                groups.setdefault(name, []).append(package)
+    return groups
 
 
 def rebuild_step(project: Project, folder: str, *, editable: bool, makes: tuple[str, ...] = ()) -> Step:

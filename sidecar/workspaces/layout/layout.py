@@ -15,7 +15,7 @@ from sidecar.permissions.policy import Policy, can_allow, can_write
 from sidecar.sandbox import Backend
 from sidecar.sandbox.caches import package_caches
 from sidecar.sandbox.overlays import Mounted, refreshed
-from sidecar.toolchains import uv
+from sidecar.toolchains import tox, uv
 from sidecar.toolchains.project import Project
 from sidecar.workspaces.authorship import note_written
 from sidecar.workspaces.layout import briefing, secrets
@@ -125,16 +125,19 @@ class _LocalLayout(Layout):
         self._with_secrets = replace(self.fence, view=view)
         self.fence = await _run(self._without_secrets, self._with_secrets)
         if self._runs:
-            await _run(self._restamp)
+            await _run(self._keep_tools_offline)
         await _run(self._writes_seen.begin, self.fence)
         self._stack.push_async_callback(self._account)
 
-    def _restamp(self) -> None:
+    def _keep_tools_offline(self) -> None:
         view = self.fence.view
         cwd = view.real(self.fence.roots[0])
         top = next((folder for folder in (cwd, *cwd.parents) if folder in view.places), None)
         if top in view.private and top:
-            uv.restamp(Project(view.at(top), top), "/".join(cwd.relative_to(top).parts))
+            project = Project(view.at(top), top)
+            folder = "/".join(cwd.relative_to(top).parts)
+            uv.restamp(project, folder)
+            tox.lend_build_backend(project, folder)
 
     async def _account(self) -> None:
         with anyio.CancelScope(shield=True):
