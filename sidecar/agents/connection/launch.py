@@ -89,7 +89,9 @@ def not_installed(spec: AcpEngineSpec) -> AcpUnavailable:
 
 
 @asynccontextmanager
-async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -> AsyncIterator[Launch]:
+async def prepared(
+    job: AgentSpec, egress: Egress | None, *, with_tools: bool, is_stopped: Callable[[], bool] = lambda: False
+) -> AsyncIterator[Launch]:
     """What the block needs on disk, and the sandbox's proxy, last as long as it does."""
     spec, where = job.spec, f"engine {job.engine}"
     program = find_program(spec)
@@ -130,7 +132,7 @@ async def prepared(job: AgentSpec, egress: Egress | None, *, with_tools: bool) -
             present_terms = partial(confinement_for, job, launch.argv, chosen, cwd, rules, scratch)
             terms = await anyio.to_thread.run_sync(present_terms)
             logins = saved_logins(spec, env, state_of_engine(spec, env), chosen.needs.state)
-            await stack.enter_async_context(lent(logins, terms, spec.login.left_out, egress.at_work))
+            await stack.enter_async_context(lent(logins, terms, spec.login.left_out, egress.at_work, is_stopped))
             jail = await stack.enter_async_context(job.sandbox.confine(terms, egress, scratch))
 
             async def resume(pids: Sequence[int]) -> bool:

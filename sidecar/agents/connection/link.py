@@ -104,7 +104,8 @@ class Link:
                     self._process, self.launch = far, Launch(far.argv, far.keys, self.job.cwd, far.session_meta)
                     await self._converse(far)
             else:
-                async with prepared(self.job, egress, with_tools=self._with_tools) as self.launch:
+                preparing = prepared(self.job, egress, with_tools=self._with_tools, is_stopped=self._stop.is_set)
+                async with preparing as self.launch:
                     await self._run_process(self.launch)
         except SidecarError as error:
             self._failure = error

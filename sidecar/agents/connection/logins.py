@@ -111,6 +111,7 @@ async def lent(
     terms: Confinement,
     left_out: Collection[str] = (),
     at_work: Callable[[], bool] = lambda: True,
+    is_stopped: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[None]:
     """Leave the block after the agent's processes have ended. `at_work` tells that it has reached its model."""
     places = _places(files, terms)
@@ -121,7 +122,7 @@ async def lent(
         if present:
             tasks = await stack.enter_async_context(task_group())
             stack.callback(tasks.cancel_scope.cancel)
-            await _take_turn(present, left_out, at_work, tasks)
+            await _take_turn(present, left_out, at_work, is_stopped, tasks)
             copies = [_copy(file, places[file], left_out, is_known=files[file]) for file in present]
             process = await stack.enter_async_context(_kept_in_step(copies))
             tasks.start_soon(_remember_changes, process, present)
@@ -129,7 +130,11 @@ async def lent(
 
 
 async def _take_turn(
-    files: list[Path], left_out: Collection[str], at_work: Callable[[], bool], tasks: TaskGroup
+    files: list[Path],
+    left_out: Collection[str],
+    at_work: Callable[[], bool],
+    is_stopped: Callable[[], bool],
+    tasks: TaskGroup,
 ) -> None:
     """Of the children that start with an expired login, one refreshes it while the others wait.
 
@@ -155,7 +160,7 @@ async def _take_turn(
         await tasks.start(hold, lock)
         return
     with anyio.move_on_after(_TURN_S):
-        while _is_locked(lock):
+        while _is_locked(lock) and not is_stopped():
             await anyio.sleep(_POLL_S)
 
 
