@@ -25,6 +25,8 @@ class Settings(BaseModel):
                 raise ValueError(unknown("key", key, cls.model_fields))
             if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
                 raise ValueError(f"{key} cannot be true or false")
+            if isinstance(value, str) and "\0" in value:
+                raise ValueError(f"{key} holds a NUL character; remove it")
         return data
 
     @classmethod

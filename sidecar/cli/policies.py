@@ -50,6 +50,10 @@ def _facts(config: Config, name: str, policy: Policy) -> Json:
         "commands": policy.commands,
         "tools": policy.tools,
         "hosts": policy.hosts,
+        "readable": policy.readable,
+        "env": policy.env,
+        "writable": policy.writable,
+        "hidden": policy.hidden,
         "unenforced": {name: spec.strict.unenforced for name, spec in config.engines.items() if spec.strict.unenforced},
     }
 
@@ -77,6 +81,10 @@ def _detail(name: str, policy: Policy) -> list[str]:
         "Commands allowed all the same": ", ".join(f"`{shlex.join(prefix)}`" for prefix in policy.commands),
         "MCP tools allowed all the same": ", ".join(policy.tools),
         "Hosts besides the engine's": ", ".join(policy.hosts),
+        "Also readable": ", ".join(policy.readable),
+        "Secrets that it gets": ", ".join(policy.env),
+        "Also writable": ", ".join(policy.writable),
+        "Also hidden": ", ".join(policy.hidden),
     }
     return [
         f"{name}: {policy.description}" if policy.description else name,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sidecar.base.view import View
 from sidecar.permissions.rules import PathAccess, PathRules
-from sidecar.permissions.secrets import is_env_file
+from sidecar.permissions.secrets import may_hold_secrets
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Fence:
         return self.rules.access(real) == "none" and self.rules.access(real.parent) != "none"
 
     def may_need_cover(self, real: Path) -> bool:
-        return is_env_file(real.name) or (bool(self.hidden_patterns) and self.hides_inside(real))
+        return may_hold_secrets(real.as_posix()) or (bool(self.hidden_patterns) and self.hides_inside(real))
 
     def resolve(self, path: str) -> Path:
         """Raises ValueError for a text that is no path."""

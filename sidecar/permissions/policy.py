@@ -50,8 +50,8 @@ def _as_tool(text: str) -> str:
 
 
 def _as_variable(text: str) -> str:
-    if not re.fullmatch(r"[^\s=\0]+", text.strip()):
-        raise ValueError(f"{text!r} names no variable; write a name such as NPM_TOKEN or AWS_*, with no value")
+    if not re.fullmatch(r"[^\s=,$\0]+", text.strip()):
+        raise ValueError(f"{text!r} names no variable; write one name such as NPM_TOKEN or AWS_*, with no $ or value")
     return text.strip()
 
 

@@ -66,6 +66,11 @@ def is_env_file(name: str) -> bool:
     return (leaf.startswith(".") or leaf.endswith(".env")) and _ENV_FILE.fullmatch(leaf) is not None
 
 
+def may_hold_secrets(name: str) -> bool:
+    """Whether a file is a `.env` file, or a repository's config."""
+    return is_env_file(name) or f"/{name}".endswith("/.git/config")
+
+
 def is_named(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
@@ -169,7 +174,7 @@ class Scrubbed(NamedTuple):
 
 def scrubbed(text: str, passed: Iterable[str] = ()) -> Scrubbed:
     """A file of settings, such as `.env` or git's config, with stand-ins. `passed` names those that stay."""
-    lines = text.replace("\0", "\n")  # as in an editor's swap file
+    lines = re.sub(r"[\0\r]", "\n", text)  # an editor's swap file has the first between its lines
     settings = [(found["name"], found.span(found.lastgroup or 0)) for found in _SETTING.finditer(lines)]
     values = {name: text[start:end] for name, (start, end) in settings}
     spans: list[tuple[Span, str]] = []

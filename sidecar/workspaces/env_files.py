@@ -12,7 +12,7 @@ from sidecar.base.files import read_file, replace_file
 from sidecar.permissions.secrets import Replacement, is_env_file, scrubbed
 from sidecar.workspaces.git import run_git
 
-_NOT_SEARCHED = frozenset({".git", "node_modules", "site-packages", "__pycache__", "target", ".cache"})
+_NOT_SEARCHED = frozenset({"node_modules", "site-packages", "__pycache__", "target", ".cache"})
 _MOST_FOLDERS = 50_000
 _LARGEST = 16 << 20
 
@@ -22,13 +22,15 @@ def is_cache(folder: str) -> bool:
 
 
 def env_files_below(top: Path, start: str = "") -> Iterator[str]:
-    """Tracked or not, named from `top`. The nearest come first."""
+    """Tracked or not, named from `top`, and the config of each repository with them. The nearest come first."""
     folders = [f"{start}/" if start else ""]
     for folder in folders:
         with suppress(OSError), os.scandir(f"{top}/{folder}") as entries:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
-                    if entry.name not in _NOT_SEARCHED and len(folders) < _MOST_FOLDERS:
+                    if entry.name == ".git":
+                        yield f"{folder}.git/config"
+                    elif entry.name not in _NOT_SEARCHED and len(folders) < _MOST_FOLDERS:
                         folders.append(f"{folder}{entry.name}/")
                 elif is_env_file(entry.name):
                     yield folder + entry.name

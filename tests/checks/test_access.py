@@ -71,6 +71,20 @@ def test_init_offers_a_variable_that_the_project_names_when_the_check_fails_in_s
     assert access(shop) == {"env": ["SHOP_TOKEN"]}
 
 
+@pytest.mark.parametrize("name", ["$NPM_TOKEN", "A,B", "A=1"])
+def test_what_is_no_variables_name_is_refused(world, name):
+    world.configure({"children": {"access": {"env": [name]}}})
+    done = world.cli("policies")
+
+    assert done.returncode == 2 and f"{name!r} names no variable" in done.stderr
+
+
+def test_the_listing_of_a_policy_says_what_it_shows_and_passes(world):
+    world.configure({"policies": {"review": {"readable": ["/srv/data"], "env": ["AWS_*"]}}})
+
+    assert "Also readable: /srv/data\nSecrets that it gets: AWS_*" in world.cli("policies", "review").stdout
+
+
 async def test_a_file_that_is_missing_for_the_user_too_is_not_named(shop):
     outcome = await checked(shop, "cat ~/data/other.csv", "touch a")
 

@@ -63,7 +63,10 @@ def test_yes_never_accepts_an_access(world):
     assert "never accepts" in world.cli("init", "--yes").stdout and world.cli("check").returncode == 2
 
 
-@pytest.mark.parametrize("text", ['{"engines": {}}', '{"children": {"policy": "full"}}', '{"children": '])
+@pytest.mark.parametrize(
+    "text",
+    ['{"engines": {}}', '{"children": {"policy": "full"}}', '{"children": {"check": "a\\u0000"}}', '{"children": '],
+)
 async def test_a_file_with_anything_else_is_named_and_ignored(world, text):
     put(world.project, {FILE: text})
     world.make_repository()

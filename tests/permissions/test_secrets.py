@@ -79,6 +79,7 @@ def test_a_proxys_login_stays_in_the_environment_but_not_in_a_file():
         "\ufeffAPI_KEY={}\r\n",
         'export API_KEY = "{}"  # ours\n',
         "API_KEY='{}'",
+        "# Ours\rAPI_KEY={}\rB=2\r",
         "API_KEY: {}\n",
         "# API_KEY={}\n",
         'API_KEY="first line\n{}"\n',

@@ -62,6 +62,21 @@ async def test_a_child_reads_stand_ins_by_commands_and_through_the_bridge(layere
     assert leaks(world) == [] and (world.project / ".env").read_text() == ENV_FILE
 
 
+@pytest.mark.parametrize("worktree", [False, True])
+@pytest.mark.parametrize("size", [0, 9 << 20])
+async def test_so_does_it_in_the_config_of_a_repository_inside_and_of_an_added_one(layered, worktree, size):
+    world = with_secrets(layered, ignored=".env*\nvendor/\n")
+    added = world.home / "other"
+    for folder in (world.project / "vendor/lib", added):
+        world.git("init", "-q", folder)
+        world.git("-C", folder, "remote", "add", "origin", REMOTE)
+    put(world.project, {"vendor/large": bytes(size)})
+    commands = shell("git -C vendor/lib remote get-url origin", f"git -C {added} remote get-url origin")
+    outcome, _ = await world.run(commands, policy="edit", worktree=worktree, add_dir=[added])
+
+    assert outcome.answer.count("@git.example.org/shop.git") == 2 and leaks(world) == []
+
+
 async def test_under_none_not_even_a_stand_in_is_shown(world):
     with_secrets(await require_bubblewrap(world))
     outcome, _ = await world.run(shell(f"cat {world.project}/.env"), policy="none")

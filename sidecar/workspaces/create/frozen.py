@@ -19,7 +19,7 @@ from pathlib import Path
 from sidecar.base.errors import Refused
 from sidecar.base.files import parents_of, remove_tree, walk
 from sidecar.base.text import listed
-from sidecar.permissions.secrets import is_env_file
+from sidecar.permissions.secrets import may_hold_secrets
 from sidecar.workspaces.copying import copy_files
 from sidecar.workspaces.create.ignored import INDEX, copy_ignored, freeze_large, ignored_stamp
 from sidecar.workspaces.create.private_git import Origin, commit_all, exclude, make_private, share_objects
@@ -185,7 +185,7 @@ def _frozen_as(
 
 def _env_files(top: Path, found: Survey, small: Stamps, large: list[str]) -> list[str]:
     """The untracked ones, and the untracked files that such a link leads to."""
-    names = set(filter(is_env_file, (*found.files, *small)))
+    names = set(filter(may_hold_secrets, (*found.files, *small)))
     names |= {name for folder in large if not is_cache(folder) for name in env_files_below(top, folder)}
     names |= names_below(top, (top / name for name in names))
     for repository, index in found.indexes.items():
@@ -236,7 +236,7 @@ def _sorted_by_size(top: Path, found: Survey, left_out: set[str]) -> tuple[Stamp
             if len(contents) > _SMALL_FILES or size > _SMALL_BYTES:
                 break
         room = min(_SMALL_FILES, _ALL_SMALL_FILES - len(small)), min(_SMALL_BYTES, _ALL_SMALL_BYTES - total)
-        is_always_copied = stat.S_ISLNK(status.st_mode) or (is_file(status) and is_env_file(name))
+        is_always_copied = stat.S_ISLNK(status.st_mode) or (is_file(status) and may_hold_secrets(name))
         if not is_always_copied and (len(contents) > room[0] or size > room[1]):
             large.append(name)
         else:

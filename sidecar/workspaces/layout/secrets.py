@@ -9,7 +9,7 @@ from pathlib import Path
 from sidecar.base.errors import Refused
 from sidecar.base.files import replace_file
 from sidecar.permissions.fence import Fence
-from sidecar.permissions.secrets import Replacement, is_env_file
+from sidecar.permissions.secrets import Replacement, is_env_file, may_hold_secrets
 from sidecar.sandbox.installations import for_environment
 from sidecar.sandbox.linked_packages import editable_installs, linked_modules
 from sidecar.toolchains.project import Project
@@ -53,8 +53,9 @@ def _with_needs_of_commands(fence: Fence, top: Path, cwd: Path, git: GitSettings
     return replace(fence, for_commands=needed, hidden=(*fence.hidden, *theirs))
 
 
-def _by_name(replacements: Iterable[Replacement]) -> dict[str, str]:
-    return {each.name: each.stand_in for each in replacements if each.name}
+def _by_name(file: Path, replacements: Iterable[Replacement]) -> dict[str, str]:
+    """Those that a policy's `env` could name."""
+    return {each.name: each.stand_in for each in replacements if each.name and file.name != "config"}
 
 
 def _with_stand_ins(fence: Fence, found: Iterable[tuple[Path, bytes, list[Replacement]]]) -> Fence:
@@ -69,7 +70,7 @@ def _with_stand_ins(fence: Fence, found: Iterable[tuple[Path, bytes, list[Replac
             is_hidden = any(map(file.is_relative_to, hidden))
         if not is_hidden:
             stand_ins[file] = data
-            replaced |= _by_name(replacements)
+            replaced |= _by_name(file, replacements)
     return replace(fence, stand_ins=stand_ins, replaced=replaced)
 
 
@@ -85,7 +86,7 @@ def _with_env_files(fence: Fence, folders: list[Path], passed: Collection[str]) 
 
     def present_stand_in(file: Path) -> bytes | None:
         top = next((folder for folder in folders if folder in file.parents), None)
-        if top is None or not (file in known or is_env_file(file.name)):
+        if top is None or not (file in known or may_hold_secrets(file.as_posix())):
             return None
         found = stand_in_for(file, top, passed)
         return found[0] if found else None
@@ -117,7 +118,7 @@ def for_worktree(fence: Fence, worktree: Worktree, passed: Collection[str]) -> F
     for name in names:
         users = with_stand_ins(contents(top, name), passed)[1]
         data, seen = with_stand_ins(contents(fence.view.at(seen_top), name), passed, remember=False)
-        replaced |= _by_name(users)
+        replaced |= _by_name(top / name, users)
         if not {each.secret for each in users}.isdisjoint(each.secret for each in seen):
             stand_ins[seen_top / name] = data
     fence = replace(fence, stand_ins=stand_ins, replaced=replaced)
