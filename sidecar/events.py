@@ -131,7 +131,7 @@ class ChildSpawned(_Event):
 
 
 class ChildWaiting(_Event):
-    """A scheduler has no place for it yet."""
+    """A scheduler has no slot for it yet."""
 
     kind: Literal["child_waiting"] = "child_waiting"
     reason: str

@@ -10,7 +10,7 @@ from anyio.abc import TaskGroup
 
 from sidecar.agents import frames
 from sidecar.agents.budget import Budget
-from sidecar.agents.connection import handshake, obstacles
+from sidecar.agents.connection import handshake
 from sidecar.agents.connection.link import Link
 from sidecar.agents.connection.tuning import tune
 from sidecar.agents.monitor import CircuitMonitor
@@ -49,22 +49,22 @@ class Agent:
     opened: handshake.Opened
 
     def __init__(
-        self, job: AgentSpec, host: AgentCallbacks, record: Record, tasks: TaskGroup, link: Link | None = None
+        self, spec: AgentSpec, host: AgentCallbacks, record: Record, tasks: TaskGroup, link: Link | None = None
     ) -> None:
         """`tasks` owns its process and its commands. Without a running `link` to share, `start` starts one."""
-        self.job, self.record, self.session_id = job, record, ""
+        self.spec, self.record, self.session_id = spec, record, ""
         self._host = host
-        self._reader = UpdateReader(job.child_id, job.spec.dialect, is_lead=job.is_lead)
+        self._reader = UpdateReader(spec.child_id, spec.engine.dialect, is_lead=spec.is_lead)
         self._monitor = CircuitMonitor(
-            job,
+            spec,
             lambda event: self.publish([Decided(event=event), event]),
             lambda: tasks.start_soon(self._hint),
             self.stop,
             self._steerable,
         )
         self._runner = Runner(self, self._reader, host.on_stop)
-        self._gate = Gate(job, host, self._reader, self.publish, self._monitor.blocks, lambda: self._runner.turn)
-        self._bridge = Bridge(job, host, self._gate, self._reader, tasks, self._runner.past_limit)
+        self._gate = Gate(spec, host, self._reader, self.publish, self._monitor.blocks, lambda: self._runner.turn)
+        self._bridge = Bridge(spec, host, self._gate, self._reader, tasks, self._runner.past_limit)
         self.egress = Egress(
             self._gate.may_reach,
             self.remark,
@@ -72,7 +72,7 @@ class Agent:
             self._runner.provider_unreachable,
             Connections(),
         )
-        self.link = link or Link(job, self.egress, with_tools=bool(job.tools))
+        self.link = link or Link(spec, self.egress)
         self.link.users += 1
         self._tasks, self._link_unstarted = tasks, link is None
         self._closed = self._paused = False
@@ -146,9 +146,9 @@ class Agent:
         self._replayed = 0 if earlier else None
         async with handshake.explained(self.link):
             await handshake.greet(self.link, self._greeting(hello))
-            self._bridge.launch = self.link.launch
-            self.opened = await handshake.open_session(self.link, self.job, self._attach, earlier, fork=fork)
-            await tune(self.link, self.job, self.opened, self.remark)
+            self._bridge.process = self.link.process
+            self.opened = await handshake.open_session(self.link, self.spec, self._attach, earlier, fork=fork)
+            await tune(self.link, self.spec, self.opened, self.remark)
             replaying = self.opened.reloaded and (fork or not handshake.offers(self.link, "sessionCapabilities.resume"))
             while replaying:  # an engine may go on replaying after it has answered
                 self._replayed = 0
@@ -156,14 +156,14 @@ class Agent:
                 replaying = bool(self._replayed)
         self._replayed, self.holds_history, self._ready_at = None, self.opened.reloaded, time.monotonic()
         self.record.on_entry, self.record.streaming = self._monitor.on_entry, self._reader.prose.open_block
-        self.record.row.model = self.job.model or handshake.model_of(self.opened.reply)
+        self.record.row.model = self.spec.model or handshake.model_of(self.opened.reply)
         self.record.row.native_id = self.session_id if self.opened.reloaded else None
         self.record.save()
 
     def _greeting(self, hello: Json | None) -> Json:
-        if hello and self.job.policy is None:
+        if hello and self.spec.policy is None:
             return hello
-        ours = frames.initialize(offered_parts(self.job, self._host))
+        ours = frames.initialize(offered_parts(self.spec, self._host))
         editors = dict(dig(hello, "clientCapabilities") or {})
         editors.pop("subagents", None)  # their requests would pass the policy by
         return ours | {"clientCapabilities": editors | ours["clientCapabilities"]}
@@ -179,7 +179,7 @@ class Agent:
         It is not if a command has left something running, which must end with the turn.
         """
         self._gate.pause()
-        if self.alive and not (self._runner.turn.serving or (self.job.tools and self.job.tools.busy())):
+        if self.alive and not (self._runner.turn.serving or (self.spec.tools and self.spec.tools.busy())):
             self._paused = await self.link.pause(max(self._commands_from, self._ready_at))
         return self._paused
 
@@ -283,7 +283,7 @@ class Agent:
             cost_before = self._reader.cost_usd or 0
             self._absorb(update)
             if (more := (self._reader.cost_usd or 0) - cost_before) > 0:
-                self._host.on_cost(self.job.engine, more)
+                self._host.on_cost(self.spec.engine_name, more)
             self._runner.check_budgets()
 
     def _follow_subagents(self, update: Json, outer_id: str) -> None:
@@ -292,7 +292,7 @@ class Agent:
             if update.get(key) == self.session_id:
                 update[key] = outer_id
         announced = update.get("sessionId") if str(update.get("sessionUpdate")).startswith("subagent_") else None
-        if isinstance(announced, str) and self.job.policy is None and announced not in self.link.sessions:
+        if isinstance(announced, str) and self.spec.policy is None and announced not in self.link.sessions:
             self.link.sessions[announced] = self
             self.link.subagents.add(announced)
 
@@ -309,7 +309,7 @@ class Agent:
                 return frames.permission_answer(None)  # a child has nothing to do outside its turn
             if method == "session/request_permission" and params["sessionId"] == self.session_id:
                 return await self._gate.answer(params, self._runner.check_budgets)
-            if self.job.policy and method.startswith(("fs/", "terminal/", "session/")):
+            if self.spec.policy and method.startswith(("fs/", "terminal/", "session/")):
                 if method == "terminal/create":
                     self._note_command()
                 return await self._bridge.serve(method, params)
@@ -336,9 +336,7 @@ class Agent:
                 if isinstance(item, CallStarted) and item.tool_kind in ("execute", "other"):
                     self._note_command()
                 elif isinstance(item, CallFinished) and item.tool_kind == "execute":
-                    for words in obstacles.of_command(
-                        self.job, self.link.launch, item.output or "", has_failed=item.status == "failed"
-                    ):
-                        self.remark(words)
+                    has_failed = item.status == "failed"
+                    self.link.process.explain_command(item.output or "", has_failed=has_failed, tell=self.remark)
             else:
                 self._host.emit(item)

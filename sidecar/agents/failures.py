@@ -24,14 +24,14 @@ _FIXES = {
 _NO_SUCH_MODEL = re.compile(r"(?:unknown|invalid|unsupported) model|model.{0,80}\bnot (?:exist|found|supported)", re.I)
 
 
-def class_of(spec: AcpEngineSpec, text: str) -> str:
+def class_of(engine: AcpEngineSpec, text: str) -> str:
     """The engine's own signs come first."""
-    signs = (*spec.dialect.error_classes.items(), *_CLASSES.items())
+    signs = (*engine.dialect.error_classes.items(), *_CLASSES.items())
     return next((name for name, sign in signs if re.search(sign, text[-4000:], re.IGNORECASE)), "engine")
 
 
-def class_of_error(spec: AcpEngineSpec, error: RpcError) -> str:
-    found = class_of(spec, f"{error.code} {error} {encode(error.data).decode()[:2000]}")
+def class_of_error(engine: AcpEngineSpec, error: RpcError) -> str:
+    found = class_of(engine, f"{error.code} {error} {encode(error.data).decode()[:2000]}")
     return "login" if error.code == LOGIN_NEEDED and found == "engine" else found
 
 
@@ -46,12 +46,12 @@ def on_offer(models: Sequence[str]) -> str:
 
 
 def described(
-    spec: AcpEngineSpec, greeting: Json | None, error_class: str, words: str, models: Sequence[str] = ()
+    engine: AcpEngineSpec, greeting: Json | None, error_class: str, words: str, models: Sequence[str] = ()
 ) -> str:
-    name, words = name_of(spec), one_line(masked(words), 1000).rstrip(".")
+    name, words = name_of(engine), one_line(masked(words), 1000).rstrip(".")
     if error_class != "login":
         offered = on_offer(models) if _NO_SUCH_MODEL.search(words) else ""
         return f"{name} failed: {words or 'it gave no reason'}{_FIXES.get(error_class, '')}.{offered}"
     methods = ", ".join(one_line(str(each.get("id")), 60) for each in as_objects((greeting or {}).get("authMethods")))
     offered = f", or set engines.{name}.login.method to one of: {methods}" if methods else ""
-    return f"{name} is not logged in ({words}). {spec.login.hint or f'Log in with its own command{offered}.'}"
+    return f"{name} is not logged in ({words}). {engine.login.hint or f'Log in with its own command{offered}.'}"

@@ -46,15 +46,15 @@ def rebuilt(settings: CircuitSettings, entries: Sequence[Entry], can_warn: Calla
 class CircuitMonitor:
     def __init__(
         self,
-        job: AgentSpec,
+        spec: AgentSpec,
         announce: Callable[[ChildGuard], None],
         on_hint: Callable[[], object],
         stop: Callable[[Ending], None],
         steerable: Callable[[], bool],
     ) -> None:
-        self._job, self._announce, self._on_hint, self._stop = job, announce, on_hint, stop
+        self._spec, self._announce, self._on_hint, self._stop = spec, announce, on_hint, stop
         self._steerable, self._turned_down = steerable, False
-        self.circuit = Circuit(job.config.circuit, self.can_warn)
+        self.circuit = Circuit(spec.config.circuit, self.can_warn)
         self._behind = False
         self.hints: list[str] = []
         """Warnings that the agent has not been given yet."""
@@ -70,7 +70,7 @@ class CircuitMonitor:
     async def catch_up(self, record: Record) -> None:
         """Before a turn that goes on in the epoch."""
         while self._behind:
-            seen, settings, epoch = record.seq, self._job.config.circuit, await record.epoch()
+            seen, settings, epoch = record.seq, self._spec.config.circuit, await record.epoch()
             self.circuit = await anyio.to_thread.run_sync(rebuilt, settings, epoch, self.can_warn)
             self._behind = record.seq != seen
 
@@ -104,14 +104,14 @@ class CircuitMonitor:
                 self.hints = [*self.hints, change.hint][:MAX_PENDING_HINTS]
                 self._on_hint()
         if (trip := self.circuit.trip) and (changes or step_of(entry)):
-            error = f"{self._job.engine} was stopped because it made no progress: {trip.reason} ({trip.rule})."
+            error = f"{self._spec.engine_name} was stopped because it made no progress: {trip.reason} ({trip.rule})."
             self._stop(Ending("no_progress", error, "no_progress", trip.rule))
 
     def _report(self, change: Change) -> None:
         try:
             self._announce(
                 ChildGuard(
-                    child_id=self._job.child_id,
+                    child_id=self._spec.child_id,
                     action=change.action,
                     rule=change.rule,
                     tool_kind=known_kind(change.kind) if change.kind else None,

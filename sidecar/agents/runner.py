@@ -49,7 +49,7 @@ def note(text: str) -> Prompted:
 class Driven(Protocol):
     """What the runner needs of its agent."""
 
-    job: AgentSpec
+    spec: AgentSpec
     record: Record
     link: Link
     session_id: str
@@ -63,7 +63,7 @@ class Driven(Protocol):
 
 class Runner:
     def __init__(self, agent: Driven, reader: UpdateReader, on_stop: Callable[[], None]) -> None:
-        self._agent, self._job, self._reader, self._on_stop = agent, agent.job, reader, on_stop
+        self._agent, self._spec, self._reader, self._on_stop = agent, agent.spec, reader, on_stop
         self.abandoned = False
         """A prompt was never answered, so the session can take no other."""
         self.remarks: dict[str, None] = {}
@@ -102,7 +102,7 @@ class Runner:
             turn.phase = "ended"
             budget.calls, budget.cost_usd = self._spent()
             self._end_round()
-            self._agent.link.launch.sweep()
+            self._agent.link.process.sweep()
             outcome = self._outcome(turn, self._unless_empty(turn, turn.ending(own)))
         return outcome
 
@@ -123,7 +123,7 @@ class Runner:
         return self._budget.calls + calls, self._budget.cost_usd + cost
 
     def check_budgets(self) -> None:
-        (calls, cost), limits = self._spent(), self._job.config.limits
+        (calls, cost), limits = self._spent(), self._spec.config.limits
         if limits.max_tool_calls and calls > limits.max_tool_calls:
             self.past_limit(f"it made more than limits.max_tool_calls ({limits.max_tool_calls}) calls", "budget")
         elif limits.max_cost_usd and cost > limits.max_cost_usd:
@@ -132,15 +132,15 @@ class Runner:
             self.past_limit(f"more than the limit of {MAX_OPEN_CALLS} tool calls are open")
 
     def past_limit(self, limit: str, error_class: str = "limit") -> None:
-        if not self._job.is_lead:
-            self.stop(Ending("budget", f"{self._job.engine} was stopped: {limit}.", error_class))
+        if not self._spec.is_lead:
+            self.stop(Ending("budget", f"{self._spec.engine_name} was stopped: {limit}.", error_class))
 
     async def _round(self, turn: Turn, prompt: Prompt, params: Json, moments: Moments) -> Ending:
         """One `session/prompt`."""
         record = self._agent.record
         self._agent.publish([*self._reader.prose.interrupt(supersedes=any(part.origin == "user" for part in prompt))])
         for part in prompt:
-            if part.origin != "seed" or not self._job.is_lead:  # a lead's history is in its session already
+            if part.origin != "seed" or not self._spec.is_lead:  # a lead's history is in its session already
                 record.append(part)
         if hints := self._agent.take_hints():
             prompt = [note(hints), *prompt]
@@ -153,12 +153,12 @@ class Runner:
         asyncio.get_running_loop().call_soon(moments.prompted)  # the request is posted before its first wait
         ending = await self._prompt(turn, params | {"prompt": [block for part in prompt for block in part.blocks]})
         turn.phase = "between rounds"
-        if not (self._job.is_lead or turn.stop) and self._agent.link.alive:
+        if not (self._spec.is_lead or turn.stop) and self._agent.link.alive:
             await self._late_text(turn)
         self._end_round()
         if self._reader.engine_failed and ending.status == "completed":
             words = self._reader.prose.answer()[-1000:]
-            ending = self._engine_error(failures.class_of(self._job.spec, words), words)
+            ending = self._engine_error(failures.class_of(self._spec.engine, words), words)
         if not record.row.native_id and ending.stop_reason not in ("engine_error", "crashed"):
             record.row.native_id = self._agent.session_id
             record.save()
@@ -175,7 +175,7 @@ class Runner:
                 reply = await link.request("session/prompt", params)
         except RpcError as error:
             turn.rpc_error = error
-            return self._engine_error(failures.class_of_error(self._job.spec, error), failures.words_of(error))
+            return self._engine_error(failures.class_of_error(self._spec.engine, error), failures.words_of(error))
         except SidecarError as error:
             if not link.excess:
                 return Ending("crashed", f"{error}{link.obstacles('')}", "crash")
@@ -184,14 +184,14 @@ class Runner:
         turn.reply = as_object(reply)
         turn.tokens.append(tokens_of(turn.reply))
         reason = one_line(str(turn.reply.get("stopReason") or ""), 60) or None
-        return ending_of(self._job.engine, reason, self._job.spec.dialect.stop_reasons)
+        return ending_of(self._spec.engine_name, reason, self._spec.engine.dialect.stop_reasons)
 
     async def _late_text(self, turn: Turn) -> None:
         """Some agents let their response overtake their last words. A child's process would not live to send them."""
         self._agent.void_questions()
-        for _ in range(_LATE_WAITS if self._job.spec.dialect.late_text_s else 0):
+        for _ in range(_LATE_WAITS if self._spec.engine.dialect.late_text_s else 0):
             said = self._reader.said
-            with awake.move_on_after(self._job.spec.dialect.late_text_s):
+            with awake.move_on_after(self._spec.engine.dialect.late_text_s):
                 await turn.stopped.wait()
             if said == self._reader.said:
                 break
@@ -202,20 +202,20 @@ class Runner:
 
     def _engine_error(self, error_class: str, words: str) -> Ending:
         link = self._agent.link
-        message = failures.described(self._job.spec, link.greeting, error_class, words, link.models)
+        message = failures.described(self._spec.engine, link.greeting, error_class, words, link.models)
         return Ending("engine_error", message + link.obstacles(words, wants_login=error_class == "login"), error_class)
 
     def provider_unreachable(self, cause: str, seconds: float) -> None:
         """Agents try again for minutes or for ever, in silence. It is worth a longer wait if none can take over."""
-        patience = UNREACHABLE_S * (1 if self._job.spec.fallback else 6)
-        if seconds >= patience and self.turn.prompting and not (self._job.is_lead or self._reader.open_calls):
+        patience = UNREACHABLE_S * (1 if self._spec.engine.fallback else 6)
+        if seconds >= patience and self.turn.prompting and not (self._spec.is_lead or self._reader.open_calls):
             self.stop(self._engine_error("provider", f"{cause}, for {seconds:.0f} s now"))
 
     def _weighed(self, turn: Turn, own: Ending) -> tuple[Ending, Prompt]:
         """What a round's ending really means, and the prompt that may mend it."""
         if own.stop_reason == "cancelled" and turn.refusal:
             return self._after_refusal(turn, turn.refusal)
-        if own.status != "completed" or self._job.is_lead:
+        if own.status != "completed" or self._spec.is_lead:
             return own, ()
         if self._reader.refused_last and (reason := turn.refusal or turn.quit_at):
             self.remarks[f"It quit at a refusal ({one_line(reason, 300)}), and was told to go on."] = None
@@ -224,7 +224,7 @@ class Runner:
 
     def _unless_empty(self, turn: Turn, ending: Ending) -> Ending:
         did_something = self._reader.said > turn.said_before or self._made_calls(turn) or turn.requests
-        if did_something or ending.status != "completed" or self._job.is_lead:
+        if did_something or ending.status != "completed" or self._spec.is_lead:
             return ending
         silence = self._agent.link.explain("ended its turn with no answer and no tool call; try it again")
         return Ending(ending.stop_reason, silence, "empty")
@@ -233,7 +233,7 @@ class Runner:
         """Some engines end their prompt at a refusal. Tell them why, and let them go on."""
         turn.refusals_in_a_row += 1
         reason = turn.quit_at = one_line(refusal, 300)
-        error = f"{self._job.engine} could not go on: {reason}. Give it a policy that allows what the task needs."
+        error = f"{self._spec.engine_name} could not go on: {reason}. Give it a policy that allows what the task needs."
         again = f"Your last tool call was refused: {reason}. Do not try it again. Go on without it, and answer."
         return Ending("denied", error, "denied"), [note(again)] if turn.refusals_in_a_row < MAX_REFUSALS else []
 
@@ -249,9 +249,9 @@ class Runner:
             elif judging:
                 mute = limit == "idle" and not (self._made_calls(turn) or self._reader.said > turn.said_before)
                 self.stop(
-                    never_answered(self._job.engine, turn.clock)
+                    never_answered(self._spec.engine_name, turn.clock)
                     if mute
-                    else past_time(self._job.engine, turn.clock, limit)
+                    else past_time(self._spec.engine_name, turn.clock, limit)
                 )
             else:
                 await awake.read_waiting_input()
@@ -262,25 +262,27 @@ class Runner:
 
     async def _grace(self) -> None:
         watch = awake.Stopwatch()
-        while (left := self._job.config.limits.cancel_grace_s - watch()) > 0:
+        while (left := self._spec.config.limits.cancel_grace_s - watch()) > 0:
             if pace := self._agent.link.pace:  # while a stalled editor keeps us from reading, no answer can reach us
                 await pace()
             await anyio.sleep(min(left, awake.TICK_S))
         await awake.read_waiting_input()
 
     def _outcome(self, turn: Turn, ending: Ending) -> AcpOutcome:
-        job, record = self._job, self._agent.record
+        spec, record = self._spec, self._agent.record
         for limit in ("max_cost_usd", "session_cost_usd"):
-            if getattr(job.config.limits, limit) and self._reader.cost_usd is None and not job.is_lead:
-                self.remarks[f"limits.{limit} is not enforceable: {job.engine} reports no cost."] = None
+            if getattr(spec.config.limits, limit) and self._reader.cost_usd is None and not spec.is_lead:
+                self.remarks[f"limits.{limit} is not enforceable: {spec.engine_name} reports no cost."] = None
         notes, self.remarks = list(self.remarks), {}
-        usage = turn.usage(self._reader.cost_usd, partial=job.spec.dialect.last_call_usage and self._made_calls(turn))
+        usage = turn.usage(
+            self._reader.cost_usd, partial=spec.engine.dialect.last_call_usage and self._made_calls(turn)
+        )
         record.append(TurnEnded(status=ending.status, stop_reason=ending.stop_reason, error=ending.error, usage=usage))
         answer = self._reader.prose.answer()
         self._reader.prose.forget_answer()
         return AcpOutcome(
-            child_id=job.child_id,
-            engine=job.engine,
+            child_id=spec.child_id,
+            engine=spec.engine_name,
             record_id=record.row.id,
             status=ending.status,
             answer=answer,
@@ -288,7 +290,7 @@ class Runner:
             denied=dict(turn.denied),
             unasked=dict(turn.unasked),
             changed_files=sorted({self.relative(path) for path in turn.changed_files}),
-            sandboxed=bool(job.sandbox),
+            sandboxed=spec.sandboxed,
             notes=notes,
             **vars(ending),
         )
@@ -299,7 +301,7 @@ class Runner:
     def relative(self, path: str) -> str:
         """As a person would name it: from the working folder, if it is in there."""
         path = path and os.path.normpath(path)
-        for root in (self._job.cwd, self._job.cwd.resolve()):
+        for root in (self._spec.cwd, self._spec.cwd.resolve()):
             if Path(path).is_relative_to(root):
                 return whole(Path(path).relative_to(root).as_posix())
         return whole(path)

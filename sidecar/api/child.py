@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sidecar.agents.tool_bridge import AcpToolBridge
-from sidecar.api.hosting import OnAsk, OnEvent, first_outcome, hosted_pool, results_of
+from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool
 from sidecar.api.policy import AcpPermissionPolicy
 from sidecar.base import folders
 from sidecar.brief.request import DelegateRequest
@@ -16,7 +16,6 @@ from sidecar.config.loading import shipped_config
 from sidecar.config.models import name_of
 from sidecar.config.reading import validated
 from sidecar.events import LEAD, AcpOutcome
-from sidecar.pool.job import FanOut
 
 
 def ledger_folder(ledger: str | os.PathLike[str] | None) -> Path | None:
@@ -64,4 +63,5 @@ async def run_acp_child(
         config, "api", cwd, ledger_folder(ledger), on_event=on_event, on_ask=on_ask, tool_bridge=tool_bridge
     )
     async with hosting as pool:
-        return first_outcome(await results_of(pool, await FanOut.start(pool, LEAD, [request], by_user=True)))
+        job = await pool.submit(LEAD, [request], by_user=True)
+        return (await pool.result(job)).outcome()

@@ -12,19 +12,17 @@ import anyio
 from sidecar.agents.spec import Asker
 from sidecar.agents.tool_bridge import AcpToolBridge, called, hosts_code
 from sidecar.base import log
-from sidecar.base.errors import LedgerError, SidecarError
+from sidecar.base.errors import LedgerError
 from sidecar.base.tasks import task_group
 from sidecar.child.context import SessionContext
-from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.models import Config
 from sidecar.control.server import reachable_pool
-from sidecar.events import LEAD, AcpOutcome, Ask, ChildEvent
+from sidecar.events import LEAD, Ask, ChildEvent
 from sidecar.history import locks
 from sidecar.history.ledger import Ledger, open_ledger
 from sidecar.history.record import Record
 from sidecar.history.rows import SessionKind, SessionRow
 from sidecar.history.store import Store, deletion
-from sidecar.pool.job import FanOut
 from sidecar.pool.pool import ChildPool, SharedServices
 from sidecar.tools.hub import issue_tools
 
@@ -69,7 +67,7 @@ async def hosted_pool(
                     pool.listeners.append(listener)
                     yield pool
             finally:
-                if pool and not (stored or pool.roster.present or context.lead_record):
+                if pool and not (stored or not pool.is_empty or context.lead_record):
                     ledger.write(*deletion(session.id))
                 with anyio.CancelScope(shield=True):
                     await ledger.flush()
@@ -83,45 +81,6 @@ async def _first_free(ledger: Ledger, take_up: Callable[[Store], list[str]], own
                 ownership.enter_context(locks.owning(ledger.folder, session_id))
                 return await ledger.read(partial(Store.session, session_id=session_id))
     return None
-
-
-async def outcome_of(pool: ChildPool, child: ChildSupervisor) -> AcpOutcome:
-    """Wait for its turn's end. Raises what kept it from starting; cancelling the wait stops the child."""
-    try:
-        await child.launched()
-        while child.outcome is None:
-            await child.ended()
-    except anyio.get_cancelled_exc_class():
-        pool.services.ledger.hurry()
-        with anyio.CancelScope(shield=True):
-            await pool.stop([child])
-        raise
-    outcome = child.outcome
-    pool.inbox.drop(child)
-    await pool.services.ledger.flush()  # a turn is durable before it is answered
-    return outcome
-
-
-async def results_of(pool: ChildPool, fan: FanOut) -> list[AcpOutcome | SidecarError]:
-    """For each attempt, its outcome or what kept it from starting. Cancelling the wait stops them."""
-    try:
-        await fan.launched()
-        await fan.ended()
-    except anyio.get_cancelled_exc_class():
-        pool.services.ledger.hurry()
-        fan.abandon()
-        with anyio.CancelScope(shield=True):
-            await pool.stop(fan.children)
-        raise
-    return [each if isinstance(each, SidecarError) else await outcome_of(pool, each) for each in fan.started]
-
-
-def first_outcome(results: list[AcpOutcome | SidecarError]) -> AcpOutcome:
-    """The best, if they were ranked. Raises the first error if none started."""
-    outcomes = [each for each in results if isinstance(each, AcpOutcome)]
-    if not outcomes:
-        raise next(each for each in results if isinstance(each, SidecarError))
-    return max(outcomes, key=lambda each: each.ranking is not None)
 
 
 def _asker(on_ask: OnAsk | None) -> Asker | None:

@@ -8,23 +8,22 @@ from types import TracebackType
 from typing import Any, Self
 
 from sidecar.api.child import ledger_folder
-from sidecar.api.hosting import OnAsk, OnEvent, first_outcome, hosted_pool, outcome_of, results_of
+from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError
 from sidecar.brief.request import DelegateRequest
 from sidecar.config.loading import for_folder, layered, load_config, shipped_config
 from sidecar.config.reading import validated
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
-from sidecar.pool import worktrees
-from sidecar.pool.job import FanOut
+from sidecar.pool.job import Job
 from sidecar.pool.pool import ChildPool
-from sidecar.pool.summary import ChildState, state_of
+from sidecar.pool.summary import ChildState
 
 
 def _drop_result(pool: ChildPool, event: ChildEvent) -> None:
     """A program asks for the results that it wants, and the ledger has them: none need wait in memory."""
-    if isinstance(event, FinalEvent) and (child := pool.roster.present[event.child_id]).parent == LEAD:
-        pool.inbox.drop(child)
+    if isinstance(event, FinalEvent) and (child := pool.child(event.child_id)) and child.parent == LEAD:
+        pool.mailbox(LEAD).drop(child)
 
 
 class Pool:
@@ -72,52 +71,60 @@ class Pool:
             raise RuntimeError("use the pool inside `async with Pool(...) as pool:`")
         return self._open
 
-    async def _start(self, task: str, options: dict[str, Any]) -> FanOut:
+    async def _start(self, task: str, options: dict[str, Any]) -> Job:
         request = validated(DelegateRequest, {"task": task, **options}, "Pool")
         self._pool.new_epoch()
-        return await FanOut.start(self._pool, LEAD, await self._pool.attempts_of(request), by_user=True)
+        return await self._pool.submit(LEAD, await self._pool.attempts_of(request), by_user=True)
 
     async def delegate(self, task: str, **options: Any) -> AcpOutcome:
         """Run a child to its end, or several attempts and return the best. It takes the `delegate` tool's options.
 
         Raises Refused over a cap, and AcpUnavailable. Cancelling stops the child.
         """
-        fan = await self._start(task, options)
-        if len(fan.started) > 1 and not fan.is_ranked:
-            await self._pool.stop(fan.children)
+        job = await self._start(task, options)
+        if len(job.attempts) > 1 and not job.ranks:
+            await job.stop()
             raise ConfigError("Pool: several attempts need a worktree and a check to rank them; else `spawn` each one")
-        return first_outcome(await results_of(self._pool, fan))
+        return (await self._pool.result(job)).outcome()
 
     async def spawn(self, task: str, **options: Any) -> str:
-        """As `delegate`, but return the child's id as soon as it has started."""
-        fan = await self._start(task, options)
-        await fan.launched()
-        if not fan.children:
-            raise fan.errors[0]
-        return fan.children[0].id
+        """As `delegate`, but return an id as soon as it has started: the child's, or for ranked attempts the job's."""
+        job = await self._start(task, options)
+        await job.launched()
+        if not job.children:
+            raise job.errors[0]
+        return job.id if job.ranks and len(job.attempts) > 1 else job.children[0].id
 
     async def wait(self, child_id: str) -> AcpOutcome:
-        """The outcome of a child's latest turn. Cancelling the call leaves the child running."""
-        child = await self._pool.roster.find(LEAD, child_id)
+        """The outcome of a child's latest turn, once its job is done. Cancelling the call leaves it running."""
+        if (job := await self._pool.find_job(LEAD, child_id)) and job.ranks:
+            await job.ended()
+        child = await self._pool.find(LEAD, child_id)
         while child.running:
             await child.ended()
-        return await outcome_of(self._pool, child)
+        return await self._pool.outcome(child)
 
     async def send(self, child_id: str, message: str) -> AcpOutcome:
         """Steer a running child, or give a finished one another turn; then wait for its end."""
         self._pool.new_epoch()
-        return await outcome_of(self._pool, await self._pool.send(LEAD, child_id, message, by_user=True))
+        return await self._pool.outcome(await self._pool.send(LEAD, child_id, message, by_user=True))
 
     async def stop(self, child_id: str) -> AcpOutcome:
-        await self._pool.stop([await self._pool.roster.find(LEAD, child_id)])
-        return await self.wait(child_id)
+        """A job's id stops all its attempts."""
+        job = await self._pool.find_job(LEAD, child_id)
+        if job and child_id not in job.row.attempts:
+            await job.stop()
+            return await self.wait(child_id)
+        child = await self._pool.find(LEAD, child_id)
+        await self._pool.stop([child])
+        return await self._pool.outcome(child)
 
     async def children(self) -> list[ChildState]:
-        return [state_of(row) for row in await self._pool.roster.rows()]
+        return await self._pool.states()
 
     async def diff(self, child_id: str, *, stat: bool = False) -> str:
         """The changes in a child's worktree, as a patch or summed up."""
-        return await worktrees.diff(self._pool, LEAD, child_id, stat=stat)
+        return await self._pool.worktrees.diff(LEAD, child_id, stat=stat)
 
     async def apply(self, child_id: str, *paths: str | os.PathLike[str], branch: str | None = None) -> list[str]:
         """Merge a child's worktree, or these paths of it, into the project or a new branch, and return the files.
@@ -125,11 +132,11 @@ class Pool:
         At a conflict, raises Refused.
         """
         names = [os.fspath(path) for path in paths]
-        return (await worktrees.apply(self._pool, LEAD, child_id, names, branch, ask_timeout_s=None)).files
+        return (await self._pool.worktrees.apply(LEAD, child_id, names, branch, ask_s=None)).files
 
     async def undo(self, child_id: str) -> list[str]:
         """Take its latest apply back, and return the files. At a conflict, raises Refused."""
-        return (await worktrees.undo(self._pool, LEAD, child_id, ask_timeout_s=None)).files
+        return (await self._pool.worktrees.undo(LEAD, child_id, ask_s=None)).files
 
     async def discard(self, child_id: str) -> None:
-        await worktrees.discard(self._pool, LEAD, child_id, ask_timeout_s=None)
+        await self._pool.worktrees.discard(LEAD, child_id, ask_s=None)

@@ -58,3 +58,17 @@ async def first_of(*waits: Callable[[], Awaitable[object]]) -> None:
     async with task_group() as tasks:
         for wait in waits:
             tasks.start_soon(run, wait)
+
+
+class Signal:
+    """Wakes whoever waits just now, any number of times."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def fire(self) -> None:
+        self._event.set()
+        self._event = asyncio.Event()
+
+    async def wait(self) -> None:
+        await self._event.wait()

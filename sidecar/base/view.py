@@ -25,7 +25,7 @@ class View:
     """The process in whose mount namespace the layers are."""
     pristine: str = ""
     """Names what the project holds, where that is a frozen copy to which nothing had been written."""
-    far: bool = False
+    is_elsewhere: bool = False
     """The files are on another machine, so no link can be followed from here."""
 
     @cached_property
@@ -66,7 +66,7 @@ class View:
 
     def real(self, path: Path | str) -> Path:
         """As `os.path.realpath`."""
-        if self.far:
+        if self.is_elsewhere:
             return Path(os.path.normpath(path))
         if not self.places:
             return Path(os.path.realpath(path))

@@ -88,18 +88,20 @@ def block_has_text(block: Json) -> bool:
 def fitted(prompt: Prompt, agent: Agent) -> Prompt:
     """With words in place of what this engine cannot take."""
     has_media = any(each.get("type") in ("image", "audio") for part in prompt for each in part.blocks)
-    fit = partial(_fitted, agent=agent, no_files=has_media and agent.job.spec.dialect.media_alone)
+    fit = partial(_fitted, agent=agent, no_files=has_media and agent.spec.engine.dialect.media_alone)
     return [part.model_copy(update={"blocks": list(map(fit, part.blocks))}) for part in prompt]
 
 
 def _fitted(block: Json, agent: Agent, no_files: bool) -> Json:
     kind, resource = as_text(block.get("type")), as_object(block.get("resource"))
-    is_taken = any(fnmatch(as_text(resource.get("mimeType")), each) for each in agent.job.spec.dialect.binary_types)
+    is_taken = any(fnmatch(as_text(resource.get("mimeType")), each) for each in agent.spec.engine.dialect.binary_types)
     lost = ("blob" in resource and not is_taken) or (no_files and kind.startswith("resource"))
     if not lost and takes(agent.link, block):
         return block
     if "text" in resource or kind == "resource_link":
         return {"type": "text", "text": block_text(block)}
     what = one_line(as_text(dig(block, "resource.uri") or block.get("mimeType")), 300)
-    agent.remark(f"{agent.job.engine} cannot take this {'file' if resource else kind}, so it was left out: {what}")
+    agent.remark(
+        f"{agent.spec.engine_name} cannot take this {'file' if resource else kind}, so it was left out: {what}"
+    )
     return {"type": "text", "text": f"[An attachment that you cannot be sent was left out: {defused(what)}]"}

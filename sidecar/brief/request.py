@@ -120,7 +120,7 @@ class DelegateRequest(Settings):
     background: Annotated[bool, Flag("")] = False
     """Return at once."""
     queue: Annotated[bool, Flag("")] = False
-    """Wait for a free place."""
+    """Wait for a free slot."""
     timeout_s: Annotated[PositiveFloat | None, Flag("SECONDS", "[default: limits.timeout_s]", "timeout")] = None
     _implied: Implied = PrivateAttr(default_factory=Implied)
 

@@ -12,14 +12,13 @@ from sidecar.base.errors import ConfigError, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.text import one_line, whole
 from sidecar.brief.brief import Brief
-from sidecar.brief.request import OPTIONS, DelegateRequest
+from sidecar.brief.request import DelegateRequest
 from sidecar.brief.role_files import files_in, read_role
 from sidecar.config.models import Config
 from sidecar.config.reading import validated
 from sidecar.workspaces.layout.fences import repository_around
 
 _FIELDS = {name.rstrip("_"): name for name in DelegateRequest.model_fields if name not in ("task", "role")}
-_FIELDS["timeout"] = OPTIONS["--timeout"].field
 _OWN_KEYS = ("name", "description", "prompt", "tools", "disallowedTools", "needs_commands")
 _FROM_A_PROJECT = ("name", "description", "prompt", "model", "effort", "tools", "disallowedTools")
 _READING_TOOLS = frozenset(

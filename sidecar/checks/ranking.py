@@ -11,9 +11,9 @@ def has_passed(outcome: AcpOutcome) -> bool:
     return outcome.status == "completed" and bool(outcome.check and outcome.check.status == "passed")
 
 
-def qualifies(outcome: AcpOutcome) -> bool:
-    """For `first` and `apply`."""
-    return has_passed(outcome) and not (outcome.check and outcome.check.changed_tests)
+def would_apply(outcome: AcpOutcome) -> bool:
+    """Whether `apply` takes it as the best attempt, and so whether `first` stops the others for it."""
+    return has_passed(outcome) and bool(outcome.changed_files) and not (outcome.check and outcome.check.changed_tests)
 
 
 def ranked(attempts: Iterable[tuple[AcpOutcome, str | None, int]]) -> list[RankedAttempt]:

@@ -2,14 +2,13 @@
 
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
-from sidecar.checks.running import CheckRun
-from sidecar.checks.shell import REPORTED_BYTES
+from sidecar.environments.command import REPORTED_BYTES, CommandResult
 from sidecar.events import CheckResult, CheckStatus
 
 _CANNOT_START = (126, 127)
 
 
-def result_of(command: str, run: CheckRun) -> CheckResult:
+def result_of(command: str, run: CommandResult) -> CheckResult:
     status: CheckStatus = "failed"
     if run.passed:
         status = "passed"
@@ -19,12 +18,12 @@ def result_of(command: str, run: CheckRun) -> CheckResult:
     return CheckResult(command=masked(command), status=status, exit_code=run.code, output=output)
 
 
-def can_be_retried(run: CheckRun) -> bool:
+def can_be_retried(run: CommandResult) -> bool:
     """Whether it failed in a way that a child may be able to mend."""
     return not (run.passed or run.fault or run.code in _CANNOT_START)
 
 
-def failure_words(command: str, run: CheckRun, limit_s: float) -> str:
+def failure_words(command: str, run: CommandResult, limit_s: float) -> str:
     name = f"The check `{one_line(masked(command), 200)}`"
     if run.obstacle:
         return f"{name} has not passed: {masked(run.obstacle)}"

@@ -7,24 +7,18 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.base.errors import Refused
-from sidecar.checks.running import CheckRun, CheckSpec, run_check
-from sidecar.checks.set_up import SetUpSpec
-from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
-from sidecar.config.protected import fence_for
-from sidecar.environments.far import Reaching, reached
-from sidecar.environments.visit import terms_for, visiting
+from sidecar.environments.command import Command, CommandResult
+from sidecar.environments.machines import Machines
+from sidecar.environments.protocol import EnvironmentSpec
 from sidecar.history.rows import new_id
-from sidecar.permissions.fence import Fence
 from sidecar.permissions.hosts import join_host
 from sidecar.permissions.policy import Policy, with_access
-from sidecar.sandbox import Backend, Egress
+from sidecar.sandbox import Egress
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.in_place import InPlace
-from sidecar.workspaces.layout.fences import repository_around, with_hidden
-from sidecar.workspaces.layout.layout import LayoutSpec
+from sidecar.workspaces.layout.fences import repository_around
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import Metadata
 from sidecar.workspaces.worktree import Worktree
@@ -43,66 +37,41 @@ class StandaloneCheck:
     policy: Policy
     is_users: bool = True
     """The user has written the command."""
-    run: CheckRun = field(default_factory=CheckRun)
+    run: CommandResult = field(default_factory=CommandResult)
     refused_hosts: list[str] = field(default_factory=list)
     _notes: list[str] = field(default_factory=list)
 
     async def on_present_files(self, cwd: Path) -> None:
         """Outside a repository there is no copy, so it runs as for a child with no worktree."""
-        sandbox = await self._sandbox()
-        fence = self._fence(cwd)
+        spec = self._spec((cwd,))
         if not await _run(repository_around, cwd):
-            spec = CheckSpec(
-                self.command,
-                _ID,
-                self.config,
-                self.manager,
-                LayoutSpec(fence, self.policy, sandbox),
-                self._egress,
-                is_users=True,
-            )
-            await run_check(spec, await _run(lambda: InPlace(fence).snapshot()), self.run)
-        else:
-            async with self._copy(fence, sandbox) as worktree:
-                await self._on_worktree(worktree, sandbox)
-        self.run.notes += dict.fromkeys(self._notes)
+            return await self._check(spec, None)
+        async with self._copy(spec) as worktree:
+            await self._check(replace(spec, worktree=worktree), None)
 
-    async def on_attempt(self, worktree: Worktree) -> None:
-        sandbox = await self._sandbox()
+    async def on_attempt(self, worktree: Worktree, machine: str | None, *, requires_sandbox: bool) -> None:
         with worktree.claimed():
             worktree.reload()
-            await self._on_worktree(worktree, sandbox)
-        self.run.notes += dict.fromkeys(self._notes)
+            roots = tuple(worktree.project / name for name in (worktree.meta.prefix, *worktree.meta.added))
+            await self._check(replace(self._spec(roots), worktree=worktree, requires_sandbox=requires_sandbox), machine)
 
-    async def on_far_attempt(self, worktree: Worktree, name: str, engine: AcpEngineSpec) -> None:
-        config = self.config
-        policy = with_access(self.policy, config.children.access)
-        terms = terms_for(worktree.meta.child_id, engine, policy, None, config)
-        fence = self._fence(worktree.project / worktree.meta.prefix)
-        async with (
-            reached(name, config.environment(name), Reaching(), config.limits.handshake_s, lambda reason: None) as far,
-            visiting(far, worktree, terms, replace(fence, hidden_patterns=policy.hidden)) as visit,
-        ):
-            self.run.take(await visit.check(self.command, is_users=self.is_users))
+    def _spec(self, roots: tuple[Path, ...]) -> EnvironmentSpec:
+        return EnvironmentSpec(_ID, with_access(self.policy, self.config.children.access), roots)
 
-    async def _on_worktree(self, worktree: Worktree, sandbox: Backend | None) -> None:
-        meta = worktree.meta
-        fence = self._fence(worktree.project / meta.prefix, *(worktree.project / name for name in meta.added))
-        needs = LayoutSpec(fence, self.policy, sandbox, worktree=worktree)
-        setup = self.config.children.worktree_setup or meta.setup
-        spec = CheckSpec(self.command, _ID, self.config, self.manager, needs, self._egress, setup, self.is_users)
-        await run_check(spec, await _run(snapshot_of, worktree), self.run)
+    async def _check(self, spec: EnvironmentSpec, machine: str | None) -> None:
+        async with Machines(self.config, self.manager).named(machine).open_environment(spec) as environment:
+            if spec.worktree:
+                snapshot = await _run(snapshot_of, spec.worktree)
+            else:
+                snapshot = (await _run(InPlace, environment.fence)).snapshot()
+            await environment.run(Command(self.command, self.is_users), snapshot, self._egress, self.run)
+        self.run.notes += dict.fromkeys([*environment.notes, *self._notes])
 
     @asynccontextmanager
-    async def _copy(self, fence: Fence, sandbox: Backend | None) -> AsyncIterator[Worktree]:
+    async def _copy(self, spec: EnvironmentSpec) -> AsyncIterator[Worktree]:
         """It holds no work, so `prune` removes what a kill leaves of it."""
-        meta = Metadata("copy", "", "", child_id=_ID, record_ids=[new_id()])
-        source = await _run(with_hidden, fence, self.policy)
-        meta.passed = list(with_access(self.policy, self.config.children.access).env)
-        meta.setup = self.config.children.worktree_setup
-        needs = LayoutSpec(fence, self.policy, sandbox)
-        set_up = SetUpSpec(meta.setup, _ID, self.config, self.manager, needs).on_users_files if meta.setup else None
-        worktree = await self.manager.create(meta, source, sandbox, set_up, None)
+        meta = Metadata(child_id=_ID, record_ids=[new_id()])
+        worktree = await Machines(self.config, self.manager).local.create_worktree(meta, spec)
         self._notes += worktree.meta.notes
         with worktree.claimed():
             try:
@@ -110,14 +79,6 @@ class StandaloneCheck:
             finally:
                 with anyio.CancelScope(shield=True), suppress(Refused):
                     await _run(self.manager.remove, worktree)
-
-    def _fence(self, *roots: Path) -> Fence:
-        return fence_for(self.config, None, roots, self.manager.state)
-
-    async def _sandbox(self) -> Backend | None:
-        sandbox, remark = await sandbox_under(self.policy)
-        self._notes += [remark] if remark else []
-        return sandbox
 
     @property
     def _egress(self) -> Egress:

@@ -1,18 +1,14 @@
 """What a child's supervisor is given: its session's circumstances, and callbacks in place of the pool."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
-from sidecar.agents.spec import Asker, Editor, Tools
+from sidecar.agents.spec import Asker, Editor
 from sidecar.agents.tool_bridge import AcpToolBridge
 from sidecar.base import log
 from sidecar.base.jsonio import Json
@@ -20,7 +16,8 @@ from sidecar.child.failover import Breakers
 from sidecar.child.live_agent import WarmAgents
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
-from sidecar.config.protected import fence_for
+from sidecar.environments.launch_spec import Tools
+from sidecar.environments.machines import Machines
 from sidecar.events import Ask, ChildEvent
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
@@ -29,9 +26,6 @@ from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.worktree import Worktree
-
-if TYPE_CHECKING:
-    from sidecar.environments.far import Reaching
 
 
 @dataclass
@@ -63,6 +57,7 @@ class ChildContext:
     config: Config
     session: SessionContext
     manager: WorkspaceManager
+    machines: Machines
     breakers: Breakers
     warm: WarmAgents
     tasks: TaskGroup
@@ -70,7 +65,7 @@ class ChildContext:
     tools_for: Callable[[str, AcpEngineSpec], AbstractAsyncContextManager[Tools]]
     worktree_around: Callable[[str], Awaitable[Worktree | None]]
     require_yes: Callable[[Ask, float | None, str], Awaitable[None]]
-    place_free: Callable[[str], Awaitable[None]]
+    take_slot: Callable[[str], Awaitable[None]]
     cancel_lifted: Callable[[], Awaitable[None]]
     results_due: Callable[[str, Callable[[], object]], Awaitable[None]]
     """Waits until it has a result to read, or no child left to hear from, or the callable says that it has mail."""
@@ -81,11 +76,6 @@ class ChildContext:
     spent: Callable[[str, float], None]
     """Told of an engine, and of what more it has cost."""
 
-    @cached_property
-    def reaching(self) -> Reaching:
-        from sidecar.environments.far import Reaching
-
-        return Reaching()
-
-    def fence(self, spec: AcpEngineSpec | None, roots: Iterable[Path]) -> Fence:
-        return fence_for(self.config, spec, roots, self.manager.state)
+    def fence(self, roots: Iterable[Path]) -> Fence:
+        """The fence of the user's own files in these folders."""
+        return self.machines.local.fence(None, roots)

@@ -45,12 +45,12 @@ async def with_failover(
     config: Config,
     breakers: Breakers,
     engine: str,
-    attempt: Callable[[str, bool], Awaitable[tuple[_T, str | None]]],
+    leg: Callable[[str, bool], Awaitable[tuple[_T, str | None]]],
     switch: Callable[[str, _T], Awaitable[None]],
 ) -> _T:
-    """Attempt it on `engine` and, while that is at fault, on those that the user has listed to follow.
+    """Run a leg on `engine` and, while that is at fault, on those that the user has listed to follow.
 
-    `attempt` returns its result and its error class. It is told if the engine has just failed and another is at hand.
+    `leg` returns its result and its error class. It is told if the engine has just failed and another is at hand.
     `switch` is told of the next engine, and of the failed result.
     """
     tried: list[str] = []
@@ -63,7 +63,7 @@ async def with_failover(
     while True:
         tried.append(engine)
         shunned = breakers.is_open(engine) and follower() is not None
-        result, error_class = await attempt(engine, shunned)
+        result, error_class = await leg(engine, shunned)
         if not (shunned and error_class):
             breakers.note(engine, error_class)
         if error_class not in ENGINE_FAULTS or not (engine := follower() or ""):

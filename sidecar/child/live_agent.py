@@ -1,4 +1,4 @@
-"""A child's agent, with the place, tools and process that it needs. They can outlast its turn, for a follow-up.
+"""An agent with the environment, tools and process that it needs. A child's can outlast its turn, for a follow-up.
 
 Between turns an agent is warm: its whole process tree is stopped. It is woken only for a follow-up, and otherwise
 killed as it stands, so it can do nothing after its outcome.
@@ -17,17 +17,15 @@ from sidecar.base.errors import SidecarError
 from sidecar.base.tasks import task_group
 from sidecar.config.models import ChildSettings
 from sidecar.history.record import Record
-from sidecar.workspaces.layout.layout import Layout
 
-Making = Callable[[AsyncExitStack, TaskGroup], Awaitable[tuple[Agent, Layout]]]
+Making = Callable[[AsyncExitStack, TaskGroup], Awaitable[Agent]]
 
 
 class LiveAgent:
     agent: Agent
-    place: Layout
 
     def __init__(self, tasks: TaskGroup, make: Making) -> None:
-        """A task in `tasks` holds all that `make` puts on its stack, until `end`. Use `for_turn` at once."""
+        """A task in `tasks` holds all that `make` puts on its stack, until `end`. Use `made` or `for_turn` at once."""
         self.warm = False
         self._scope = anyio.CancelScope()
         self._made, self._unwanted, self._gone = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -38,7 +36,7 @@ class LiveAgent:
         try:
             with self._scope:
                 async with task_group() as tasks, AsyncExitStack() as stack:
-                    self.agent, self.place = await make(stack, tasks)
+                    self.agent = await make(stack, tasks)
                     stack.push_async_callback(self.agent.close)
                     self._made.set()
                     with anyio.CancelScope(shield=True):  # a turn that is cancelled ends before its agent does
@@ -51,15 +49,23 @@ class LiveAgent:
             self._gone.set()
             self._made.set()
 
+    async def made(self) -> Agent:
+        """Raises what kept it from being made. If the wait is cancelled, so is the making."""
+        try:
+            await self._made.wait()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+        except anyio.get_cancelled_exc_class():
+            self._scope.cancel()
+            raise
+        if self._error:
+            raise self._error
+        return self.agent
+
     @asynccontextmanager
     async def for_turn(self) -> AsyncIterator[Agent]:
         """Raises what kept it from being made. After the block its processes have ended, unless it is warm."""
         try:
-            await self._made.wait()
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            if self._error:
-                raise self._error
-            yield self.agent
+            yield await self.made()
         except anyio.get_cancelled_exc_class():
             self._scope.cancel()
             raise
@@ -71,14 +77,16 @@ class LiveAgent:
 
     async def pause(self) -> bool:
         """After a turn. Whether it is warm now."""
-        self.warm = await self.agent.pause() and await self.place.pause()
+        self.warm = await self.agent.pause() and await self.agent.spec.environment.pause()
         return self.warm
 
     async def resume(self) -> bool:
         """Whether it can take another turn. It cannot if a new agent would see other files, or be fenced otherwise."""
         self.warm = False
         try:
-            return not self._unwanted.is_set() and await self.place.resume() and await self.agent.resume()
+            return (
+                not self._unwanted.is_set() and await self.agent.spec.environment.resume() and await self.agent.resume()
+            )
         except (SidecarError, OSError):  # a new start will meet the same, and say so
             return False
 

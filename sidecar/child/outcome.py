@@ -1,4 +1,4 @@
-"""One outcome from a turn's attempts, one on each engine. No I/O."""
+"""One outcome from a turn's legs. A leg is its part on one engine. No I/O."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -10,7 +10,7 @@ from sidecar.history.rows import RecordRow
 
 
 def bare_outcome(row: RecordRow, ending: Ending) -> AcpOutcome:
-    """Of an attempt in which the agent was never prompted."""
+    """The outcome of a leg in which the agent was never prompted."""
     ids = {"child_id": row.child_id, "engine": row.engine, "record_id": row.id}
     return AcpOutcome.model_validate(ids | vars(ending) | {"status": ending.status})
 
@@ -28,22 +28,22 @@ def unless_changed(outcome: AcpOutcome, files: Collection[str]) -> AcpOutcome:
     return outcome
 
 
-def merge_attempts(attempts: Sequence[AcpOutcome], earlier_answers: Sequence[str] = ()) -> AcpOutcome:
+def merge_legs(legs: Sequence[AcpOutcome], earlier_answers: Sequence[str] = ()) -> AcpOutcome:
     """The last says how the turn ended. `earlier_answers` were given before a message that had waited."""
-    *failed, last = attempts
+    *failed, last = legs
     left = [each for each in failed if each.engine != last.engine]
     notes = [
         f"{'Carried on from' if each in left else 'Stopped after a failure of'} {each.engine}: {each.error}"
         for each in failed
     ]
-    answers = (each.answer for each in reversed(attempts if last.status != "completed" else [last]))
+    answers = (each.answer for each in reversed(legs if last.status != "completed" else [last]))
     whole = {
         "answer": "\n\n".join(filter(None, dict.fromkeys([*earlier_answers, next(filter(None, answers), "")]))),
-        "changed_files": sorted({name for each in attempts for name in each.changed_files}),
-        "denied": dict(sum((Counter(each.denied) for each in attempts), Counter())),
-        "unasked": dict(sum((Counter(each.unasked) for each in attempts), Counter())),
+        "changed_files": sorted({name for each in legs for name in each.changed_files}),
+        "denied": dict(sum((Counter(each.denied) for each in legs), Counter())),
+        "unasked": dict(sum((Counter(each.unasked) for each in legs), Counter())),
         "fallback_from": [each.engine for each in left],
-        "notes": list(dict.fromkeys([*notes, *(note for each in attempts for note in each.notes)])),
-        "usage": total_usage(each.usage for each in attempts if each.usage or each is last),
+        "notes": list(dict.fromkeys([*notes, *(note for each in legs for note in each.notes)])),
+        "usage": total_usage(each.usage for each in legs if each.usage or each is last),
     }
     return last.model_copy(update=whole)

@@ -9,8 +9,8 @@ from enum import Enum, auto
 
 class State(Enum):
     APPROVING = auto()  # the user may be asked whether it can start
-    QUEUED = auto()  # it waits for a place among those that run
-    PREPARING = auto()  # its diff and its workspace are made
+    QUEUED = auto()  # it waits for a slot
+    PREPARING = auto()  # its diff and its worktree are made
     STARTING = auto()  # its engine starts and shakes hands
     WORKING = auto()  # it has been prompted
     CHECKING = auto()  # it has answered; its check runs, or there may be more for it
@@ -40,6 +40,7 @@ TABLE: dict[tuple[State, Move], State] = {
     (State.APPROVING, Move.PREPARE): State.PREPARING,
     (State.APPROVING, Move.QUEUE): State.QUEUED,
     (State.QUEUED, Move.PREPARE): State.PREPARING,
+    (State.QUEUED, Move.START): State.STARTING,  # a follow-up
     (State.PREPARING, Move.START): State.STARTING,
     (State.STARTING, Move.PROMPT): State.WORKING,
     (State.WORKING, Move.ANSWER): State.CHECKING,
@@ -49,6 +50,7 @@ TABLE: dict[tuple[State, Move], State] = {
     (State.CLOSING, Move.DROP): State.DROPPED,
     (State.CLOSING, Move.REST): State.IDLE,
     (State.SWITCHING, Move.START): State.STARTING,
+    (State.IDLE, Move.QUEUE): State.QUEUED,  # a follow-up that waits for a slot
     (State.IDLE, Move.START): State.STARTING,  # a follow-up
     (State.IDLE, Move.PREPARE): State.PREPARING,  # a follow-up for one that was never prompted
     (State.IDLE, Move.RESERVE): State.RESERVED,

@@ -1,4 +1,4 @@
-"""The one owner of a child's state. Others call `stop`, `send`, `follow_up`, `settle` and `wait_for`."""
+"""The one owner of a child's state. Others call `stop`, `send`, `follow_up`, `operate` and `wait_for`."""
 
 from __future__ import annotations
 
@@ -13,29 +13,30 @@ from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.budget import Budget
-from sidecar.agents.runner import Prompt
+from sidecar.agents.runner import Prompt, note
 from sidecar.agents.spec import AgentCallbacks, Answer
 from sidecar.agents.turn import CANCELLED, Ending, past_time
 from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
 from sidecar.base.tasks import first_of, to_the_end
 from sidecar.brief.answers import AnswerJudge
-from sidecar.child.child import Child, Terms, is_below, require_idle
+from sidecar.child.child import Child, is_below, require_idle
 from sidecar.child.context import ChildContext
 from sidecar.child.failover import with_failover
+from sidecar.child.grant import Terms
 from sidecar.child.live_agent import LiveAgent
-from sidecar.child.outcome import bare_outcome, ending_for, merge_attempts, unless_changed
-from sidecar.child.prepare import SetUp, operations_of
+from sidecar.child.outcome import bare_outcome, ending_for, merge_legs, unless_changed
+from sidecar.child.prepare import Preparation, operations_of
+from sidecar.child.prompting import first_prompt, missed_history
 from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.process.bounds import grouped
 from sidecar.sandbox.bubblewrap import lost_a_mount_point
-from sidecar.workspaces.layout.layout import Layout
 
 if TYPE_CHECKING:
-    from sidecar.child.checks import Checker
+    from sidecar.checks.checker import Checker
     from sidecar.workspaces.operations import WorktreeOperations
 
 _T = TypeVar("_T")
@@ -46,20 +47,22 @@ class _Turn:
     """What lasts from a task or a follow-up to its outcome."""
 
     def __init__(self, child: Child, context: ChildContext, *, known: bool) -> None:
-        self.set_up, self.budget = SetUp(child, context), Budget(context.config.limits.idle_s)
+        self.preparation, self.budget = Preparation(child, context), Budget(context.config.limits.idle_s)
         self.checker: Checker | None = None
-        if child.terms.check:
-            from sidecar.child import checks
+        if child.grant.check:
+            from sidecar.checks import checker
 
-            self.checker = checks.Checker(child.terms.check, child, context, self.set_up)
-        self.judge = AnswerJudge(child.terms.brief)
+            self.checker = checker.Checker(
+                child.grant.check, context.config, child.grant.policy, lambda: child.stopping
+            )
+        self.judge = AnswerJudge(child.grant.brief)
         self.scope = anyio.CancelScope()
         self.known = known
         """The child's id has been given out, so even a failure to start must end in an outcome."""
         self.stop: Ending | None = None
         self.start_error: SidecarError | None = None
         self.messages: list[str] = []
-        self.attempts: list[AcpOutcome] = []
+        self.legs: list[AcpOutcome] = []
         self.answers: list[str] = []
         self.engines = 1
         """How many it has gone to."""
@@ -67,8 +70,8 @@ class _Turn:
 
     @property
     def unaccounted(self) -> bool:
-        """Whether it ends before the latest engine has an attempt to show."""
-        return len(self.attempts) < self.engines
+        """Whether it ends before the latest engine has a leg to show."""
+        return len(self.legs) < self.engines
 
 
 class ChildSupervisor(Child):
@@ -86,11 +89,17 @@ class ChildSupervisor(Child):
         self._start_turn(task, question, known=False)
         self._turn.queues = queue
 
-    def follow_up(self, caller: str, message: str, *, by_user: bool) -> None:
+    def follow_up(self, caller: str, message: str, *, by_user: bool, queue: bool = False) -> None:
         """Another turn, in the foreground. One that was stopped before it had been given its task gets that first."""
-        self._move(Move.PREPARE if self.terms.unsent else Move.START)
-        self.amend(background=False, by_user=by_user, reports_to=caller)
+        self._move(Move.QUEUE if queue else self._first_move)
+        self.progress.background = False
+        self.progress.by_user = by_user
+        self.progress.reports_to = caller
         self._start_turn(message if self.record.seq else f"{self.task}\n\n{message}", None, known=True)
+
+    @property
+    def _first_move(self) -> Move:
+        return Move.PREPARE if self.progress.unsent else Move.START
 
     async def launched(self, ask_s: float | None = None, handshake_s: float | None = None) -> None:
         """Wait for its approval and handshake, and raise what kept it from starting. A later failure is an outcome."""
@@ -136,13 +145,13 @@ class ChildSupervisor(Child):
 
     @property
     def checker(self) -> Checker | None:
-        """Of its present turn."""
+        """The checker of its present turn."""
         return self._turn.checker
 
-    async def settle(self, action: Callable[[WorktreeOperations], Awaitable[_T]]) -> _T:
+    async def operate(self, action: Callable[[WorktreeOperations], Awaitable[_T]]) -> _T:
         """Apply, undo or discard its worktree. If the caller is cancelled it goes on; `stop` ends it while it waits."""
 
-        async def settle() -> _T:
+        async def operate() -> _T:
             try:
                 await self._context.warm.end(lambda other: other == self.id or is_below(other, self.id))
                 with self._turn.scope:
@@ -154,7 +163,7 @@ class ChildSupervisor(Child):
         self.require_idle()
         self._move(Move.RESERVE)
         self._turn.scope = anyio.CancelScope()
-        return await to_the_end(self._context.tasks, settle())
+        return await to_the_end(self._context.tasks, operate())
 
     def require_idle(self) -> None:
         if self.state is State.RESERVED:
@@ -164,7 +173,7 @@ class ChildSupervisor(Child):
     def conclude(self, outcome: AcpOutcome) -> None:
         """Also for a stored child that was running when its sidecar died."""
         self.outcome, self.agent = outcome, None
-        self.amend(spent=[*self.terms.spent, outcome.usage])
+        self.progress.spent.append(outcome.usage)
         self._context.changed(self.id, True)
 
     def rank(self, ranking: Ranking) -> None:
@@ -210,12 +219,10 @@ class ChildSupervisor(Child):
         turn, context, ending = self._turn, self._context, None
         try:
             with turn.scope:
-                limits = context.config.limits
                 async with grouped(self._processes) as bound:
-                    if not self.terms.on:  # else the worker does
-                        bound(limits.max_memory_mb, limits.max_processes, self._on_excess)
+                    context.machines.named(self.grant.on).limit(bound, self._on_excess)
                     await self._prepare(question)
-                    await with_failover(context.config, context.breakers, self.engine, self._attempt, self._switch)
+                    await with_failover(context.config, context.breakers, self.engine, self._leg, self._switch)
         except Exception as error:
             if not isinstance(error, SidecarError):
                 log.survived("a child could not be run", child=self.id)
@@ -223,7 +230,7 @@ class ChildSupervisor(Child):
             turn.start_error, ending = error, ending_for(error)
         finally:
             if ending or turn.unaccounted:
-                turn.attempts.append(bare_outcome(self.record.row, ending or turn.stop or CANCELLED))
+                turn.legs.append(bare_outcome(self.record.row, ending or turn.stop or CANCELLED))
             with anyio.CancelScope(shield=True):
                 await self._finish()
 
@@ -236,31 +243,32 @@ class ChildSupervisor(Child):
 
         if question:
             await self._context.require_yes(question, self._ask_s, f"the policy {self.record.row.policy}")
-            self.amend(cleared_for="all")
+            self.progress.cleared_for = "all"
             self.save()
         if turn.queues:
             await self._advance(Move.QUEUE)
-            await self._context.place_free(self.id)
+        if self.state is State.QUEUED:
+            await self._context.take_slot(self.id)
         if self.state in (State.APPROVING, State.QUEUED):
-            await self._advance(Move.PREPARE)
+            await self._advance(self._first_move)
         if self.state is State.PREPARING:
             with turn.budget.counting(self._timeout_s):
-                await first_of(turn.set_up.prepare, in_time)
+                await first_of(turn.preparation.prepare, in_time)
             await self._advance(Move.START)
 
     @property
     def _timeout_s(self) -> float:
-        config, asked = self._context.config, self.terms.timeout_s
+        config, asked = self._context.config, self.grant.timeout_s
         longest = config.engine(self.engine).timeout_s or config.limits.timeout_s
-        return (asked or longest) if self.terms.by_user else min(asked or longest, longest)
+        return (asked or longest) if self.progress.by_user else min(asked or longest, longest)
 
     @property
     def _ask_s(self) -> float | None:
         """Nobody is waiting for a background child, nor for those that work for one."""
         running, child = {each.id: each for each in self._running()}, self
-        while not child.terms.background and child.parent in running:
+        while not child.progress.background and child.parent in running:
             child = running[child.parent]
-        return self._context.config.limits.ask_s if child.terms.background else None
+        return self._context.config.limits.ask_s if child.progress.background else None
 
     async def _ask(self, question: Ask) -> Answer:
         """The clocks of its ancestors stand still too, since they are waiting for it."""
@@ -271,9 +279,10 @@ class ChildSupervisor(Child):
                     pauses.enter_context(other._turn.budget.clock.paused())
             return await self._context.session.ask(question)
 
-    async def _attempt(self, engine: str, shunned: bool, starts: int = 3) -> tuple[AcpOutcome, str | None]:
+    async def _leg(self, engine: str, shunned: bool, starts: int = 3) -> tuple[AcpOutcome, str | None]:
         """The turn on one engine. Its outcome is kept before anything else is waited for."""
         turn, context, row = self._turn, self._context, self.record.row
+        opened_before = len(turn.preparation.environments)
         await anyio.lowlevel.checkpoint_if_cancelled()
         try:
             if shunned:
@@ -285,50 +294,68 @@ class ChildSupervisor(Child):
                 live = warm or LiveAgent(context.tasks, self._new_agent)
                 agent = self.agent = await stack.enter_async_context(live.for_turn())
                 stack.callback(self._close)
-                if warm:
-                    turn.set_up.places.append(warm.place)
-                else:
+                if not warm:
                     await agent.start(earlier=row.native_id)
-                if turn.checker:
-                    await turn.checker.begin()
-                prompt = await turn.set_up.prompt(agent, taking_over=turn.prompted)
+                prompt = await self._first_prompt(agent)
                 self._announce()
                 await self._advance(Move.PROMPT)
                 turn.prompted = True
-                self.amend(unsent=None)
+                self.progress.unsent = None
                 self.save()
                 with turn.budget.counting(self._timeout_s):
-                    turn.attempts.append(await agent.turn(prompt, self._next_round, budget=turn.budget))
-                if turn.attempts[-1].status == "completed" and not turn.stop:
+                    turn.legs.append(await agent.turn(prompt, self._next_round, budget=turn.budget))
+                if turn.legs[-1].status == "completed" and not turn.stop:
                     await context.warm.offer(self.id, live)
         except AcpUnavailable as error:
             if starts > 1 and not turn.stop and lost_a_mount_point(str(error)):
                 self._close()
                 await self._start_again()
-                return await self._attempt(engine, shunned, starts - 1)
+                return await self._leg(engine, shunned, starts - 1)
             turn.start_error = error
-            turn.attempts.append(bare_outcome(row, ending_for(error)))
-        if (visit := turn.set_up.visit) and visit.failure:
-            lost = {"status": "error", "error": visit.failure, "error_class": "environment", "stop_reason": "crashed"}
-            turn.attempts[-1] = turn.attempts[-1].model_copy(update=lost)
+            turn.legs.append(bare_outcome(row, ending_for(error)))
+        for environment in turn.preparation.environments[opened_before:]:
+            if environment.failure:
+                lost = Ending("crashed", environment.failure, "environment")
+                turn.legs[-1] = turn.legs[-1].model_copy(update={"status": "error", **vars(lost)})
         self._close()
-        return turn.attempts[-1], "cancelled" if turn.stop else turn.attempts[-1].error_class
+        return turn.legs[-1], "cancelled" if turn.stop else turn.legs[-1].error_class
 
-    async def _new_agent(self, stack: AsyncExitStack, tasks: TaskGroup) -> tuple[Agent, Layout]:
-        context, set_up, session = self._context, self._turn.set_up, self._context.session
-        job = await set_up.job(stack)
-        ask, editor = self._ask if session.ask else None, None if job.in_worktree else session.editor
-        if job.far:
-            job.far.on_excess = self._on_excess
-        bridges = (job.far, None) if job.far else (editor, session.tool_bridge)
-        host = AgentCallbacks(
-            context.emit, ask, *bridges, on_stop=self._wind_down, on_cost=context.spent, ask_s=lambda: self._ask_s
+    async def _new_agent(self, stack: AsyncExitStack, tasks: TaskGroup) -> Agent:
+        context = self._context
+        session = context.session
+        spec = await self._turn.preparation.agent_spec(stack, self._on_excess)
+        has_users_files = await context.worktree_around(self.id) is None
+        callbacks = AgentCallbacks(
+            context.emit,
+            ask=self._ask if session.ask else None,
+            editor=session.editor if has_users_files else None,
+            tool_bridge=session.tool_bridge,
+            on_stop=self._wind_down,
+            on_cost=context.spent,
+            ask_s=lambda: self._ask_s,
         )
-        return Agent(job, host, self.record, tasks), set_up.places[-1]
+        return Agent(spec, callbacks, self.record, tasks)
+
+    async def _first_prompt(self, agent: Agent) -> Prompt:
+        turn = self._turn
+        preparation = turn.preparation
+        environment = agent.spec.environment
+        await preparation.begin(environment)
+        words: list[Prompted] = []
+        if environment.briefing and not agent.holds_history:
+            words.append(note(environment.briefing))
+        if turn.checker and preparation.workspace:
+            words += await turn.checker.begin(agent, preparation.workspace)
+        history = await missed_history(self, agent)
+        if history and len(preparation.environments) == 1:
+            agent.remark(f"{self.engine} could not reload its session, so it was given the history as background.")
+        words += self.grant.brief.words(reloaded=agent.holds_history)
+        words += await self._context.deliveries(self.id)
+        return first_prompt(self, agent, history, preparation.background, words, taking_over=turn.prompted)
 
     def _announce(self) -> None:
         turn, row = self._turn, self.record.row
-        if self.terms.spent and not turn.attempts:
+        if self.progress.spent and not turn.legs:
             self._context.emit(ChildResumed(child_id=self.id))
         else:
             facts = {
@@ -381,20 +408,9 @@ class ChildSupervisor(Child):
         if turn.start_error and not turn.known:  # its id may have been given out during the discard
             self._move(Move.DROP)
             return context.changed(self.id, True)
-        outcome, places = merge_attempts(turn.attempts, turn.answers), turn.set_up.places
-        files = {name for place in places for name in place.changed_files} - turn.set_up.not_the_childs
-        files |= {*outcome.changed_files}
-        notes = [*outcome.notes, *turn.set_up.notes, *(words for place in places for words in place.notes)]
-        if row.worktree:
-            try:
-                work = await (await operations_of(self, context)).summary(row.id)
-                files, notes = (
-                    {*work.files, *filter(os.path.isabs, files if self.terms.added else ())},
-                    notes + work.notes,
-                )
-            except SidecarError as error:
-                notes.append(f"The changes in its worktree, {row.worktree['path']}, could not be read: {error}")
-        if not (row.worktree and self.terms.spent):  # there, the files may be those of an earlier turn
+        outcome = merge_legs(turn.legs, turn.answers)
+        files, notes = await self._changes(outcome)
+        if not (row.worktree and self.progress.spent):  # there, the files may be those of an earlier turn
             outcome = unless_changed(outcome, files)
         if turn.checker:
             outcome = await turn.checker.verdict(outcome)
@@ -407,3 +423,26 @@ class ChildSupervisor(Child):
         self._move(Move.REST)
         self._turn = _Turn(self, context, known=True)  # a long answer is not held twice
         self.conclude(outcome.model_copy(update={"changed_files": sorted(files), "notes": list(dict.fromkeys(notes))}))
+
+    async def _changes(self, outcome: AcpOutcome) -> tuple[set[str], list[str]]:
+        """The files that the turn has changed, and all notes so far."""
+        preparation = self._turn.preparation
+        row = self.record.row
+        files = {name for each in preparation.environments for name in each.changed_files}
+        notes = [
+            *outcome.notes,
+            *preparation.notes,
+            *(words for each in preparation.environments for words in each.notes),
+        ]
+        if preparation.workspace:
+            with suppress(SidecarError, OSError):
+                files = await anyio.to_thread.run_sync(preparation.workspace.changed_files, files)
+        files.update(outcome.changed_files)
+        if not row.worktree:
+            return files, notes
+        try:
+            work = await (await operations_of(self, self._context)).summary(row.id)
+        except SidecarError as error:
+            return files, [*notes, f"The changes in its worktree, {row.worktree['path']}, could not be read: {error}"]
+        in_added_folders = {name for name in files if os.path.isabs(name) and self.grant.added}
+        return in_added_folders.union(work.files), notes + work.notes

@@ -28,7 +28,6 @@ sandbox_option = click.option(
     help="Overrides the policy's.",
 )
 record_argument = click.argument("record_id", metavar="ID")
-unused_config = click.option("--config", expose_value=False, hidden=True)  # every command takes it
 
 
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -128,7 +127,6 @@ def send(record_id: str, text: tuple[str, ...], file: str | None, output: str, c
 
 @cli.command()
 @record_argument
-@unused_config
 def stop(record_id: str) -> int:
     """Stop a running child, or all of a session's. Its work is kept."""
     from sidecar.cli.control.stop import stop_command
@@ -138,7 +136,6 @@ def stop(record_id: str) -> int:
 
 @cli.command()
 @click.argument("record_id", required=False, metavar="[ID]")
-@unused_config
 def watch(record_id: str | None) -> int:
     """Follow the running children of all your sidecars, live."""
     from sidecar.cli.control.watch import watch_command
@@ -174,7 +171,6 @@ def mcp(config: str | None, child_policy: str | None, allowed: tuple[str, ...]) 
 
 
 @cli.command(hidden=True)
-@unused_config
 def worker() -> int:
     """Run one child for the sidecar at the other end of stdio. An environment starts this."""
     from sidecar.cli.serve import worker_command
@@ -262,7 +258,6 @@ def roles(cwd: str, output: str, config: str | None) -> int:
 @click.option("--cwd", metavar="FOLDER", type=_FOLDER, help="Only those of this folder.")
 @click.option("-n", "--limit", type=click.IntRange(0, 10**9), default=30, help="How many; 0 is all. [default: 30]")
 @format_option
-@unused_config
 def sessions(cwd: str | None, limit: int, output: str) -> int:
     """List the stored sessions, newest first."""
     from sidecar.cli.records.sessions import sessions_command
@@ -275,7 +270,6 @@ def sessions(cwd: str | None, limit: int, output: str) -> int:
 @click.option("--full", is_flag=True, help="Whole texts, arguments and outputs.")
 @file_option("--html", help="Write a timeline, as one page that needs nothing else.")
 @format_option
-@unused_config
 def show(record_id: str, output: str, html: str | None, full: bool) -> int:
     """Show what a lead and its children did.
 
@@ -289,7 +283,6 @@ def show(record_id: str, output: str, html: str | None, full: bool) -> int:
 @cli.command()
 @record_argument
 @click.option("--stat", is_flag=True, help="Only sum them up.")
-@unused_config
 def diff(record_id: str, stat: bool) -> int:
     """Print the changes in a child's worktree."""
     from sidecar.cli.records.worktrees import diff_command
@@ -321,7 +314,6 @@ def undo(record_id: str, config: str | None) -> int:
 
 @cli.command()
 @record_argument
-@unused_config
 def discard(record_id: str) -> int:
     """Throw a child's worktree away."""
     from sidecar.cli.records.worktrees import discard_command
@@ -332,7 +324,6 @@ def discard(record_id: str) -> int:
 @cli.command()
 @click.option("--older-than", "days", type=click.FloatRange(0, 1e5), default=30, metavar="DAYS", help="[default: 30]")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
-@unused_config
 def prune(days: float, dry_run: bool) -> int:
     """Remove old sessions, and their worktrees.
 
@@ -356,7 +347,6 @@ def replay(file: str, circuit: str | None, output: str, config: str | None) -> i
 
 
 @cli.command()
-@unused_config
 def schema() -> int:
     """Print the JSON Schema of runtime.json."""
     from sidecar.cli.schema import schema_command
@@ -366,7 +356,6 @@ def schema() -> int:
 
 @cli.command()
 @click.argument("shell", shell_complete=complete.shell_names)
-@unused_config
 def completion(shell: str) -> int:
     """Print the completion script for bash, zsh or fish.
 

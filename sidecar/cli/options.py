@@ -2,8 +2,15 @@
 
 import click
 
+_UNUSED_CONFIG = click.Option(["--config"], expose_value=False, hidden=True)
+
 
 class Command(click.Command):
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        """Every command takes `--config`, so that an alias or a wrapper can always give it."""
+        params = super().get_params(ctx)
+        return params if any(param.name == "config" for param in params) else [*params, _UNUSED_CONFIG]
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Of an option that is given twice, click would keep only the last value."""
         given = [] if ctx.resilient_parsing else self.make_parser(ctx).parse_args(args=list(args))[2]

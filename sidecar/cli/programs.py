@@ -9,10 +9,10 @@ import subprocess
 import sys
 import sysconfig
 
-from sidecar.agents.connection.launch import find_program
-from sidecar.agents.connection.variables import own_environment
 from sidecar.base.errors import ConfigError
 from sidecar.config.engine import AcpEngineSpec
+from sidecar.environments.local.launching.launch import find_program
+from sidecar.environments.local.launching.variables import own_environment
 
 NAME = "acp-sidecar"
 DESKTOP_PATH = ("/usr/bin", "/bin", "/usr/sbin", "/sbin", *(() if sys.platform == "darwin" else ("/usr/local/bin",)))

@@ -7,8 +7,6 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.agents.connection.launch import find_program, not_installed
-from sidecar.agents.connection.variables import own_environment, variables
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, SidecarError
 from sidecar.base.tasks import first_of
@@ -18,6 +16,8 @@ from sidecar.cli.signals import on_signal
 from sidecar.config.models import Config
 from sidecar.config.reading import expand
 from sidecar.editor.server import serve
+from sidecar.environments.local.launching.launch import find_program, not_installed
+from sidecar.environments.local.launching.variables import own_environment, variables
 from sidecar.history.ledger import open_ledger
 from sidecar.pool.pool import SharedServices
 from sidecar.session.links import default_lead

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sidecar.agents.connection.variables import variables_used_by
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, unknown
 from sidecar.cli.flags import configured
 from sidecar.cli.programs import as_typed, off_path, own_command, program_of
 from sidecar.config.models import Config
+from sidecar.environments.local.launching.variables import variables_used_by
 from sidecar.session.commands import COMMANDS
 
 

@@ -28,8 +28,7 @@ def with_entries(
         if not isinstance(entry, dict):
             return entry
         if not isinstance(parent := entry.get("extends"), str):
-            replaces = old is None or (old.get("secondary") and "command" in entry)
-            return _of_the_same_program(entry, shipped) | entry if replaces else merged(old or {}, entry)
+            return merged(old, entry) if old else _of_the_same_program(entry, shipped) | entry
         if parent not in below and (parent not in entries or parent == name):
             raise ConfigError(
                 f"{source}: engines.{name}.extends: {unknown('engine', parent, {*below, *entries} - {name})}"

@@ -1,10 +1,9 @@
 """Where an open session listens. A request takes its socket and its token, and a sandbox hides each on its own.
 
 The socket is in the scratch root. Its name and the token are in `live/` of the state folder, so that a shell with
-another TMPDIR finds them. Each message is one line of JSON.
+another TMPDIR finds them.
 """
 
-import json
 import os
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -12,14 +11,14 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import anyio
-from anyio.abc import ByteStream, SocketAttribute, SocketListener
-from anyio.streams.buffered import BufferedByteReceiveStream
+from anyio.abc import SocketAttribute, SocketListener
 
 from sidecar.base import folders
 from sidecar.base.errors import SidecarError
-from sidecar.base.jsonio import Json, decode, encode
+from sidecar.base.jsonio import Json
+from sidecar.base.tasks import task_group
 from sidecar.history import locks
-from sidecar.wire.sockets import BROKEN
+from sidecar.wire.rpc import Disconnected, Handler, Rpc
 
 LONGEST_LINE = 1 << 28
 _FOLDER, _SUFFIX = "live", ".control"
@@ -79,35 +78,27 @@ def published(state: Path, session_id: str, listener: SocketListener) -> Iterato
                 os.unlink(local)
 
 
-class Line:
-    """Either end of a connection."""
-
-    def __init__(self, stream: ByteStream) -> None:
-        self._stream, self.reader = stream, BufferedByteReceiveStream(stream)
-
-    async def send(self, message: Json) -> None:
-        await self._stream.send(encode(message) + b"\n")
-
-    async def receive(self) -> Json:
-        message: Json = decode(await self.reader.receive_until(b"\n", LONGEST_LINE))
-        return message
+async def _ignore(method: str, params: Json) -> None:
+    pass
 
 
 @asynccontextmanager
-async def asking(state: Path, session_id: str, request: Json) -> AsyncIterator[Line]:
-    """Put a request to the session's owner. Raises Gone if none listens, or when it hangs up."""
+async def connected(state: Path, session_id: str, handle: Handler = _ignore) -> AsyncIterator[Rpc]:
+    """To the session's owner. Raises Gone if none listens, or when it hangs up."""
     try:
         token, address = _read(state, session_id)
-        stream = await (
-            anyio.connect_tcp("127.0.0.1", int(address)) if sys.platform == "win32" else anyio.connect_unix(address)
-        )
+        if sys.platform == "win32":
+            stream = await anyio.connect_tcp("127.0.0.1", int(address))
+        else:
+            stream = await anyio.connect_unix(address)
     except (OSError, ValueError):
         raise Gone from None
-    async with stream:
+    async with stream, task_group() as tasks:
+        rpc = Rpc(stream, stream, handle, LONGEST_LINE)
         try:
-            await stream.send(f"{token}\n{json.dumps(request)}\n".encode())
-            yield Line(stream)
-        except BROKEN as error:
-            if isinstance(error, OSError):  # of the caller's own output: anyio has its own errors for a stream
-                raise
+            await stream.send(f"{token}\n".encode())
+            tasks.start_soon(rpc.run)
+            yield rpc
+        except (Disconnected, anyio.BrokenResourceError):
             raise Gone from None
+        tasks.cancel_scope.cancel()

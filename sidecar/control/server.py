@@ -1,27 +1,26 @@
 """An open session's ear for the user's shell."""
 
 import asyncio
-import hmac
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteReceiveStream
 
-from sidecar.base import awake, log
+from sidecar.base import log
 from sidecar.base.errors import Refused, SidecarError
 from sidecar.base.jsonio import Json
 from sidecar.child.context import SessionContext
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.control import address
-from sidecar.control.address import Line
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
 from sidecar.pool.pool import ChildPool, SharedServices, open_pool
-from sidecar.wire.sockets import accepting
+from sidecar.wire.rpc import Rpc
+from sidecar.wire.sockets import accepting, guarded
 from sidecar.workspaces.metadata import is_open
 
-_TOKEN_S = 10
 _LAST_WORDS_S = 0.5
 
 
@@ -36,7 +35,7 @@ async def reachable_pool(services: SharedServices, context: SessionContext) -> A
         try:
             if state:
                 listener = await address.new_listener()
-                await stack.enter_async_context(accepting({listener: server.serve}))
+                await stack.enter_async_context(accepting({listener: guarded(lambda: server.token, server.serve)}))
                 server.token = stack.enter_context(address.published(state, context.session.id, listener))
         except (OSError, SidecarError) as error:
             log.warning("send, stop and watch cannot reach this session", error=error)
@@ -64,47 +63,45 @@ class _Server:
             for served in [*self._serving]:
                 await served.wait()
 
-    async def serve(self, stream: ByteStream) -> None:
-        line = Line(stream)
-        with awake.fail_after(_TOKEN_S):
-            given = await line.reader.receive_until(b"\n", 100)
-        if not (self.token and hmac.compare_digest(given, self.token.encode())):
-            return
-        request = await line.receive()
-        self._serving.add(served := asyncio.Event())
+    async def serve(self, reader: BufferedByteReceiveStream, stream: ByteStream) -> None:
+        async def handle(method: str, params: Json) -> Json:
+            return await self._answer(method, params, rpc)
+
+        rpc = Rpc(reader, stream, handle, address.LONGEST_LINE)
+        served = asyncio.Event()
+        self._serving.add(served)
         try:
-            await self._answer(request, line)
-        except SidecarError as error:
-            await line.send({"error": str(error), "exitCode": error.exit_code})
+            await rpc.run()
         finally:
             self._serving.remove(served)
             served.set()
 
-    async def _answer(self, request: Json, line: Line) -> None:
-        if request["do"] == "watch":
+    async def _answer(self, method: str, params: Json, rpc: Rpc) -> Json:
+        if method == "watch":
             from sidecar.control.watching import report
 
-            await report(self.pool, line, self._closing)
-        elif request["do"] == "stop":
-            children = [child for child in self.pool.roster.running() if child.id in request["children"]]
+            await report(self.pool, rpc, self._closing)
+            return {}
+        if method == "stop":
+            children = [child for child in self.pool.running() if child.id in params["children"]]
             await self.pool.stop(children)
-            await self.pool.services.ledger.flush()
-            await line.send({"stopped": [child.id for child in children]})
-        elif request["do"] == "send":
-            await self._send(await self.pool.roster.find(LEAD, request["child"]), request["text"], line)
-        else:
-            raise Refused("the sidecar that runs this child is of another version; restart it")
+            await self.pool.ledger.flush()
+            return {"stopped": [child.id for child in children]}
+        if method == "send":
+            return await self._send(await self.pool.find(LEAD, params["child"]), params["text"], rpc)
+        raise Refused("the sidecar that runs this child is of another version; restart it")
 
-    async def _send(self, child: ChildSupervisor, text: str, line: Line) -> None:
-        """It hangs up on a message that comes too late, which the shell then takes through the ledger."""
-        pool, outcomes = self.pool, list[AcpOutcome]()
+    async def _send(self, child: ChildSupervisor, text: str, rpc: Rpc) -> Json:
+        """A message that comes too late gets no outcome, and the shell then takes it through the ledger."""
+        pool = self.pool
+        outcomes: list[AcpOutcome] = []
 
         def listener(event: ChildEvent) -> None:
             if isinstance(event, FinalEvent) and event.child_id == child.id:
                 outcomes.append(event.outcome)
 
-        if not self.takes_work or (pool.cancel_pending and pool.context.session.kind == "run"):
-            return
+        if not self.takes_work or (pool.is_cancelled and pool.context.session.kind == "run"):
+            return {}
         if not child.running:
             pool.new_epoch()
         child = await pool.send(LEAD, child.id, text, by_user=True)
@@ -112,14 +109,12 @@ class _Server:
             child.stop()
         pool.listeners.append(listener)
         try:
-            await line.send({"taken": True})
+            await rpc.notify("taken")
             while not outcomes:
                 if child.state is State.DROPPED:
                     raise Refused(f"child {child.id} could not start; start a new one")
                 await pool.changed()
         finally:
             pool.listeners.remove(listener)
-        await pool.services.ledger.flush()
-        await line.send(
-            {"outcome": outcomes[0].model_dump(), "hasWork": is_open(child.record.row.worktree, with_work=True)}
-        )
+        await pool.ledger.flush()
+        return {"outcome": outcomes[0].model_dump(), "hasWork": is_open(child.record.row.worktree, with_work=True)}

@@ -28,7 +28,7 @@ class ChildStatus:
     output: list[str] = field(default_factory=list)
     """The end of what its present command has printed, or of what it is saying."""
     news: str = ""
-    """What has just happened, if that is the reason for this sighting."""
+    """What has just happened, if that is the reason for this status."""
 
 
 def last_lines(text: str) -> list[str]:

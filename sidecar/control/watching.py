@@ -9,11 +9,11 @@ from sidecar.base.redact import masked
 from sidecar.base.text import one_line
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
-from sidecar.control.address import Line
 from sidecar.control.status import ChildStatus, last_lines
 from sidecar.events import ChildEvent, ChildResumed, ChildSpawned, ChildToolDone, FinalEvent
 from sidecar.pool.activity import remark_on
 from sidecar.pool.pool import ChildPool
+from sidecar.wire.rpc import Rpc
 
 _TICK_S = 0.25
 _NEWS_KEPT = 1000
@@ -26,14 +26,18 @@ def status_of(pool: ChildPool, child: ChildSupervisor, news: str = "") -> ChildS
     check = outcome.check if outcome else checker and checker.result
     if outcome:
         state, doing, output = outcome.status, outcome.error or "", outcome.answer
-    elif child.state is State.CHECKING and checker and child.terms.check and checker.output is not None:
-        doing, output = child.terms.check.command, checker.output.decode(errors="replace")
-    elif child.state is State.CHECKING and pool.running_under(child.id):
+    elif child.state is State.CHECKING and checker and child.grant.check and checker.output is not None:
+        doing, output = child.grant.check.command, checker.output.decode(errors="replace")
+    elif child.state is State.CHECKING and pool.mailbox(child.id).expected:
         state = "waiting"
-    spent = [*child.terms.spent, agent.usage_so_far if agent else None]
+    spent = [*child.progress.spent, agent.usage_so_far if agent else None]
     costs = [usage.cost_usd for usage in spent if usage and usage.cost_usd is not None]
     return ChildStatus(
-        *(row.session_id, child.id, row.id, one_line(child.engine), one_line(pool.context.session.cwd)),
+        session_id=row.session_id,
+        child_id=child.id,
+        record_id=row.id,
+        engine=one_line(child.engine),
+        folder=one_line(pool.context.session.cwd),
         task=one_line(masked(child.task[:4000]), 200),
         state=state,
         running=child.running,
@@ -57,20 +61,20 @@ def _news(child: ChildSupervisor, event: ChildEvent) -> str | None:
     return remark_on(event)
 
 
-async def report(pool: ChildPool, line: Line, closing: asyncio.Event) -> None:
+async def report(pool: ChildPool, rpc: Rpc, closing: asyncio.Event) -> None:
     """At each tick the news since the last, then all that run. A watcher that does not read loses the oldest news."""
     news: deque[ChildStatus] = deque(maxlen=_NEWS_KEPT)
 
     def listener(event: ChildEvent) -> None:
-        if (child := pool.roster.present.get(event.child_id)) and (words := _news(child, event)):
+        if (child := pool.child(event.child_id)) and (words := _news(child, event)):
             news.append(status_of(pool, child, words))
 
     pool.listeners.append(listener)
     try:
         while True:
-            last, seen = closing.is_set(), [*news, *(status_of(pool, child) for child in pool.roster.running())]
+            last, seen = closing.is_set(), [*news, *(status_of(pool, child) for child in pool.running())]
             news.clear()
-            await line.send({"children": list(map(vars, seen))})
+            await rpc.notify("status", children=list(map(vars, seen)))
             if last:
                 return
             with suppress(TimeoutError):

@@ -100,11 +100,11 @@ class ChildrenView:
 
     def on_move(self, child_id: str) -> None:
         """A new child is shown from its start, so children stand in order, whichever engine is up first."""
-        child, card = self._pool.roster.present.get(child_id), self._cards.get(child_id)
+        child, card = self._pool.child(child_id), self._cards.get(child_id)
         if card and not child:
             self._writer.update(frames.tool_update(card.call_id, "failed", self._title(card, "could not start")))
             del self._cards[child_id]
-        elif child and not card and child.state in (State.QUEUED, State.PREPARING) and not child.terms.spent:
+        elif child and not card and child.state in (State.QUEUED, State.PREPARING) and not child.progress.spent:
             self._add(child, 1)
 
     def _add(self, child: Child, number: int) -> _Card:
@@ -121,8 +121,9 @@ class ChildrenView:
             return
         card = self._cards.get(event.child_id)
         if card is None:
-            child = self._pool.roster.present[event.child_id]
-            ended_turns = len(child.terms.spent)
+            child = self._pool.child(event.child_id)
+            assert child
+            ended_turns = len(child.progress.spent)
             card = self._add(child, ended_turns if isinstance(event, FinalEvent) else ended_turns + 1)
         elif isinstance(event, ChildSpawned):
             self._retitle(card)
@@ -160,7 +161,7 @@ class ChildrenView:
 
     def _close(self, card: _Card, outcome: AcpOutcome) -> None:
         child = card.activity.child
-        if child.terms.by_user and child not in self._pool.inbox.holds(LEAD):  # its answer follows as a message
+        if child.progress.by_user and child not in self._pool.mailbox(LEAD).held:  # its answer follows as a message
             outcome = outcome.model_copy(update={"answer": ""})
         final = ended(card.call_id, child.task, outcome, _steps(card.activity))
         self._writer.update(final | {"sessionUpdate": "tool_call_update"})
@@ -204,7 +205,7 @@ class SubagentView(ChildrenView):
 
     def _open(self, card: _Card) -> None:
         child, card.shown = card.activity.child, "running"
-        cwd = child.agent.job.cwd if child.agent else self._pool.context.roots[0]
+        cwd = child.agent.spec.cwd if child.agent else self._pool.context.roots[0]
         self._tell_parent(
             card, title=self._title(card), capabilities={"cancel": {}}, cwd=str(cwd), state={"state": card.shown}
         )

@@ -1,9 +1,9 @@
 """A session's config options and commands: the lead's own, with the sidecar's beside them."""
 
 from sidecar.agents.connection import handshake
-from sidecar.agents.connection.launch import is_installed
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text
 from sidecar.editor import frames
+from sidecar.environments.local.launching.launch import is_installed
 from sidecar.pool.pool import ChildPool
 from sidecar.session.commands import COMMANDS
 
@@ -16,7 +16,7 @@ _LEGACY = {
 
 def all_options(pool: ChildPool, engine: str, reply: Json) -> list[Json]:
     """`reply` is the lead's state, as it answered `session/new`."""
-    config = pool.services.config
+    config = pool.config
     engines = [
         (name, f"Lead: {name}", spec.description)
         for name, spec in config.engines.items()

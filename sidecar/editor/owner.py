@@ -107,7 +107,7 @@ class SessionOwner:
             with anyio.CancelScope(shield=True):
                 async with anyio.create_task_group() as closing:
                     closing.start_soon(session.lead.close)
-                    closing.start_soon(pool.stop, pool.roster.running())
+                    closing.start_soon(pool.stop, pool.running())
             self._links.release_idle(self._config)
 
     async def _start_lead(self, session: EditorSession, fork_of: str | None) -> None:

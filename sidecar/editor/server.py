@@ -188,7 +188,7 @@ class _Server:
         outer_id, _, child_id = as_text(session_id).partition(":")
         session = self._sessions.get(outer_id) if self._sessions else None
         if session and child_id:
-            if method == "session/cancel" and (child := session.pool.roster.present.get(child_id)) and child.running:
+            if method == "session/cancel" and (child := session.pool.child(child_id)) and child.running:
                 child.stop()
         elif session and method == "session/cancel":
             session.conversation.cancel(params)

@@ -88,7 +88,7 @@ class EditorSession:
 
     async def set_option(self, params: Json) -> Json:
         option, value, session = params.get("configId"), params.get("value"), self.pool.context.session
-        config, reply = self.pool.services.config, {}
+        config, reply = self.pool.config, {}
         if option == options.POLICY_OPTION:
             config.policy(as_text(value))
             self.pool.context.child_policy = session.settings["child_policy"] = as_text(value)
@@ -206,7 +206,7 @@ class EditorSession:
         kind = update["sessionUpdate"]
         if kind == "available_commands_update":
             self._commands = update["availableCommands"] = options.all_commands(update.get("availableCommands"))
-            self._commands_from = self.lead.seats
+            self._commands_from = self.lead.starts
         elif self.lead.starting and kind != "session_info_update":
             return  # the strict profile and the user's choices are being set; the end state is sent
         elif kind == "config_option_update":
@@ -283,12 +283,12 @@ class EditorSession:
         self.writer.update({"sessionUpdate": "config_option_update", "configOptions": self.options()})
 
     def _offer_commands(self, *, again: bool = False) -> None:
-        if self._commands_from != self.lead.seats:
+        if self._commands_from != self.lead.starts:
             self._commands, again = options.all_commands([]), True
         if again:
             self.writer.update({"sessionUpdate": "available_commands_update", "availableCommands": self._commands})
 
 
 def _check_free(agent: Agent, what: str, value: Any) -> None:
-    if is_fixed(agent, what) and value != agent.job.spec.strict.mode:
+    if is_fixed(agent, what) and value != agent.spec.engine.strict.mode:
         raise ConfigError(f"the lead runs under the policy {agent.record.row.policy}, which fixes its mode")

@@ -1,1 +1,1 @@
-"""Reaches another machine: one process whose stdio carries an agent, its files and its check."""
+"""Where agents and commands run. `protocol.py` is all that the packages above need to know of that."""

@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable
 from typing import Any, get_args
 
-from sidecar.history.rows import Delivery, RecordRow, SessionKind, SessionRow
+from sidecar.history.rows import Delivery, JobRow, JobState, RecordRow, SessionKind, SessionRow
 
 Report = Callable[[str], None]
 """Takes the name of what is damaged."""
 _Check = Callable[[Any], object]
 _MISFIT = (ValueError, TypeError, KeyError, RecursionError)
-JSON_COLUMNS = frozenset({"settings", "source", "terms", "outcome", "worktree"})
+JSON_COLUMNS = frozenset({"settings", "source", "terms", "outcome", "worktree", "attempts"})
 
 
 def sentence(what: str, file: object) -> str:
@@ -69,6 +69,15 @@ _RECORD: dict[str, tuple[_Check, Any]] = {
     "delivery": (get_args(Delivery).__contains__, "none"),
     "worktree": (_is_worktree, None),
 }
+_JOB: dict[str, tuple[_Check, Any]] = {
+    "caller": (is_child_id, "0"),
+    "task": (is_text, ""),
+    "created": (is_time, 0.0),
+    "state": (get_args(JobState).__contains__, "done"),
+    "attempts": (lambda value: isinstance(value, list) and all(map(is_child_id, value)), "[]"),
+    "is_ranked": ((0, 1).__contains__, 0),
+    "settings": (lambda value: isinstance(value, dict), "{}"),
+}
 _OTHER: tuple[_Check, Any] = (lambda value: isinstance(value, str), None)
 
 
@@ -96,6 +105,15 @@ def session_of(row: dict[str, Any], report: Report) -> SessionRow | None:
         return None
     _salvaged(row, _SESSION, f"session {row['id'][:8]}", report)
     return SessionRow(**row)
+
+
+def job_of(row: dict[str, Any], report: Report) -> JobRow | None:
+    if not (is_text(row["id"]) and is_text(row["session_id"])):
+        report("A job")
+        return None
+    _salvaged(row, _JOB, f"job {row['id'][:8]}", report)
+    row["is_ranked"] = bool(row["is_ranked"])
+    return JobRow(**row)
 
 
 def record_of(row: dict[str, Any], report: Report) -> RecordRow | None:

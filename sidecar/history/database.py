@@ -33,6 +33,21 @@ MIGRATIONS: list[tuple[str, ...]] = [
             body TEXT NOT NULL, PRIMARY KEY (record_id, seq))""",
         "CREATE INDEX epochs ON entries (record_id, seq) WHERE opens_epoch = 1",
     ),
+    (
+        """CREATE TABLE jobs (
+            id TEXT PRIMARY KEY, session_id TEXT NOT NULL, caller TEXT NOT NULL, task TEXT NOT NULL, name TEXT,
+            created REAL NOT NULL, state TEXT NOT NULL, attempts TEXT NOT NULL, is_ranked INTEGER NOT NULL,
+            settings TEXT NOT NULL)""",
+        "CREATE INDEX jobs_by_session ON jobs (session_id, created)",
+        "CREATE INDEX jobs_by_name ON jobs (name, created) WHERE name IS NOT NULL",
+        # All children of one `run` were one request. Of other sessions that is not known, so each child is a job.
+        """INSERT INTO jobs
+            SELECT lower(hex(randomblob(8))), session_id, '0', coalesce(substr(min(task), 1, 200), ''), NULL,
+                min(records.created), 'done', json_group_array(DISTINCT child_id), 0, '{}'
+            FROM records JOIN sessions ON sessions.id = session_id
+            WHERE child_id GLOB '0.[0-9]*' AND child_id NOT GLOB '0.*[^0-9]*'
+            GROUP BY session_id, iif(kind = 'run', '', child_id)""",
+    ),
 ]
 
 

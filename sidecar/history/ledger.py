@@ -22,7 +22,7 @@ from sidecar.base.redact import masked
 from sidecar.base.text import whole
 from sidecar.history import database, parts, unsaved
 from sidecar.history.damage import JSON_COLUMNS
-from sidecar.history.rows import RecordRow, SessionRow, Write
+from sidecar.history.rows import JobRow, RecordRow, SessionRow, Write
 from sidecar.history.store import Store
 
 _T = TypeVar("_T")
@@ -32,6 +32,7 @@ PATIENCE_S = 3.0
 _OTHERS_COMMIT_S = 0.2  # even in a hurry, or sidecars that merely take turns would leave each other's turns unsynced
 _RETRY_S = 0.5
 _MAX_UNWRITTEN_BYTES = 32 << 20
+_TABLES = {SessionRow: "sessions", JobRow: "jobs", RecordRow: "records"}
 _FREE_TEXT = frozenset({"title", "task", "outcome"})
 _DROPPED = "The oldest of the history that could not be saved is lost: it no longer fits in memory."
 
@@ -65,7 +66,7 @@ class Ledger:
         self._queued += writes
         self.commit_soon()
 
-    def save(self, row: SessionRow | RecordRow) -> None:
+    def save(self, row: SessionRow | JobRow | RecordRow) -> None:
         values = {name: masked(value) if name in _FREE_TEXT else value for name, value in vars(row).items()}
         if values.get("outcome"):
             values["outcome"] = parts.split(row.id, values["outcome"], self._queued)
@@ -73,7 +74,7 @@ class Ledger:
             encode(value).decode() if name in JSON_COLUMNS and value is not None else storable(value)
             for name, value in values.items()
         ]
-        table = "sessions" if isinstance(row, SessionRow) else "records"
+        table = _TABLES[type(row)]
         changes = ", ".join(f"{name} = excluded.{name}" for name in values if name != "id")
         marks = ", ".join("?" * len(values))
         self.write(

@@ -1,4 +1,4 @@
-"""The ledger's sessions and records. Plain dataclasses, so that listing them needs no heavy import."""
+"""The ledger's sessions, jobs and records. Plain dataclasses, so that listing them needs no heavy import."""
 
 import os
 import time
@@ -9,6 +9,7 @@ from typing import Any, Literal
 Write = tuple[str, Sequence[Any]]
 """A statement and its values."""
 SessionKind = Literal["editor", "run", "mcp", "api"]
+JobState = Literal["waiting", "running", "ranking", "applying", "done"]
 Delivery = Literal["none", "waiting", "offered", "delivered"]
 
 
@@ -26,6 +27,31 @@ class SessionRow:
     updated: float = field(default_factory=time.time)
     settings: dict[str, Any] = field(default_factory=dict)
     """What the user chose in the editor: the lead's mode and options, the children's policy."""
+
+
+@dataclass
+class JobRow:
+    """One request."""
+
+    session_id: str
+    caller: str
+    task: str
+    id: str = field(default_factory=new_id)
+    name: str | None = None
+    created: float = field(default_factory=time.time)
+    state: JobState = "waiting"
+    """Any but `done` is true only while its session's lock is held."""
+    attempts: list[str] = field(default_factory=list)
+    """The ids of its children. Once they are ranked, the best comes first."""
+    is_ranked: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def best(self) -> str | None:
+        """The attempt that the job's id stands for."""
+        if len(self.attempts) == 1 or (self.is_ranked and self.attempts):
+            return self.attempts[0]
+        return None
 
 
 @dataclass

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from sidecar.base.errors import ConfigError
 from sidecar.base.folders import in_state_folder
+from sidecar.base.text import whole as whole_text
 from sidecar.history import damage, database, parts, unsaved
-from sidecar.history.rows import RecordRow, SessionKind, SessionRow, Write
+from sidecar.history.rows import JobRow, RecordRow, SessionKind, SessionRow, Write
 
 _T = TypeVar("_T")
 _BACKGROUND_WAIT_S = 3
+_SHORTEST_JOB_ID = 6
 _IN_ORDER = "seq BETWEEN 1 AND 1e15"  # neither a part of a long text, nor damaged
 
 
@@ -219,10 +221,37 @@ class Store:
             return [(record.child_id, record.engine) for record in self.records(session_id)]
         return [tuple(row) for row in rows]
 
+    def _jobs(self, query: str, *values: Any) -> list[JobRow]:
+        found = (damage.job_of(dict(row), self.report_damage) for row in self._rows(query, *values))
+        return list(filter(None, found))
+
+    def jobs(self, session_id: str) -> list[JobRow]:
+        """Oldest first."""
+        return self._jobs("SELECT * FROM jobs WHERE session_id = ? ORDER BY created, rowid", session_id)
+
+    def find_job(self, prefix: str) -> JobRow | None:
+        """The newest job of this name, or else the only one whose id starts so."""
+        named = self._jobs("SELECT * FROM jobs WHERE name = ? ORDER BY created DESC LIMIT 1", whole_text(prefix))
+        if named or len(prefix) < _SHORTEST_JOB_ID:
+            return next(iter(named), None)
+        found = self._jobs("SELECT * FROM jobs WHERE id >= ? AND id < ? LIMIT 2", *_span(prefix))
+        return found[0] if len(found) == 1 else None
+
+    def best_of(self, job: JobRow) -> RecordRow:
+        """The latest record of the attempt that a job stands for."""
+        latest = {row.child_id: row for row in self.records(job.session_id) if row.child_id in job.attempts}
+        if job.best in latest:
+            return latest[job.best]
+        if not latest:
+            raise ConfigError(f"no attempt of job {job.name or job.id[:8]} could start")
+        choices = ", ".join(f"{row.id[:8]} ({row.engine})" for row in latest.values())
+        raise ConfigError(f"the attempts of job {job.name or job.id[:8]} have not been ranked; name one: {choices}")
+
     def find(self, prefix: str) -> RecordRow:
-        """The record whose id starts so; for a session's id, its lead or else its first child."""
-        start = prefix.encode("ascii", "replace").decode()  # ids are ASCII, and SQLite takes no stray byte of argv
-        span = (start, start + "~")
+        """The record whose id starts so. A job stands for its best attempt, a session for its lead or first child."""
+        if job := self.find_job(prefix):
+            return self.best_of(job)
+        span = _span(prefix)
         rows = self._records("SELECT * FROM records WHERE id >= ? AND id < ? LIMIT 6", *span)
         found = {record.id: record for record in rows}
         for row in self._rows("SELECT id FROM sessions WHERE id >= ? AND id < ? LIMIT 6", *span):
@@ -274,6 +303,12 @@ class Store:
         self._attempt(lambda: self._db.execute("VACUUM"))
 
 
+def _span(prefix: str) -> tuple[str, str]:
+    """The ids that start so lie between these."""
+    start = prefix.encode("ascii", "replace").decode()  # ids are ASCII, and SQLite takes no stray byte of argv
+    return start, start + "~"
+
+
 def deletion(session_id: str, record_id: str | None = None) -> list[Write]:
     """The writes that remove a session, or one record of it."""
     if record_id:
@@ -284,5 +319,6 @@ def deletion(session_id: str, record_id: str | None = None) -> list[Write]:
     return [
         ("DELETE FROM entries WHERE record_id IN (SELECT id FROM records WHERE session_id = ?)", [session_id]),
         ("DELETE FROM records WHERE session_id = ?", [session_id]),
+        ("DELETE FROM jobs WHERE session_id = ?", [session_id]),
         ("DELETE FROM sessions WHERE id = ?", [session_id]),
     ]

@@ -10,7 +10,7 @@ from sidecar.local.mcp import SERVER, McpClient
 from sidecar.local.rpc import CancelToken, Json, as_object, objects_in
 from sidecar.local.session import Session
 from sidecar.local.steps import Call, Delegate, Read, Run, Search, StepFailed, ToolStep, Write
-from sidecar.local.workspace import Worktree
+from sidecar.local.workspace import Workspace
 
 
 class Done(NamedTuple):
@@ -32,13 +32,13 @@ class Action(NamedTuple):
 def prepare(step: ToolStep, session: Session) -> Action:
     match step:
         case Read():
-            return _read(step, session.worktree)
+            return _read(step, session.workspace)
         case Search():
-            return _search(step, session.worktree)
+            return _search(step, session.workspace)
         case Write():
-            return _write(step, session.worktree)
+            return _write(step, session.workspace)
         case Run():
-            return _run(step, session.worktree)
+            return _run(step, session.workspace)
         case Delegate():
             return _delegate(step, session.mcp)
         case Call():
@@ -59,33 +59,33 @@ def _announce_mcp(name: str, tool: str, title: str, arguments: Json) -> Json:
     return _announce(name, "other", title, arguments) | {"_meta": {"mcp": {"server": SERVER, "tool": tool}}}
 
 
-def _read(step: Read, worktree: Worktree) -> Action:
-    path = worktree.absolute(step.path)
+def _read(step: Read, workspace: Workspace) -> Action:
+    path = workspace.absolute(step.path)
 
     def work(token: CancelToken) -> Done:
-        text = worktree.read(path, token)
+        text = workspace.read(path, token)
         return Done(f"Read {step.path}:\n{text or '(empty)'}", text_content(text))
 
     return Action(_announce("read", "read", f"Read {step.path}", {"path": path}, path), work)
 
 
-def _search(step: Search, worktree: Worktree) -> Action:
-    path = worktree.absolute(step.path)
+def _search(step: Search, workspace: Workspace) -> Action:
+    path = workspace.absolute(step.path)
 
     def work(token: CancelToken) -> Done:
-        found = search(step.text, path, worktree.cwd, token)
+        found = search(step.text, path, workspace.cwd, token)
         return Done(f"Searched for `{step.text}`:\n{found}", text_content(found))
 
     title = f"Search for {step.text} in {step.path}"
     return Action(_announce("search", "search", title, {"pattern": step.text, "path": path}, path), work)
 
 
-def _write(step: Write, worktree: Worktree) -> Action:
-    path = worktree.absolute(step.path)
-    diff = {"content": [{"type": "diff", "path": path, "oldText": worktree.old_text(path), "newText": step.text}]}
+def _write(step: Write, workspace: Workspace) -> Action:
+    path = workspace.absolute(step.path)
+    diff = {"content": [{"type": "diff", "path": path, "oldText": workspace.old_text(path), "newText": step.text}]}
 
     def work(token: CancelToken) -> Done:
-        worktree.write(path, step.text, token)
+        workspace.write(path, step.text, token)
         return Done(f"Wrote {step.path}.", diff)
 
     return Action(
@@ -93,9 +93,9 @@ def _write(step: Write, worktree: Worktree) -> Action:
     )
 
 
-def _run(step: Run, worktree: Worktree) -> Action:
+def _run(step: Run, workspace: Workspace) -> Action:
     def work(token: CancelToken) -> Done:
-        code, output, truncated = worktree.run(step.command, token)
+        code, output, truncated = workspace.run(step.command, token)
         output = f"[earlier output dropped]\n{output}" if truncated else output
         report = f"Ran `{step.command}` (exit code {code})" + (f":\n{output}" if output.strip() else ".")
         return Done(report, text_content(output) | {"rawOutput": {"exit_code": code}}, ok=code == 0)

@@ -5,7 +5,7 @@ import os
 
 from sidecar.local.mcp import McpClient
 from sidecar.local.rpc import Cancelled, CancelToken, Json, Peer, as_object
-from sidecar.local.workspace import Worktree
+from sidecar.local.workspace import Workspace
 
 _OPTIONS = [
     {"optionId": "allow_once", "kind": "allow_once", "name": "Allow"},
@@ -17,7 +17,7 @@ _OPTIONS = [
 class Session:
     def __init__(self, client: Peer, capabilities: Json, cwd: str, mcp_servers: list[Json]) -> None:
         self.id = f"local-{os.urandom(8).hex()}"
-        self.worktree = Worktree(client, capabilities, self.id, cwd)
+        self.workspace = Workspace(client, capabilities, self.id, cwd)
         self.mcp = McpClient(mcp_servers, cwd)
         self.history: str | None = None
         self._client = client

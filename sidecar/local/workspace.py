@@ -14,7 +14,7 @@ _SHELL = ["cmd", "/c"] if sys.platform == "win32" else ["sh", "-c"]
 _CLEAN_UP_S = 1.0
 
 
-class Worktree:
+class Workspace:
     def __init__(self, client: Peer, capabilities: Json, session_id: str, cwd: str) -> None:
         self.cwd = os.path.normpath(cwd)
         self._client = client

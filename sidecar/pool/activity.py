@@ -58,7 +58,7 @@ def remark_on(event: ChildEvent) -> str | None:
     if isinstance(event, ChildPermission) and event.decision == "reject":
         return f"! {event.tool_kind} refused by {_REFUSERS.get(event.matched_by, 'the policy')}"
     if isinstance(event, ChildWaiting):
-        return f"… waiting for a place: {event.reason}"
+        return f"… waiting for a slot: {event.reason}"
     if isinstance(event, ChildCheck):
         return f"{'✓' if event.check.status == 'passed' else '✗'} check {check_words(event.check)}"
     if isinstance(event, ChildGuard) and event.action in ("warn", "block", "stop"):
@@ -114,7 +114,7 @@ class ChildActivity:
             return self.outcome.status
         if self.child.agent and self.child.agent.asking:
             return "waiting for you"
-        if self.child.state is State.CHECKING and self.child.terms.check:
+        if self.child.state is State.CHECKING and self.child.grant.check:
             return "checking"
         return "thinking" if self.thinking else "running"
 

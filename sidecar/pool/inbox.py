@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from sidecar.base.jsonio import Json
-from sidecar.child.child import Child, Unread
+from sidecar.child.child import Child
+from sidecar.child.grant import Unread
 from sidecar.events import AcpOutcome
 from sidecar.history.entries import Prompted
 from sidecar.pool import envelope
@@ -47,13 +48,13 @@ class Inbox:
 
     def post(self, child: Child, *, seen: bool = False) -> None:
         assert child.outcome
-        quiet = child.terms.by_user or child.outcome.status == "interrupted"  # whoever stopped it knows
+        quiet = child.progress.by_user or child.outcome.status == "interrupted"  # whoever stopped it knows
         self._results.append(PendingResult(child, child.task, child.outcome, child.parent, wakes=not quiet, seen=seen))
         self.store(child)
 
     def restore(self, child: Child) -> None:
         """Take up what `store` has written."""
-        self._results += [PendingResult(child, **vars(each)) for each in child.terms.unread]
+        self._results += [PendingResult(child, **vars(each)) for each in child.progress.unread]
         if child.outcome and (delivery := child.record.row.delivery) in ("waiting", "offered"):
             self.post(child, seen=delivery == "offered")
 
@@ -64,7 +65,7 @@ class Inbox:
             row.delivery = "offered" if latest.seen else "waiting"
         else:
             row.delivery = "delivered" if child.outcome else "none"
-        child.amend(unread=[Unread.model_validate(vars(each)) for each in results if not each.is_latest])
+        child.progress.unread = [Unread.model_validate(vars(each)) for each in results if not each.is_latest]
         child.save()
 
     def hold(self, attempts: Iterable[Child]) -> None:
@@ -163,7 +164,7 @@ class Inbox:
             if result.reader == parent and result.on_offer:
                 result.wakes = False
 
-    def settle(self, parent: str, *, delivered: bool) -> None:
+    def end_round(self, parent: str, *, delivered: bool) -> None:
         """The round in which results were offered to `parent` has ended."""
         self._rounds.pop(parent, None)
         self.take_back(parent, delivered=delivered)

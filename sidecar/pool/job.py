@@ -1,149 +1,227 @@
-"""The children of one request: starting them and, if they are checked attempts, ranking them and applying the best."""
+"""A job: one request with its attempts. If they are checked, it ranks them, and may apply the best."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import anyio
 
 from sidecar.base import log
 from sidecar.base.errors import SidecarError
-from sidecar.base.tasks import task_group
+from sidecar.base.tasks import Signal, task_group
 from sidecar.brief.request import DelegateRequest
-from sidecar.checks.ranking import qualifies, ranked
+from sidecar.checks.ranking import ranked, would_apply
+from sidecar.child.context import ChildContext
 from sidecar.child.prepare import operations_of
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
-from sidecar.events import ChildrenRanked, Ranking
-from sidecar.history.seed import Seed
-from sidecar.pool import worktrees
-from sidecar.pool.pool import ChildPool
+from sidecar.events import AcpOutcome, ChildrenRanked, Ranking
+from sidecar.history.ledger import Ledger
+from sidecar.history.rows import JobRow, JobState
+from sidecar.pool.inbox import Inbox
+from sidecar.pool.worktrees import Worktrees
+
+_NEXT: dict[JobState, tuple[JobState, ...]] = {
+    "waiting": ("running", "done"),
+    "running": ("ranking", "done"),
+    "ranking": ("applying", "done"),
+    "applying": ("done",),
+    "done": (),
+}
 
 
-class FanOut:
-    def __init__(self, pool: ChildPool, caller: str, request: DelegateRequest, by_user: bool) -> None:
-        self._pool, self._caller, self._request, self._by_user = pool, caller, request, by_user
-        self.started: list[ChildSupervisor | SidecarError] = []
+@dataclass(frozen=True)
+class JobContext:
+    """The same for all jobs of a session."""
+
+    children: ChildContext
+    ledger: Ledger
+    inbox: Inbox
+    worktrees: Worktrees
+    change: Signal
+    """Fires at each move of a child or a job."""
+    is_cancelled: Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class JobResult:
+    results: list[AcpOutcome | SidecarError]
+    """For each attempt, its outcome or what kept it from starting."""
+
+    @property
+    def best(self) -> AcpOutcome | None:
+        """The outcome that has the ranking, if they were ranked."""
+        return next((each for each in self.results if isinstance(each, AcpOutcome) and each.ranking), None)
+
+    def outcome(self) -> AcpOutcome:
+        """The best, or else the first. Raises the first error if none started."""
+        for each in [self.best, *self.results]:
+            if isinstance(each, AcpOutcome):
+                return each
+        raise next(each for each in self.results if isinstance(each, SidecarError))
+
+
+class Job:
+    def __init__(
+        self, row: JobRow, request: DelegateRequest, context: JobContext, *, by_user: bool, is_queued: bool
+    ) -> None:
+        """`request` is that of any attempt. `is_queued`: its caller lets it wait for a slot, and none is free."""
+        self.row = row
+        self.request = request
+        self._context = context
+        self._by_user = by_user
+        self._is_queued = is_queued
+        self._applies = request.apply
+        self._done = asyncio.Event()
+        self.attempts: list[ChildSupervisor | SidecarError] = []
         """For each attempt, its child or what kept it from starting."""
-        self.is_ranked = self._waits = False
+        self.ranks = False
         self.best: ChildSupervisor | None = None
         """Once they are ranked. Its outcome has the ranking, and is the one result for their caller."""
-        self._done = asyncio.Event()
 
-    @classmethod
-    async def start(
-        cls,
-        pool: ChildPool,
-        caller: str,
-        attempts: Sequence[DelegateRequest],
-        *,
-        by_user: bool = False,
-        seed: Seed | None = None,
-        ask_s: float | None = None,
-    ) -> "FanOut":
-        """`attempts` differ only in engine and model. Raises what concerns them all, such as a refusal."""
-        self, several = cls(pool, caller, attempts[0], by_user), len(attempts) > 1
-        grant = await pool.admit(caller, attempts, by_user=by_user, seed=seed, ask_s=ask_s)
-        self._waits = attempts[0].queue and pool.is_full()
-        for attempt in attempts:
-            try:
-                self.started.append(pool.start(caller, attempt, grant, queue=several or self._waits))
-            except SidecarError as error:
-                self.started.append(error)
-        if not several and isinstance(self.started[0], SidecarError):
-            raise self.started[0]
-        self.is_ranked = bool(grant.terms.check and grant.terms.in_worktree and (several or attempts[0].apply))
-        if self.is_ranked:
-            pool.inbox.hold(self.children)
-            pool.tasks.start_soon(self._judge)
-        return self
+    @property
+    def id(self) -> str:
+        return self.row.id
 
     @property
     def children(self) -> list[ChildSupervisor]:
-        return [each for each in self.started if isinstance(each, ChildSupervisor) and each.state is not State.DROPPED]
+        return [each for each in self.attempts if isinstance(each, ChildSupervisor) and each.state is not State.DROPPED]
 
     @property
     def errors(self) -> list[SidecarError]:
-        return [each for each in self.started if isinstance(each, SidecarError)]
+        return [each for each in self.attempts if isinstance(each, SidecarError)]
+
+    def begin(self, attempts: list[ChildSupervisor | SidecarError], *, ranks: bool) -> None:
+        self.attempts = attempts
+        self.ranks = ranks
+        self._save()
+        if ranks:
+            self._context.inbox.hold(self.children)
 
     async def launched(self, ask_s: float | None = None, handshake_s: float | None = None) -> None:
         """As a child's own, but one that cannot start does not hold up the others."""
 
-        async def launch(place: int, child: ChildSupervisor) -> None:
+        async def launch(number: int, child: ChildSupervisor) -> None:
             try:
-                await child.launched(ask_s, 0 if self._waits else handshake_s)
+                await child.launched(ask_s, 0 if self._is_queued else handshake_s)
             except SidecarError as error:
-                self.started[place] = error
+                self.attempts[number] = error
 
         async with task_group() as tasks:
-            for place, each in enumerate(self.started):
+            for number, each in enumerate(self.attempts):
                 if isinstance(each, ChildSupervisor):
-                    tasks.start_soon(launch, place, each)
-
-    def abandon(self) -> None:
-        """Nobody waits for them any more, so none is applied."""
-        self._request = self._request.model_copy(update={"apply": False})
+                    tasks.start_soon(launch, number, each)
 
     async def ended(self) -> None:
-        if self.is_ranked:
-            await self._done.wait()
-        for child in () if self.is_ranked else self.children:
-            await child.ended()
+        await self._done.wait()
 
-    async def _judge(self) -> None:
+    async def stop(self) -> None:
+        """Returns when its children's processes have ended. Nothing is applied."""
+        self._applies = False
+        await stop_all(self.children)
+
+    async def run(self) -> None:
+        """Never raises, unless cancelled."""
         held = self.children
         try:
-            while running := [child for child in self.children if child.running]:
-                if self._request.first and any(child.outcome and qualifies(child.outcome) for child in self.children):
-                    await self._pool.stop(running)
-                else:
-                    await self._pool.changed()
-            with anyio.CancelScope(shield=True):
-                await self._rank()
+            await self._wait_for_attempts()
+            if self.ranks and self.row.state == "running":
+                with anyio.CancelScope(shield=True):
+                    await self._rank()
         except Exception:  # their results then come one by one
             log.survived("the attempts could not be ranked")
         finally:
-            self._pool.inbox.release(held, self.best)
+            if self.ranks:
+                self._context.inbox.release(held, self.best)
+            self._move("done")
             self._done.set()
-            self._pool.notify()
+
+    def _move(self, state: JobState) -> None:
+        if state not in _NEXT[self.row.state]:
+            raise RuntimeError(f"a job that is {self.row.state} cannot become {state}")
+        self.row.state = state
+        self._save()
+        self._context.change.fire()
+
+    def _save(self) -> None:
+        if not self.row.is_ranked:
+            self.row.attempts = [child.id for child in self.children]
+        if self.row.attempts:
+            self._context.ledger.save(self.row)
+        else:  # an engine that cannot start creates no child, and so no job
+            self._context.ledger.write(("DELETE FROM jobs WHERE id = ?", [self.id]))
+
+    async def _wait_for_attempts(self) -> None:
+        """An attempt that is sent on after its end is waited for again only if it is still to be ranked."""
+        running = self.children
+        while True:
+            if self.row.state == "waiting" and any(
+                child.state not in (State.APPROVING, State.QUEUED) for child in self.children
+            ):
+                self._move("running")
+            running = [child for child in (self.children if self.ranks else running) if child.running]
+            if not running:
+                return
+            if self.request.first and any(child.outcome and would_apply(child.outcome) for child in self.children):
+                await stop_all(running)
+            else:
+                await self._context.change.wait()
 
     async def _rank(self) -> None:
+        self._move("ranking")
         ended = {child.id: (child, child.outcome) for child in self.children if child.outcome}
-        attempts = ranked([(outcome, child.terms.model, await self._lines(child)) for child, outcome in ended.values()])
+        attempts = ranked(
+            [(outcome, child.progress.model, await self._lines(child)) for child, outcome in ended.values()]
+        )
         if not attempts:
             return
         best, outcome = ended[attempts[0].child_id]
-        applied, notes = None, [f"An attempt could not start: {error}" for error in self.errors]
-        held_back: list[str] = []
-        if self._request.apply and not (qualifies(outcome) and outcome.changed_files):
-            notes.append(f"Nothing was applied: no attempt qualified. The best {attempts[0].reason}.")
-        elif self._request.apply and (self._pool.cancel_pending or best.outcome is not outcome):
-            notes.append(f"Nothing was applied, since the work was interrupted. The best attempt is {best.id}.")
-        elif self._request.apply:
-            from sidecar.workspaces.apply.transaction import HeldBack
-
-            ask_s = None if self._by_user else self._pool.services.config.limits.ask_s
-            try:
-                landed = await worktrees.apply(self._pool, self._caller, best.id, ask_timeout_s=ask_s, is_typed=False)
-                applied, notes = best.id, [*notes, *landed.notes]
-            except HeldBack as error:
-                held_back = error.names
-                notes.append(f"The best attempt, {best.id}, was held back: {error}.")
-            except SidecarError as error:
-                notes.append(f"The best attempt, {best.id}, could not be applied: {error}")
         ranking = Ranking(
             order=[each.child_id for each in attempts],
             attempts=attempts,
-            applied=applied,
-            held_back=held_back,
-            notes=notes,
+            notes=[f"An attempt could not start: {error}" for error in self.errors],
         )
+        self.row.attempts = ranking.order
+        self.row.is_ranked = True
+        if self._applies:
+            ranking = await self._apply(best, outcome, ranking)
         if best.outcome is outcome:
             self.best = best
             best.rank(ranking)
-        self._pool.emit(ChildrenRanked(child_id=self._caller, **vars(ranking)))
+        self._context.children.emit(ChildrenRanked(child_id=self.row.caller, **vars(ranking)))
+
+    async def _apply(self, best: ChildSupervisor, outcome: AcpOutcome, ranking: Ranking) -> Ranking:
+        """Returns the ranking, with what came of it."""
+        from sidecar.workspaces.apply.transaction import HeldBack
+
+        def noting(*notes: str, **facts: object) -> Ranking:
+            return ranking.model_copy(update={"notes": [*ranking.notes, *notes], **facts})
+
+        if not would_apply(outcome):
+            return noting(f"Nothing was applied: no attempt qualified. The best {ranking.attempts[0].reason}.")
+        if self._context.is_cancelled() or best.outcome is not outcome:
+            return noting(f"Nothing was applied, since the work was interrupted. The best attempt is {best.id}.")
+        self._move("applying")
+        ask_s = None if self._by_user else self._context.children.config.limits.ask_s
+        try:
+            applied = await self._context.worktrees.apply(self.row.caller, best.id, ask_s=ask_s, is_typed=False)
+        except HeldBack as error:
+            return noting(f"The best attempt, {best.id}, was held back: {error}.", held_back=error.names)
+        except SidecarError as error:
+            return noting(f"The best attempt, {best.id}, could not be applied: {error}")
+        return noting(*applied.notes, applied=best.id)
 
     async def _lines(self, child: ChildSupervisor) -> int:
         try:
-            return await (await operations_of(child, self._pool.for_children)).changed_lines()
+            return await (await operations_of(child, self._context.children)).changed_lines()
         except SidecarError:  # it has no worktree, or none that can be read
             return 0
+
+
+async def stop_all(children: list[ChildSupervisor]) -> None:
+    """Returns when they and their process trees have ended."""
+    for child in children:
+        child.stop()
+    for child in children:
+        while child.stopping:
+            await child.ended()

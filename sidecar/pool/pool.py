@@ -1,54 +1,59 @@
-"""The pool: a session's whole tree of children."""
+"""The pool: a session's jobs, and its whole tree of children. Entry points use only its public methods."""
 
 import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
-from sidecar.agents.connection.confinement import missing_sandbox, require_sandbox
-from sidecar.agents.connection.variables import remember_secrets
-from sidecar.agents.spec import Tools
-from sidecar.base import awake, log
-from sidecar.base.errors import Refused
+from sidecar.base import log
+from sidecar.base.errors import Refused, SidecarError
 from sidecar.base.files import remove_tree
-from sidecar.base.tasks import task_group
-from sidecar.base.text import whole
+from sidecar.base.redact import masked
+from sidecar.base.tasks import Signal, task_group
+from sidecar.base.text import one_line, whole
 from sidecar.brief.request import DelegateRequest
 from sidecar.brief.roles import with_role
-from sidecar.child.child import Terms, Unsent, is_below, parent_of
+from sidecar.child.child import is_below
 from sidecar.child.context import ChildContext, SessionContext
 from sidecar.child.failover import Breakers
-from sidecar.child.live_agent import WarmAgents
-from sidecar.child.prepare import named_worktree, operations_of
+from sidecar.child.grant import Terms
+from sidecar.child.live_agent import LiveAgent, Making, WarmAgents
 from sidecar.child.state import ENDED, State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
-from sidecar.events import FINAL_EVENTS, LEAD, Ask, ChildEvent
-from sidecar.history.entries import Delegated, Prompted
+from sidecar.environments.launch_spec import Tools
+from sidecar.environments.local.launching.variables import remember_secrets
+from sidecar.environments.machines import Machines
+from sidecar.environments.protocol import Environment, EnvironmentSpec
+from sidecar.events import FINAL_EVENTS, LEAD, AcpOutcome, ChildEvent
+from sidecar.history.entries import Delegated
 from sidecar.history.ledger import Ledger
 from sidecar.history.record import Record
-from sidecar.history.rows import RecordRow
-from sidecar.history.seed import Seed, seed_from
+from sidecar.history.rows import JobRow, RecordRow
+from sidecar.history.seed import Seed
 from sidecar.history.store import deletion
-from sidecar.permissions.policy import can_write
-from sidecar.pool.admission import granting
-from sidecar.pool.admission.engines import chosen_engine
-from sidecar.pool.admission.granting import Grant
-from sidecar.pool.admission.inputs import inputs_for
-from sidecar.pool.admission.reuse import attempts_among, source_named, with_check_of
+from sidecar.permissions.policy import Policy
+from sidecar.pool.admission import caps, wording
+from sidecar.pool.admission.admitter import Admitter
+from sidecar.pool.admission.granting import Admission
 from sidecar.pool.admission.spending import Spending
 from sidecar.pool.inbox import Inbox
+from sidecar.pool.job import Job, JobContext, JobResult, stop_all
+from sidecar.pool.mailbox import Mailbox
+from sidecar.pool.questions import Questions
 from sidecar.pool.roster import Roster, cut_short
+from sidecar.pool.slots import Slots
+from sidecar.pool.summary import ChildState, state_of
+from sidecar.pool.worktrees import Worktrees
 from sidecar.workspaces.manager import WorkspaceManager
-from sidecar.workspaces.worktree import Worktree
 
 
 @dataclass
@@ -62,36 +67,57 @@ class SharedServices:
 
 class ChildPool:
     def __init__(self, services: SharedServices, context: SessionContext, tasks: TaskGroup) -> None:
-        self.services, self.context = services, context
-        self._spending = Spending(services.config.limits.session_cost_usd, lambda: self.roster.running())
-        self.for_children = ChildContext(
-            *(services.config, context, WorkspaceManager(services.ledger.folder), services.breakers),
-            *(WarmAgents(services.config.children, tasks), tasks, self.emit),
-            tools_for=partial(services.issue_tools, self),
-            worktree_around=self._worktree_around,
-            require_yes=self.require_yes,
-            place_free=self._place_free,
-            cancel_lifted=self._cancel_lifted,
-            results_due=self._results_due,
-            deliveries=self.deliveries,
-            end_round=self.end_round,
-            changed=self._on_change,
-            spent=self._spending.add,
-        )
-        self.inbox = Inbox()
-        self.roster = Roster(services.ledger, self.for_children, self.inbox.children)
+        self.config = services.config
+        self.ledger = services.ledger
+        self.breakers = services.breakers
+        self.context = context
         self.listeners: list[Callable[[ChildEvent], None]] = []
         self.watchers: list[Callable[[str], None]] = []
         """Told the id of a child that has moved, which it does before it has any event."""
-        self.cancel_pending = False
-        """The user has cancelled, and has not spoken since."""
-        self.last_activity = time.monotonic()
-        self.tasks = tasks
-        self._seq = self._total = 0
-        self._goes_unconfined = False
-        self._asking_about_sandbox = anyio.Lock()
-        self._change = asyncio.Event()
-        self._questions: set[anyio.CancelScope] = set()
+        self._services = services
+        self._tasks = tasks
+        self._change = Signal()
+        self._questions = Questions(context)
+        self._spending = Spending(self.config.limits.session_cost_usd, self.running)
+        self._inbox = Inbox()
+        self._children = self._child_context()
+        self._roster: Roster = Roster(self.ledger, self._children, self._inbox.children)
+        self._admitter = Admitter(self._children, self._roster, self._questions)
+        self.worktrees = Worktrees(self._children, self._roster, self._questions)
+        """`diff`, `apply`, `undo` and `discard`."""
+        self._for_jobs = JobContext(
+            self._children, self.ledger, self._inbox, self.worktrees, self._change, lambda: self._is_cancelled
+        )
+        self._jobs: dict[str, Job] = {}
+        """Those that are not done."""
+        self._slots: dict[str | None, Slots] = {}
+        self._is_cancelled = False
+        self._last_activity = time.monotonic()
+        self._seq = 0
+        self._total = 0
+
+    def _child_context(self) -> ChildContext:
+        manager = WorkspaceManager(self.ledger.folder)
+        return ChildContext(
+            config=self.config,
+            session=self.context,
+            manager=manager,
+            machines=Machines(self.config, manager),
+            breakers=self.breakers,
+            warm=WarmAgents(self.config.children, self._tasks),
+            tasks=self._tasks,
+            emit=self.emit,
+            tools_for=self.issue_tools,
+            worktree_around=lambda child_id: self._roster.worktree_around(child_id),
+            require_yes=self._questions.require_yes,
+            take_slot=lambda child_id: self._slots_of(self._roster.present[child_id].grant.on).take(child_id),
+            cancel_lifted=self._cancel_lifted,
+            results_due=self._results_due,
+            deliveries=lambda child_id: self.mailbox(child_id).deliveries(),
+            end_round=self._end_round,
+            changed=self._on_change,
+            spent=self._spending.add,
+        )
 
     # Events
 
@@ -106,25 +132,62 @@ class ChildPool:
 
     def notify(self) -> None:
         """Wake whoever waits in `changed`."""
-        self._change.set()
-        self._change = asyncio.Event()
+        self._change.fire()
 
     async def changed(self) -> None:
         await self._change.wait()
 
-    # Starting children
+    # Looking
+
+    def running(self) -> list[ChildSupervisor]:
+        return self._roster.running()
+
+    def child(self, child_id: str) -> ChildSupervisor | None:
+        """One that is in memory, as each is while it runs and while its events are told."""
+        return self._roster.present.get(child_id)
+
+    async def find(self, caller: str, child_id: str) -> ChildSupervisor:
+        """By a child's id, or by a job's for its best attempt. Raises Refused unless it is below `caller`."""
+        return await self._roster.find(caller, child_id)
+
+    async def find_job(self, caller: str, name: str) -> Job | None:
+        """One that is not done, by its name, its id or the id of one of its attempts."""
+        for job in self._jobs.values():
+            if is_below(name, caller) and name in job.row.attempts:
+                return job
+        row = await self._roster.job_named(caller, name) if self._jobs else None
+        return self._jobs.get(row.id) if row else None
+
+    async def states(self, below: str = LEAD) -> list[ChildState]:
+        return [state_of(row) for row in await self._roster.rows(below)]
+
+    def mailbox(self, reader: str) -> Mailbox:
+        return Mailbox(reader, self._inbox, self._roster, self.ledger, self._change)
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether the user has cancelled, and has not spoken since."""
+        return self._is_cancelled
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no child in memory."""
+        return not self._roster.present
+
+    @property
+    def idle_s(self) -> float:
+        """For how long no child has been running."""
+        return 0 if self.running() else time.monotonic() - self._last_activity
+
+    # Jobs
 
     async def attempts_of(self, request: DelegateRequest) -> list[DelegateRequest]:
         """One for each engine and try, with its role's options."""
-        config = self.services.config
         if request.role:
-            request = await anyio.to_thread.run_sync(with_role, request, config, self.context.roots[0])
-        return request.attempts(config.engines)
+            request = await anyio.to_thread.run_sync(with_role, request, self.config, self.context.roots[0])
+        return request.attempts(self.config.engines)
 
-    def is_full(self) -> bool:
-        return len(self.roster.running()) >= self.services.config.children.max_parallel
-
-    async def admit(
+    async def submit(
         self,
         caller: str,
         attempts: Sequence[DelegateRequest],
@@ -132,280 +195,287 @@ class ChildPool:
         by_user: bool = False,
         seed: Seed | None = None,
         ask_s: float | None = None,
-    ) -> Grant:
-        """The terms for attempts that differ only in engine and model. The user is asked once for them all."""
-        config, parent, record = self.services.config, self.roster.present.get(caller), self._record_of(caller)
-        request, own = attempts[0], record.row.engine if record else ""
-        fence = self.for_children.fence(None, self.context.roots)
-        source = None
-        if request.from_:
-            source = await source_named(request.from_, caller, by_user, self.roster, self.for_children)
-            request = await with_check_of(source, request, self.services.ledger)
-        grant = await granting.grant(config, request, self.context.child_policy, parent, by_user, fence)
-        if record and not by_user:
-            granting.check_repeats(config, request.task, await record.epoch("child"))
-        if len(attempts) > 1 and not by_user:
-            self._check_room(caller, caller.count(".") + 1, False, queue=True, more=len(attempts) - 1)
-        if record and request.forks:
-            seed = seed_from(record.row, await record.history(), request.fork_turns)
-        compared = await attempts_among(request.diff, caller, by_user, self.roster, self.for_children)
-        reviewed = next(iter(compared.values())) if len(compared) == 1 else None
-        if reviewed and not request.worktree and can_write(grant.terms.policy, sandboxed=True):
-            raise Refused("a child that reviews an attempt must not edit it; give it a worktree, or the policy review")
-        source = source or (reviewed if reviewed and reviewed.has_files else None)
-        brief, content = await inputs_for(request, grant, parent, self.for_children)
-        first = {"history": seed and seed.text, "diff": request.diff, "protect": request.protect, "content": content}
-        folders = {ref: attempt.folder.name for ref, attempt in compared.items()}
-        unsent = Unsent.model_validate(first | {"source": source and source.folder.name, "attempts": folders})
-        more: dict[str, object] = {"unsent": unsent, "brief": brief, "reviews": reviewed and reviewed.folder.name}
-        engines = [self._engine_for(caller, each) for each in attempts]
-        more["unconfined"] = await self._may_go_unconfined(caller, grant.terms, engines, ask_s)
-        grant, asks = await granting.weigh_check(grant, request, fence, config)
-        if asks:
-            await self.require_yes(granting.question_to_check(caller, own, grant), ask_s, "that check")
-        if grant.needs_yes and len(attempts) > 1:
-            names = ", ".join(dict.fromkeys(engines))
-            question = granting.question(caller, own, f"{len(attempts)} attempts ({names})", grant, request)
-            await self.require_yes(question, ask_s, f"the policy {grant.policy_name}")
-            grant, more["cleared_for"] = replace(grant, needs_yes=False), "all"
-        return replace(grant, terms=grant.terms.model_copy(update=more), seed=seed)
-
-    async def _may_go_unconfined(self, caller: str, terms: Terms, engines: list[str], ask_s: float | None) -> bool:
-        """Whether there is no sandbox, and the user has said yes to that, once for the session. Raises if they must."""
-        needed = any(self.services.config.engine(name).needs_sandbox for name in engines)
-        cause = await missing_sandbox(terms.policy) if needed and not (terms.on or terms.needs_sandbox) else None
-        if cause is None:
-            return False
-        async with self._asking_about_sandbox:
-            if not self._goes_unconfined:
-                try:
-                    await self.require_yes(granting.question_without_sandbox(caller, engines[0], cause), ask_s, "that")
-                except Refused:
-                    await require_sandbox(terms.policy)
-                self._goes_unconfined = True
-        return True
-
-    def start(self, caller: str, request: DelegateRequest, grant: Grant, *, queue: bool = False) -> ChildSupervisor:
-        """Set a child going. Its `launched` says whether it came to life."""
-        engine, record, queue = self._engine_for(caller, request), self._record_of(caller), queue or bool(request.on)
-        self._check_room(caller, caller.count(".") + 1, grant.by_user, queue=queue)
-        row = RecordRow(self.context.session.id, self.roster.next_id(caller), engine, grant.policy_name)
-        row.source = grant.seed.source if grant.seed else None
-        child = self.roster.add(
-            Record(self.services.ledger, row), grant.terms.model_copy(update={"model": request.model})
+    ) -> Job:
+        """`attempts` differ only in engine and model. Raises what concerns them all, such as a refusal."""
+        request = attempts[0]
+        is_several = len(attempts) > 1
+        if is_several and not by_user:
+            self._require_room(caller, caller.count(".") + 1, more=len(attempts) - 1)
+        granted = await self._admitter.admit(caller, attempts, by_user=by_user, seed=seed, ask_s=ask_s)
+        is_queued = request.queue and self._slots_of(request.on).are_full
+        started: list[ChildSupervisor | SidecarError] = []
+        for attempt in attempts:
+            try:
+                started.append(self._start(caller, attempt, granted, queue=is_several or is_queued))
+            except SidecarError as error:
+                if not is_several:
+                    raise
+                started.append(error)
+        row = JobRow(self.context.session.id, caller, one_line(masked(request.task[:4000]), 200))
+        job = self._jobs[row.id] = Job(row, request, self._for_jobs, by_user=by_user, is_queued=is_queued)
+        job.begin(
+            started, ranks=bool(granted.grant.check and granted.grant.in_worktree and (is_several or request.apply))
         )
-        own = record.row.engine if record else ""
-        question = granting.question(caller, own, engine, grant, request) if grant.needs_yes else None
-        child.begin(request.task, question, queue=queue)
-        self._count(child)
-        return child
+        self._tasks.start_soon(self._run_job, job)
+        return job
 
-    def _engine_for(self, caller: str, request: DelegateRequest) -> str:
-        config, record = self.services.config, self._record_of(caller)
-        name = request.engine or config.children.engine
-        return chosen_engine(config, name, self.services.breakers, record.row.engine if record else None)
+    async def _run_job(self, job: Job) -> None:
+        try:
+            await job.run()
+        finally:
+            del self._jobs[job.id]
+            self.notify()
 
-    def _record_of(self, agent_id: str) -> Record | None:
-        child = self.roster.present.get(agent_id)
-        return child.record if child else self.context.lead_record if agent_id == LEAD else None
+    async def result(self, job: Job) -> JobResult:
+        """Wait for a job as a program does, which needs no other delivery. Cancelling the wait stops the job."""
+        try:
+            await job.launched()
+            await job.ended()
+        except anyio.get_cancelled_exc_class():
+            self.ledger.hurry()
+            with anyio.CancelScope(shield=True):
+                await job.stop()
+            raise
+        return JobResult(
+            [each if isinstance(each, SidecarError) else await self.outcome(each) for each in job.attempts]
+        )
 
-    def _check_room(self, caller: str, depth: int, by_user: bool, *, queue: bool = False, more: int = 0) -> None:
-        parent = self.roster.present.get(caller)
-        if (parent and parent.state in (State.CLOSING, *ENDED)) or (
-            self.cancel_pending and caller == LEAD and not by_user
-        ):
-            raise Refused("your turn has been cancelled, so no child was started")
-        self._spending.require_room()
-        here = [child for child in self.roster.running() if not child.terms.on]
-        running = 0 if queue else sum(child.state is not State.QUEUED for child in here)
-        total = None if by_user and queue else self._total + more
-        granting.check_caps(self.services.config.children, depth=depth, running=running, total=total)
+    async def outcome(self, child: ChildSupervisor) -> AcpOutcome:
+        """The same for one turn. Raises what kept it from starting."""
+        try:
+            await child.launched()
+            while child.outcome is None:
+                await child.ended()
+        except anyio.get_cancelled_exc_class():
+            self.ledger.hurry()
+            with anyio.CancelScope(shield=True):
+                await self.stop([child])
+            raise
+        outcome = child.outcome
+        self._inbox.drop(child)
+        await self.ledger.flush()  # a turn is durable before it is answered
+        return outcome
 
-    def _count(self, child: ChildSupervisor) -> None:
-        self._total += 1
-        self.inbox.store(child)
-        self.services.ledger.save(self.context.session)
-
-    async def _place_free(self, child_id: str) -> None:
-        """Its ancestors do not count: they may be waiting for it. Each environment has places of its own."""
-        config, on = self.services.config, self.roster.present[child_id].terms.on
-
-        def taken() -> int:
-            laid_out = (each for each in self.roster.running() if each.state not in (State.APPROVING, State.QUEUED))
-            return sum(each.terms.on == on and not is_below(child_id, each.id) for each in laid_out)
-
-        while taken() >= (config.environment(on) if on else config.children).max_parallel:
+    async def until_idle(self) -> None:
+        while self.running() or self._jobs:
             await self.changed()
 
+    # Turns
+
+    def _slots_of(self, machine: str | None) -> Slots:
+        if machine not in self._slots:
+            self._slots[machine] = Slots(self._children.machines.named(machine).max_parallel)
+        return self._slots[machine]
+
+    def _start(self, caller: str, request: DelegateRequest, granted: Admission, *, queue: bool) -> ChildSupervisor:
+        """Set a child going. Its `launched` says whether it came to life."""
+        engine = self._admitter.engine_for(caller, request)
+        queue = self._make_room(
+            caller, caller.count(".") + 1, request.on, by_user=granted.progress.by_user, queue=queue
+        )
+        row = RecordRow(self.context.session.id, self._roster.next_id(caller), engine, granted.policy_name)
+        row.source = granted.seed.source if granted.seed else None
+        progress = granted.progress.model_copy(update={"model": request.model, "spent": [], "unread": []})
+        child = self._roster.add(Record(self.ledger, row), Terms(granted.grant, progress))
+        question = self._admitter.question_to_start(caller, engine, granted, request) if granted.needs_yes else None
+        child.begin(request.task, question, queue=queue)
+        self._count(child, has_queued=queue)
+        return child
+
+    def _make_room(self, caller: str, depth: int, machine: str | None, *, by_user: bool, queue: bool) -> bool:
+        """Raises Refused unless there is room for one more turn. Returns whether that must wait for its slot."""
+        queue = queue or self._children.machines.named(machine).queues
+        self._require_room(caller, depth, by_user=by_user, is_counted=not (by_user and queue))
+        if not queue:
+            self._slots_of(machine).require_free()
+        return queue
+
+    def _require_room(
+        self, caller: str, depth: int, *, by_user: bool = False, is_counted: bool = True, more: int = 0
+    ) -> None:
+        parent = self.child(caller)
+        has_ended = parent and parent.state in (State.CLOSING, *ENDED)
+        if has_ended or (self._is_cancelled and caller == LEAD and not by_user):
+            raise Refused("your turn has been cancelled, so no child was started")
+        self._spending.require_room()
+        caps.check_depth(self.config.children, depth)
+        if is_counted:
+            caps.check_total(self.config.children, self._total + more)
+
+    def _count(self, child: ChildSupervisor, *, has_queued: bool) -> None:
+        if not has_queued:
+            self._slots_of(child.grant.on).take_now(child.id)
+        self._total += 1
+        self._inbox.store(child)
+        self.ledger.save(self.context.session)
+
     async def send(
-        self, caller: str, child_id: str, message: str, *, by_user: bool = False, ask_timeout_s: float | None = None
+        self, caller: str, child_id: str, message: str, *, by_user: bool = False, ask_s: float | None = None
     ) -> ChildSupervisor:
-        """Steer a running child, or give a finished one another turn. `ask_timeout_s` bounds a question to the user."""
+        """Steer a running child, or give a finished one another turn. `ask_s` bounds a question to the user."""
         if not message.strip():
             raise Refused("the message is empty; say what the child is to do next")
-        granting.check_size(self.services.config, message)
-        child, message = await self.roster.find(caller, child_id), whole(message)
-        if child.terms.cleared_for == "user" and caller == LEAD and not by_user:  # any other caller has that policy
-            record = self._record_of(caller)
-            ask = granting.question_to_send(caller, record.row.engine if record else "", child, message)
-            await self.require_yes(ask, ask_timeout_s, f"the policy {child.record.row.policy}")
-            child.amend(cleared_for="all")
+        caps.check_size(self.config, message)
+        message = whole(message)
+        child = await self.find(caller, child_id)
+        if child.progress.cleared_for == "user" and caller == LEAD and not by_user:  # any other caller has that policy
+            question = wording.question_to_send(caller, self._roster.engine_of(caller), child, message)
+            await self._questions.require_yes(question, ask_s, f"the policy {child.record.row.policy}")
+            child.progress.cleared_for = "all"
         if child.running and caller == child.parent and not by_user:
-            child.amend(by_user=False)  # the parent now waits for its result too
+            child.progress.by_user = False  # the parent now waits for its result too
         if await child.send(message):
             return child
+        await self._require_can_go_on(caller, child, ask_s)
+        if child.running or self._roster.present.setdefault(child.id, child) is not child:
+            return await self.send(caller, child_id, message, by_user=by_user, ask_s=ask_s)
+        self._require_not_in_use(child)
+        queue = self._make_room(caller, child.id.count("."), child.grant.on, by_user=by_user, queue=False)
+        child.follow_up(caller, message, by_user=by_user, queue=queue)
+        self._count(child, has_queued=queue)
+        return child
+
+    async def _require_can_go_on(self, caller: str, child: ChildSupervisor, ask_s: float | None) -> None:
         if child.state is State.DROPPED:
             raise Refused(f"child {child.id} could not start; start a new one")
-        if child.terms.damaged:
+        if child.grant.damaged:
             raise Refused(f"what child {child.id} was granted is damaged in the ledger; start a new child")
-        if child.terms.cleared_for == "nobody":
+        if child.progress.cleared_for == "nobody":
             raise Refused(f"the user never approved child {child.id}, so it cannot go on; start a new one")
-        if not child.terms.unconfined:
-            child.amend(unconfined=await self._may_go_unconfined(caller, child.terms, [child.engine], ask_timeout_s))
-        if not child.terms.unsent or child.record.row.worktree:
-            await self._worktree_around(child.id)  # refuses when its worktree is gone
-        if child.running or self.roster.present.setdefault(child.id, child) is not child:
-            return await self.send(caller, child_id, message, by_user=by_user, ask_timeout_s=ask_timeout_s)
-        for other in self.roster.present.values():
+        if not child.progress.unconfined:
+            child.progress.unconfined = await self._admitter.may_go_unconfined(
+                caller, child.grant, [child.engine], ask_s
+            )
+        if not child.progress.unsent or child.record.row.worktree:
+            await self._roster.worktree_around(child.id)  # refuses when its worktree is gone
+
+    def _require_not_in_use(self, child: ChildSupervisor) -> None:
+        for other in self._roster.present.values():
             if other.state is State.RESERVED and (other is child or is_below(child.id, other.id)):
                 raise Refused(f"the worktree of child {other.id} is being applied or discarded")
             if other.state is State.CLOSING and is_below(child.id, other.id):
                 raise Refused(f"child {other.id} is ending, and those below it with it; try again in a moment")
-        self._check_room(caller, child.id.count("."), by_user)
-        child.follow_up(caller, message, by_user=by_user)
-        self._count(child)
-        return child
 
-    async def require_yes(self, ask: Ask, ask_timeout_s: float | None, what: str) -> None:
-        """Raises Refused unless the user says yes. A cancel voids the question."""
-        if self.context.ask is None:
-            raise Refused(f"{what} needs the user's yes, and there is nobody to ask; {self.context.nobody_to_ask}")
-        with awake.move_on_after(ask_timeout_s) as scope:
-            self._questions.add(scope)
-            try:
-                if await self.context.ask(ask) is True and not scope.cancel_called:
-                    return
-            finally:
-                self._questions.discard(scope)
-        raise Refused(f"{what} needs the user's yes, and they {'did not answer' if scope.cancel_called else 'said no'}")
-
-    # Where they work
-
-    async def _worktree_around(self, child_id: str) -> Worktree | None:
-        """Its own, else that of its nearest ancestor. Raises Refused if no work can go on in it."""
-        while child_id != LEAD:
-            child = await self.roster.find(LEAD, child_id)
-            if child.terms.in_worktree:
-                worktree = (await operations_of(child, self.for_children)).worktree
-                worktree.require_files()
-                await anyio.to_thread.run_sync(worktree.find_project, self.context.roots[0])
-                return worktree
-            if child.terms.reviews and (attempt := named_worktree(child.terms.reviews, self.for_children)).has_files:
-                return attempt
-            child_id = parent_of(child_id)
-        return None
-
-    # Their ends
+    async def stop(self, children: Iterable[ChildSupervisor]) -> None:
+        """Returns when they and their process trees have ended."""
+        await stop_all(list(children))
 
     def _on_change(self, child_id: str, ended: bool) -> None:
-        """An end is one step, so one commit holds the outcome, its delivery and its place in the parent's record."""
-        child = self.roster.present[child_id] if ended else None
-        if child and child.outcome:
-            self._spending.add(child.engine, None)
-            self.inbox.post(child)
-            if record := self._record_of(child.parent):
-                record.append(Delegated(task=child.task, outcome=child.outcome))
-            self.emit(FINAL_EVENTS[child.outcome.status](child_id=child.id, outcome=child.outcome))
-            self.last_activity = time.monotonic()
-            self.roster.trim(keep=child)
-        elif child:  # an engine that cannot start creates no child
-            del self.roster.present[child.id]
-            self._total = max(self._total - 1, 0)  # the user may have spoken since it was counted
-            self.services.ledger.write(*deletion(self.context.session.id, child.record.row.id))
+        """An end is one step, so one commit holds the outcome, its delivery and its entry in the parent's record."""
+        if ended:
+            self._on_end(self._roster.present[child_id])
         for watcher in self.watchers:
             watcher(child_id)
         self.notify()
 
+    def _on_end(self, child: ChildSupervisor) -> None:
+        if slots := self._slots.get(child.grant.on):
+            slots.release(child.id)
+        if child.outcome is None:  # an engine that cannot start creates no child
+            del self._roster.present[child.id]
+            self._total = max(self._total - 1, 0)  # the user may have spoken since it was counted
+            self.ledger.write(*deletion(self.context.session.id, child.record.row.id))
+            return
+        self._spending.add(child.engine, None)
+        self._inbox.post(child)
+        if record := self._roster.record_of(child.parent):
+            record.append(Delegated(task=child.task, outcome=child.outcome))
+        self.emit(FINAL_EVENTS[child.outcome.status](child_id=child.id, outcome=child.outcome))
+        self._last_activity = time.monotonic()
+        self._roster.trim(keep=child)
+
     async def _results_due(self, parent: str, has_mail: Callable[[], object]) -> None:
-        while not (has_mail() or self.inbox.waiting(parent)) and (
-            self.running_under(parent) or self.inbox.holds(parent)
-        ):
+        mailbox = self.mailbox(parent)
+        while mailbox.expected and not (has_mail() or mailbox.waiting):
             await self.changed()
 
-    async def deliveries(self, parent: str) -> list[Prompted]:
-        """The results that `parent` has not been offered, as parts of its next prompt."""
-        parts = self.inbox.offer_as_prompt(parent)
-        if parts:
-            await self.services.ledger.flush()  # or a crash could have them come twice, unmarked
-        return parts
+    def _end_round(self, parent: str, delivered: bool, agent: Agent | None) -> None:
+        self.mailbox(parent).end_round(delivered=delivered, agent=agent)
 
-    def end_round(self, parent: str, delivered: bool, agent: Agent | None = None) -> None:
-        if agent:
-            self.inbox.doubt(parent, agent.latest_turn.receipts.in_doubt)
-        self.inbox.settle(parent, delivered=delivered)
-        self.roster.trim()
+    # The lead
 
-    def running_under(self, parent: str, *, foreground_only: bool = False) -> list[ChildSupervisor]:
-        below = [child for child in self.roster.running() if child.parent == parent]
-        return [child for child in below if not (foreground_only and child.terms.background)]
+    def open_lead_environment(
+        self, engine: AcpEngineSpec, policy: Policy | None
+    ) -> AbstractAsyncContextManager[Environment]:
+        spec = EnvironmentSpec(LEAD, policy, self.context.roots, engine=engine)
+        return self._children.machines.local.open_environment(spec)
 
-    async def stop(self, children: Iterable[ChildSupervisor]) -> None:
-        """Returns when they and their process trees have ended."""
-        for child in (children := list(children)):
-            child.stop()
-        for child in children:
-            while child.stopping:
-                await child.ended()
+    def engine_state(self, agent_id: str) -> Path:
+        return self._children.manager.engine_states(self.context.session.id) / agent_id
+
+    def issue_tools(self, agent_id: str, engine: AcpEngineSpec) -> AbstractAsyncContextManager[Tools]:
+        return self._services.issue_tools(self, agent_id, engine)
+
+    def keep_agent(self, make: Making) -> LiveAgent:
+        """It lives until it is ended, and at most as long as the pool."""
+        return LiveAgent(self._tasks, make)
 
     # The user
 
     def new_epoch(self) -> None:
         """The user has spoken."""
-        self._total, self.cancel_pending = 0, False
+        self._total = 0
+        self._is_cancelled = False
         self.notify()
+
+    def in_foreground(self) -> list[ChildSupervisor]:
+        """The lead's running children that are not in the background."""
+        return [child for child in self.running() if child.parent == LEAD and not child.progress.background]
 
     def cancel(self) -> None:
         """Void open questions, stop the lead's foreground children, and hold back what would follow."""
-        self.cancel_pending = True
-        self.services.ledger.hurry()
-        for scope in self._questions:
-            scope.cancel()
-        settling = [child for child in self.roster.present.values() if child.state is State.RESERVED]
-        for child in (*self.running_under(LEAD, foreground_only=True), *settling):
+        self._is_cancelled = True
+        self.ledger.hurry()
+        self._questions.void()
+        reserved = [child for child in self._roster.present.values() if child.state is State.RESERVED]
+        for child in (*self.in_foreground(), *reserved):
             child.stop()
 
     async def _cancel_lifted(self) -> None:
-        while self.cancel_pending:
+        while self._is_cancelled:
             await self.changed()
+
+    # The session
+
+    def reserve_ids(self, up_to: str) -> None:
+        """No new child gets this id, nor a lower one."""
+        self._roster.reserve(up_to)
 
     async def restore(self) -> None:
         """Take up a stored session: no child is running, and what was not delivered still will be."""
-        rows = await self.roster.rows()
-        if self.context.session.kind != "mcp":  # there a restart is the user's only way to begin afresh
+        session = self.context.session
+        rows = await self._roster.rows()
+        if session.kind != "mcp":  # there a restart is the user's only way to begin afresh
             self._spending.restore(rows)
-        for child_id in (*self.context.session.settings.get("ids_taken", ()), *(row.child_id for row in rows)):
-            self.roster.reserve(child_id)
+        for child_id in (*session.settings.get("ids_taken", ()), *(row.child_id for row in rows)):
+            self._roster.reserve(child_id)
         for row in rows:
             if row.outcome is None or row.delivery in ("waiting", "offered") or row.terms.get("unread"):
-                self.inbox.restore(child := await self.roster.recall(row))
+                self._inbox.restore(child := await self._roster.recall(row))
                 if child.outcome is None:
                     child.conclude(await cut_short(child))
+        for job in await self.ledger.read(lambda store: store.jobs(session.id)):
+            if job.state != "done":
+                job.state = "done"
+                self.ledger.save(job)
+
+    async def close(self) -> None:
+        """Stop every child, and wait for it. Cannot be cancelled."""
+        self._is_cancelled = True
+        manager = self._children.manager
+        with anyio.CancelScope(shield=True):
+            await self.stop(self.running())
+            await self._children.warm.close()
+            if not manager.stores:
+                await anyio.to_thread.run_sync(remove_tree, manager.engine_states(self.context.session.id))
 
 
 @asynccontextmanager
 async def open_pool(services: SharedServices, context: SessionContext) -> AsyncIterator[ChildPool]:
-    """Leaving the block stops every child and waits for it, also under cancellation."""
     remember_secrets(os.environ)
     async with task_group() as tasks:
         pool = ChildPool(services, context, tasks)
         try:
             yield pool
         finally:
-            pool.cancel_pending = True
-            with anyio.CancelScope(shield=True):
-                await pool.stop(pool.roster.running())
-                await pool.for_children.warm.close()
-                if not pool.for_children.manager.stores:
-                    await anyio.to_thread.run_sync(
-                        remove_tree, pool.for_children.manager.engine_states(context.session.id)
-                    )
+            await pool.close()

@@ -3,24 +3,30 @@
 from collections import Counter
 from collections.abc import Callable
 
+import anyio
+
 from sidecar.base.errors import Refused
 from sidecar.base.text import one_line
-from sidecar.child.child import Child, Terms, is_below, parent_of
+from sidecar.child.child import Child, is_below, parent_of
 from sidecar.child.context import ChildContext
+from sidecar.child.grant import Terms
+from sidecar.child.prepare import operations_of
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.events import LEAD, AcpOutcome
+from sidecar.history.damage import is_child_id
 from sidecar.history.entries import Prose
 from sidecar.history.ledger import Ledger
 from sidecar.history.record import CUT_SHORT, Record
-from sidecar.history.rows import RecordRow
+from sidecar.history.rows import JobRow, RecordRow
+from sidecar.workspaces.worktree import Worktree
 
 KEPT_FINISHED = 50
 
 
 class Roster:
     def __init__(self, ledger: Ledger, context: ChildContext, undelivered: Callable[[], set[Child]]) -> None:
-        self._ledger, self._context, self._undelivered = ledger, context, undelivered
+        self.ledger, self._context, self._undelivered = ledger, context, undelivered
         self._session_id = context.session.session.id
         self.present: dict[str, ChildSupervisor] = {}
         self._born = Counter[str]()
@@ -49,26 +55,67 @@ class Roster:
 
     async def rows(self, below: str = LEAD) -> list[RecordRow]:
         """Each child's latest record."""
-        stored = await self._ledger.read(lambda store: store.records(self._session_id))
+        stored = await self.ledger.read(lambda store: store.records(self._session_id))
         latest = {row.child_id: row for row in [*stored, *(child.record.row for child in self.present.values())]}
         return [row for child_id, row in latest.items() if is_below(child_id, below)]
 
     async def find(self, caller: str, child_id: str) -> ChildSupervisor:
-        """An agent reaches only its own descendants."""
+        """By a child's id, or by a job's for its best attempt. An agent reaches only its own descendants."""
+        if not is_child_id(child_id) and (job := await self.job_named(caller, child_id)):
+            if job.best is None:
+                raise Refused(
+                    f"the attempts of job {child_id} have not been ranked; name one: {', '.join(job.attempts)}"
+                )
+            child_id = job.best
         if is_below(child_id, caller) and child_id.isascii():
             if child_id in self.present:
                 return self.present[child_id]
-            if rows := await self._ledger.read(lambda store: store.records(self._session_id, child_id)):
+            if rows := await self.ledger.read(lambda store: store.records(self._session_id, child_id)):
                 return await self.recall(rows[-1])
         known = ", ".join(each for each in self.present if is_below(each, caller)) or "none"
         raise Refused(f"there is no child {one_line(child_id, 40)!r} of yours; the latest are: {known}")
 
+    async def job_named(self, caller: str, name: str) -> JobRow | None:
+        """By its name, or by the start of its id."""
+        await self.ledger.flush()
+        for job in reversed(await self.ledger.read(lambda store: store.jobs(self._session_id))):
+            is_callers = job.caller == caller or is_below(job.caller, caller)
+            if is_callers and (name == job.name or (len(name) > 3 and job.id.startswith(name))):
+                return job
+        return None
+
+    async def worktree_around(self, child_id: str) -> Worktree | None:
+        """A child's own, else that of its nearest ancestor. Raises Refused if no work can go on in it."""
+        context = self._context
+        while child_id != LEAD:
+            child = await self.find(LEAD, child_id)
+            if child.grant.in_worktree:
+                worktree = (await operations_of(child, context)).worktree
+                worktree.require_files()
+                await anyio.to_thread.run_sync(worktree.find_project, context.session.roots[0])
+                return worktree
+            if child.grant.reviews and (attempt := context.manager.named(child.grant.reviews)).has_files:
+                return attempt
+            child_id = parent_of(child_id)
+        return None
+
+    def record_of(self, agent_id: str) -> Record | None:
+        """The record of a child that is in memory, or the lead's."""
+        if agent_id == LEAD:
+            return self._context.session.lead_record
+        child = self.present.get(agent_id)
+        return child.record if child else None
+
+    def engine_of(self, agent_id: str) -> str:
+        record = self.record_of(agent_id)
+        return record.row.engine if record else ""
+
     async def recall(self, row: RecordRow) -> ChildSupervisor:
         """A finished child, from its record. One that a crash cut off has no outcome yet."""
         row.task, terms = row.task or "", Terms.of(row)
-        if terms.damaged:
-            await self._ledger.read(lambda store: store.report_damage(f"The `terms` value of record {row.id[:8]}"))
-        self.trim(keep=(child := self.add(await Record.reopen(self._ledger, row), terms)))
+        if terms.grant.damaged:
+            await self.ledger.read(lambda store: store.report_damage(f"The `terms` value of record {row.id[:8]}"))
+        self.trim(keep=(child := self.add(await Record.reopen(self.ledger, row), terms)))
         return child
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from sidecar.base.text import listed, one_line
-from sidecar.child.child import Terms
+from sidecar.child.grant import Terms
 from sidecar.events import AcpOutcome, CheckResult, Ranking, Status, Usage, Value, total_usage
 from sidecar.history.rows import RecordRow
 from sidecar.workspaces.metadata import is_open
@@ -24,7 +24,7 @@ class ChildState(Value):
 
 def state_of(row: RecordRow) -> ChildState:
     outcome = AcpOutcome.model_validate(row.outcome) if row.outcome else None
-    spent = Terms.of(row).spent
+    spent = Terms.of(row).progress.spent
     return ChildState(
         child_id=row.child_id,
         engine=row.engine,

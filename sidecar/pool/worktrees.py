@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, TypeVar
 from sidecar.agents.requests.asking import who
 from sidecar.base.errors import Refused
 from sidecar.base.text import clip, listed, one_line, printable
-from sidecar.child.child import Child
+from sidecar.child.context import ChildContext
 from sidecar.child.prepare import operations_of
+from sidecar.child.supervisor import ChildSupervisor
 from sidecar.events import LEAD, Ask, ToolKind
+from sidecar.permissions.policy import Decision
 from sidecar.pool.buffers import unsaved
-from sidecar.pool.pool import ChildPool
+from sidecar.pool.questions import Questions
+from sidecar.pool.roster import Roster
 
 if TYPE_CHECKING:
     from sidecar.workspaces.apply.transaction import ApplyResult
@@ -21,143 +24,151 @@ if TYPE_CHECKING:
     from sidecar.workspaces.operations import WorktreeOperations
 
 _T = TypeVar("_T")
+_SHOWN_CHARS = 20_000
 
 
-async def diff(pool: ChildPool, caller: str, child_id: str, *, stat: bool = False) -> str:
-    child = await pool.roster.find(caller, child_id)
-    return (await (await operations_of(child, pool.for_children)).diff(stat=stat)).decode(errors="replace")
+class Worktrees:
+    """`ask_s` is how long an agent's call can wait for the user's yes. None: it is the user who has asked."""
 
+    def __init__(self, context: ChildContext, roster: Roster, questions: Questions) -> None:
+        self._context = context
+        self._roster = roster
+        self._questions = questions
 
-async def files(pool: ChildPool, caller: str, child_id: str) -> list[FileChange]:
-    return await (await operations_of(await pool.roster.find(caller, child_id), pool.for_children)).files()
+    async def _operations(self, caller: str, child_id: str) -> WorktreeOperations:
+        return await operations_of(await self._roster.find(caller, child_id), self._context)
 
+    async def diff(self, caller: str, child_id: str, *, stat: bool = False) -> str:
+        return (await (await self._operations(caller, child_id)).diff(stat=stat)).decode(errors="replace")
 
-async def apply(
-    pool: ChildPool,
-    caller: str,
-    child_id: str,
-    paths: Sequence[str] = (),
-    branch: str | None = None,
-    *,
-    ask_timeout_s: float | None,
-    is_typed: bool = True,
-) -> ApplyResult:
-    """`ask_timeout_s` is how long an agent's call can wait for the user's yes. None: the user has asked for it.
+    async def files(self, caller: str, child_id: str) -> list[FileChange]:
+        return await (await self._operations(caller, child_id)).files()
 
-    Unless they have typed this very apply, what runs by itself takes their yes.
-    """
-    from sidecar.workspaces.apply.transaction import HeldBack
+    async def apply(
+        self,
+        caller: str,
+        child_id: str,
+        paths: Sequence[str] = (),
+        branch: str | None = None,
+        *,
+        ask_s: float | None,
+        is_typed: bool = True,
+    ) -> ApplyResult:
+        """Unless the user has typed this very apply, what runs by itself takes their yes."""
+        from sidecar.workspaces.apply.transaction import HeldBack
 
-    detail = "\n".join(
-        [*([f"As the new branch {one_line(branch)}"] if branch else []), *(f"Only {each}" for each in paths)]
-    )
-    if branch is None:
-        await _mind_buffers(pool, caller, child_id, "apply", paths, ask_timeout_s)
-    by_user = ask_timeout_s is None
+        child = await self._roster.find(caller, child_id)
+        detail = [f"Only {each}" for each in paths]
+        if branch is None:
+            await self._mind_buffers(child, "apply", paths, ask_s)
+        else:
+            detail.insert(0, f"As the new branch {one_line(branch)}")
+        by_user = ask_s is None
 
-    def land(accepted: list[str] | None, operations: WorktreeOperations) -> Awaitable[ApplyResult]:
-        return operations.apply(paths, branch, by_user=by_user, accepted=accepted)
+        def apply(accepted: list[str] | None, operations: WorktreeOperations) -> Awaitable[ApplyResult]:
+            return operations.apply(paths, branch, by_user=by_user, accepted=accepted)
 
-    try:
-        accepted = None if by_user and is_typed else list[str]()
-        return await _operate(pool, caller, child_id, partial(land, accepted), "apply", ask_timeout_s, detail)
-    except HeldBack as held:
-        child = await pool.roster.find(caller, child_id)
-        outcome = child.outcome
-        ask = await _question_about(held.names, child, pool)
         try:
-            await pool.require_yes(ask, ask_timeout_s, "that")
-        except Refused:
-            raise held from None
-        if child.outcome is not outcome:
-            raise
-        return await child.settle(partial(land, held.names))
-
-
-async def _question_about(names: list[str], child: Child, pool: ChildPool) -> Ask:
-    operations = await operations_of(child, pool.for_children)
-    return Ask(
-        child_id=LEAD,
-        engine=child.engine,
-        tool_kind="edit",
-        question=f"Child {child.id} has changed files that run by themselves, or lead out of the project. Apply them?",
-        paths=list(map(printable, names)),
-        diff=printable(clip((await operations.diff(only=names)).decode(errors="replace"), 20_000)),
-    )
-
-
-async def undo(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> ApplyResult:
-    await _mind_buffers(pool, caller, child_id, "undo", (), ask_timeout_s)
-    return await _operate(pool, caller, child_id, lambda it: it.undo(), "undo", ask_timeout_s)
-
-
-async def discard(pool: ChildPool, caller: str, child_id: str, *, ask_timeout_s: float | None) -> None:
-    await _operate(pool, caller, child_id, lambda it: it.discard(), "discard", ask_timeout_s)
-
-
-async def _mind_buffers(
-    pool: ChildPool, caller: str, child_id: str, verb: str, paths: Sequence[str], ask_timeout_s: float | None
-) -> None:
-    if editor := pool.context.editor:
-        (child := await pool.roster.find(caller, child_id)).require_idle()
-        if found := await unsaved(editor, await (await operations_of(child, pool.for_children)).in_project(paths)):
-            ask = Ask(
-                child_id=LEAD,
-                engine=child.engine,
-                tool_kind="edit",
-                question=f"You have unsaved changes. {verb.capitalize()} the work of child {child.id} all the same?",
-                paths=[printable(str(path)) for path in found],
-                detail="Reject and save first to keep both. If you allow it, your editor and the disk will differ.",
-            )
-            names = listed([path.name for path in found])
+            accepted = None if by_user and is_typed else list[str]()
+            return await self._operate(caller, child, partial(apply, accepted), "apply", ask_s, "\n".join(detail))
+        except HeldBack as held:
+            outcome = child.outcome
+            question = await self._question_about(held.names, child)
             try:
-                await pool.require_yes(ask, ask_timeout_s, verb)
+                await self._questions.require_yes(question, ask_s, "that")
             except Refused:
-                raise Refused(f"nothing was changed: the editor has unsaved changes in {names}. Save first") from None
+                raise held from None
+            if child.outcome is not outcome:
+                raise
+            return await child.operate(partial(apply, held.names))
 
+    async def undo(self, caller: str, child_id: str, *, ask_s: float | None) -> ApplyResult:
+        child = await self._roster.find(caller, child_id)
+        await self._mind_buffers(child, "undo", (), ask_s)
+        return await self._operate(caller, child, lambda operations: operations.undo(), "undo", ask_s)
 
-async def _operate(
-    pool: ChildPool,
-    caller: str,
-    child_id: str,
-    action: Callable[[WorktreeOperations], Awaitable[_T]],
-    verb: str,
-    ask_timeout_s: float | None,
-    detail: str = "",
-) -> _T:
-    child = await pool.roster.find(caller, child_id)
-    if ask_timeout_s is not None:
-        child.require_idle()
-        outcome = child.outcome
-        await _permit(pool, caller, child, verb, ask_timeout_s, detail)
-        child.require_idle()
-        if child.outcome is not outcome or pool.roster.present.setdefault(child.id, child) is not child:
-            raise Refused(f"child {child.id} has done more work meanwhile; look at its diff again")
-    return await child.settle(action)
+    async def discard(self, caller: str, child_id: str, *, ask_s: float | None) -> None:
+        child = await self._roster.find(caller, child_id)
+        await self._operate(caller, child, lambda operations: operations.discard(), "discard", ask_s)
 
-
-async def _permit(pool: ChildPool, caller: str, child: Child, verb: str, ask_timeout_s: float, detail: str) -> None:
-    """It is decided as the caller's own edit."""
-    kind: ToolKind = "delete" if verb == "discard" else "edit"
-    context, operations = pool.context, await operations_of(child, pool.for_children)
-    if parent := pool.roster.present.get(caller):
-        engine = parent.engine
-        decision = parent.terms.policy.decide(kind, sandboxed=parent.sandboxed)
-    else:
-        engine = context.lead_record.row.engine if context.lead_record else ""
-        decision = context.lead_policy.decide(kind, sandboxed=context.lead_sandboxed) if context.lead_policy else "ask"
-    if decision == "reject":
-        raise Refused(f"your policy does not allow {kind}, so you cannot {verb}; the user can")
-    if decision == "ask":
-        edits = [each.edit for each in await operations.files()]
-        ask = Ask(
-            child_id=caller,
-            engine=engine,
-            tool_kind=kind,
-            question=f"{who(caller, engine)} wants to {verb} the changes of child {child.id} ({kind})",
-            paths=[printable(path) for path in (await operations.summary()).files],
-            diff=printable(clip((await operations.diff()).decode(errors="replace"), 20_000)),
-            detail=printable(clip(detail, 4000)) or None,
-            edits=list(filter(None, edits)) if all(edits) else [],
+    async def _question_about(self, names: list[str], child: ChildSupervisor) -> Ask:
+        patch = await (await operations_of(child, self._context)).diff(only=names)
+        return Ask(
+            child_id=LEAD,
+            engine=child.engine,
+            tool_kind="edit",
+            question=f"Child {child.id} changed files that run by themselves, or lead out of the project. Apply them?",
+            paths=list(map(printable, names)),
+            diff=printable(clip(patch.decode(errors="replace"), _SHOWN_CHARS)),
         )
-        await pool.require_yes(ask, ask_timeout_s, f"{verb} (which they can also do themselves)")
+
+    async def _mind_buffers(self, child: ChildSupervisor, verb: str, paths: Sequence[str], ask_s: float | None) -> None:
+        editor = self._context.session.editor
+        if editor is None:
+            return
+        child.require_idle()
+        found = await unsaved(editor, await (await operations_of(child, self._context)).in_project(paths))
+        if not found:
+            return
+        question = Ask(
+            child_id=LEAD,
+            engine=child.engine,
+            tool_kind="edit",
+            question=f"You have unsaved changes. {verb.capitalize()} the work of child {child.id} all the same?",
+            paths=[printable(str(path)) for path in found],
+            detail="Reject and save first to keep both. If you allow it, your editor and the disk will differ.",
+        )
+        try:
+            await self._questions.require_yes(question, ask_s, verb)
+        except Refused:
+            names = listed([path.name for path in found])
+            raise Refused(f"nothing was changed: the editor has unsaved changes in {names}. Save first") from None
+
+    async def _operate(
+        self,
+        caller: str,
+        child: ChildSupervisor,
+        action: Callable[[WorktreeOperations], Awaitable[_T]],
+        verb: str,
+        ask_s: float | None,
+        detail: str = "",
+    ) -> _T:
+        child = await self._roster.find(caller, child.id)  # it may have left memory during a question
+        if ask_s is not None:
+            child.require_idle()
+            outcome = child.outcome
+            await self._permit(caller, child, verb, ask_s, detail)
+            child.require_idle()
+            if child.outcome is not outcome or self._roster.present.setdefault(child.id, child) is not child:
+                raise Refused(f"child {child.id} has done more work meanwhile; look at its diff again")
+        return await child.operate(action)
+
+    def _decision(self, caller: str, kind: ToolKind) -> Decision:
+        session = self._context.session
+        if parent := self._roster.present.get(caller):
+            return parent.grant.policy.decide(kind, sandboxed=parent.sandboxed)
+        if session.lead_policy:
+            return session.lead_policy.decide(kind, sandboxed=session.lead_sandboxed)
+        return "ask"
+
+    async def _permit(self, caller: str, child: ChildSupervisor, verb: str, ask_s: float, detail: str) -> None:
+        """It is decided as the caller's own edit."""
+        kind: ToolKind = "delete" if verb == "discard" else "edit"
+        operations = await operations_of(child, self._context)
+        decision = self._decision(caller, kind)
+        if decision == "reject":
+            raise Refused(f"your policy does not allow {kind}, so you cannot {verb}; the user can")
+        if decision == "ask":
+            engine = self._roster.engine_of(caller)
+            edits = [each.edit for each in await operations.files()]
+            question = Ask(
+                child_id=caller,
+                engine=engine,
+                tool_kind=kind,
+                question=f"{who(caller, engine)} wants to {verb} the changes of child {child.id} ({kind})",
+                paths=[printable(path) for path in (await operations.summary()).files],
+                diff=printable(clip((await operations.diff()).decode(errors="replace"), _SHOWN_CHARS)),
+                detail=printable(clip(detail, 4000)) or None,
+                edits=list(filter(None, edits)) if all(edits) else [],
+            )
+            await self._questions.require_yes(question, ask_s, f"{verb} (which they can also do themselves)")

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from sidecar.base.text import one_line
 from sidecar.child.child import Child
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildrenRanked, FinalEvent
-from sidecar.pool.summary import state_of
 from sidecar.session.conversation import Conversation
 from sidecar.session.markdown import plain
 from sidecar.session.wording import heading, result_text
@@ -22,20 +21,19 @@ class Announcements:
         self._open = False
 
     def on_event(self, event: ChildEvent) -> None:
-        present = self._pool.roster.present
         if isinstance(event, ChildrenRanked) and event.child_id == LEAD:
-            if self._open and (best := present.get(event.order[0])) and best.outcome:
+            if self._open and (best := self._pool.child(event.order[0])) and best.outcome:
                 self._announce(best, best.outcome)
-        elif isinstance(event, FinalEvent) and (child := present.get(event.child_id)) and child.parent == LEAD:
-            if self._open and child not in self._pool.inbox.holds(LEAD):  # an attempt waits for the ranking
+        elif isinstance(event, FinalEvent) and (child := self._pool.child(event.child_id)) and child.parent == LEAD:
+            if self._open and child not in self._pool.mailbox(LEAD).held:  # an attempt waits for the ranking
                 self._announce(child, event.outcome)
             elif not self._open and event.outcome.status == "interrupted":
                 self._settings["interrupted"] = [*self._settings.get("interrupted", ()), child.id]
-                self._pool.services.ledger.save(self._pool.context.session)
+                self._pool.ledger.save(self._pool.context.session)
 
     def _announce(self, child: Child, outcome: AcpOutcome) -> None:
-        if child.terms.background:
-            own = child.terms.by_user  # else the lead says what came of it
+        if child.progress.background:
+            own = child.progress.by_user  # else the lead says what came of it
             self._waiting.append(result_text(child) if own else f"{heading(outcome)} in the background.")
             self._tell_if_quiet()
 
@@ -45,7 +43,7 @@ class Announcements:
             self._waiting += [
                 f"**Child {each.child_id}** ({each.engine}) was interrupted when this thread was closed. Its task: "
                 f"{plain(one_line(each.task))}\n\nTo let it go on: `/send {each.child_id} Go on`"
-                for each in map(state_of, await self._pool.roster.rows())
+                for each in await self._pool.states()
                 if each.child_id in ids and each.status == "interrupted"
             ]
 

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from sidecar.agents.connection.launch import is_installed
 from sidecar.base.errors import ConfigError, SidecarError, unknown
 from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, quoted
@@ -15,12 +14,11 @@ from sidecar.brief.request import DIFF_TASK, OPTIONS, DelegateRequest
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.models import AUTO
 from sidecar.config.reading import validated
+from sidecar.environments.local.launching.launch import is_installed
 from sidecar.events import LEAD, total_usage
 from sidecar.history.entries import Prompted, block_text
-from sidecar.pool import worktrees
 from sidecar.pool.admission.engines import chosen_engine
-from sidecar.pool.job import FanOut
-from sidecar.pool.summary import state_of, usage_words
+from sidecar.pool.summary import usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
 from sidecar.session.markdown import code, inert, line, set_off
 from sidecar.session.wording import SHOWN_CHARS, result_text
@@ -136,7 +134,7 @@ class Commands:
         except (SidecarError, RpcError) as error:
             usage = f"\n\n{_usage(name)}" if isinstance(error, ConfigError) else ""
             self._say(f"/{name} failed:\n\n{_reason(error)}{usage}")
-        await self._pool.services.ledger.flush()
+        await self._pool.ledger.flush()
         return WAS_CANCELLED if self._cancelled else reply or ENDED
 
     @property
@@ -144,39 +142,39 @@ class Commands:
         return self._conversation.cancels != self._cancels
 
     async def _delegate(self, rest: str) -> None:
-        config = self._pool.services.config
+        config = self._pool.config
         for block in (each for each in self._content if each.get("type") != "resource_link"):
             rest = "".join(rest.rsplit(block_text(block), 1)).strip()  # the words that stood for it
         requests = await self._pool.attempts_of(
             parse_delegate(rest, [*config.engines, AUTO]).implying(content=self._content)
         )
         for request in requests:
-            chosen_engine(config, request.engine or config.children.engine, self._pool.services.breakers)
+            chosen_engine(config, request.engine or config.children.engine, self._pool.breakers)
         self._pool.new_epoch()
         self._conversation.touch(requests[0].task)
         try:
-            fan = await FanOut.start(self._pool, LEAD, requests, by_user=True)
+            job = await self._pool.submit(LEAD, requests, by_user=True)
         except ConfigError:
             raise
         except SidecarError as error:
             return self._say(f"No child was started:\n\n{_reason(error)}")
         if self._cancelled:
-            return await self._pool.stop(fan.children)
-        await fan.launched(None, 2 if requests[0].background or len(requests) > 1 else None)
-        for request, each in zip(requests, fan.started, strict=True):
+            return await self._pool.stop(job.children)
+        await job.launched(None, 2 if requests[0].background or len(requests) > 1 else None)
+        for request, each in zip(requests, job.attempts, strict=True):
             if isinstance(each, SidecarError):
                 self._say(
                     f"No child was started{f' on {request.engine}' if request.engine else ''}:\n\n{_reason(each)}"
                 )
-            elif not fan.is_ranked or each.terms.background:
+            elif not job.ranks or each.progress.background:
                 await self._report(each)
-        if fan.is_ranked and not requests[0].background:
-            await fan.ended()
-            for child in [fan.best] if fan.best else fan.children:
+        if job.ranks and not requests[0].background:
+            await job.ended()
+            for child in [job.best] if job.best else job.children:
                 await self._report(child)
 
     async def _report(self, child: ChildSupervisor) -> None:
-        if child.terms.background:
+        if child.progress.background:
             return self._say(
                 f"**Child {child.id}** ({child.engine}) works in the background while this thread is open. "
                 f"`/stop {child.id}` stops it."
@@ -191,7 +189,7 @@ class Commands:
         child_id, text = _next_word(rest)
         if not text:
             raise ConfigError("name a child, and say what it is to do")
-        was_running = (await self._pool.roster.find(LEAD, child_id)).running
+        was_running = (await self._pool.find(LEAD, child_id)).running
         self._pool.new_epoch()
         child = await self._pool.send(LEAD, child_id, text, by_user=True)
         if self._cancelled and not was_running:
@@ -202,7 +200,7 @@ class Commands:
             await self._report(child)
 
     async def _children(self, rest: str) -> None:
-        states = [state_of(row) for row in await self._pool.roster.rows()]
+        states = await self._pool.states()
         rows = [
             f"| {each.child_id} | {each.engine} | {each.status}{', worktree' if each.has_worktree else ''} "
             f"| {usage_words(each.usage)} | {label(each.task, 60).replace('|', '¦')} |"
@@ -214,7 +212,7 @@ class Commands:
         self._say("\n".join(table) if rows else "This session has no children yet. Start one with `/delegate TASK`.")
 
     async def _stop(self, rest: str) -> None:
-        named = [await self._pool.roster.find(LEAD, rest)] if rest else self._pool.roster.running()
+        named = [await self._pool.find(LEAD, rest)] if rest else self._pool.running()
         running = [child for child in named if child.running]
         await self._pool.stop(running)
         self._say(f"Stopped {', '.join(child.id for child in running)}." if running else "Nothing was running.")
@@ -225,9 +223,9 @@ class Commands:
         if more:
             raise ConfigError("name one child")
         if stat is not None or as_patch:
-            if patch := await worktrees.diff(self._pool, LEAD, child_id, stat=stat is not None):
+            if patch := await self._pool.worktrees.diff(LEAD, child_id, stat=stat is not None):
                 return self._say(quoted(clip(patch, SHOWN_CHARS), "diff"))
-        elif changes := await worktrees.files(self._pool, LEAD, child_id):
+        elif changes := await self._pool.worktrees.files(LEAD, child_id):
             self._say(f"**Child {child_id}** has changed {_count(changes)}:")
             return self._show(changes, [])
         self._say(f"Child {child_id} has changed nothing.")
@@ -235,7 +233,7 @@ class Commands:
     async def _changes(self, child_id: str) -> list[FileChange]:
         """Of work that has landed, whether or not they can be read."""
         with suppress(SidecarError):
-            return await worktrees.files(self._pool, LEAD, child_id)
+            return await self._pool.worktrees.files(LEAD, child_id)
         return []
 
     def _show(self, changes: list[FileChange], notes: list[str]) -> None:
@@ -254,36 +252,36 @@ class Commands:
 
     async def _apply(self, rest: str) -> None:
         child_id, paths, branch = _words_and_flag(rest, "--branch", valued=True)
-        landed = await worktrees.apply(self._pool, LEAD, child_id, paths, branch, ask_timeout_s=None)
-        if landed.files and not branch:
+        applied = await self._pool.worktrees.apply(LEAD, child_id, paths, branch, ask_s=None)
+        if applied.files and not branch:
             part = "some of " if paths else ""
             self._conversation.tell_lead(f"The user applied {part}the changes of child {child_id} to the project.")
-        await self._say_landed(f"Applied the changes of child {child_id}", child_id, landed)
-        if landed.files and not branch:
+        await self._say_applied(f"Applied the changes of child {child_id}", child_id, applied)
+        if applied.files and not branch:
             self._say(f"`/undo {child_id}` takes them back.")
 
     async def _undo(self, rest: str) -> None:
-        landed = await worktrees.undo(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
+        applied = await self._pool.worktrees.undo(LEAD, _one_id(rest), ask_s=None)
         self._conversation.tell_lead(f"The user took back the latest apply of child {rest}.")
-        await self._say_landed(f"Took back the changes of child {rest}", rest, landed, as_diffs=False)
+        await self._say_applied(f"Took back the changes of child {rest}", rest, applied, as_diffs=False)
 
-    async def _say_landed(self, heading: str, child_id: str, landed: ApplyResult, *, as_diffs: bool = True) -> None:
-        self._say(f"{heading}:" if landed.files else "No file was changed.")
+    async def _say_applied(self, heading: str, child_id: str, applied: ApplyResult, *, as_diffs: bool = True) -> None:
+        self._say(f"{heading}:" if applied.files else "No file was changed.")
         known = {each.name: each for each in await self._changes(child_id)} if as_diffs else {}
-        self._show([known.get(name, FileChange(name, None, "")) for name in landed.files], landed.notes)
+        self._show([known.get(name, FileChange(name, None, "")) for name in applied.files], applied.notes)
 
     async def _discard(self, rest: str) -> None:
-        await worktrees.discard(self._pool, LEAD, _one_id(rest), ask_timeout_s=None)
+        await self._pool.worktrees.discard(LEAD, _one_id(rest), ask_s=None)
         self._conversation.tell_lead(f"The user discarded the changes of child {rest}.")
         self._say(f"Discarded the worktree of child {rest}.")
 
     async def _lead(self, rest: str) -> Json | None:
-        conversation, config = self._conversation, self._pool.services.config
+        conversation, config = self._conversation, self._pool.config
         if not rest:
             installed = ", ".join(name for name, spec in config.engines.items() if is_installed(spec))
             self._say(f"The lead is {conversation.lead.engine}. Installed: {installed}. Change it with `/lead ENGINE`.")
             return None
-        engine = chosen_engine(config, rest, self._pool.services.breakers, conversation.lead.engine)
+        engine = chosen_engine(config, rest, self._pool.breakers, conversation.lead.engine)
 
         async def move() -> Json | None:
             await conversation.hand_over(engine)

@@ -55,7 +55,7 @@ class Conversation:
         self.pool, self.lead, self.front = pool, lead, front
         self._notes: list[str] = pool.context.session.settings.setdefault("notes", [])
         self.cancels = self._notes_sent = 0
-        self._jobs: deque[_Job] = deque()
+        self._requests: deque[_Job] = deque()
         self._resting = True  # no wake: after a cancel or a failure, and until the editor knows the session
         self._closing = self._interrupted = self._checked_tools = False
         self._setting_up: anyio.CancelScope | None = None
@@ -65,10 +65,10 @@ class Conversation:
 
     async def run(self) -> None:
         """Until `close`."""
-        while self._jobs or not self._closing:
-            if self._jobs:
-                await self._do(self._jobs.popleft())
-            elif not self._resting and self.pool.inbox.wakes(LEAD):
+        while self._requests or not self._closing:
+            if self._requests:
+                await self._do(self._requests.popleft())
+            elif not self._resting and self.pool.mailbox(LEAD).wakes:
                 await self._wake()
             else:
                 await self.pool.changed()
@@ -85,8 +85,8 @@ class Conversation:
         """Nothing starts by itself until the user's next prompt."""
         self.cancels += 1
         self._resting = self._interrupted = True
-        while self._jobs:
-            if not (waiting := self._jobs.popleft().result).done():
+        while self._requests:
+            if not (waiting := self._requests.popleft().result).done():
                 waiting.set_exception(Interrupted())
         if self._setting_up:
             self._setting_up.cancel()
@@ -99,7 +99,7 @@ class Conversation:
         """Have the scheduler do `work` when the lead is free. Raises Interrupted at a cancel."""
         if self._closing:
             raise Interrupted
-        self._jobs.append(job := _Job(work))
+        self._requests.append(job := _Job(work))
         self.pool.notify()
         return await job.result
 
@@ -155,7 +155,7 @@ class Conversation:
             session.title = title
             self.front.titled(title)
         session.updated = time.time()
-        self.pool.services.ledger.save(session)
+        self.pool.ledger.save(session)
 
     async def hand_over(self, engine: str) -> None:
         """For work that the scheduler is doing."""
@@ -219,11 +219,11 @@ class Conversation:
         try:
             return await self._with_failover(said, extra)
         finally:
-            self.pool.end_round(LEAD, delivered=False)
+            self.pool.mailbox(LEAD).end_round(delivered=False)
             if self._interrupted:  # a command that the user has typed since the cancel is not part of this turn
-                children = self.pool.running_under(LEAD, foreground_only=True)
-                await self.pool.stop(child for child in children if child.stopping or not child.terms.by_user)
-            await self.pool.services.ledger.flush()  # a turn is durable before it is answered
+                children = self.pool.in_foreground()
+                await self.pool.stop(child for child in children if child.stopping or not child.progress.by_user)
+            await self.pool.ledger.flush()  # a turn is durable before it is answered
 
     async def _with_failover(self, said: Prompted | None, extra: Json) -> Json:
         async def attempt(engine: str, shunned: bool) -> tuple[_Attempt, str | None]:
@@ -236,8 +236,8 @@ class Conversation:
                 return _Attempt(f"{engine} cannot start, so", error), class_of_start(error)
             outcome = await agent.turn(prompt, self._follow_up, extra, moments=Moments(self._prompted, self._hold))
             if outcome.error_class in _OF_ONE_ANSWER:
-                self.pool.inbox.hush_offered(LEAD)
-            self.pool.end_round(LEAD, delivered=False)
+                self.pool.mailbox(LEAD).hush_offered()
+            self.pool.mailbox(LEAD).end_round(delivered=False)
             if self._only_a_command:
                 self.lead.stay_behind()
             elif outcome.stop_reason not in ("engine_error", "crashed"):
@@ -251,8 +251,7 @@ class Conversation:
             self.take_holds()()
             self.say(f"{failed.fault} {engine} carries on.")
 
-        services = self.pool.services
-        _, result = await with_failover(services.config, services.breakers, self.lead.engine, attempt, switch)
+        _, result = await with_failover(self.pool.config, self.pool.breakers, self.lead.engine, attempt, switch)
         if not isinstance(result, Exception):
             return result[0].latest_turn.reply | WAS_CANCELLED if self._interrupted else self._answer(*result)
         if said and not said.again:  # nothing that the user wrote is lost, and `/lead` can take it up
@@ -267,34 +266,34 @@ class Conversation:
         self._only_a_command = bool(named and (agent.commands is None or named[1] in agent.commands))
         # The lead's own command works only as the whole prompt. The background then waits for the next one.
         if said and said.text.startswith("/") and (self._only_a_command or not context):
-            self.pool.inbox.open_round(LEAD)
+            self.pool.mailbox(LEAD).open_round()
             self._notes_sent = 0
             return [said]
         notes = [note("\n".join(self._notes))] if self._notes else []
         self._notes_sent = len(self._notes)
-        results = await self.pool.deliveries(LEAD)
+        results = await self.pool.mailbox(LEAD).deliveries()
         return [*context, *notes, *results, *([_fitted(agent, said)] if said else [])]
 
     async def _follow_up(self) -> Prompt:
         """The turn stays open for foreground children, and results come between its rounds."""
         pool = self.pool
-        pool.end_round(LEAD, delivered=True, agent=self.lead.agent)
+        pool.mailbox(LEAD).end_round(delivered=True, agent=self.lead.agent)
         if self._notes_sent:
             self._notes[: self._notes_sent], self._notes_sent = [], 0
             self.touch("")
         if not self._only_a_command:
             self.lead.caught_up()
-        while not self._jobs and not pool.inbox.wakes(LEAD) and self._awaits_children():
+        while not self._requests and not pool.mailbox(LEAD).wakes and self._awaits_children():
             await pool.changed()
-        if pool.inbox.wakes(LEAD) and not self._jobs:
+        if pool.mailbox(LEAD).wakes and not self._requests:
             self._only_a_command = False
-            return [*await self.lead.background.before(None), *await pool.deliveries(LEAD)]
+            return [*await self.lead.background.before(None), *await pool.mailbox(LEAD).deliveries()]
         self._hold()
         return ()
 
     def _awaits_children(self) -> bool:
-        due = (*self.pool.running_under(LEAD), *self.pool.inbox.holds(LEAD))
-        return any(not (child.terms.by_user or child.terms.background) for child in due)
+        due = self.pool.mailbox(LEAD).expected
+        return any(not (child.progress.by_user or child.progress.background) for child in due)
 
     def _answer(self, agent: Agent, outcome: AcpOutcome) -> Json:
         """As the lead gave it, unless it was we who ended the turn."""
@@ -302,7 +301,7 @@ class Conversation:
         self._resting = outcome.status != "completed" and outcome.error_class not in _OF_ONE_ANSWER
         for remark in outcome.notes:
             self.front.warn(remark)
-        tools, hint = agent.job.tools, agent.job.spec.tools.hint
+        tools, hint = agent.spec.tools, agent.spec.engine.tools.hint
         if tools and hint and not (self._checked_tools or tools.connected() or outcome.error):
             self.front.warn(f"The lead cannot delegate by itself here, though /delegate works. {hint}")
         self._checked_tools = True

@@ -1,8 +1,8 @@
 """A session's lead through time: started, revived after a crash or a restart, and handed over to another engine."""
 
-import asyncio
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import anyio
@@ -10,13 +10,12 @@ from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.connection import handshake
-from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.calls import SERVER_NAME
-from sidecar.base import awake, log
+from sidecar.base import awake
 from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json, as_objects, dig
-from sidecar.base.tasks import task_group
+from sidecar.child.live_agent import LiveAgent
 from sidecar.events import LEAD
 from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
@@ -27,24 +26,7 @@ from sidecar.session.background import Background
 from sidecar.session.front import Front
 from sidecar.session.links import LeadLinks
 from sidecar.wire.peer import RpcError
-from sidecar.workspaces.layout.layout import LayoutSpec, laid_out
 from sidecar.workspaces.layout.secrets import remember_secrets_of
-
-
-@dataclass
-class _Seat:
-    """One running agent, held by a task of its own so that it can be replaced from any other."""
-
-    taken: asyncio.Future[Agent] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
-    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    dismissed: asyncio.Event = field(default_factory=asyncio.Event)
-    left: asyncio.Event = field(default_factory=asyncio.Event)
-
-    async def vacate(self) -> None:
-        if not self.taken.done():
-            self.scope.cancel()
-        self.dismissed.set()
-        await self.left.wait()
 
 
 @dataclass
@@ -63,7 +45,7 @@ class _Hushed:
 
 def is_fixed(agent: Agent, what: str) -> bool:
     """Under a policy, the mode is the strict profile's: any other would end the asking."""
-    return bool(what == "mode" and agent.job.policy and agent.job.spec.strict.mode)
+    return bool(what == "mode" and agent.spec.policy and agent.spec.engine.strict.mode)
 
 
 class Lead:
@@ -75,9 +57,9 @@ class Lead:
         self.background, self.is_behind = Background(), False
         """What the agent does not hold yet goes with each prompt, until one gets through."""
         self.starting = False
-        self.seats = 0
+        self.starts = 0
         """How many agents have been started for it."""
-        self._seat: _Seat | None = None
+        self._live: LiveAgent | None = None
 
     @property
     def engine(self) -> str:
@@ -94,14 +76,14 @@ class Lead:
         if self.agent and self.agent.alive:
             return self.agent
         await self.close()
-        self._seat = await self._take_seat(self.record, fork_of)
-        agent = self._seat.taken.result()
+        self._live = await self._start(self.record, fork_of)
+        agent = self._live.agent
         with anyio.CancelScope(shield=True):  # it is running now, so no later call would make up for this
             if not agent.opened.reloaded and await self._fall_behind(self.record):
                 self._front.warn(
                     f"{self.engine} could not reload this conversation, so it gets our record as background."
                 )
-        if self.seats > 1:
+        if self.starts > 1:
             self._front.lead_changed()
         return agent
 
@@ -109,7 +91,7 @@ class Lead:
         for what, value in list(self.choices.items()):
             agent.link.attach(agent.session_id, _Hushed(agent))
             try:
-                with awake.fail_after(agent.job.config.limits.handshake_s):
+                with awake.fail_after(agent.spec.config.limits.handshake_s):
                     if not is_fixed(agent, what):
                         await handshake.choose(agent.link, agent.opened, what, value)
             except (RpcError, AcpUnavailable, TimeoutError):
@@ -126,22 +108,22 @@ class Lead:
         source = old.row.as_source(old.seq)
         record = Record(ledger, RecordRow(old.row.session_id, LEAD, engine, old.row.policy, source=source))
         try:
-            seat = await self._take_seat(record, None)
+            live = await self._start(record, None)
         except BaseException:
             ledger.write(*deletion(old.row.session_id, record.row.id))
-            self._links.release_idle(self._pool.services.config)
+            self._links.release_idle(self._pool.config)
             raise
-        leaving, self._seat = self._seat, seat
+        leaving, self._live = self._live, live
         self.record = self._pool.context.lead_record = record
         self.choices.clear()
         ledger.save(self._pool.context.session)
         with anyio.CancelScope(shield=True):
             if leaving:
-                await leaving.vacate()
+                await leaving.end()
             await self._fall_behind(old)
-        self._links.release_idle(self._pool.services.config)
+        self._links.release_idle(self._pool.config)
         self._front.lead_changed()
-        return seat.taken.result()
+        return live.agent
 
     async def _fall_behind(self, record: Record) -> bool:
         self.background = Background(record)
@@ -157,70 +139,66 @@ class Lead:
         self.record.save()
 
     async def close(self) -> None:
-        seat, self._seat = self._seat, None
-        if seat:
-            await seat.vacate()
+        live = self._live
+        self._live = None
+        if live:
+            await live.end()
 
-    async def _take_seat(self, record: Record, fork_of: str | None) -> _Seat:
-        seat, before = _Seat(), self.agent
-        self.starting, self.seats = True, self.seats + 1
-        self._pool.tasks.start_soon(self._hold, seat, record, fork_of)
+    async def _start(self, record: Record, fork_of: str | None) -> LiveAgent:
+        before = self.agent
+        self.starting = True
+        self.starts += 1
+        live = self._pool.keep_agent(partial(self._started_agent, record, fork_of))
         try:
-            await asyncio.shield(seat.taken)
+            await live.made()
         except BaseException:
-            with anyio.CancelScope(shield=True):
-                await seat.vacate()
-            self.agent, self.starting = before, False
+            await live.end()
+            self.agent = before
+            self.starting = False
             raise
-        return seat
+        return live
 
-    async def _hold(self, seat: _Seat, record: Record, fork_of: str | None) -> None:
-        try:
-            with seat.scope:
-                async with task_group() as tasks, AsyncExitStack() as stack:
-                    agent = await self._agent(record, tasks, stack)
-                    await agent.start(
-                        earlier=fork_of or record.row.native_id, fork=bool(fork_of), hello=self._links.hello
-                    )
-                    if record is self.record:
-                        await self._restore_choices(agent)
-                    # Here and not in whoever waits, since updates may come right behind the agent's last answer.
-                    self.agent, self.starting = agent, False
-                    seat.taken.set_result(agent)
-                    await seat.dismissed.wait()
-        except Exception as error:
-            if seat.taken.done():
-                log.survived("the lead could not be closed")
-            else:
-                seat.taken.set_exception(error)
-        finally:
-            seat.taken.cancel()
-            seat.left.set()
+    async def _started_agent(
+        self, record: Record, fork_of: str | None, stack: AsyncExitStack, tasks: TaskGroup
+    ) -> Agent:
+        agent = await self._agent(record, stack, tasks)
+        await agent.start(earlier=fork_of or record.row.native_id, fork=bool(fork_of), hello=self._links.hello)
+        if record is self.record:
+            await self._restore_choices(agent)
+        # Here and not in whoever waits, since updates may come right behind the agent's last answer.
+        self.agent = agent
+        self.starting = False
+        return agent
 
-    async def _agent(self, record: Record, tasks: TaskGroup, stack: AsyncExitStack) -> Agent:
-        pool, front, config = self._pool, self._front, self._pool.services.config
-        spec = config.engine(record.row.engine)
+    async def _agent(self, record: Record, stack: AsyncExitStack, tasks: TaskGroup) -> Agent:
+        pool = self._pool
+        front = self._front
+        config = pool.config
+        engine = config.engine(record.row.engine)
         policy = None if record.row.policy == PASSTHROUGH else config.policy(record.row.policy)
-        sandbox, remark = await sandbox_under(policy)
-        if remark:
-            front.warn(remark)
-        fence = pool.for_children.fence(spec, pool.context.roots)
-        if policy:
-            needs = LayoutSpec(fence, policy, sandbox, is_lead=True)
-            place = await stack.enter_async_context(laid_out(pool.for_children.manager, needs))
-            fence = place.fence
-            for words in place.notes:
-                front.warn(words)
+        environment = await stack.enter_async_context(pool.open_lead_environment(engine, policy))
+        for words in environment.notes:
+            front.warn(words)
         tasks.start_soon(anyio.to_thread.run_sync, remember_secrets_of, pool.context.roots)
-        state = pool.for_children.manager.engine_states(record.row.session_id) / LEAD
-        job = AgentSpec(LEAD, spec, config, fence, policy, sandbox, session_params=self._params, state_folder=state)
+        tools = None
         # When a sidecar further up has sent its tools, the lead uses those, and that one's caps hold.
         outer = any(server.get("name") == SERVER_NAME for server in as_objects(self._params.get("mcpServers")))
         if config.children.max_depth and not outer:
-            job = replace(job, tools=await stack.enter_async_context(pool.services.issue_tools(pool, LEAD, spec)))
-        link = await self._links.greeted(config, spec.name) if policy is None else None
-        agent = Agent(job, AgentCallbacks(pool.emit, front.ask, front, relay=front), record, tasks, link)
+            tools = await stack.enter_async_context(pool.issue_tools(LEAD, engine))
+        spec = AgentSpec(
+            child_id=LEAD,
+            engine=engine,
+            config=config,
+            policy=policy,
+            environment=environment,
+            tools=tools,
+            session_params=self._params,
+            state_folder=pool.engine_state(LEAD),
+        )
+        link = await self._links.greeted(config, engine.name) if policy is None else None
+        agent = Agent(spec, AgentCallbacks(pool.emit, front.ask, front, relay=front), record, tasks, link)
         stack.push_async_callback(agent.close)
         agent.link.pace = front.pace
-        pool.context.lead_policy, pool.context.lead_sandboxed = policy, bool(sandbox)
+        pool.context.lead_policy = policy
+        pool.context.lead_sandboxed = environment.sandboxed
         return agent

@@ -15,10 +15,12 @@ from sidecar.base.errors import AcpUnavailable
 from sidecar.base.jsonio import Json
 from sidecar.child.failover import Breakers
 from sidecar.config.models import Config
+from sidecar.environments.local.environment import LocalEnvironment
 from sidecar.events import LEAD
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import PASSTHROUGH
 from sidecar.pool.admission.engines import chosen_engine
+from sidecar.workspaces.layout.layout import Layout
 
 
 class LeadLinks:
@@ -41,8 +43,15 @@ class LeadLinks:
         link = self._links.get(key)
         if not (link and link.alive and link.shared):
             self._retired = [each for each in (*self._retired, link) if each and each.alive]
-            job = AgentSpec(LEAD, config.engine(engine), config, Fence((_own_folder(),)), policy=None)
-            link = self._links[key] = Link(job, with_tools=True)
+            spec = AgentSpec(
+                child_id=LEAD,
+                engine=config.engine(engine),
+                config=config,
+                policy=None,
+                environment=LocalEnvironment(Layout(Fence((_own_folder(),)))),
+                is_shared=True,
+            )
+            link = self._links[key] = Link(spec)
             link.shared, link.stray, link.pace = True, self._stray(link), self.pace
             self._tasks.start_soon(link.run)
         return link

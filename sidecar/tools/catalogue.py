@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from sidecar.agents.connection.launch import is_installed
 from sidecar.base.jsonio import Json
 from sidecar.base.settings import Settings
 from sidecar.base.text import defused, one_line
@@ -13,6 +12,7 @@ from sidecar.brief.roles import roles_for
 from sidecar.brief.servers import on_offer
 from sidecar.child.context import SessionContext
 from sidecar.config.models import Config
+from sidecar.environments.local.launching.launch import is_installed
 
 
 class Nothing(Settings):

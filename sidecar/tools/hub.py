@@ -12,17 +12,16 @@ from anyio.abc import ByteStream, SocketAttribute
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from sidecar.agents import frames
-from sidecar.agents.spec import Tools
 from sidecar.agents.stream.calls import SERVER_NAME
-from sidecar.base import awake, folders
+from sidecar.base import folders
 from sidecar.config.engine import AcpEngineSpec
+from sidecar.environments.launch_spec import Tools
 from sidecar.pool.pool import ChildPool
 from sidecar.tools.server import McpServer
 from sidecar.tools.toolbox import Toolbox
-from sidecar.wire.sockets import accepting
+from sidecar.wire.sockets import accepting, guarded
 
 _PIPE = Path(__file__).with_name("pipe.py")
-_TOKEN_S = 10
 
 
 @asynccontextmanager
@@ -31,11 +30,7 @@ async def issue_tools(pool: ChildPool, caller: str, spec: AcpEngineSpec) -> Asyn
     token, connected = secrets.token_urlsafe(24), anyio.Event()
     servers: set[McpServer] = set()
 
-    async def serve(stream: ByteStream) -> None:
-        reader = BufferedByteReceiveStream(stream)
-        with awake.fail_after(_TOKEN_S):
-            if not secrets.compare_digest(await reader.receive_until(b"\n", 100), token.encode()):
-                return
+    async def serve(reader: BufferedByteReceiveStream, stream: ByteStream) -> None:
         connected.set()
         servers.add(server := McpServer(Toolbox(pool, caller, spec.wait_s)))
         try:
@@ -52,7 +47,7 @@ async def issue_tools(pool: ChildPool, caller: str, spec: AcpEngineSpec) -> Asyn
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             address, reachable = str(folder / "tools"), (folder,)
             listener = await anyio.create_unix_listener(address)
-        await stack.enter_async_context(accepting({listener: serve}))
+        await stack.enter_async_context(accepting({listener: guarded(lambda: token, serve)}))
         argv = [sys.executable, "-IS", str(_PIPE), address]
         yield Tools(
             lambda: frames.stdio_server(SERVER_NAME, argv, {"ACP_SIDECAR_TOKEN": token}),

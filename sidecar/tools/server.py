@@ -28,7 +28,7 @@ class McpServer:
 
     async def serve(self, source: Source, sink: Sink) -> None:
         """Until the client hangs up. A call that it cancels or abandons uses up no result."""
-        self.channel = Channel(source, sink, self, self.pool.services.config.limits.max_line_bytes)
+        self.channel = Channel(source, sink, self, self.pool.config.limits.max_line_bytes)
         self.channel.cancel_method = "notifications/cancelled"
         self.channel.pace = self.channel.drained
         async with connected(self.channel) as self.peer:
@@ -41,7 +41,7 @@ class McpServer:
         if method == "initialize":
             return self.initialize(params)
         if method == "tools/list":
-            config, session = self.pool.services.config, self.pool.context
+            config, session = self.pool.config, self.pool.context
             return {"tools": await anyio.to_thread.run_sync(catalogue.listing, config, session, self.can_be_prompted)}
         if method == "tools/call":
             result, failed = await self.call(as_text(params.get("name")), as_object(params.get("arguments")))

@@ -41,16 +41,16 @@ class StandaloneServer(McpServer):
             "This client cannot show questions, so whatever needed the user's yes was refused. To allow more, "
             "start `acp-sidecar mcp` with --child-policy or --allow-policy and a wider policy."
         )
-        pool.inbox.open_round(LEAD)  # its rounds cannot be seen, so a result is delivered once a call has returned it
+        pool.mailbox(
+            LEAD
+        ).open_round()  # its rounds cannot be seen, so a result is delivered once a call has returned it
         self._client, self._restarted = "mcp", pool.context.lead_record is not None
-        self._warnings = list(pool.services.ledger.trouble)
-        pool.services.ledger.listeners.append(self._warnings.append)
+        self._warnings = list(pool.ledger.trouble)
+        pool.ledger.listeners.append(self._warnings.append)
 
     def initialize(self, params: Json) -> Json:
         client = one_line(as_text(dig(params, "clientInfo.name")), 60)
-        self._client = next(
-            (name for name in self.pool.services.config.engines if name in client.lower()), client or "mcp"
-        )
+        self._client = next((name for name in self.pool.config.engines if name in client.lower()), client or "mcp")
         if dig(params, "capabilities.elicitation") is not None:
             self.pool.context.ask = self._elicit
         return super().initialize(params)
@@ -62,15 +62,14 @@ class StandaloneServer(McpServer):
         if name == "delegate" and pool.context.lead_record is None:
             session = pool.context.session
             with suppress(LedgerError):
-                pool.roster.reserve(await pool.services.ledger.read(lambda store: id_before_first(store, session)))
+                pool.reserve_ids(await pool.ledger.read(lambda store: id_before_first(store, session)))
         if name in ("delegate", "send"):
             self._note_epoch()
         result, failed = await super().call(name, arguments)
-        if riders := pool.inbox.offer_all_by_tool(LEAD):
+        if riders := pool.mailbox(LEAD).offer_all():
             result["finished"] = [*result.get("finished", ()), *riders]
-        pool.services.ledger.commit_now()  # as offered: after a kill they may come again, but marked
-        pool.inbox.take_back(LEAD, delivered=True)  # nothing was awaited since the offers, so all are this call's
-        pool.roster.trim()
+        pool.ledger.commit_now()  # as offered: after a kill they may come again, but marked
+        pool.mailbox(LEAD).end_offers(delivered=True)  # nothing was awaited since the offers, so all are this call's
         if self._warnings:
             result["warnings"] = self._warnings[-10:]
             self._warnings.clear()
@@ -82,8 +81,8 @@ class StandaloneServer(McpServer):
         if context.lead_record is None:
             context.session.title = f"Delegations from {self._client}"
             row = RecordRow(context.session.id, LEAD, self._client, PASSTHROUGH)
-            context.lead_record = Record.new(pool.services.ledger, row)
-        elif self._restarted or (not pool.roster.running() and time.monotonic() - pool.last_activity > QUIET_S):
+            context.lead_record = Record.new(pool.ledger, row)
+        elif self._restarted or pool.idle_s > QUIET_S:
             self._restarted = False
             context.lead_record.append(Prompted(origin="user", blocks=[]))
             pool.new_epoch()

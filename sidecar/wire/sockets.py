@@ -1,16 +1,19 @@
 """Serving the connections that agents make to the sidecar."""
 
+import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import anyio
 from anyio.abc import ByteStream, SocketListener
+from anyio.streams.buffered import BufferedByteReceiveStream
 
-from sidecar.base import log
+from sidecar.base import awake, log
 from sidecar.base.tasks import task_group
 
 Handler = Callable[[ByteStream], Awaitable[None]]
 MAX_CONNECTIONS = 128
+_TOKEN_S = 10
 BROKEN = (
     OSError,
     anyio.BrokenResourceError,
@@ -19,6 +22,21 @@ BROKEN = (
     anyio.IncompleteRead,
     anyio.DelimiterNotFound,
 )
+
+
+def guarded(
+    token: Callable[[], str], serve: Callable[[BufferedByteReceiveStream, ByteStream], Awaitable[None]]
+) -> Handler:
+    """Serve only those whose first line is the token."""
+
+    async def handle(stream: ByteStream) -> None:
+        reader = BufferedByteReceiveStream(stream)
+        with awake.fail_after(_TOKEN_S):
+            given = await reader.receive_until(b"\n", 100)
+        if token() and hmac.compare_digest(given, token().encode()):
+            await serve(reader, stream)
+
+    return handle
 
 
 @asynccontextmanager

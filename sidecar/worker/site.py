@@ -11,7 +11,7 @@ from pathlib import Path
 from sidecar.base import folders
 from sidecar.base.errors import Refused
 from sidecar.base.files import remove_tree, status
-from sidecar.environments.transfer import Files
+from sidecar.environments.remote.transfer import Files
 from sidecar.workspaces.blobs import BlobStore, Change
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.git import IDENTITY, run_git
@@ -95,3 +95,13 @@ def work_of(worktree: Worktree, given: Files) -> Snapshot:
         if status(*(place := others.pop(name))):
             changes[name] = Change(None, worktree.store.take(*place))
     return replace(snapshot, changes=changes, others=others)
+
+
+def with_files(worktree: Worktree, files: Files) -> Snapshot:
+    """The worktree as it would be with only these files changed. Their contents are in its store."""
+    manifest = worktree.manifest()
+    changes = {}
+    for name, file in sorted(files.items()):
+        old = worktree.store.take(worktree.base, name) if name in manifest else None
+        changes[name] = Change(old, file)
+    return snapshot_of(worktree, keep=False).with_changes(changes)

@@ -1,6 +1,6 @@
-"""`acp-sidecar worker`: one child's processes, for the sidecar at the other end of stdio. They end with that stream.
+"""`acp-sidecar worker`: a local environment, for the sidecar at the other end of stdio. It ends with that stream.
 
-Each public method of `Worker` is a message of the stream. It decides nothing: the gate is at the other end.
+Each public method of `Worker` is a message of the connection. It decides nothing: the gate is at the other end.
 """
 
 import base64
@@ -8,45 +8,42 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
-from sidecar.agents.budget import Clock
-from sidecar.agents.connection.confinement import require_sandbox, sandbox_under
-from sidecar.agents.connection.launch import prepared
-from sidecar.agents.requests.bridge import Bridge
-from sidecar.agents.requests.gate import Gate
-from sidecar.agents.spec import AgentCallbacks, AgentSpec
-from sidecar.agents.stream.reader import UpdateReader
-from sidecar.agents.turn import Turn
 from sidecar.base.errors import Refused
 from sidecar.base.jsonio import Json
 from sidecar.base.tasks import first_of, task_group
 from sidecar.base.text import file_name
-from sidecar.checks.running import CheckRun, CheckSpec, run_check
-from sidecar.checks.set_up import SetUpSpec
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.loading import layered, load_config
-from sidecar.config.protected import fence_for
-from sidecar.environments import transfer
-from sidecar.environments.far import SENT_ENGINES
-from sidecar.environments.stream import PROTOCOL, Stream
+from sidecar.environments.command import Command, CommandResult
+from sidecar.environments.errors import OffLimits, TooLarge
+from sidecar.environments.launch_spec import LaunchSpec
+from sidecar.environments.local.machine import LocalMachine
+from sidecar.environments.protocol import AgentProcess, EnvironmentSpec
+from sidecar.environments.remote import results, transfer
+from sidecar.environments.remote.connection import PROTOCOL, SENT_ENGINES
+from sidecar.environments.remote.environment import AGENT
+from sidecar.history.rows import new_id
 from sidecar.permissions.policy import Policy
 from sidecar.process.bounds import Bound, grouped
-from sidecar.process.supervised import Process, supervised
 from sidecar.sandbox import Egress
 from sidecar.sandbox.backend import find_program
 from sidecar.sandbox.services import Connections
 from sidecar.version import __version__
 from sidecar.wire.channel import Sink, Source
+from sidecar.wire.rpc import Rpc
 from sidecar.worker import site
+from sidecar.workspaces.blobs import BlobStore
 from sidecar.workspaces.changes import folded
-from sidecar.workspaces.layout.layout import LayoutSpec, laid_out
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import Metadata
 
@@ -54,34 +51,46 @@ _run = anyio.to_thread.run_sync
 
 
 class Worker:
+    _process: AgentProcess
+
     def __init__(self, source: Source, sink: Sink, tasks: TaskGroup, stack: AsyncExitStack, bound: Bound) -> None:
+        self.rpc = Rpc(source, sink, self._handle)
+        self._tasks = tasks
+        self._stack = stack
         self._bound = bound
-        self.stream, self._tasks, self._stack = Stream(source, sink, self._handle), tasks, stack
         self._inputs, self._unread = anyio.create_memory_object_stream[bytes](math.inf)
-        self._stop, self._stopped, self._at_work = anyio.Event(), anyio.Event(), False
+        self._stop = anyio.Event()
+        self._stopped = anyio.Event()
+        self._at_work = False
+        self._connections = Connections()
+        self._store: BlobStore | None = None
+        """The worktree's, once there is one."""
         self._pieces: Iterator[transfer.Batch] = iter(())
-        self._egress = Egress(self._may_reach, self._refused, lambda: self._at_work, self._unreachable, Connections())
+        self._commands: dict[str, tuple[anyio.CancelScope, anyio.Event]] = {}
 
     async def _handle(self, method: str, params: Json) -> Any:
         if method.startswith("_") or method not in vars(Worker):
             raise Refused(f"this acp-sidecar ({__version__}) does not know {method}; install the same on both sides")
         return await getattr(self, method)(**params)
 
-    async def _may_reach(self, host: str, port: int) -> bool:
-        return (await self.stream.request("reach", host=host, port=port)).get("allowed") is True
+    def _tell(self, method: str, **params: Any) -> None:
+        self._tasks.start_soon(partial(self.rpc.notify, method, **params))
 
-    def _refused(self, words: str) -> None:
-        self._tasks.start_soon(lambda: self.stream.notify("refused", words=words))
+    def _egress(self, name: str) -> Egress:
+        async def may_reach(host: str, port: int) -> bool:
+            return (await self.rpc.request("reach", egress=name, host=host, port=port)).get("allowed") is True
 
-    def _unreachable(self, cause: str, seconds: float) -> None:
-        self._tasks.start_soon(lambda: self.stream.notify("unreachable", cause=cause, seconds=float(seconds)))
-
-    def _on_excess(self, limit: str) -> None:
-        self._tasks.start_soon(lambda: self.stream.notify("excess", limit=limit))
+        return Egress(
+            may_reach,
+            lambda words: self._tell("refused", egress=name, words=words),
+            lambda: self._at_work or name != AGENT,
+            lambda cause, seconds: self._tell("unreachable", egress=name, cause=cause, seconds=float(seconds)),
+            self._connections,
+        )
 
     async def knock(self) -> None:
         """The worker does not speak first, since `kubectl run` loses what is said before it has attached."""
-        await self.stream.notify("hello", version=__version__, protocol=PROTOCOL)
+        await self.rpc.notify("hello", version=__version__, protocol=PROTOCOL)
 
     async def greet(self, variables: dict[str, str]) -> None:
         os.environ.update(variables)
@@ -99,45 +108,49 @@ class Worker:
     # Files
 
     async def offer(self, blobs: list[str]) -> Json:
-        self._intake = await _run(lambda: transfer.Intake(site.blobs(), blobs))
+        self._intake = await _run(lambda: transfer.Intake(self._store or site.blobs(), blobs))
         return {"lacking": self._intake.lacking}
 
     async def take(self, batch: transfer.Batch) -> None:
         await _run(self._intake.take, batch)
 
     async def open(self, **told: Any) -> Json:
-        config = layered(load_config(None), told["settings"], "the other side")
-        spec = config.engines.get(told["engine"]["name"]) or AcpEngineSpec.model_validate(told["engine"])
-        policy, self._given = Policy.model_validate(told["policy"]), transfer.checked(told["changes"])
+        settings = told["settings"]
+        settings["children"]["worktree_setup"] = told["setup"] or ""
+        config = self._config = layered(load_config(None), settings, "the other side")
+        engine = None
+        if told["engine"]:
+            engine = config.engines.get(told["engine"]["name"]) or AcpEngineSpec.model_validate(told["engine"])
+        policy = Policy.model_validate(told["policy"])
         policy = policy.model_copy(update={"env": (*policy.env, *told["forwarded"])})
-        if spec.needs_sandbox:
-            await require_sandbox(policy)
-        sandbox, remark = await sandbox_under(policy)
-        folder = await _run(self._stack.enter_context, site.site(told["id"]))
-        project, manager = folder / "project" / told["name"], WorkspaceManager(folder / "state")
+        # An agent has the same folder in each turn. Commands may run beside it, so they get one of their own.
+        self._site_name = told["id"] if engine else new_id()
+        folder = await _run(self._stack.enter_context, site.site(self._site_name))
+        project = folder / "project" / told["name"]
         await _run(site.lay_out, transfer.checked(told["base"]), project, told["prefix"])
-        roots = [project / told["prefix"]]
-        meta = Metadata("copy", "", "", child_id=told["child_id"], record_ids=[told["id"]])
-        meta.protected = told["protected"]
-        meta.fenced = told["fenced"]
-        meta.setup = told["setup"]
-        plain = LayoutSpec(fence_for(config, None, roots), policy, sandbox)
-        set_up = SetUpSpec(meta.setup, meta.child_id, config, manager, plain).on_users_files if meta.setup else None
-        worktree = await manager.create(meta, plain.fence, sandbox, set_up, None)
-        mounted = await self._stack.enter_async_context(manager.opened(worktree, sandbox.overlays if sandbox else None))
-        await _run(site.blobs().write, self._given, worktree.root_in(mounted))
-        needs = LayoutSpec(fence_for(config, spec, roots), policy, sandbox, worktree)
-        place = await self._stack.enter_async_context(laid_out(manager, needs))
-        self._manager = manager
-        self._worktree = worktree
-        self._for_check = replace(plain, worktree=worktree)
-        state = await _run(site.engine_state, told["id"])
-        self._job = AgentSpec(
-            meta.child_id, spec, config, place.fence, policy, sandbox, model=told["model"], state_folder=state
+        manager = WorkspaceManager(folder / "state")
+        machine = LocalMachine(config, manager)
+        spec = EnvironmentSpec(
+            told["child_id"],
+            policy,
+            (project / told["prefix"],),
+            engine=engine,
+            requires_sandbox=told["requires_sandbox"],
         )
-        paths = {key: list(map(str, getattr(place.fence, key))) for key in ("roots", "readable", "hidden", "read_only")}
-        self._bound(config.limits.max_memory_mb, config.limits.max_processes, self._on_excess)
-        return paths | {"sandboxed": bool(sandbox), "notes": [remark] if remark else place.notes}
+        meta = Metadata(
+            child_id=spec.owner, record_ids=[told["id"]], protected=told["protected"], fenced=told["fenced"]
+        )
+        self._worktree = await machine.create_worktree(meta, spec)
+        self._store = self._worktree.store
+        self._given = transfer.checked(told["changes"])
+        root = await self._stack.enter_async_context(manager.files_of(self._worktree))
+        await _run(site.blobs().write, self._given, root)
+        self._spec = replace(spec, worktree=self._worktree)
+        environment = self._environment = await self._stack.enter_async_context(machine.open_environment(self._spec))
+        machine.limit(self._bound, lambda limit: self._tell("excess", limit=limit))
+        fence = environment.fence
+        paths = {key: list(map(str, getattr(fence, key))) for key in ("roots", "readable", "hidden", "read_only")}
+        return paths | {"sandboxed": environment.sandboxed, "notes": environment.notes}
 
     async def work(self) -> Json:
         work = await _run(site.work_of, self._worktree, self._given)
@@ -154,83 +167,133 @@ class Worker:
         with anyio.CancelScope(shield=True):
             await self._stack.aclose()
 
+    async def read(self, path: str) -> Json:
+        return await _outcome_of(self._environment.read_text(Path(path)))
+
+    async def write(self, path: str, text: str) -> Json:
+        return await _outcome_of(self._environment.write_text(Path(path), text))
+
     # The agent
 
-    async def start(self) -> Json:
-        facts: Json = await self._tasks.start(self._hold_agent)
-        if error := facts.get("error"):
+    async def start(self, model: str | None) -> Json:
+        spec = self._spec
+        assert spec.engine
+        launch = LaunchSpec(
+            child_id=spec.owner,
+            engine=spec.engine,
+            config=self._config,
+            policy=spec.policy,
+            model=model,
+            state_folder=await _run(site.engine_state, self._site_name),
+        )
+        if error := await self._tasks.start(self._hold_agent, launch):
             raise error
-        return facts
+        keys = list(filter(self._process.has_key, spec.engine.login.keys))
+        return {"argv": self._process.argv, "keys": keys, "meta": self._process.session_meta}
 
-    async def _hold_agent(self, task_status: anyio.abc.TaskStatus[Json]) -> None:
-        job = self._job
+    async def _hold_agent(self, launch: LaunchSpec, task_status: anyio.abc.TaskStatus[Exception | None]) -> None:
         try:
             async with AsyncExitStack() as stack:
                 try:
-                    launch = await stack.enter_async_context(prepared(job, self._egress, with_tools=False))
-                    argv = launch.wrap(launch.argv, launch.cwd)
-                    process = await stack.enter_async_context(
-                        supervised(argv, launch.env, launch.cwd, is_agent=True, scratch=launch.scratch)
-                    )
+                    starting = self._environment.start_agent(launch, self._egress(AGENT))
+                    self._process = await stack.enter_async_context(starting)
                 except Exception as error:
-                    return task_status.started({"error": error})
+                    return task_status.started(error)
                 async with task_group() as tasks:
-                    self._bridge = _bridge_for(job, tasks)
-                    self._bridge.launch = launch
-                    keys = [key for key in job.spec.login.keys if launch.env.get(key)]
-                    task_status.started({"argv": launch.argv, "keys": keys, "meta": launch.session_meta})
-                    for work in (process.drain_stderr, lambda: self._feed(process), lambda: self._relay(process)):
+                    task_status.started(None)
+                    for work in (self._process.drain_stderr, self._feed, self._relay):
                         tasks.start_soon(work)
                     await self._stop.wait()
+                    for name in [name for name in self._commands if not name.startswith("run ")]:
+                        await self.kill(name)
                     tasks.cancel_scope.cancel()
         finally:
             self._stopped.set()
 
-    async def _feed(self, process: Process) -> None:
+    async def _feed(self) -> None:
         with suppress(OSError, anyio.BrokenResourceError):
             async for data in self._unread:
-                await process.stdin.send(data)
+                await self._process.stdin.send(data)
 
-    async def _relay(self, process: Process) -> None:
+    async def _relay(self) -> None:
+        process = self._process
+
         async def output() -> None:
-            async for data in process.stdout:
-                await self.stream.notify("output", data=base64.b64encode(data).decode())
+            with suppress(anyio.EndOfStream):
+                while True:
+                    await self.rpc.notify("output", data=base64.b64encode(await process.stdout.receive()).decode())
 
         async def exited() -> None:
             await process.wait()
             await anyio.sleep(1)  # something else may hold its output open
 
         await first_of(output, exited)
-        await self.stream.notify("exited", words=await process.ending(), tail=process.stderr_tail())
+        words = await process.ending()
+        await self.rpc.notify("exited", words=words, tail=process.stderr_tail(), cause=process.exit_cause())
 
     async def input(self, data: str, at_work: bool) -> None:
         self._at_work = at_work
         self._inputs.send_nowait(base64.b64decode(data))
 
-    async def bridge(self, name: str, arguments: Json) -> Any:
-        return await self._bridge.serve(name, arguments)
-
-    async def check(self, command: str, is_users: bool) -> Json:
-        job = self._job
-        setup = self._worktree.meta.setup
-        spec = CheckSpec(
-            command, job.child_id, job.config, self._manager, self._for_check, self._egress, setup, is_users
-        )
-        run = CheckRun()
-        await run_check(spec, await _run(site.work_of, self._worktree, self._given), run)
-        return run.as_json()
+    async def explain_command(self, output: str, has_failed: bool) -> Json:
+        lines: list[str] = []
+        self._process.explain_command(output, has_failed=has_failed, tell=lines.append)
+        return {"lines": lines}
 
     async def stop(self) -> None:
         self._stop.set()
         await self._stopped.wait()
 
+    # Commands
 
-def _bridge_for(job: AgentSpec, tasks: TaskGroup) -> Bridge:
-    """The policy has been asked already. The fence is checked again, since only this side can follow its links."""
-    job, turn = replace(job, policy=Policy(default="allow")), Turn(Clock(None, None), phase="prompting")
-    callbacks, reader = AgentCallbacks(lambda event: None), UpdateReader(job.child_id, job.spec.dialect)
-    gate = Gate(job, callbacks, reader, lambda items: None, lambda tool: False, lambda: turn)
-    return Bridge(job, callbacks, gate, reader, tasks, lambda limit: None)
+    @asynccontextmanager
+    async def _until_killed(self, name: str) -> AsyncIterator[None]:
+        ended = anyio.Event()
+        with anyio.CancelScope() as scope:
+            self._commands[name] = (scope, ended)
+            try:
+                yield
+            finally:
+                del self._commands[name]
+                ended.set()
+
+    async def kill(self, command: str) -> None:
+        if command in self._commands:
+            scope, ended = self._commands[command]
+            scope.cancel()
+            await ended.wait()
+
+    async def execute(self, command: str, argv: list[str], cwd: str, env: dict[str, str]) -> Json:
+        async def collect(data: bytes) -> None:
+            await self.rpc.notify("command_output", command=command, data=base64.b64encode(data).decode())
+
+        try:
+            folder = self._environment.resolved(Path(cwd), write=False)
+        except OffLimits as error:
+            raise Refused(str(error)) from None
+        async with self._until_killed(command):
+            return {"code": await self._process.execute(argv, folder, env, collect)}
+        return {"code": -9}
+
+    async def run(self, name: str, command: Json, changes: Json) -> Json:
+        result = CommandResult()
+        async with self._until_killed(f"run {name}"):
+            snapshot = await _run(site.with_files, self._worktree, transfer.checked(changes))
+            await self._environment.run(Command(**command), snapshot, self._egress(name), result)
+        return results.as_told(result)
+
+
+async def _outcome_of(use: Awaitable[str | None]) -> Json:
+    """Of reading or writing a file."""
+    try:
+        return {"text": await use}
+    except OffLimits as error:
+        return {"failure": "off_limits", "words": str(error)}
+    except TooLarge:
+        return {"failure": "too_large"}
+    except OSError as error:
+        failure = "missing" if isinstance(error, FileNotFoundError) else "other"
+        return {"failure": failure, "words": error.strerror or str(error)}
 
 
 async def serve(source: Source, sink: Sink, quit: anyio.Event) -> None:
@@ -238,8 +301,8 @@ async def serve(source: Source, sink: Sink, quit: anyio.Event) -> None:
     try:
         async with grouped(set()) as bound, task_group() as tasks:
             worker = Worker(source, sink, tasks, stack, bound)
-            worker.stream.live.set()
-            await first_of(worker.stream.run, quit.wait)
+            worker.rpc.live.set()
+            await first_of(worker.rpc.run, quit.wait)
             tasks.cancel_scope.cancel()
     finally:
         with anyio.CancelScope(shield=True):

@@ -1,23 +1,20 @@
 """What a child has changed in its workspace. It is read from the files alone: git never runs in the child's folders."""
 
 import os
-import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
-from pathlib import Path
 
 from sidecar.base.errors import Refused
 from sidecar.base.files import folder_of, open_regular, parents_of, status, walk
 from sidecar.permissions.patterns import matcher
 from sidecar.workspaces.blobs import Change, Changes, alike, changes_from
-from sidecar.workspaces.copying import is_opaque, is_whiteout
 from sidecar.workspaces.ignoring import ignored_among
 from sidecar.workspaces.metadata import read_json
 from sidecar.workspaces.scope import in_scope
 from sidecar.workspaces.snapshot import Places, Snapshot, relative_to, shown_from
-from sidecar.workspaces.survey import Stamps, is_file, stamp_of
+from sidecar.workspaces.survey import is_file
 from sidecar.workspaces.worktree import Worktree
 
 CACHES = frozenset(
@@ -28,8 +25,6 @@ CACHES = frozenset(
 )
 _BUILD_FOLDERS = frozenset({"build", "dist", "out", "target", "venv", "coverage", "htmlcov", "bin", "obj", "vendor"})
 _CACHE_MARKS = frozenset({"CACHEDIR.TAG", "pyvenv.cfg"})
-DRAFT = ".acp-sidecar-"
-"""How the names of our own unfinished files begin."""
 _LONGEST_LIST = 20
 _MOST_READ = 4 << 20
 
@@ -63,12 +58,12 @@ def _as_stored(worktree: Worktree) -> tuple[Changes, Places]:
 
 
 def _in_files(worktree: Worktree, keep: bool) -> tuple[Changes, Places]:
-    if worktree.meta.state == "making" and worktree.meta.linked:
+    if worktree.meta.linked:  # `migrate.py` has not found it
         raise Refused(f"the project is no longer at {worktree.project}. Run this command in the folder where it is now")
     if not (worktree.written.is_dir() and worktree.base.is_dir()):
         raise Refused(f"the files of the worktree {worktree.folder} are gone; discard it")
     manifest = worktree.manifest()
-    written, deleted = _written(worktree, manifest)
+    written, deleted = worktree.written_and_deleted(manifest)
     new = [name for name in written if name not in manifest and ".git" not in name.split("/")]
     new = [name for name in new if written[name].st_size or not (worktree.project / name).is_socket()]  # a mount point
     ignored = ignored_among(worktree, new, written, deleted)
@@ -95,40 +90,11 @@ def _in_files(worktree: Worktree, keep: bool) -> tuple[Changes, Places]:
     return changes, others
 
 
-def _written(worktree: Worktree, manifest: Stamps) -> tuple[dict[str, os.stat_result], set[str]]:
-    """The files that it may have written, and those that it began with and has no more."""
-    root, layered = worktree.written, worktree.meta.kind == "overlay"
-    given = {} if layered else read_json(worktree.files / "given.json") or {}
-    files, folders, covers = {}, set(), set()
-    for name, found in walk(root, lambda name, _: not name.endswith((".git/objects", ".git/lfs"))):
-        _make_readable(root, name, found)
-        if stat.S_ISDIR(found.st_mode):
-            folders.add(name)
-        elif is_file(found) and not name.rpartition("/")[2].startswith(DRAFT):
-            files[name] = found
-        if layered and (is_whiteout(found) or name in files or (name in folders and is_opaque(root / name))):
-            covers.add(name)
-    absent = (name for name in manifest if name not in files)
-    if layered:
-        lost = {own for own in {name.rpartition("/")[0] for name in manifest} if covers & {own, *parents_of(own)}}
-        absent = (name for name in absent if name in covers or name in folders or name.rpartition("/")[0] in lost)
-    return {name: found for name, found in files.items() if given.get(name) != stamp_of(found)}, set(absent)
-
-
-def _make_readable(root: Path, name: str, found: os.stat_result) -> None:
-    """A child's `chmod 000` must not make its work look deleted."""
-    needed = stat.S_IRUSR | stat.S_IXUSR if stat.S_ISDIR(found.st_mode) else stat.S_IRUSR
-    if found.st_mode & needed != needed and not is_whiteout(found):
-        with suppress(OSError, NotImplementedError), folder_of(root, name) as (folder, leaf):
-            os.chmod(leaf, stat.S_IMODE(found.st_mode) | needed, dir_fd=folder, follow_symlinks=False)
-
-
 def _worth_keeping(worktree: Worktree, ignored: set[str]) -> Places:
     """All but caches, and but what is built into folders that the user already had."""
     found = {name: (worktree.written, name) for name in ignored}
-    for name in worktree.meta.large:
-        if worktree.meta.kind == "overlay" and not _is_cache(worktree, f"{name}/", set()):
-            upper = worktree.layer(worktree.project / name).upper
+    for name, upper in worktree.written_in_large().items():
+        if not _is_cache(worktree, f"{name}/", set()):
             found |= {f"{name}/{inner}": (upper, inner) for inner, each in walk(upper) if is_file(each)}
     marked = {name.rpartition("/")[0] for name in found if name.rpartition("/")[2] in _CACHE_MARKS}
     folders = {name.rpartition("/")[0] for name in found}

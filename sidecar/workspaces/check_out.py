@@ -8,11 +8,13 @@ from pathlib import Path
 
 import anyio
 
+from sidecar.base.errors import Refused
 from sidecar.base.files import walk
 from sidecar.history.rows import new_id
 from sidecar.sandbox.overlays import Overlays
 from sidecar.workspaces.blobs import Change, changes_from
 from sidecar.workspaces.create import creation
+from sidecar.workspaces.kinds import worktree_for
 from sidecar.workspaces.locks import explained
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import read_json
@@ -38,20 +40,24 @@ async def checked_out(
 
     A copy is made anew, with `set_up`. With `set_up_again` any kind is, and that runs on top of the changes.
     """
+    if source.meta.far:
+        raise Refused(
+            "that attempt ran on another machine, and its record is gone. Apply it, and then check your files"
+        )
     meta = replace(source.meta, state="making", record_ids=[], session_id="", parent=None, landings=[], notes=[])
-    copy = Worktree(manager.folder / new_id(), meta)
+    copy = worktree_for(manager.folder / new_id(), meta)
     files = {name: change.new for name, change in work.changes.items()}
     try:
         with explained("its files could not be laid out"):
             with copy.claimed():
                 copy.files.mkdir(parents=True)
                 copy.save()
-                if meta.kind == "overlay" and (source.files / SET_UP_LAYERS[0]).exists():
+                if copy.is_layered and (source.files / SET_UP_LAYERS[0]).exists():
                     (copy.files / SET_UP_LAYERS[0]).symlink_to(source.files / SET_UP_LAYERS[0])
                 if set_up_again:
                     write = partial(source.store.write, files)
                     await creation.with_changes(copy, hidden, write, set_up_again, in_place=bool(overlays))
-                elif meta.kind == "copy":
+                elif not copy.is_layered:
                     await creation.from_frozen(copy, hidden, set_up, in_place=bool(overlays))
                 else:
                     for part in ("tree", "large"):
@@ -79,8 +85,7 @@ def with_inherited(worktree: Worktree, work: Snapshot) -> Snapshot:
 
 
 def left_out(worktree: Worktree, work: Snapshot) -> list[str]:
-    """What the child has that its twin lacks, as far as it can be named."""
-    layers = worktree.meta.large if worktree.meta.kind == "overlay" else ()
-    uppers = {name: worktree.layer(worktree.project / name).upper for name in layers}
+    """What the child has that a check's copy lacks, as far as it can be named."""
+    uppers = worktree.written_in_large()
     written = [f"{name}/" for name, upper in uppers.items() if any(is_file(found) for _, found in walk(upper))]
     return [*written, *(name for name in work.others if not name.startswith(tuple(written)))]

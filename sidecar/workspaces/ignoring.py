@@ -64,8 +64,7 @@ def _ask_git(worktree: Worktree, prefix: str, names: list[str], tree: Path, git_
 
 def _lend_settings(worktree: Worktree, prefix: str, git_dir: Path) -> None:
     """The user's own ignore rules and the format of the index, from a git folder that no child has had."""
-    linked = worktree.meta.linked
-    source = Path(linked["repository"]) if linked else (worktree.frozen or Path()) / "files" / prefix / ".git"
+    source = (worktree.frozen or Path()) / "files" / prefix / ".git"
     (git_dir / "info").mkdir()
     with suppress(OSError):
         shutil.copyfile(source / "info/exclude", git_dir / "info/exclude")

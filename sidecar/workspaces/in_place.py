@@ -1,19 +1,20 @@
-"""Snapshots of a child that works on the user's own files. Nothing is stored for them. All of this blocks."""
+"""The workspace of a child that works on the user's own files. Nothing is stored for it. All of this blocks."""
 
 import os
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from sidecar.base.files import open_regular
+from sidecar.base.files import open_regular, walk
+from sidecar.base.text import file_name
 from sidecar.permissions.fence import Fence
 from sidecar.workspaces.blobs import Change, File
+from sidecar.workspaces.changes import CACHES
 from sidecar.workspaces.git import GitFailed, run_git
-from sidecar.workspaces.layout.writes import stamps_in
 from sidecar.workspaces.snapshot import Snapshot
-from sidecar.workspaces.survey import Stamps, differing, digest_of
+from sidecar.workspaces.survey import Stamps, differing, digest_of, is_file, stamp_of, survey
 
 _MOST_READ = 4 << 20
+_MOST_WITHOUT_GIT = 50_000
 
 
 class InPlace:
@@ -22,12 +23,23 @@ class InPlace:
     def __init__(self, fence: Fence) -> None:
         self._fence = fence
         self._start = stamps_in(fence)
+        self._not_the_childs: set[str] = set()
 
-    def snapshot(self, left_out: Collection[str] = ()) -> Snapshot:
-        """`left_out` are files whose changes are not the child's."""
+    def own_part(self, snapshot: Snapshot) -> Snapshot:
+        return snapshot
+
+    def after_check(self, checked: Snapshot) -> Snapshot:
+        """With no layer, what the check wrote is still there."""
+        self._not_the_childs |= differing(checked.changes, self.snapshot().changes)
+        return self.snapshot()
+
+    def changed_files(self, seen: set[str]) -> set[str]:
+        return seen - self._not_the_childs
+
+    def snapshot(self) -> Snapshot:
         present = stamps_in(self._fence)
         changes = {}
-        for name in sorted(differing(self._start, present).difference(left_out)):
+        for name in sorted(differing(self._start, present) - self._not_the_childs):
             changes[name] = Change(_version(self._start, name), _version(present, name))
         earlier = {old: name for name, (old, _) in changes.items()}
         later = {new: name for name, (_, new) in changes.items()}
@@ -37,6 +49,29 @@ class InPlace:
             return _present(cwd / later[file]) if file in later else _staged(cwd, earlier[file])
 
         return Snapshot(digest_of(self._start), "", changes, contents, present.__contains__)
+
+
+def stamps_in(fence: Fence) -> Stamps:
+    """Of the files in its folders that are not ignored, named as from the working folder."""
+    found: Stamps = {}
+    for root in fence.roots:
+        try:
+            files = survey(root.resolve(), fence.hidden).files
+        except GitFailed:
+            files = _without_git(root.resolve(), fence.hidden)
+        prefix = "" if root == fence.roots[0] else f"{root}/"
+        found |= {file_name(prefix + name): stamp[:3] for name, stamp in files.items()}
+    return found
+
+
+def _without_git(root: Path, hidden: tuple[Path, ...]) -> Stamps:
+    found, skipped = {}, {*CACHES, ".git"}
+    for name, each in walk(root, lambda name, _: name.rpartition("/")[2] not in skipped and root / name not in hidden):
+        if is_file(each):
+            found[name] = stamp_of(each)
+        if len(found) > _MOST_WITHOUT_GIT:  # a home folder, say
+            return {}
+    return found
 
 
 def _version(stamps: Stamps, name: str) -> File | None:

@@ -1,6 +1,6 @@
-"""The workspaces of one state folder: making, finding, opening and removing them.
+"""The worktrees of one state folder: creating, finding, opening and removing them.
 
-Every session has a shelf and few have a workspace, so the code that makes and applies one is imported where it is used.
+Every session has a manager and few have a worktree, so the code that creates and applies one is imported late.
 """
 
 import os
@@ -14,20 +14,23 @@ from pathlib import Path
 import anyio
 
 from sidecar.base import folders, log
-from sidecar.base.errors import AcpUnavailable, Refused
+from sidecar.base.errors import AcpUnavailable, ConfigError, Refused
 from sidecar.base.files import remove_tree
+from sidecar.base.text import one_line
 from sidecar.history.rows import RecordRow, new_id
 from sidecar.permissions.fence import Fence
-from sidecar.sandbox import Backend
+from sidecar.sandbox import Backend, probe
 from sidecar.sandbox.caches import package_caches
 from sidecar.sandbox.overlays import Mounted, Overlays
 from sidecar.workspaces.git import top_of
+from sidecar.workspaces.kinds import worktree_at, worktree_for
 from sidecar.workspaces.locks import explained, in_turn
 from sidecar.workspaces.metadata import FILE_NAME, FOLDER, Metadata, folder_of
 from sidecar.workspaces.scope import fenced_patterns
 from sidecar.workspaces.survey import names_below
-from sidecar.workspaces.worktree import COPY, FROZEN, LOCKS, InUse, Worktree, identity_of
+from sidecar.workspaces.worktree import COPY, FROZEN, LOCKS, InUse, Worktree
 
+_run = anyio.to_thread.run_sync
 ENGINE_STATES = "engines"
 _SET_ASIDE = "set-aside"
 _WORTH_KEEPING = 2000
@@ -66,45 +69,38 @@ class WorkspaceManager:
         Whatever cuts this short, `leftovers` finds what is left.
         """
         from sidecar.workspaces.apply.recovery import recover
-        from sidecar.workspaces.create import creation
 
-        worktree, since, run = (
-            Worktree(self.folder / meta.record_ids[0], meta),
-            time.time(),
-            anyio.to_thread.run_sync,
-        )
-        overlays = sandbox and sandbox.overlays
+        since = time.time()
+        origin = start or parent
+        worktree = worktree_for(self.folder / meta.record_ids[0], meta)
         with explained("no worktree was made"):
-            top = origin.project if (origin := start or parent) else await run(top_of, source.roots[0])
-            meta.project, meta.added = str(top), sorted(names_below(top, source.roots[1:], with_top=True))
+            top = origin.project if origin else await _run(top_of, source.roots[0])
+            meta.project = str(top)
+            meta.added = sorted(names_below(top, source.roots[1:], with_top=True))
             meta.prefix = next(iter(names_below(top, source.roots[:1])), "")
             meta.fenced = meta.fenced or fenced_patterns(source, top, origin.meta.prefix if origin else meta.prefix)
-            await run(recover, self.state, log.warning, top)
+            await _run(recover, self.state, log.warning, top)
             for folder in (self.state, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with worktree.claimed():
                 try:
                     worktree.folder.mkdir()
                     worktree.save()
+                    overlays = sandbox.overlays if sandbox else None
                     if origin:
                         origin.require_files()
-                    if meta.far or (origin and origin.meta.far):
-                        await run(creation.for_remote_child, worktree, source.hidden, since, start, parent)
-                    elif origin:
-                        await run(partial(creation.from_worktree, worktree, origin, carries_on=bool(start)))
-                    else:
-                        if overlays and await self._holds_layers(overlays, worktree.folder / "trial"):
-                            meta.kind = "overlay"
-                        await creation.from_project(
-                            worktree, source.hidden, set_up, in_place=bool(overlays), since=since
-                        )
-                    if worktree.meta.kind == "overlay":
+                        meta.kind = origin.meta.kind if not meta.far else "copy"
+                    elif overlays and await self._holds_layers(overlays, worktree.folder / "trial"):
+                        meta.kind = "overlay"
+                    worktree = worktree_for(worktree.folder, meta)
+                    await _fill(worktree, source.hidden, set_up, parent, start, in_place=bool(overlays), since=since)
+                    if worktree.is_layered:
                         worktree.written.mkdir(parents=True, exist_ok=True)
                     worktree.meta.state = "open"
                     worktree.save()
                 except BaseException:
                     with anyio.CancelScope(shield=True):
-                        await run(self.remove, worktree)
+                        await _run(self.remove, worktree)
                     raise
         return worktree
 
@@ -136,31 +132,37 @@ class WorkspaceManager:
         """`here` may be where its project is now. It blocks."""
         if (stored := row.worktree) is None:
             return None
-        folder = folder_of(stored)
-        worktree = Worktree.at(folder)
-        if "kind" in stored or (worktree and worktree.meta.state != "making"):
-            return worktree
-        if not any(os.path.exists(stored[key]) for key in ("path", "git_dir")):
-            return None
-        from sidecar.workspaces.create import creation
+        worktree = worktree_at(folder_of(stored))
+        if worktree is None and "kind" not in stored:
+            from sidecar.workspaces.migrate import described
 
-        linked = {key: stored[key] for key in ("path", "git_dir", "repository")}
-        meta = Metadata("copy", stored["project"], stored["prefix"].rstrip("/"), head=stored["base"], linked=linked)
-        meta.session_id, meta.child_id, meta.task = row.session_id, row.child_id, row.task or ""
-        meta.record_ids, meta.untouched = [folder.name, row.id], False
-        worktree = Worktree(folder, meta)
-        with explained("the worktree could not be read"), worktree.claimed():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(Refused):  # it can still be discarded
-                worktree.find_project(here)
-                meta.identity = identity_of(worktree.project)
-                creation.from_linked_worktree(worktree)
-                meta.state = "open"
-            worktree.save()
+            worktree = described(row)
+        return worktree and self.up_to_date(worktree, here)
+
+    def up_to_date(self, worktree: Worktree, here: Path) -> Worktree:
+        """In today's format. It blocks."""
+        if worktree.meta.linked:
+            from sidecar.workspaces.migrate import migrate
+
+            migrate(worktree, here)
         return worktree
 
+    def named(self, name: str) -> Worktree:
+        """By the name of its folder."""
+        if worktree := worktree_at(self.folder / name):
+            return worktree
+        raise Refused(f"the attempt {name[:8]} has been discarded")
+
+    def called(self, prefix: str, here: Path) -> Worktree | None:
+        """By the start of its session's id or its record's, without the ledger. It blocks."""
+        found = [each for each in self.all() if prefix and each.is_called(prefix)]
+        if len(found) > 1:
+            choices = ", ".join(each.folder.name for each in found)
+            raise ConfigError(f"{one_line(prefix, 40)!r} may mean several worktrees; name one: {choices}")
+        return self.up_to_date(found[0], here) if found else None
+
     def all(self) -> list[Worktree]:
-        return [each for folder in self._folders() if (each := Worktree.at(folder))]
+        return [each for folder in self._folders() if (each := worktree_at(folder))]
 
     def _folders(self) -> list[Path]:
         return sorted(self.folder.glob("[!.]*"))
@@ -187,6 +189,13 @@ class WorkspaceManager:
                         await shared.stack.aclose()
                     if not shared.users and self._opened.get(worktree.folder) is shared:
                         del self._opened[worktree.folder]
+
+    @asynccontextmanager
+    async def files_of(self, worktree: Worktree) -> AsyncIterator[Path]:
+        """Open it, and yield the folder in which this process finds the files as its child sees them."""
+        backend = await probe() if worktree.is_layered else ""
+        async with self.opened(worktree, None if isinstance(backend, str) else backend.overlays) as mounted:
+            yield worktree.root_in(mounted)
 
     def set_aside(self, worktree: Worktree) -> Callable[[], bool] | None:
         """For its only user, who stands still: give up the claim, and leave the layers mounted.
@@ -218,8 +227,10 @@ class WorkspaceManager:
     def remove(self, worktree: Worktree) -> None:
         """The caller has claimed it. It blocks."""
         from sidecar.workspaces.apply.recovery import require_finished
+        from sidecar.workspaces.migrate import remove_git_worktree
 
         require_finished(worktree)
+        remove_git_worktree(worktree)
         worktree.remove_files()
         remove_tree(worktree.folder / COPY)
         (worktree.folder / FILE_NAME).unlink(missing_ok=True)
@@ -254,11 +265,32 @@ class WorkspaceManager:
     def leftovers(self) -> Iterator[Worktree]:
         """What a kill has left half made or half removed, each claimed while the caller has it."""
         for folder in self._folders():
-            blank = Worktree(folder, Metadata("copy", "", ""))
+            blank = worktree_for(folder, Metadata())
             with suppress(InUse), blank.claimed():
-                found = Worktree.at(folder)
+                found = worktree_at(folder)
                 if (found.meta.state == "making" and not found.meta.linked) if found else not _may_hold_work(folder):
                     yield found or blank
+
+
+async def _fill(
+    worktree: Worktree,
+    hidden: tuple[Path, ...],
+    set_up: Callable[[Worktree], Awaitable[None]] | None,
+    parent: Worktree | None,
+    start: Worktree | None,
+    *,
+    in_place: bool,
+    since: float,
+) -> None:
+    from sidecar.workspaces.create import creation
+
+    origin = start or parent
+    if worktree.meta.far or (origin and origin.meta.far):
+        await _run(creation.for_remote_child, worktree, hidden, since, start, parent)
+    elif origin:
+        await _run(partial(creation.from_worktree, worktree, origin, carries_on=bool(start)))
+    else:
+        await creation.from_project(worktree, hidden, set_up, in_place=in_place, since=since)
 
 
 def _may_hold_work(folder: Path) -> bool:
@@ -283,7 +315,7 @@ async def _open(worktree: Worktree, overlays: Overlays | None, stack: AsyncExitS
     follow_state_folder(worktree)
     (worktree.files / _SET_ASIDE).unlink(missing_ok=True)
     meta, layers = worktree.meta, []
-    if meta.kind == "overlay":
+    if worktree.is_layered:
         if overlays is None:
             raise AcpUnavailable(
                 f"the worktree of child {meta.child_id} is a layer that only bubblewrap can show, and the sandbox is "
@@ -291,7 +323,7 @@ async def _open(worktree: Worktree, overlays: Overlays | None, stack: AsyncExitS
                 "sandbox",
             )
         caches = package_caches([worktree.project], worktree.folder)
-        layers = [*worktree.layers(), *worktree.cache_layers(caches)]
+        layers = worktree.layers(caches)
     trash = worktree.files / "layers" if meta.state == "making" else None  # a check's, which is not kept
     with explained("the worktree could not be opened"):
         mounted = (

@@ -18,10 +18,10 @@ JOURNALS = "applying"
 
 @dataclass
 class Metadata:
-    kind: Literal["overlay", "copy"]
-    project: str
+    kind: Literal["overlay", "copy"] = "copy"
+    project: str = ""
     """The top of the user's checkout."""
-    prefix: str
+    prefix: str = ""
     """The session's folder, from that top."""
     added: list[str] = field(default_factory=list)
     """More of the project's folders that the child may change."""
@@ -58,7 +58,7 @@ class Metadata:
     parent: str | None = None
     """The workspace that it was made from, and is applied to."""
     linked: dict[str, str] | None = None
-    """For a git worktree of ledger format 1: its `path`, `git_dir` and `repository`."""
+    """A git worktree of ledger format 1, until `migrate.py` converts it: its `path`, `git_dir` and `repository`."""
     notes: list[str] = field(default_factory=list)
     state: Literal["making", "open", "applied"] = "making"
     untouched: bool = True

@@ -12,8 +12,6 @@ from sidecar.base import log
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.files import parents_of
 from sidecar.permissions.fence import Fence
-from sidecar.sandbox import probe
-from sidecar.sandbox.overlays import Overlays
 from sidecar.workspaces.apply import transaction
 from sidecar.workspaces.apply.branch import make_branch
 from sidecar.workspaces.apply.recovery import recover
@@ -120,10 +118,10 @@ class WorktreeOperations:
                 return await _run(make_branch, worktree, branch, target, names)
             if worktree.meta.state == "applied" and not names:
                 raise Refused(f"the worktree of child {worktree.meta.child_id} has been applied or discarded already")
-            landed = await _run(transaction.apply, worktree, target, names)
+            applied = await _run(transaction.apply, worktree, target, names)
             with anyio.CancelScope(shield=True), suppress(OSError, Refused):  # it stands, and `prune` can do this
                 await _run(self.manager.drop_frozen)
-            return landed
+            return applied
 
     async def undo(self) -> ApplyResult:
         async with self._claimed() as target:
@@ -140,7 +138,7 @@ class WorktreeOperations:
     async def _recover_in(self, worktree: Worktree | None) -> None:
         """Opening it puts right what was being applied to it."""
         if worktree and any((worktree.folder / JOURNALS).glob("*ing")):
-            async with self.manager.opened(worktree, await _overlays_for(worktree)):
+            async with self.manager.files_of(worktree):
                 if not any((worktree.folder / JOURNALS).glob("*ing")):
                     self.tell(f"An apply to child {worktree.meta.child_id} was cut short, and has been put right.")
 
@@ -155,8 +153,8 @@ class WorktreeOperations:
             meta = worktree.meta
             fence = self.fence_of([worktree.project / name for name in (meta.prefix, *meta.added, "")])
             if parent := worktree.parent:
-                async with self.manager.opened(parent, await _overlays_for(parent)) as mounted:
-                    yield Target(parent.root_in(mounted), fence, self.tell, parent, by_user)
+                async with self.manager.files_of(parent) as root:
+                    yield Target(root, fence, self.tell, parent, by_user)
             else:
                 yield Target(worktree.project, fence, self.tell, by_user=by_user)
 
@@ -184,8 +182,3 @@ def _drop_damaged(worktree: Worktree) -> None:
             _read_through(worktree, file.parent.name + file.name)
         except Refused:
             file.unlink(missing_ok=True)
-
-
-async def _overlays_for(worktree: Worktree) -> Overlays | None:
-    backend = await probe() if worktree.meta.kind == "overlay" else ""
-    return None if isinstance(backend, str) else backend.overlays

@@ -52,6 +52,11 @@ class Snapshot:
         old, new = self.changes[name]
         return old and self.contents(old), new and self.contents(new)
 
+    def with_changes(self, changes: Changes) -> "Snapshot":
+        """Other changes to the same base. `contents` must know their versions."""
+        was_source = self.is_source
+        return replace(self, changes=changes, is_source=lambda name: name in changes or was_source(name))
+
     def since(self, earlier: "Snapshot") -> "Snapshot":
         """Only what has changed after an earlier snapshot of the same workspace."""
         starts = {name: change.new for name, change in earlier.changes.items()}

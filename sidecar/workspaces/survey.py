@@ -42,6 +42,10 @@ def is_file(found: os.stat_result) -> bool:
     return stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)
 
 
+def stamps_below(folder: Path) -> Stamps:
+    return {name: stamp_of(found) for name, found in walk(folder) if is_file(found)}
+
+
 @dataclass
 class Survey:
     """All names are from the checkout's top."""

@@ -1,6 +1,6 @@
-"""A workspace: one child's own version of the project, in a folder of the sidecar's state.
+"""A worktree: one child's own version of the project, in a folder of the sidecar's state.
 
-workspace.json   its description
+workspace.json   its metadata
 copy/            the same again, in case that is damaged
 manifest.json    the names of the files that it began with
 store/           the contents of its changes, as git objects
@@ -20,22 +20,22 @@ files/
 """
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import ClassVar
 
 from sidecar.base import log
 from sidecar.base.errors import Refused
 from sidecar.base.files import remove_tree
-from sidecar.base.folders import in_state_folder
 from sidecar.base.jsonio import Json
-from sidecar.base.view import View
 from sidecar.sandbox.overlays import Layer, Mounted
 from sidecar.workspaces.blobs import BlobStore
 from sidecar.workspaces.git import GitFailed, git_dirs, git_line, top_of
 from sidecar.workspaces.locks import Tell, in_turn, key_of
 from sidecar.workspaces.metadata import Metadata, read_json, read_metadata, write_metadata
-from sidecar.workspaces.survey import Stamps
+from sidecar.workspaces.survey import Stamps, Survey
 
 FROZEN = ".frozen"
 LOCKS = ".locks"
@@ -48,26 +48,32 @@ class InUse(Refused):
     pass
 
 
+def metadata_in(folder: Path) -> Metadata | None:
+    return read_metadata(folder) or read_metadata(folder / COPY)
+
+
 def identity_of(folder: Path) -> list[int]:
     found = folder.stat()
     return [found.st_dev, found.st_ino]
 
 
-class Worktree:
-    def __init__(self, folder: Path, meta: Metadata) -> None:
-        self.folder, self.meta = folder, meta
-        self.files, self.store = folder / "files", BlobStore(folder / "store")
+class Worktree(ABC):
+    """The kinds are `Overlay` and `Copy`. `kinds.py` loads one from its folder."""
 
-    @classmethod
-    def at(cls, folder: Path) -> "Worktree | None":
-        meta = read_metadata(folder) or read_metadata(folder / COPY)
-        return cls(folder, meta) if meta else None
+    is_layered: ClassVar[bool]
+    """Whether it takes the sandbox's layers to see its files."""
+
+    def __init__(self, folder: Path, meta: Metadata) -> None:
+        self.folder = folder
+        self.meta = meta
+        self.files = folder / "files"
+        self.store = BlobStore(folder / "store")
 
     def reload(self) -> None:
         """Another sidecar may have applied or discarded it."""
-        if (stored := self.at(self.folder)) is None:
+        if (stored := metadata_in(self.folder)) is None:
             raise Refused(f"the worktree of child {self.meta.child_id} has been discarded")
-        self.meta = stored.meta
+        self.meta = stored
 
     def save(self) -> None:
         write_metadata(self.folder, self.meta)
@@ -108,20 +114,21 @@ class Worktree:
 
     @property
     def tree(self) -> Path:
-        if self.meta.linked:
-            return in_state_folder(self.folder.parents[1], self.meta.linked["path"])
         return self.files / "tree"
 
     @property
+    @abstractmethod
     def base(self) -> Path:
         """The files that it began with."""
-        own = self.files / ("base" if self.meta.kind == "copy" else "tree")
+
+    def _own_or_frozen(self, name: str) -> Path:
+        own = self.files / name
         return self.frozen / "files" if self.frozen and not own.exists() else own
 
     @property
+    @abstractmethod
     def written(self) -> Path:
         """Where the child's version of each file that it wrote is."""
-        return self.tree if self.meta.kind == "copy" else self.layer(self.project).upper
 
     @property
     def has_files(self) -> bool:
@@ -139,60 +146,53 @@ class Worktree:
                 f"the worktree of child {self.meta.child_id} has been applied or discarded; start a new child"
             )
 
+    @abstractmethod
     def root_in(self, mounted: Mounted) -> Path:
         """Where this process finds the files as the child sees them."""
-        if self.meta.kind == "copy":
-            return self.tree
-        return View({self.project: self.layer(self.project).merged}, holder=mounted.holder).at(self.project)
 
+    @abstractmethod
     def only_shows(self, name: str) -> bool:
-        """Whether one of `about.large` has no layer, so that the user's own must be shown. Format 1 linked files."""
-        stand_in = self.files / "large" / name
-        bare = self.meta.kind == "copy" or (stand_in.is_file() and not stand_in.stat().st_size)
-        return bare and (self.project / name).exists()
+        """Whether one of `meta.large` has no layer, so that the user's own must be shown."""
+
+    @abstractmethod
+    def written_and_deleted(self, manifest: Stamps) -> tuple[dict[str, os.stat_result], set[str]]:
+        """The files that the child may have written, and those that it began with and has no more."""
+
+    @abstractmethod
+    def written_in_large(self) -> dict[str, Path]:
+        """For each of `meta.large` that has a layer, the folder with the child's writes."""
+
+    @abstractmethod
+    def layers(self, caches: Iterable[Path]) -> list[Layer]:
+        """Those to mount while it is open, the project's first. `caches` are the package managers'."""
+
+    @abstractmethod
+    def set_up_layers(self, caches: Iterable[Path], *, again: bool) -> list[Layer]:
+        """Those that take a set-up's writes in the caches."""
+
+    @abstractmethod
+    def keep_set_up(self, start: Survey, unchanged: set[str]) -> None:
+        """Take its tree, as a set-up has left it, for what it begins with."""
+
+    @abstractmethod
+    def add_ignored(self, state_folders: Iterable[str]) -> None:
+        """Give it the user's ignored files, and mount points for the large ones and for `state_folders`."""
+
+    def _add_mount_points(self, holder: Path, state_folders: Iterable[str]) -> None:
+        for name in (self.meta.prefix, *state_folders):
+            (holder / name).mkdir(parents=True, exist_ok=True)
+        for name in self.meta.large:
+            if (self.project / name).is_dir():
+                (holder / name).mkdir(parents=True, exist_ok=True)
+            else:
+                (holder / name).parent.mkdir(parents=True, exist_ok=True)
+                (holder / name).touch()
 
     def manifest(self) -> Stamps:
         stamps: Stamps | None = read_json(self.folder / "manifest.json")
         if stamps is None:
             raise Refused(f"the workspace {self.folder} is damaged. Take what you need from {self.written} by hand")
         return stamps
-
-    def layer(self, path: Path, *lowers: Path) -> Layer:
-        """The one that keeps its writes at `path`."""
-        inside = path.is_relative_to(self.project)
-        name = key_of(path.relative_to(self.project).as_posix() if inside else path)
-        return Layer(path, lowers, self.files / "layers" / name)
-
-    def layers(self) -> list[Layer]:
-        """For the project: the whole of it, then each large ignored folder that could not be linked."""
-        assert self.frozen
-        folders = [self.project / name for name in self.meta.large if (self.files / "large" / name).is_dir()]
-        return [
-            self.layer(self.project, self.base, *self.ignored, self.files / "large"),
-            *(self.layer(folder, folder if folder.is_dir() else self._nothing()) for folder in folders),
-        ]
-
-    def set_up_layer(self, cache: Path, *, again: bool) -> Layer:
-        """The one that takes a set-up's writes in a cache."""
-        earlier = self._written_by(SET_UP_LAYERS[: int(again)], cache)
-        lowers = (*earlier, cache) if cache.is_dir() else earlier
-        return Layer(cache, lowers, self.files / SET_UP_LAYERS[again] / key_of(cache))
-
-    def cache_layers(self, caches: Iterable[Path]) -> list[Layer]:
-        """For those that the user has, or that a set-up has made."""
-        layers = []
-        for cache in caches:
-            lowers = self._written_by(SET_UP_LAYERS[::-1], cache) + ((cache,) if cache.is_dir() else ())
-            layers += [self.layer(cache, *lowers)] if lowers else []
-        return layers
-
-    def _written_by(self, set_ups: Iterable[str], cache: Path) -> tuple[Path, ...]:
-        uppers = (self.files / name / key_of(cache) / "upper" for name in set_ups)
-        return tuple(filter(Path.is_dir, uppers))
-
-    def _nothing(self) -> Path:
-        (folder := self.files / "nothing").mkdir(exist_ok=True)
-        return folder
 
     def origins(self) -> dict[Path, Path]:
         """The links by which its git folders reach the user's, and where each leads."""
@@ -202,8 +202,11 @@ class Worktree:
     @property
     def parent(self) -> "Worktree | None":
         """The nearest of those that it was made from in which work can still go on."""
-        parent = Worktree.at(self.folder.with_name(self.meta.parent)) if self.meta.parent else None
-        return parent if parent is None or parent.has_files else parent.parent
+        meta = metadata_in(self.folder.with_name(self.meta.parent)) if self.meta.parent else None
+        if not (meta and self.meta.parent):
+            return None
+        parent = type(self)(self.folder.with_name(self.meta.parent), meta)  # it was made of the same kind
+        return parent if parent.has_files else parent.parent
 
     def alone_in_project(self, tell: Tell = log.warning) -> AbstractContextManager[None]:
         """No frozen copy holds half an apply, and no two applies miss each other's changes."""
@@ -258,13 +261,8 @@ class Worktree:
                 common = git_dirs(top / self.meta.repositories[int(link.name)])[1]
                 link.unlink()
                 link.symlink_to(common, target_is_directory=True)
-        for key, path in (self.meta.linked or {}).items():
-            if self.meta.linked and key != "path" and Path(path).is_relative_to(self.project):
-                self.meta.linked[key] = str(top / Path(path).relative_to(self.project))
         self.meta.project, self.meta.identity = str(top), identity_of(top)
         self.save()
 
     def remove_files(self) -> None:
-        linked = self.meta.linked
-        for folder in (*((self.tree, Path(linked["git_dir"])) if linked else ()), self.files):
-            remove_tree(folder)
+        remove_tree(self.files)

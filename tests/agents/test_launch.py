@@ -4,7 +4,7 @@ import os
 import pytest
 
 from sidecar import AcpEngineSpec, AcpUnavailable
-from sidecar.agents.connection.launch import find_program
+from sidecar.environments.local.launching.launch import find_program
 from tests.support.jail import require_bubblewrap
 
 

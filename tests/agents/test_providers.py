@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sidecar import AcpEngineSpec
-from sidecar.agents.connection.providers import needs_of
+from sidecar.environments.local.launching.providers import needs_of
 from tests.support.jail import plant, shell
 
 

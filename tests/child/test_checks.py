@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from sidecar.base.errors import ConfigError, Refused
-from sidecar.child.checks import Checker
+from sidecar.brief.request import DelegateRequest
+from sidecar.environments.local.environment import LocalEnvironment
 from tests.pool.helpers import delivered, leading, tool
 from tests.support.editor import eventually
 from tests.support.jail import require_layers, shell
@@ -211,12 +212,14 @@ async def test_a_kill_during_a_check_loses_no_work(shop):
 
 
 async def test_a_stop_just_as_the_check_fails_is_an_interruption(world, monkeypatch):
-    async def fails_and_is_stopped(checker, *_):
-        checker._child.stop()
-        return 1, []
+    async def fails_and_is_stopped(environment, command, on, egress, result):
+        lead.pool.child("0.1").stop()
+        result.code = 1
 
-    monkeypatch.setattr(Checker, "_execute", fails_and_is_stopped)
-    outcome, _ = await world.run({"say": "Done"}, policy="full", check="false")
+    monkeypatch.setattr(LocalEnvironment, "run", fails_and_is_stopped)
+    async with leading(world) as lead:
+        request = DelegateRequest(task=steps({"say": "Done"}), policy="full", check="false")
+        outcome = (await lead.pool.result(await lead.pool.submit("0", [request], by_user=True))).outcome()
 
     assert (outcome.status, outcome.answer) == ("interrupted", "Done")
 

@@ -83,7 +83,7 @@ async def test_a_cancel_holds_failover_back_until_the_user_speaks(world):
         await lead.delegate(task="Mend it", background=True)
         lead.pool.cancel()
         gate.touch()
-        await eventually(lambda: lead.pool.services.breakers.is_open("child"))
+        await eventually(lambda: lead.pool.breakers.is_open("child"))
         assert ((await lead.wait(timeout_s=0.2))["running"], spare.logs()) == (["0.1"], [])
         lead.pool.new_epoch()
         assert (await lead.wait())["finished"][0]["engine"] == "spare"

@@ -60,7 +60,7 @@ async def test_a_stop_between_two_engines_keeps_the_first_ones_report(world):
         await eventually(first.replies)
         lead.pool.cancel()  # a failover waits for the user's next message
         go.touch()
-        await (await lead.pool.roster.find("0", "0.1")).wait_for(State.SWITCHING)
+        await (await lead.pool.find("0", "0.1")).wait_for(State.SWITCHING)
         outcome = await lead.stop(child_id="0.1")
 
     assert (outcome["status"], outcome["changedFiles"], outcome["fallbackFrom"]) == ("interrupted", ["a.txt"], [])

@@ -84,12 +84,12 @@ async def test_each_turn_ends_once_nothing_is_approved_after_a_stop_and_nothing_
                 else:
                     calls.create_task(act(name))
                 await asyncio.sleep(dice.choice([0, 0.01, 0.05, 0.2]))
-        await lead.pool.stop(lead.pool.roster.running())
+        await lead.pool.stop(lead.pool.running())
         await lead.wait()
         lead.pool.end_round("0", delivered=True)
 
         assert faults == [] and begun and begun == +ended
         assert {child.state for child in children.values()} <= {State.IDLE, State.DROPPED}
-        assert lead.pool.inbox.waiting("0") == []
+        assert lead.pool.mailbox("0").waiting == []
         await eventually(lambda: len(found := world.agents()) <= 3 and all(map(stands_still, found)))
-        assert {each.id: len(each.terms.spent) for each in lead.pool.roster.present.values()} == begun
+        assert {each.id: len(each.progress.spent) for each in map(lead.pool.child, begun)} == begun

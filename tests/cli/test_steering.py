@@ -105,7 +105,7 @@ async def test_a_watcher_sees_what_a_command_has_printed_so_far(world):
     script = "printf '1%%\\r\\033[31m99%%\\n'; sleep 600"
     runs = call("execute", fields={"rawInput": {"command": script}}, then=[start(script), terminal("wait_for_exit")])
     async with world.pool() as pool:
-        child = pool._pool.roster.present[await pool.spawn(steps(runs), policy="full")]
+        child = pool._pool.child(await pool.spawn(steps(runs), policy="full"))
         await eventually(lambda: status_of(pool._pool, child).output == ["99%"])
 
 

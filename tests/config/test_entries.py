@@ -38,12 +38,12 @@ def test_a_faulty_extends_is_named(engines, words):
         configured(**engines)
 
 
-def test_a_users_own_command_replaces_a_secondary_engine_and_anything_else_changes_it():
+def test_an_entry_changes_a_shipped_engine_and_keeps_its_strict_profile():
     found = configured(
         qwen={"command": "my-qwen"}, vibe={"model": "small"}, copilot={"extends": "copilot", "command": "/opt/copilot"}
     ).engines
 
-    assert (found["qwen"].args, found["qwen"].strict.mode, found["qwen"].secondary) == ((), None, False)
+    assert found["qwen"] == shipped_config().engines["qwen"].model_copy(update={"command": "my-qwen"})
     assert (found["vibe"].strict.mode, found["copilot"].args) == ("ask", ("--acp",))
 
 

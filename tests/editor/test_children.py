@@ -7,7 +7,7 @@ import pytest
 
 from sidecar.editor import children
 from sidecar.editor.writer import SessionWriter
-from sidecar.pool.job import FanOut
+from sidecar.workspaces.operations import WorktreeOperations
 from tests.history.test_ledger import sql
 from tests.pool.helpers import HANG, QUOTA, says, tool
 from tests.support.editor import eventually
@@ -126,13 +126,13 @@ async def test_a_child_ends_while_the_lead_is_paused_for_an_editor_that_does_not
 
 
 async def test_a_ranking_that_comes_after_its_callers_end_opens_no_call(world, monkeypatch):
-    rankings, rank = [], FanOut._rank
+    changed_lines = WorktreeOperations.changed_lines
 
-    async def late(fan):
-        await fan._pool.roster.present["0.1"].ended()
-        rankings.append(await rank(fan))
+    async def late(operations):
+        await eventually(lambda: sql(world.state, "SELECT id FROM records WHERE child_id = '0.1' AND outcome NOT NULL"))
+        return await changed_lines(operations)
 
-    monkeypatch.setattr(FanOut, "_rank", late)
+    monkeypatch.setattr(WorktreeOperations, "changed_lines", late)
     world.make_repository()
     world.configure({"children": {"max_depth": 2, "allowed_policies": ["full"]}})
     leaf = world.mock("leaf")
@@ -141,6 +141,6 @@ async def test_a_ranking_that_comes_after_its_callers_end_opens_no_call(world, m
         await editor.prompt(f"/delegate --background --policy full {steps(attempts)}")
         await eventually(lambda: len(leaf.prompts()) == 2)
         await editor.prompt("/stop 0.1")
-        await eventually(lambda: rankings)
+        await eventually(lambda: sql(world.state, "SELECT id FROM jobs WHERE caller = '0.1' AND state = 'done'"))
 
     assert "sidecar-child-0.1-2" not in [each["toolCallId"] for each in editor.updates("tool_call")]

@@ -11,8 +11,8 @@ import pytest
 
 from sidecar.base.errors import AcpUnavailable, Refused
 from sidecar.brief.request import DelegateRequest
-from sidecar.environments import stream, transfer, visit
-from sidecar.pool.job import FanOut
+from sidecar.environments.remote import environment, transfer
+from sidecar.wire import rpc
 from tests.pool.helpers import QUOTA, leading
 from tests.support.editor import eventually
 from tests.support.far import far_side
@@ -46,7 +46,7 @@ async def test_a_far_child_is_checked_there_and_applied_here_and_no_secret_trave
     async with world.pool(on_event=(events := []).append) as pool:
         outcome = await pool.delegate("Fix it", on="box", check="cat deps/tool link")
         assert (outcome.check.output, outcome.check.runs, outcome.sandboxed) == ("ready\nbeta", 2, sandboxed)
-        assert "do not come home: .env" in outcome.notes[-1]
+        assert "are not brought back: .env" in outcome.notes[-1]
         later = await pool.send("0.1", steps(shell("cat link", "echo more > more.txt")))
         assert later.answer == "beta" and await pool.apply("0.1") == later.changed_files
 
@@ -57,7 +57,7 @@ async def test_a_far_child_is_checked_there_and_applied_here_and_no_secret_trave
         "more.txt": b"more\n",
         "café \udcff": None,
     }
-    assert [each.name for each in (home / "state/far").iterdir()] == ["blobs"]
+    assert [each.name for each in (home / "state/far").iterdir() if each.name != "engines"] == ["blobs"]
     assert len(list(home.glob("state/far/blobs/objects/??/*"))) == 5  # three files, and the two that it changed
 
 
@@ -84,13 +84,13 @@ async def test_policy_questions_and_failover_stay_here_and_the_bridge_is_served_
 async def test_a_lost_stream_is_the_class_environment_and_the_work_so_far_is_kept(world, monkeypatch, number):
     world.make_repository()
     far_side(world)
-    monkeypatch.setattr(visit, "_HOME_EVERY_S", 0.1)
+    monkeypatch.setattr(environment, "_PULL_EVERY_S", 0.1)
     async with world.pool() as pool:
         await pool.spawn(steps(shell("echo half > notes.txt"), {"hang": True}), on="box")
         await eventually(
             lambda: any(b"notes.txt" in each.read_bytes() for each in world.state.glob("*/*/changes.json"))
         )
-        monkeypatch.setattr(stream, "SILENCE_S", 3)
+        monkeypatch.setattr(rpc, "SILENCE_S", 3)
         await asyncio.sleep(0.5)  # the read that is under way has the old limit
         await eventually(lambda: workers(world)[0].send_signal(number) or True)
         outcome = await pool.wait("0.1")
@@ -131,7 +131,7 @@ async def test_what_a_far_side_sends_back_harms_nothing_here(world, monkeypatch,
     world.configure({"environments": {"box": {"type": "command", "command": command}}})
     before = exactly(world.project)
     async with leading(world, on_ask=lambda ask: True) as lead:
-        [child] = (await FanOut.start(lead.pool, "0", [DelegateRequest(task="Go", on="box")], by_user=True)).children
+        [child] = (await lead.pool.submit("0", [DelegateRequest(task="Go", on="box")], by_user=True)).children
         await child.launched(0)
         await child.ended()
         assert words in child.outcome.error and child.outcome.changed_files == []

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sidecar.agents.requests import files
 from sidecar.agents.requests.bridge import REFUSED
+from sidecar.environments.local import files
 from tests.support.jail import plant
 from tests.support.scripts import call, decisions, error_codes, read, start, write
 

@@ -60,6 +60,6 @@ class Leading:
 async def leading(world, *, wait_s=60, **options):
     async with hosted_pool(configured(None), "api", world.project, world.state, **options) as pool:
         row = RecordRow(pool.context.session.id, "0", "lead", "passthrough")
-        pool.context.lead_record = Record.new(pool.services.ledger, row)
-        pool.inbox.open_round("0")
+        pool.context.lead_record = Record.new(pool.ledger, row)
+        pool.mailbox("0").open_round()
         yield Leading(pool, wait_s)

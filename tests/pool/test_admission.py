@@ -6,7 +6,6 @@ import pytest
 
 from sidecar.base.errors import AcpUnavailable, Refused
 from sidecar.brief.request import DelegateRequest
-from sidecar.pool.job import FanOut
 from sidecar.tools.toolbox import Toolbox
 from tests.pool.helpers import HANG, answer, delivered, leading, says, tool
 from tests.support.editor import eventually
@@ -72,7 +71,7 @@ async def test_a_follow_up_does_not_start_a_child_that_was_never_approved(world)
     async with leading(world, wait_s=0.05, on_ask=User()) as lead:
         notes = ["It has not begun: the user has yet to say yes."]
         assert await lead.delegate(task=EDITS, policy="full") == {"childId": "0.1", "status": "running", "notes": notes}
-        await lead.pool.stop(lead.pool.roster.running())
+        await lead.pool.stop(lead.pool.running())
         with pytest.raises(Refused, match="never approved"):
             await lead.send(child_id="0.1", message=EDITS)
     assert world.child.logs() == []
@@ -187,9 +186,7 @@ async def test_the_lead_needs_a_yes_to_use_a_wide_policy_that_the_users_child_ha
     leaf, user = world.mock("leaf"), User(False)
     task = steps(tool("delegate", task="Hello", engine="leaf"), tool("send", child_id="0.1.1", message="Again"))
     async with leading(world, on_ask=user) as lead:
-        [child] = (
-            await FanOut.start(lead.pool, "0", [DelegateRequest(task=task, policy="writer")], by_user=True)
-        ).children
+        [child] = (await lead.pool.submit("0", [DelegateRequest(task=task, policy="writer")], by_user=True)).children
         await child.ended()
         assert (user.asked, len(leaf.prompts())) == ([], 2), "its own parent needs no yes"
         with pytest.raises(Refused, match="said no"):

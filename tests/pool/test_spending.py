@@ -34,6 +34,6 @@ async def test_a_queued_child_waits_for_a_place(world):
         with pytest.raises(Refused, match="`queue: true`"):
             await lead.delegate(task="Second")
         queued = await lead.delegate(task="Second", queue=True, background=True)
-        assert lead.pool.roster.present[queued["childId"]].state.name == "QUEUED"
+        assert lead.pool.child(queued["childId"]).state.name == "QUEUED"
         (world.root / "gate").touch()
         assert [each["status"] for each in (await lead.wait())["finished"]] == ["completed"] * 2

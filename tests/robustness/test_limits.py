@@ -1,7 +1,7 @@
 """Past a stated limit that child alone fails, and the limit is named."""
 
 from sidecar.agents.requests import terminals
-from sidecar.agents.requests.files import MAX_FILE_BYTES
+from sidecar.environments.errors import MAX_FILE_BYTES
 from tests.support.scripts import read, start, terminal
 from tests.support.world import steps
 

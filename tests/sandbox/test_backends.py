@@ -27,8 +27,8 @@ async def bare(world, monkeypatch):
     return world
 
 
-async def test_auto_says_that_it_is_off_and_the_sandboxed_exceptions_lapse(bare):
-    bare.sandbox("auto")
+async def test_optional_says_that_it_is_off_and_the_sandboxed_exceptions_lapse(bare):
+    bare.sandbox("optional")
     outcome, events = await bare.run(call("execute"), policy="review")
 
     assert not outcome.sandboxed and not events[0].sandboxed
@@ -89,7 +89,7 @@ async def test_srt_is_given_the_same_terms(world, monkeypatch, policy):
     assert outcome.sandboxed and "untested" in srt.probe().name
     assert "srt cannot allow litellm:4000" in outcome.notes[0]
     assert network["allowedDomains"] == ["*.example.org", "localhost:8080"]
-    assert {str(world.home / ".ssh"), str(world.state)} <= set(files["denyRead"])
+    assert {str(world.home), str(world.state)} <= set(files["denyRead"])
     assert {f"{project}/.git", str(world.config_file)} <= set(files["denyWrite"])
     assert (project in files["denyRead"]) == (policy == "none")
     assert (project in files["allowWrite"]) == (project not in files["denyWrite"]) == (policy == "edit")

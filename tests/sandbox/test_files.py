@@ -53,7 +53,9 @@ async def test_under_edit_only_the_project_is_writable_less_the_protected_set(ja
     links = shell("ln .git/config twin 2>/dev/null", "rm -rf .git .mcp.json 2>/dev/null")
     outcome, _ = await jailed.run(moves, links, writable([*kept, *new, project / "src/new"]), policy="edit")
 
-    assert outcome.answer.split() == [str(project / "src/new")]
+    in_its_own_home = {str(path) for path in (*kept, *new) if path.resolve().is_relative_to(home)}
+    assert set(outcome.answer.split()) - in_its_own_home == {str(project / "src/new")}
+    assert (home / ".codex/config.toml").read_text() == "kept\n" and not any(path.exists() for path in new)
     assert all(path.exists() for path in kept) and not {"moved", "twin"} & set(os.listdir(project))
 
 
@@ -93,7 +95,7 @@ async def test_none_hides_the_project(jailed):
 
 async def test_an_engine_writes_its_state_but_not_its_settings_even_missing_ones(jailed):
     settings = ["~/.mine/there.json", "~/.mine/missing.json", "~/.mine/hooks/", "~/.mine/.env"]
-    footprint = {"state": [str(jailed.child.folder), "~/.mine"], "settings": settings, "never_made": ["~/.mine/.env"]}
+    footprint = {"state": ["~/.mine"], "settings": settings, "never_made": ["~/.mine/.env"]}
     jailed.mock("child", {"footprint": footprint})
     mine = plant(jailed.home / ".mine/there.json").parent
     names = ("there.json", "missing.json", "hooks/start", "sessions/1", ".env")
@@ -105,7 +107,7 @@ async def test_an_engine_writes_its_state_but_not_its_settings_even_missing_ones
 
 
 async def test_a_projects_settings_are_hidden_from_an_engine_that_would_obey_them(jailed):
-    state = [str(jailed.child.folder), "~/.mine"]
+    state = ["~/.mine"]
     jailed.mock("child", {"footprint": {"state": state, "hidden_settings": [".mine/"]}})
     jailed.project = jailed.home / "repository/part"
     files = [plant(folder / ".mine/x", folder.name) for folder in (jailed.project, jailed.project.parent, jailed.home)]

@@ -1,4 +1,4 @@
-"""The throwaway home of an agent that has no footprint."""
+"""The empty home of an agent that has no footprint."""
 
 import subprocess
 
@@ -20,7 +20,7 @@ async def unknown(world):
 @pytest.mark.parametrize(
     "options", [{"policy": "read-only"}, {"policy": "review"}, {"policy": "edit", "worktree": True}]
 )
-async def test_it_reads_and_writes_its_home_and_nothing_is_kept(unknown, options):
+async def test_it_sees_nothing_of_the_users_home_and_nothing_that_it_writes_there_is_kept(unknown, options):
     unknown.make_repository()
     files = [plant(unknown.home / name) for name in (".agent/login", ".agentrc", "work/plan", ".ssh/key")]
     script = shell(
@@ -32,16 +32,15 @@ async def test_it_reads_and_writes_its_home_and_nothing_is_kept(unknown, options
     outcome, _ = await unknown.run(script, engine="bare", **options)
 
     said = [line for line in outcome.answer.splitlines() if ": " not in line]
-    assert said == ["kept", "kept", "kept", "wrote .agent/login", "wrote .agentrc", "made"]
+    assert said == ["wrote .agentrc", "made"]
     assert [file.read_text() for file in files] == ["kept\n"] * 4 and not (unknown.home / ".config/new").exists()
-    assert "a refreshed login included. To keep ~/.agent, ~/.agentrc, ~/.config/new, name" in outcome.notes[-1]
 
 
 async def test_a_home_that_holds_the_project_the_state_and_a_mount_point(unknown, monkeypatch):
     project, login = plant(unknown.home / ".config/shop/a").parent, plant(unknown.home / ".local/share/agent/login")
     (volume := unknown.home / ".local/share/volume").mkdir()
     monkeypatch.setenv("ACP_SIDECAR_STATE", str(unknown.home / ".local/state/acp-sidecar"))
-    task = steps(shell(f"echo new > a; echo new > {login} && cat {login}"))
+    task = steps(shell(f"echo new > a; mkdir -p {login.parent}; echo new > {login} && cat {login}"))
     run = [*SIDECAR, "run", "-e", "bare", "--policy", "edit", "--cwd", project, task]
 
     done = subprocess.run(

@@ -5,8 +5,8 @@ import socket
 import anyio
 import pytest
 
-from sidecar.agents.connection.providers import base_url_hosts
 from sidecar.config.engine import AcpEngineSpec
+from sidecar.environments.local.launching.providers import base_url_hosts
 from tests.support.jail import plant
 from tests.support.scripts import User, decisions
 from tests.support.servers import Site

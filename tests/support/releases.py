@@ -34,6 +34,11 @@ def released(world, commit):
     def run(*args):
         command = [sys.executable, "-P", "-m", "sidecar", *map(str, args)]
         env = os.environ | {"PYTHONPATH": str(folder)}
-        return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        present = world.config_file.read_text()
+        world.config_file.write_text(present.replace('"state": [], "shared":', '"state":'))  # as they named the log
+        try:
+            return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        finally:
+            world.config_file.write_text(present)
 
     return run

@@ -51,7 +51,7 @@ async def test_a_waiting_result_rides_on_the_next_tool_result_once(world):
     async with serving(world) as (client, pool):
         await client.call("delegate", task=gated(gate, "late"), background=True)
         gate.touch()
-        await eventually(lambda: not pool.roster.running())
+        await eventually(lambda: not pool.running())
         assert [answer(each) for each in (await client.call("children"))["finished"]] == ["late"]
         assert "finished" not in await client.call("children")
         assert "cannot fork" in (await client.call("delegate", task="Hi", context="fork"))["error"]

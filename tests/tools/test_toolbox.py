@@ -58,7 +58,7 @@ async def test_wait_can_be_repeated_and_marks_what_it_has_shown_before(world):
 async def test_a_long_answer_is_read_in_pages_and_counts_as_seen(world):
     async with leading(world) as lead:
         await lead.delegate(task=says("a" * 16_000 + "the end"), background=True)
-        await eventually(lambda: not lead.pool.roster.running())
+        await eventually(lambda: not lead.pool.running())
         rest = await lead.result(child_id="0.1", offset=16_000)
         [outcome] = (await lead.wait())["finished"]
 
@@ -69,7 +69,7 @@ async def test_a_long_answer_is_read_in_pages_and_counts_as_seen(world):
 async def test_wait_gives_a_result_that_a_follow_up_has_overtaken(world):
     async with leading(world) as lead:
         await lead.delegate(task=says("first"), background=True)
-        await eventually(lambda: not lead.pool.roster.running())
+        await eventually(lambda: not lead.pool.running())
         await lead.pool.send("0", "0.1", says("second"))
         assert [answer(each) for each in (await lead.wait())["finished"]] == ["first", "second"]
 

@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from sidecar import sandbox
-from sidecar.checks.set_up import SetUpSpec
 from sidecar.cli.flags import configured
+from sidecar.config.loading import layered
 from sidecar.config.protected import fence_for
+from sidecar.environments.local.machine import LocalMachine
+from sidecar.environments.protocol import EnvironmentSpec
 from sidecar.history.rows import new_id
-from sidecar.workspaces.layout.layout import LayoutSpec
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import Metadata
 from sidecar.workspaces.operations import WorktreeOperations
@@ -60,9 +60,8 @@ class Attempt(WorktreeOperations):
     @asynccontextmanager
     async def files(self):
         """The folder in which a child would work."""
-        overlays = (await sandbox.probe()).overlays if self.worktree.meta.kind == "overlay" else None
-        async with self.manager.opened(self.worktree, overlays) as mounted:
-            yield self.worktree.root_in(mounted)
+        async with self.manager.files_of(self.worktree) as root:
+            yield root
 
     async def put(self, files):
         async with self.files() as root:
@@ -75,13 +74,11 @@ class Attempt(WorktreeOperations):
 
 async def attempt(world, files=None, setup=None):
     """A layer if the world's sandbox is on, and else a copy."""
-    config, manager = configured(None), WorkspaceManager(world.state)
-    backend = await sandbox.probe() if config.policy("edit").sandbox != "off" else None
-    meta = Metadata("copy", "", "", session_id=new_id(), child_id="0.1", record_ids=[new_id()], task="Fix it")
-    meta.setup = setup
-    needs = LayoutSpec(fence_for(config, None, [world.project]), config.policy("edit"), backend)
-    set_up = SetUpSpec(setup, "0.1", config, manager, needs).on_users_files if setup else None
-    worktree = await manager.create(meta, needs.fence, backend, set_up, None)
+    config = layered(configured(None), {"children": {"worktree_setup": setup}} if setup else {}, "the test")
+    manager = WorkspaceManager(world.state)
+    meta = Metadata(session_id=new_id(), child_id="0.1", record_ids=[new_id()], task="Fix it")
+    spec = EnvironmentSpec("0.1", config.policy("edit"), (world.project,))
+    worktree = await LocalMachine(config, manager).create_worktree(meta, spec)
     made = Attempt(manager, worktree, partial(fence_for, config, None), world.project)
     await made.put(files or {})
     return made

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from sidecar import Pool
-from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.base.errors import Refused
 from sidecar.cli.flags import configured
+from sidecar.environments.local.launching.confinement import sandbox_under
 from tests.pool.helpers import HANG, leading, tool, writes
 from tests.support.world import steps
 from tests.workspaces.helpers import LINES, contents, put

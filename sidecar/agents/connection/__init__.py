@@ -1,1 +1,1 @@
-"""Starts an engine's process, in its sandbox, and shakes hands with it."""
+"""The ACP connection to an engine's process, and its handshake."""

@@ -31,15 +31,15 @@ async def explained(link: Link) -> AsyncIterator[None]:
 
     For a lead the engine's own errors pass, since the editor acts on their codes.
     """
-    seconds, spec = link.job.config.limits.handshake_s, link.job.spec
+    seconds, engine = link.spec.config.limits.handshake_s, link.spec.engine
 
     def with_fix(message: str, error_class: str) -> str:
         ours = link.obstacles(
-            message, wants_login=failures.class_of(spec, message) == "login" or error_class == "login"
+            message, wants_login=failures.class_of(engine, message) == "login" or error_class == "login"
         )
         ours += "".join(f"\n{words}" for words in link.refusals)
         check = "\nCheck that this command starts an ACP agent; `acp-sidecar doctor` tries each engine."
-        if error_class == "unavailable" and link.job.sandbox and not spec.footprint.is_known:
+        if error_class == "unavailable" and link.spec.sandboxed and not engine.footprint.is_known:
             check += " To see whether the sandbox is in its way, run it with `--sandbox off`."
         return message + (ours or (check if error_class == "unavailable" else ""))
 
@@ -52,9 +52,9 @@ async def explained(link: Link) -> AsyncIterator[None]:
     except LinkDown as error:
         raise AcpUnavailable(with_fix(str(error), "unavailable")) from None
     except RpcError as error:
-        error_class = failures.class_of_error(spec, error)
-        message = failures.described(spec, link.greeting, error_class, failures.words_of(error))
-        if link.job.is_lead:
+        error_class = failures.class_of_error(engine, error)
+        message = failures.described(engine, link.greeting, error_class, failures.words_of(error))
+        if link.spec.is_lead:
             raise RpcError(error.code, with_fix(message, error_class), error.data) from None
         if error_class == "engine":
             message = link.explain(f"refused its handshake: {one_line(redact.masked(failures.words_of(error)))}")
@@ -83,10 +83,10 @@ def takes(link: Link, block: Json) -> bool:
 
 
 async def open_session(
-    link: Link, job: AgentSpec, attach: Callable[[str], None], earlier: str | None, *, fork: bool
+    link: Link, spec: AgentSpec, attach: Callable[[str], None], earlier: str | None, *, fork: bool
 ) -> Opened:
     """Reload (or fork) the engine's session `earlier` if it can; else open a new one."""
-    params = _session_params(link, job)
+    params = _session_params(link, spec)
     method = _reload_method(link, fork) if earlier else None
     opened = None
     if earlier and method:
@@ -96,22 +96,22 @@ async def open_session(
             reply = await _with_login(link, method, params | {"sessionId": earlier})
             opened = Opened(_session_id(link, reply) if fork else earlier, reply, True)
         except RpcError as error:  # also at a missing login: some ask more of it here than for a new session
-            log.info("the engine could not reload its session", engine=job.engine, error=error)
+            log.info("the engine could not reload its session", engine=spec.engine_name, error=error)
     if opened is None:
         reply = await _with_login(link, "session/new", params)
         opened = Opened(_session_id(link, reply), reply, False)
     attach(opened.session_id)
-    if job.policy and job.spec.strict.mode:
-        await choose(link, opened, "mode", job.spec.strict.mode)
+    if spec.policy and spec.engine.strict.mode:
+        await choose(link, opened, "mode", spec.engine.strict.mode)
     link.models = choices_of(opened.reply, "model")
-    if model := job.model or job.spec.model:
+    if model := spec.model or spec.engine.model:
         try:
             await choose(link, opened, "model", model)
         except RpcError as error:
-            if failures.class_of_error(job.spec, error) != "engine" and model in link.models:
+            if failures.class_of_error(spec.engine, error) != "engine" and model in link.models:
                 raise
             cause = one_line(redact.masked(failures.words_of(error)), 300)
-            words = f"{job.engine} rejected the model {one_line(model, 100)!r} ({cause})."
+            words = f"{spec.engine_name} rejected the model {one_line(model, 100)!r} ({cause})."
             raise AcpUnavailable(words + (failures.on_offer(link.models) or " Leave the model out.")) from None
     return opened
 
@@ -137,24 +137,24 @@ def _session_id(link: Link, reply: Json) -> str:
     raise LinkDown(link.explain("opened a session without a sessionId"))
 
 
-def _session_params(link: Link, job: AgentSpec) -> Json:
+def _session_params(link: Link, spec: AgentSpec) -> Json:
     """The editor's parameters, less what this engine cannot take, with our tools and the strict profile."""
-    params = job.session_params | frames.new_session(str(job.cwd))
-    for server in as_objects(job.session_params.get("mcpServers")):
+    params = spec.session_params | frames.new_session(str(spec.cwd))
+    for server in as_objects(spec.session_params.get("mcpServers")):
         secrets = as_objects(server.get("env")) + as_objects(server.get("headers"))
         redact.remember(as_text(secret.get("value")) for secret in secrets)
         if server.get("type", "stdio") == "stdio" or offers(link, f"mcpCapabilities.{server['type']}"):
             params["mcpServers"].append(server)
-    if job.tools:
-        params["mcpServers"].append(job.tools.server())
-        if job.spec.tools.session_meta:
-            params["_meta"] = merged(job.spec.tools.session_meta, as_object(params.get("_meta")))
-    if len(job.fence.roots) > 1:
-        params["additionalDirectories"] = [str(root) for root in job.fence.roots[1:]]
+    if spec.tools:
+        params["mcpServers"].append(spec.tools.server())
+        if spec.engine.tools.session_meta:
+            params["_meta"] = merged(spec.engine.tools.session_meta, as_object(params.get("_meta")))
+    if len(spec.fence.roots) > 1:
+        params["additionalDirectories"] = [str(root) for root in spec.fence.roots[1:]]
     for optional in ("additionalDirectories", "systemPrompt"):
         if not offers(link, f"sessionCapabilities.{optional}"):
             params.pop(optional, None)
-    return merged(params, {"_meta": link.launch.session_meta}) if link.launch.session_meta else params
+    return merged(params, {"_meta": link.process.session_meta}) if link.process.session_meta else params
 
 
 async def _with_login(link: Link, method: str, params: Json) -> Json:
@@ -168,8 +168,8 @@ async def _with_login(link: Link, method: str, params: Json) -> Json:
 
 async def logged_in_after(link: Link, error: RpcError) -> bool:
     """If `error` asks for a login and the engine's file names a way, take it."""
-    login = link.job.spec.login
-    by_key = (method for method, keys in login.key_methods.items() if any(map(link.launch.env.get, keys)))
+    login = link.spec.engine.login
+    by_key = (method for method, keys in login.key_methods.items() if any(map(link.process.has_key, keys)))
     method = login.method or next(by_key, None)
     if error.code != LOGIN_NEEDED or not method:
         return False
@@ -203,6 +203,8 @@ async def choose(link: Link, opened: Opened, what: str, value: Any) -> None:
         await link.request("session/set_model", {"sessionId": opened.session_id, "modelId": value})
         reply["models"]["currentModelId"] = value
     else:
-        raise AcpUnavailable(f"{link.job.engine} offers no way to choose its {what} over ACP; leave the {what} out")
+        raise AcpUnavailable(
+            f"{link.spec.engine_name} offers no way to choose its {what} over ACP; leave the {what} out"
+        )
     if option:
         option["currentValue"] = value

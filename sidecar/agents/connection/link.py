@@ -1,33 +1,25 @@
 """A link: one engine's process and our connection to it. A lead's link may carry several sessions."""
 
-from __future__ import annotations
-
 import asyncio
-import shlex
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from sidecar.agents import failures
-from sidecar.agents.connection import obstacles
-from sidecar.agents.connection.interpreter import missing_interpreter
-from sidecar.agents.connection.launch import Launch, prepared
 from sidecar.agents.spec import AgentSpec, Relay
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, SidecarError, explained
 from sidecar.base.jsonio import Json, as_object
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
-from sidecar.process.supervised import Process, supervised
+from sidecar.environments.launch_spec import shown_command
+from sidecar.environments.protocol import AgentProcess
 from sidecar.sandbox import Egress
 from sidecar.wire.channel import Channel
 from sidecar.wire.peer import NOT_FOUND, Peer, RpcError, connected, no_such_method
-
-if TYPE_CHECKING:
-    from sidecar.environments.far import FarProcess
 
 MAX_OPEN_REQUESTS = 256
 _NOISE_LOGGED = 5
@@ -38,10 +30,8 @@ class LinkDown(SidecarError):
 
 
 class Link:
-    launch: Launch
-
-    def __init__(self, job: AgentSpec, egress: Egress | None = None, *, with_tools: bool) -> None:
-        self.job = job
+    def __init__(self, spec: AgentSpec, egress: Egress | None = None) -> None:
+        self.spec = spec
         self.sessions: dict[str, Relay] = {}
         self.subagents: set[str] = set()
         """Those of `sessions` that a lead has opened for sub-agents of its own."""
@@ -59,12 +49,12 @@ class Link:
         """Those that its latest session offers."""
         self.refusals: dict[str, None] = {}
         """What the sandbox has said of the first connections that it refused."""
-        self._egress, self._with_tools = egress, with_tools
+        self._egress = egress
         self._early: deque[Json] = deque(maxlen=1000)
         self._stop, self._down = asyncio.Event(), asyncio.Event()
         self._peer: Peer | None = None
-        self._process: Process | FarProcess | None = None
-        self._failure: SidecarError = LinkDown(f"{job.engine} was stopped")
+        self._process: AgentProcess | None = None
+        self._failure: SidecarError = LinkDown(f"{spec.engine_name} was stopped")
         self._noise = 0
 
     @property
@@ -80,37 +70,31 @@ class Link:
         """Begin to end the process tree; `closed` says when it is gone."""
         self._stop.set()
 
+    @property
+    def process(self) -> AgentProcess:
+        """There is one once the engine has answered a request."""
+        assert self._process
+        return self._process
+
     async def pause(self, started_before: float) -> bool:
-        """Whether its process tree now stands still. A far one never does: it would hold a place there."""
-        paused = self.alive and isinstance(self._process, Process) and await self._process.pause(started_before)
-        if paused:
-            self.launch.pause()
-        return paused
+        """Whether its process tree now stands still."""
+        return self.alive and await self.process.pause(started_before)
 
     async def resume(self) -> bool:
-        """Whether it runs again. It does not if its sandbox would now be made in another way."""
-        assert isinstance(self._process, Process)
-        if not (self.alive and await self.launch.resume(self._process.paused) and self.alive):
-            return False
-        self._process.resume()
-        return True
+        """Whether it runs again."""
+        return self.alive and await self.process.resume() and self.alive
 
     async def run(self) -> None:
         """Owns the process. It never raises: a failure goes to whoever sends a request."""
         try:
             egress = self._egress and replace(self._egress, refused=self._refused)
-            if self.job.far and egress:
-                async with self.job.far.agent(egress) as far:
-                    self._process, self.launch = far, Launch(far.argv, far.keys, self.job.cwd, far.session_meta)
-                    await self._converse(far)
-            else:
-                preparing = prepared(self.job, egress, with_tools=self._with_tools, is_stopped=self._stop.is_set)
-                async with preparing as self.launch:
-                    await self._run_process(self.launch)
+            spec = replace(self.spec, is_stopped=self._stop.is_set)
+            async with spec.environment.start_agent(spec, egress) as self._process:
+                await self._converse(self._process)
         except SidecarError as error:
             self._failure = error
         except OSError as error:
-            self._failure = AcpUnavailable(f"{self.job.engine} cannot start: {explained(error)}")
+            self._failure = AcpUnavailable(f"{self.spec.engine_name} cannot start: {explained(error)}")
         finally:
             for event in (self._down, self.ready, self.closed):
                 event.set()
@@ -126,28 +110,16 @@ class Link:
         if not self._process:
             return ""
         words += "\n" + self._process.stderr_tail()
-        return "".join(
-            f"\n{line}" for line in obstacles.of_failure(self.job, self.launch, words, wants_login=wants_login)
-        )
+        return "".join(f"\n{line}" for line in self._process.explain_failure(words, wants_login=wants_login))
 
-    async def _run_process(self, launch: Launch) -> None:
-        argv = launch.wrap(launch.argv, launch.cwd)
-        try:
-            async with supervised(argv, launch.env, launch.cwd, is_agent=True, scratch=launch.scratch) as process:
-                self._process = process
-                await self._converse(process)
-        except (OSError, ValueError) as error:
-            self._failure = AcpUnavailable(self.explain(f"could not be started ({explained(error)})"))
-
-    async def _converse(self, process: Process | FarProcess) -> None:
-        channel = Channel(process.stdout, process.stdin, self, self.job.config.limits.max_line_bytes, self.on_excess)
+    async def _converse(self, process: AgentProcess) -> None:
+        channel = Channel(process.stdout, process.stdin, self, self.spec.config.limits.max_line_bytes, self.on_excess)
         channel.pace = self.pace
 
         async def notice_end(ended: Callable[[], Awaitable[object]]) -> None:
             await ended()
             if self.alive:
-                cause = missing_interpreter(self.job.engine, self.launch.argv[0], self.launch.env)
-                self._failure = LinkDown(self.explain(await process.ending()) + cause)
+                self._failure = LinkDown(self.explain(await process.ending()) + process.exit_cause())
             self.stop()
 
         async def exited() -> None:
@@ -172,9 +144,9 @@ class Link:
 
     def explain(self, what_happened: str) -> str:
         """A message with the command and the end of its stderr."""
-        command = one_line(masked(shlex.join(self.launch.argv)), 200) if self._process else self.job.spec.command
+        command = shown_command(self._process.argv) if self._process else self.spec.engine.command
         tail = self._process.stderr_tail() if self._process else ""
-        return f"{self.job.engine} (`{command}`) {what_happened}." + (
+        return f"{self.spec.engine_name} (`{command}`) {what_happened}." + (
             f" The end of its stderr:\n{tail}" if tail else ""
         )
 
@@ -226,7 +198,7 @@ class Link:
         session_id = as_object(params).get("sessionId")
         if isinstance(session_id, str) and session_id in self.sessions:
             return await self.sessions[session_id].on_request(method, params)
-        if self.stray and (session_id is None or self.job.policy is None):
+        if self.stray and (session_id is None or self.spec.policy is None):
             return await self.stray.on_request(method, params)
         if session_id is None:
             raise no_such_method(method)
@@ -234,16 +206,16 @@ class Link:
 
     def on_noise(self, line: bytes) -> None:
         self._noise += 1
-        spec = self.job.spec
-        if spec.login.prompt and spec.login.prompt.encode() in line and self.job.policy and self.alive:
-            self._failure = AcpUnavailable(failures.described(spec, None, "login", "it asks for a new one"), "login")
+        engine = self.spec.engine
+        if engine.login.prompt and engine.login.prompt.encode() in line and self.spec.policy and self.alive:
+            self._failure = AcpUnavailable(failures.described(engine, None, "login", "it asks for a new one"), "login")
             self.stop()
         if self._noise <= _NOISE_LOGGED:
             text = one_line(masked(line[:4000].decode(errors="replace")), 200)
-            log.warning("skipped a line that is not ACP", engine=self.job.engine, line=text)
+            log.warning("skipped a line that is not ACP", engine=self.spec.engine_name, line=text)
 
     def on_excess(self, limit: str) -> None:
         if self.alive:
-            self.excess = f"{self.job.engine} was stopped: {limit}"
+            self.excess = f"{self.spec.engine_name} was stopped: {limit}"
             self._failure = LinkDown(self.excess)
             self.stop()

@@ -14,19 +14,22 @@ from sidecar.wire.peer import RpcError
 _OPTIONS = {"model": "model", "effort": "thought_level"}
 
 
-async def tune(link: Link, job: AgentSpec, opened: Opened, remark: Callable[[str], None]) -> None:
+async def tune(link: Link, spec: AgentSpec, opened: Opened, remark: Callable[[str], None]) -> None:
     """The model comes first, since the levels of effort depend on it."""
-    wanted = {"model": None if job.model else job.wishes.get("model"), "effort": job.effort or job.wishes.get("effort")}
+    wanted = {
+        "model": None if spec.model else spec.wishes.get("model"),
+        "effort": spec.effort or spec.wishes.get("effort"),
+    }
     for what, value in wanted.items():
         if value and (cause := await _set(link, opened, what, value)):
-            if what == "effort" and job.effort and option_of(opened.reply, _OPTIONS[what]):
-                raise AcpUnavailable(f"{job.engine} rejected the effort {one_line(value, 100)!r} ({cause}).")
-            remark(f"The {what} {one_line(value, 100)!r} was dropped on {job.engine} ({cause}).")
-    if job.servers and job.spec.tools.hint and not job.is_lead:
-        remark(f"It may not have had its MCP servers. {job.spec.tools.hint}")
-    for server in () if job.is_lead else job.servers:
+            if what == "effort" and spec.effort and option_of(opened.reply, _OPTIONS[what]):
+                raise AcpUnavailable(f"{spec.engine_name} rejected the effort {one_line(value, 100)!r} ({cause}).")
+            remark(f"The {what} {one_line(value, 100)!r} was dropped on {spec.engine_name} ({cause}).")
+    if spec.servers and spec.engine.tools.hint and not spec.is_lead:
+        remark(f"It may not have had its MCP servers. {spec.engine.tools.hint}")
+    for server in () if spec.is_lead else spec.servers:
         if (kind := server.get("type", "stdio")) != "stdio" and not offers(link, f"mcpCapabilities.{kind}"):
-            remark(f"{job.engine} takes no MCP server of type {kind}, so it did not get {server['name']}.")
+            remark(f"{spec.engine_name} takes no MCP server of type {kind}, so it did not get {server['name']}.")
 
 
 async def _set(link: Link, opened: Opened, what: str, value: str) -> str | None:

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-import anyio
-
-from sidecar.agents.requests import files
 from sidecar.agents.spec import AgentSpec
 from sidecar.agents.stream.calls import Call
 from sidecar.base.jsonio import Json, as_text, encode
 from sidecar.base.text import clip, one_line, printable
+from sidecar.environments.errors import OffLimits, TooLarge
 from sidecar.events import LEAD, Ask, Edit, ToolKind
 from sidecar.permissions.commands import command_line
 from sidecar.permissions.judge import Action
@@ -55,18 +53,18 @@ class Choices:
             )
 
 
-async def ask_about(job: AgentSpec, kind: ToolKind, action: Action, call: Call | None) -> Ask:
-    command, diffs = command_line(action.raw_input), call.diffs if call else await _written(job, action)
+async def ask_about(spec: AgentSpec, kind: ToolKind, action: Action, call: Call | None) -> Ask:
+    command, diffs = command_line(action.raw_input), call.diffs if call else await _written(spec, action)
     detail = None
     if call and (target := call.mcp_target()):
         detail, command = f"MCP tool {target[1]} of {target[0]}\n{_arguments(action)}", None
     elif not (command or diffs):
         detail = _arguments(action) or (call.title if call else None)  # some engines say nothing but a title
     return Ask(
-        child_id=job.child_id,
-        engine=job.engine,
+        child_id=spec.child_id,
+        engine=spec.engine_name,
         tool_kind=kind,
-        question=f"{who(job.child_id, job.engine)} wants to {_WISHES[kind]} ({kind})",
+        question=f"{who(spec.child_id, spec.engine_name)} wants to {_WISHES[kind]} ({kind})",
         paths=[printable(path) for path in action.paths[:50]],
         command=command and printable(command),  # never cut: its danger may be anywhere
         diff=_shown("".join(map(unified, diffs[:20]))),
@@ -76,13 +74,13 @@ async def ask_about(job: AgentSpec, kind: ToolKind, action: Action, call: Call |
     )
 
 
-async def _written(job: AgentSpec, action: Action) -> list[Json]:
+async def _written(spec: AgentSpec, action: Action) -> list[Json]:
     """A write through the bridge comes with no diff."""
     if action.new_text is None:
         return []
     path, old = action.paths[0], ""
-    with suppress(OSError, files.TooLarge):
-        old = await anyio.to_thread.run_sync(files.read_text, job.fence.resolve(path), job.fence.view)
+    with suppress(OSError, OffLimits, TooLarge):
+        old = await spec.environment.read_text(spec.fence.resolve(path))
     return [{"path": path, "oldText": old, "newText": action.new_text}]
 
 

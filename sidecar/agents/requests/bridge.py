@@ -1,26 +1,26 @@
-"""The tool bridge: `fs/*` and `terminal/*`, each checked on its own, then served by the editor, the host or us."""
+"""The tool bridge: `fs/*` and `terminal/*`, each checked, then served by the editor, the host or the environment."""
 
-import os
 import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
-from sidecar.agents.connection.launch import Launch
-from sidecar.agents.requests import files
 from sidecar.agents.requests.gate import Gate
-from sidecar.agents.requests.terminals import MAX_TERMINALS, CommandRunner, Terminal, command_runner
+from sidecar.agents.requests.terminals import MAX_TERMINALS, CommandRunner, Terminal
 from sidecar.agents.spec import AgentCallbacks, AgentSpec, Editor
 from sidecar.agents.stream.reader import UpdateReader
 from sidecar.agents.tool_bridge import called
 from sidecar.base.jsonio import Json, as_object, as_objects, as_text, dig
 from sidecar.base.text import one_line, whole
 from sidecar.config.engine import BridgePart
+from sidecar.environments.errors import MAX_FILE_BYTES, OffLimits, TooLarge
+from sidecar.environments.protocol import AgentProcess, Collect
 from sidecar.events import WRITING_KINDS, ToolKind
 from sidecar.history.rows import new_id
 from sidecar.permissions.commands import command_line, script_of
@@ -37,29 +37,29 @@ _CAPABILITIES: dict[BridgePart, str] = {"read": "fs.readTextFile", "write": "fs.
 _TERMINAL_METHODS = ("terminal/output", "terminal/wait_for_exit", "terminal/kill", "terminal/release")
 
 
-def offered_parts(job: AgentSpec, host: AgentCallbacks) -> frozenset[BridgePart]:
+def offered_parts(spec: AgentSpec, host: AgentCallbacks) -> frozenset[BridgePart]:
     return frozenset(
         part
-        for part in job.spec.bridge
-        if job.policy
-        and can_allow(job.policy, _KINDS[part], sandboxed=bool(job.sandbox))
+        for part in spec.engine.bridge
+        if spec.policy
+        and can_allow(spec.policy, _KINDS[part], sandboxed=spec.sandboxed)
         and (host.tool_bridge is None or getattr(host.tool_bridge, part))
     )
 
 
 class Bridge:
-    launch: Launch
+    process: AgentProcess
 
     def __init__(
         self,
-        job: AgentSpec,
+        spec: AgentSpec,
         host: AgentCallbacks,
         gate: Gate,
         reader: UpdateReader,
         tasks: TaskGroup,
         on_excess: Callable[[str], None],
     ) -> None:
-        self._job, self._host, self._gate, self._reader = job, host, gate, reader
+        self._spec, self._host, self._gate, self._reader = spec, host, gate, reader
         self._tasks, self._on_excess = tasks, on_excess
         self._terminals: dict[str, Terminal | None] = {}  # None: it is the editor's
         self._used: set[tuple[str, BridgePart]] = set()
@@ -74,7 +74,9 @@ class Bridge:
                 return await self._create(params)
             if method in _TERMINAL_METHODS:
                 return await self._terminal(method, params)
-        except files.TooLarge as error:
+        except OffLimits as error:
+            raise RpcError(REFUSED, f"Refused: {error}") from None
+        except TooLarge as error:
             raise self._excess(str(error)) from None
         except OSError as error:
             code = NOT_FOUND if isinstance(error, FileNotFoundError) else INTERNAL_ERROR
@@ -104,12 +106,10 @@ class Bridge:
         return RpcError(REFUSED, f"Refused: {limit}")
 
     def _editor_for(self, part: BridgePart) -> Editor | None:
-        editor = self._host.editor  # a worker stands in its place, and has the sandbox
-        return (
-            editor
-            if editor and (self._job.far or not self._job.sandbox) and dig(editor.capabilities, _CAPABILITIES[part])
-            else None
-        )
+        editor = self._host.editor
+        if editor and not self._spec.sandboxed and dig(editor.capabilities, _CAPABILITIES[part]):
+            return editor
+        return None
 
     async def _permit(
         self, part: BridgePart, path: str, raw_input: Json | None = None, text: str | None = None
@@ -117,9 +117,9 @@ class Bridge:
         """Check one use of the bridge, and return `path` with its links resolved."""
         if self._host.tool_bridge and not getattr(self._host.tool_bridge, part):
             raise RpcError(REFUSED, f"Refused: the host offers no {part} bridge")
-        if part != "read" and not (self._job.is_lead or self._gate.turn.running):
+        if part != "read" and not (self._spec.is_lead or self._gate.turn.running):
             raise RpcError(REFUSED, "Refused: no turn is running")  # no outcome would account for it
-        fence, write = self._job.fence, part == "write"
+        fence, write = self._spec.fence, part == "write"
         command = as_text(as_object(raw_input).get("command"))
         inside = not fence.objection(path, write=write)
         calls = list(self._reader.open_calls.values()) if inside else []
@@ -147,14 +147,14 @@ class Bridge:
         if part == "terminal":
             said = command_line(action.raw_input)
             return first and (said is None or _same_command(said, command))
-        fence = self._job.fence
+        fence = self._spec.fence
         named = [fence.resolve(each) for each in action.paths if not fence.objection(each, write=False)]
         return fence.resolve(path) in named if action.paths else first
 
     async def _read(self, params: Json) -> Any:
         line, limit = _field(params, "line", int, 1), _field(params, "limit", int, -1)
         real = await self._permit("read", _path(params, "path"))
-        fence = self._job.fence
+        fence = self._spec.fence
         if stand_in := fence.present_stand_in(real) or fence.stand_ins.get(real):
             text = stand_in.decode(errors="replace")
         elif editor := self._editor_for("read"):
@@ -162,7 +162,7 @@ class Bridge:
         elif self._host.tool_bridge and self._host.tool_bridge.read:
             text = await called(self._host.tool_bridge.read, str(real))
         else:
-            text = await anyio.to_thread.run_sync(files.read_text, real, self._job.fence.view)
+            text = await self._spec.environment.read_text(real)
         if line > 1 or limit >= 0:
             lines = re.findall(r"[^\n]*\n|[^\n]+", text)[max(line - 1, 0) :]
             text = "".join(lines if limit < 0 else lines[:limit])
@@ -170,15 +170,15 @@ class Bridge:
 
     async def _write(self, params: Json) -> Any:
         content = whole(_field(params, "content", str))
-        if len(content.encode()) > files.MAX_FILE_BYTES:
-            raise files.TooLarge
+        if len(content.encode()) > MAX_FILE_BYTES:
+            raise TooLarge
         real = await self._permit("write", _path(params, "path"), text=content)
         if editor := self._editor_for("write"):
             await editor.request("fs/write_text_file", params)
         elif self._host.tool_bridge and self._host.tool_bridge.write:
             await called(self._host.tool_bridge.write, str(real), content)
         else:
-            await anyio.to_thread.run_sync(files.write_text, real, content, self._job.fence.view)
+            await self._spec.environment.write_text(real, content)
         self._gate.turn.changed_files[str(real)] = None
         return {}
 
@@ -189,9 +189,9 @@ class Bridge:
         if not (command and all(isinstance(arg, str) for arg in args)):
             raise RpcError(INVALID_PARAMS, "A terminal needs a command, and args that are strings")
         # Some agents send a whole command line as the command.
-        is_program = os.path.isabs(command) and not self._job.far and os.path.isfile(command)
+        is_program = self._spec.environment.has_program(command)
         argv = shell(command) if not args and re.search(r"\s", command) and not is_program else [command, *args]
-        folder = _path(params, "cwd") if params.get("cwd") is not None else str(self._job.cwd)
+        folder = _path(params, "cwd") if params.get("cwd") is not None else str(self._spec.cwd)
         cwd = await self._permit(
             "terminal", folder, {"command": script_of(argv), "env": env} if env else {"command": script_of(argv)}
         )
@@ -210,11 +210,11 @@ class Bridge:
     def _runner(self, argv: list[str], cwd: Path, env: dict[str, str]) -> CommandRunner:
         hosted = self._host.tool_bridge and self._host.tool_bridge.terminal
         if not hosted:
-            return command_runner(self.launch, argv, cwd, env)
+            return partial(self.process.execute, argv, cwd, env)
 
-        async def run(collect: Callable[[bytes], None]) -> int:
+        async def run(collect: Collect) -> int:
             code, output = await called(hosted, argv, str(cwd), env)
-            collect(whole(output).encode())
+            await collect(whole(output).encode())
             return code
 
         return run

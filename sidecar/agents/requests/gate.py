@@ -29,14 +29,14 @@ _MAX_HOSTS = 1000
 class Gate:
     def __init__(
         self,
-        job: AgentSpec,
+        spec: AgentSpec,
         host: AgentCallbacks,
         reader: UpdateReader,
         publish: Callable[[list[Item]], None],
         is_blocked: Callable[[str], bool],
         turn: Callable[[], Turn],
     ) -> None:
-        self._job, self._host, self._reader = job, host, reader
+        self._spec, self._host, self._reader = spec, host, reader
         self._publish, self._is_blocked, self._turn = publish, is_blocked, turn
         self._paused = False
         self._waits: set[anyio.CancelScope] = set()
@@ -76,10 +76,10 @@ class Gate:
                 self._waits.discard(scope)
 
     def _judge(self, action: Action) -> Ruling:
-        assert self._job.policy
+        assert self._spec.policy
         if action.tool:
-            action = replace(action, tool=_of_server(action.tool, self._job.servers))
-        return judge(action, self._job.policy, self._job.fence, sandboxed=bool(self._job.sandbox))
+            action = replace(action, tool=_of_server(action.tool, self._spec.servers))
+        return judge(action, self._spec.policy, self._spec.fence, sandboxed=self._spec.sandboxed)
 
     async def decide(
         self, action: Action, call: Call | None = None, *, once: bool = True, choices: Choices | None = None
@@ -106,7 +106,7 @@ class Gate:
         if not allowed:
             turn.denied[ruling.kind] += 1
         event = ChildPermission(
-            child_id=self._job.child_id,
+            child_id=self._spec.child_id,
             tool_kind=ruling.kind,
             decision="allow" if allowed else "reject",
             matched_by=ruling.matched_by,
@@ -125,13 +125,13 @@ class Gate:
         with self._waiting_for_user():
             with awake.move_on_after(self._host.ask_s()):
                 try:
-                    ask = await ask_about(self._job, ruling.kind, action, call)
+                    ask = await ask_about(self._spec, ruling.kind, action, call)
                     for each in choices.asks(ask) if choices else [ask]:
                         if yes := (answer := await self._host.ask(each)) in (True, "for the turn"):
                             turn.granted |= kinds if answer == "for the turn" else set()
                             break
                 except Exception:
-                    log.survived("the user could not be asked", child=self._job.child_id)
+                    log.survived("the user could not be asked", child=self._spec.child_id)
                     return replace(ruling, decision="reject", reason="the user could not be asked")
                 if yes and (again := self._judge(action)).decision == "reject":  # a link may have moved meanwhile
                     return again
@@ -150,10 +150,10 @@ class Gate:
         allow = _option(options, "allow_once")
         if turn.stop:
             return self._cancelled(turn)
-        if allow and call.own_tool and self._job.tools:
+        if allow and call.own_tool and self._spec.tools:
             call.approved = call.action()
             return frames.permission_answer(allow)
-        if self._job.policy is None and self._host.relay and not self._is_blocked(call.name):
+        if self._spec.policy is None and self._host.relay and not self._is_blocked(call.name):
             with self._waiting_for_user():
                 relay = self._host.relay
                 reply = await relay.on_request("session/request_permission", params | {"sessionId": relay.session_id})
@@ -169,7 +169,7 @@ class Gate:
         if ruling.decision == "allow":
             call.approved = action
             return frames.permission_answer(choices.picked if choices else allow)
-        user_speaks_next = self._job.is_lead and ruling.matched_by == "user"
+        user_speaks_next = self._spec.is_lead and ruling.matched_by == "user"
         turn.refusal = None if user_speaks_next else ruling.reason
         self._publish(self._reader.refuse(call, ruling.reason))
         return frames.permission_answer(_option(options, "reject_once"))
@@ -186,13 +186,15 @@ class Gate:
             turn.refusals_in_a_row = 0
         if wrote:
             turn.changed_files.update(dict.fromkeys(call.paths or action.paths))
-        if self._job.policy is None or (call.own_tool and self._job.tools) or self._was_allowed(call, action):
+        if self._spec.policy is None or (call.own_tool and self._spec.tools) or self._was_allowed(call, action):
             return None
         turn.unasked[call.kind] += 1
         if not wrote:
             return None
         where = one_line(", ".join(action.paths), 300) or "files"
-        error = f"{self._job.engine} changed {where} without approval, so it was stopped. Check the project's state."
+        error = (
+            f"{self._spec.engine_name} changed {where} without approval, so it was stopped. Check the project's state."
+        )
         return Ending("policy_violation", error, "policy_violation")
 
     def _was_allowed(self, call: Call, action: Action) -> bool:
@@ -207,7 +209,7 @@ class Gate:
             if decision == "reject" or (decision == "ask" and granted):  # a yes to a call with no kind covers any
                 return False
         writes = not WRITING_KINDS.isdisjoint(action.kinds)
-        return not (writes and any(self._job.fence.objection(path, write=True) for path in action.paths))
+        return not (writes and any(self._spec.fence.objection(path, write=True) for path in action.paths))
 
     async def may_reach(self, host: str, port: int) -> bool:
         """Decide a connection to an unlisted host as a fetch, once for each host."""

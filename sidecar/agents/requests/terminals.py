@@ -2,41 +2,22 @@
 
 import asyncio
 import codecs
-import sys
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 import anyio
 
-from sidecar.agents.connection.launch import Launch
 from sidecar.base import log
 from sidecar.base.jsonio import Json
-from sidecar.process.supervised import signal_name, supervised
+from sidecar.environments.protocol import Collect
+from sidecar.process.supervised import signal_name
 from sidecar.wire import sdk
 
 MAX_TERMINALS = 16
 KEPT_OUTPUT_BYTES = 1 << 20
 MAX_OUTPUT_BYTES = 256 << 20
 
-CommandRunner = Callable[[Callable[[bytes], None]], Awaitable[int]]
+CommandRunner = Callable[[Collect], Awaitable[int]]
 """Runs a command, feeds its output to the callable, and returns the exit code or minus the signal."""
-
-
-def command_runner(launch: Launch, argv: list[str], cwd: Path, env: dict[str, str]) -> CommandRunner:
-    """In the agent's own sandbox, with its environment."""
-
-    async def run(collect: Callable[[bytes], None]) -> int:
-        # The agent's variables must not reach the keeper or the sandbox's own programs: think of LD_PRELOAD.
-        inner = ["/usr/bin/env", "--", *(f"{name}={value}" for name, value in env.items()), *argv] if env else argv
-        full, outer = (argv, launch.env | env) if sys.platform == "win32" else (launch.wrap(inner, cwd), launch.env)
-        # A sandbox enters the folder itself, which may exist only in a layer.
-        async with supervised(full, outer, cwd if full in (inner, argv) else launch.cwd, is_agent=False) as process:
-            await process.stdin.aclose()
-            async for data in process.stdout:
-                collect(data)
-            return await process.wait()
-
-    return run
 
 
 class Terminal:
@@ -55,12 +36,12 @@ class Terminal:
                 self._code = await self._runner(self._collect)
         except Exception as error:
             log.info("a command could not be run", error=error)
-            self._collect(f"cannot run the command: {error}\n".encode(errors="replace"))
+            await self._collect(f"cannot run the command: {error}\n".encode(errors="replace"))
             self._code = 127
         finally:
             self.ended.set()
 
-    def _collect(self, data: bytes) -> None:
+    async def _collect(self, data: bytes) -> None:
         self._total += len(data)
         self._output += data
         del self._output[: max(len(self._output) - self._keep, 0)]

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.agents.connection.confinement import require_sandbox
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.redact import masked
@@ -16,7 +15,7 @@ from sidecar.base.text import printable
 from sidecar.checks.changed_tests import changed_tests_in
 from sidecar.checks.results import failure_words, result_of
 from sidecar.checks.standalone import StandaloneCheck
-from sidecar.child.child import Terms
+from sidecar.child.grant import Grant, Terms
 from sidecar.cli.flags import configured
 from sidecar.cli.process import complain
 from sidecar.cli.records.worktrees import attempt_and_record
@@ -65,21 +64,16 @@ def _check_of_attempt(
     worktree.find_project(Path.cwd())
     config = configured(file, folder=str(worktree.project / worktree.meta.prefix), sandbox=sandbox)
     terms = Terms.of(row) if row else None
-    policy = terms.policy if terms and not terms.damaged else config.policy(WORKTREE_POLICY)
-    if sandbox or (terms and terms.needs_sandbox):
+    grant = terms.grant if terms and not terms.grant.damaged else Grant(policy=config.policy(WORKTREE_POLICY))
+    policy = grant.policy
+    if sandbox or grant.needs_sandbox:
         policy = policy.model_copy(update={"sandbox": sandbox or "required"})
-    own = terms.check.command if terms and terms.check else None
+    own = grant.check.command if grant.check else None
     check = StandaloneCheck(_required(command or own or config.children.check, config), config, manager, policy)
-    check.is_users = check.command != own or bool(terms and terms.check and terms.check.is_users)
-    if not worktree.meta.far:
-        engine = config.engines.get(row.engine) if row else None
-        if not ((terms and terms.unconfined) or (engine and not engine.needs_sandbox)):
-            anyio.run(require_sandbox, policy)
-        _until_interrupted(partial(check.on_attempt, worktree), config)
-    elif row and terms and terms.on:
-        _until_interrupted(partial(check.on_far_attempt, worktree, terms.on, config.engine(row.engine)), config)
-    else:
-        raise Refused(f"{prefix} ran on another machine, and its record is gone. Apply it, and then check your files")
+    check.is_users = check.command != own or bool(grant.check and grant.check.is_users)
+    engine = config.engines.get(row.engine) if row else None
+    may_go_without = (terms and terms.progress.unconfined) or (engine and not engine.needs_sandbox)
+    _until_interrupted(partial(check.on_attempt, worktree, grant.on, requires_sandbox=not may_go_without), config)
     return check, changed_tests_in(snapshot_of(worktree), check.command)
 
 

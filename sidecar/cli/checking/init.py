@@ -7,7 +7,6 @@ from pathlib import Path
 import anyio
 import click
 
-from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError
 from sidecar.base.redact import masked
@@ -18,6 +17,7 @@ from sidecar.cli.flags import configured
 from sidecar.config.loading import layered
 from sidecar.config.models import Config
 from sidecar.config.project_file import FILE_NAME, ProjectFile, ProjectSettings
+from sidecar.environments.local.launching.confinement import sandbox_under
 from sidecar.permissions.policy import Access
 from sidecar.pool.admission.granting import WORKTREE_POLICY
 from sidecar.toolchains import detection

@@ -1,5 +1,6 @@
 """`send`: through the sidecar that has the child's session open, or else by opening that session here."""
 
+import math
 import os
 import sys
 import time
@@ -10,7 +11,7 @@ import anyio
 from sidecar.api.hosting import hosted_pool
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused, SidecarError
-from sidecar.base.jsonio import as_object, as_text
+from sidecar.base.jsonio import Json, as_object, as_text
 from sidecar.cli.control.naming import label, named, require_user
 from sidecar.cli.control.stop import PATIENCE_S, unreachable
 from sidecar.cli.flags import configured
@@ -20,10 +21,11 @@ from sidecar.cli.run.reporters import print_result
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import layered, shipped_config
 from sidecar.config.models import Config
-from sidecar.control.address import Gone, asking
+from sidecar.control.address import Gone, connected
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.history import locks
 from sidecar.history.rows import RecordRow, SessionRow
+from sidecar.wire.rpc import Failed
 
 _HANDOVER_S = 15
 """For a session that is just opening or closing."""
@@ -51,24 +53,28 @@ async def _send(session: SessionRow, row: RecordRow, text: str, output: str, fil
 
 async def _through_owner(state: Path, row: RecordRow, text: str, output: str) -> int | None:
     """None if nobody has taken the message."""
-    taken = False
+    patience = anyio.CancelScope(deadline=anyio.current_time() + PATIENCE_S)
+
+    async def on_taken(method: str, params: Json) -> None:
+        patience.deadline = math.inf
+        if output == "text":
+            print(f"Sent to {label(row)}. Waiting for its answer; Ctrl-C leaves it running.", file=sys.stderr)
+
+    reply: Json = {}
     try:
-        async with asking(state, row.session_id, {"do": "send", "child": row.child_id, "text": text}) as line:
-            with anyio.move_on_after(PATIENCE_S) as patience:
-                reply = await line.receive()
-            if patience.cancelled_caught:
-                raise Refused(f"{unreachable(row.session_id)}. If it wakes, it may still take this message")
-            if taken := "error" not in reply:
-                if output == "text":
-                    print(f"Sent to {label(row)}. Waiting for its answer; Ctrl-C leaves it running.", file=sys.stderr)
-                reply = await line.receive()
+        with patience:
+            async with connected(state, row.session_id, on_taken) as rpc:
+                reply = await rpc.request("send", child=row.child_id, text=text)
     except Gone:
-        if taken:
+        if patience.deadline == math.inf:
             raise
+    except Failed as error:
+        complain(error)
+        return 2 if error.exit_code == 1 else error.exit_code  # a refusal, as for `run`
+    if patience.cancelled_caught:
+        raise Refused(f"{unreachable(row.session_id)}. If it wakes, it may still take this message")
+    if not reply:
         return None
-    if "error" in reply:
-        complain(reply["error"])
-        return 2 if reply["exitCode"] == 1 else int(reply["exitCode"])  # a refusal, as for `run`
     outcome = AcpOutcome.model_validate(reply["outcome"])
     print_result(outcome, output, has_work=reply["hasWork"])
     return exit_code(outcome)
@@ -89,16 +95,16 @@ async def _through_ledger(
         with reporter_for(output, pool) as reporter, on_signal(pool.cancel):
             try:
                 child = await pool.send(LEAD, row.child_id, text, by_user=True)
-                if pool.cancel_pending:
+                if pool.is_cancelled:
                     child.stop()
-                while child.outcome is None or pool.roster.running():
+                while child.outcome is None or pool.running():
                     await pool.changed()
                 result = child.outcome
                 if session.kind in ("run", "api"):  # else its lead is still to hear of it
-                    pool.inbox.drop(child)
+                    pool.mailbox(LEAD).drop(child)
             except SidecarError as error:
                 result = error
-        await pool.services.ledger.flush()
+        await pool.ledger.flush()
         reporter.conclude([result])
     return exit_code(result)
 

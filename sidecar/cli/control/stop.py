@@ -6,7 +6,7 @@ from sidecar.base import folders
 from sidecar.base.errors import Refused
 from sidecar.base.text import printable
 from sidecar.cli.control.naming import Named, label, named, require_user
-from sidecar.control.address import Gone, asking
+from sidecar.control.address import Gone, connected
 from sidecar.history import locks
 
 PATIENCE_S = 30
@@ -22,11 +22,12 @@ def stop_command(prefix: str) -> int:
 
 
 async def _stop(found: Named) -> list[str]:
-    state, request = folders.state_folder(), {"do": "stop", "children": [row.child_id for row in found.rows]}
+    state = folders.state_folder()
     try:
         with anyio.move_on_after(PATIENCE_S):
-            async with asking(state, found.session.id, request) as line:
-                return list((await line.receive())["stopped"])
+            async with connected(state, found.session.id) as rpc:
+                reply = await rpc.request("stop", children=[row.child_id for row in found.rows])
+                return list(reply["stopped"])
     except Gone:
         if not (locks.is_owned(state, found.session.id) and any(row.outcome is None for row in found.rows)):
             return []

@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 
 from sidecar.base import folders
+from sidecar.base.jsonio import Json
 from sidecar.base.tasks import task_group
 from sidecar.cli.control.naming import Named, named, require_user
 from sidecar.cli.process import complain, started_up
@@ -47,17 +48,14 @@ class Watcher:
                     return tasks.cancel_scope.cancel()
 
     async def _follow(self, session_id: str) -> None:
+        async def on_status(method: str, params: Json) -> None:
+            self._heard[session_id] = time.monotonic()
+            self._awaited.discard(session_id)
+            self._take(session_id, [ChildStatus(**each) for each in params["children"]])
+
         with suppress(address.Gone):
-            async with address.asking(self._state, session_id, {"do": "watch"}) as line:
-                while True:
-                    known = ChildStatus.__dataclass_fields__
-                    seen = [
-                        ChildStatus(**{name: each[name] for name in each if name in known})
-                        for each in (await line.receive())["children"]
-                    ]
-                    self._heard[session_id] = time.monotonic()
-                    self._awaited.discard(session_id)
-                    self._take(session_id, seen)
+            async with address.connected(self._state, session_id, on_status) as rpc:
+                await rpc.request("watch")
         self._take(session_id, [])
         self._awaited.discard(session_id)
         del self._heard[session_id]

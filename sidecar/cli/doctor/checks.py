@@ -12,8 +12,6 @@ from typing import Literal
 import anyio
 from pydantic import Field
 
-from sidecar.agents.connection.launch import find_program
-from sidecar.agents.connection.variables import own_environment
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable, ConfigError, LedgerError
 from sidecar.base.jsonio import Json, as_text, dig
@@ -25,6 +23,8 @@ from sidecar.cli.programs import DESKTOP_PATH, as_typed, node_problem, off_path,
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.config.protected import expand_paths
+from sidecar.environments.local.launching.launch import find_program
+from sidecar.environments.local.launching.variables import own_environment
 from sidecar.events import Value
 from sidecar.history import database
 from sidecar.history.store import Store

@@ -5,17 +5,16 @@ import tempfile
 from pathlib import Path
 from typing import Literal
 
-from sidecar.agents.connection import obstacles
-from sidecar.api.hosting import first_outcome, hosted_pool, results_of
+from sidecar.api.hosting import hosted_pool
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json
 from sidecar.base.text import one_line
 from sidecar.brief.request import DelegateRequest
 from sidecar.config.loading import layered
 from sidecar.config.models import Config
+from sidecar.environments.local.launching import obstacles
 from sidecar.events import LEAD, AcpOutcome, Value
 from sidecar.history.entries import CallFinished
-from sidecar.pool.job import FanOut
 from sidecar.sandbox import probe
 
 TASK = (
@@ -55,9 +54,9 @@ async def try_task(config: Config, engine: str) -> tuple[list[Step], list[str]]:
         request = DelegateRequest(task=TASK, engine=engine, policy="doctor", timeout_s=_TIMEOUT_S)
         try:
             async with hosted_pool(layered(config, layer, "doctor"), "run", folder, None) as pool:
-                fan = await FanOut.start(pool, LEAD, [request], by_user=True)
-                outcome = first_outcome(await results_of(pool, fan))
-                entries = [each.entry for each in await fan.children[0].record.history()]
+                job = await pool.submit(LEAD, [request], by_user=True)
+                outcome = (await pool.result(job)).outcome()
+                entries = [each.entry for each in await job.children[0].record.history()]
         except SidecarError as error:
             return [Step(step="answer", ok=False, detail=str(error))], []
     calls = [each for each in entries if isinstance(each, CallFinished)]

@@ -10,7 +10,6 @@ import anyio
 
 from sidecar.agents import frames
 from sidecar.agents.connection import handshake
-from sidecar.agents.connection.confinement import sandbox_under
 from sidecar.agents.connection.link import Link
 from sidecar.agents.requests.bridge import offered_parts
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
@@ -20,12 +19,15 @@ from sidecar.base.jsonio import Json, as_object, dig
 from sidecar.base.tasks import task_group
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
-from sidecar.config.protected import fence_for
+from sidecar.environments.machines import Machines
+from sidecar.environments.protocol import EnvironmentSpec
 from sidecar.sandbox import Egress
 from sidecar.wire import sdk
 from sidecar.wire.peer import no_such_method
+from sidecar.workspaces.manager import WorkspaceManager
 
 _STATUS_WAIT_S = 6
+_CHILD_ID = "0.1"
 
 
 @dataclass
@@ -54,36 +56,42 @@ class _Listener:
         raise no_such_method(method)
 
 
-async def try_engine(config: Config, spec: AcpEngineSpec) -> EngineProbe:
+async def try_engine(config: Config, engine: AcpEngineSpec) -> EngineProbe:
     """It never calls `authenticate`, which may store a key or open a browser."""
     tried, policy = EngineProbe(), config.policy(config.children.policy)
-    spec = spec.model_copy(update={"login": spec.login.model_copy(update={"method": None, "key_methods": {}})})
+    engine = engine.model_copy(update={"login": engine.login.model_copy(update={"method": None, "key_methods": {}})})
     await sdk.load()  # before the clock starts
     with tempfile.TemporaryDirectory(prefix="acp-sidecar-doctor-", ignore_cleanup_errors=True) as folder:
         try:
-            sandbox, _ = await sandbox_under(policy)
-            tried.sandboxed = bool(sandbox)
-            fence = fence_for(config, spec, [Path(folder).resolve()])
-            await _shake_hands(AgentSpec("0.1", spec, config, fence, policy, sandbox), tried)
+            machine = Machines(config, WorkspaceManager(None)).local
+            wanted = EnvironmentSpec(_CHILD_ID, policy, (Path(folder).resolve(),), engine=engine)
+            async with machine.open_environment(wanted) as environment:
+                tried.sandboxed = environment.sandboxed
+                spec = AgentSpec(
+                    child_id=_CHILD_ID, engine=engine, config=config, policy=policy, environment=environment
+                )
+                await _shake_hands(spec, tried)
         except SidecarError as error:
             tried.error = error
     return tried
 
 
-async def _shake_hands(job: AgentSpec, tried: EngineProbe) -> None:
+async def _shake_hands(spec: AgentSpec, tried: EngineProbe) -> None:
     async def refuse(host: str, port: int) -> bool:
         return False
 
-    link = Link(job, Egress(refuse, tried.notes.append), with_tools=False)
+    link = Link(spec, Egress(refuse, tried.notes.append))
     link.stray = listener = _Listener(tried)
     began = time.monotonic()
     async with task_group() as tasks:
         tasks.start_soon(link.run)
         try:
             async with handshake.explained(link):
-                hello = frames.initialize(offered_parts(job, AgentCallbacks(lambda event: None)))
+                hello = frames.initialize(offered_parts(spec, AgentCallbacks(lambda event: None)))
                 tried.greeting = await handshake.greet(link, hello)
-                opened = await handshake.open_session(link, job, lambda id: link.attach(id, listener), None, fork=False)
+                opened = await handshake.open_session(
+                    link, spec, lambda id: link.attach(id, listener), None, fork=False
+                )
             tried.seconds, tried.model = time.monotonic() - began, handshake.model_of(opened.reply)
             if handshake.offers(link, "_meta.authStatus"):
                 with awake.move_on_after(_STATUS_WAIT_S):

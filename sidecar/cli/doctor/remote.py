@@ -15,8 +15,7 @@ from sidecar.cli.process import complain
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import layered
 from sidecar.config.models import Config
-from sidecar.environments.far import SENT_ENGINES, Reaching, as_sent, reached
-from sidecar.environments.stream import Lost
+from sidecar.environments.remote.connection import SENT_ENGINES, ConnectionLimits, as_sent, connected
 from sidecar.version import __version__
 
 
@@ -36,20 +35,17 @@ def with_sent_engines(config: Config) -> Config:
 
 async def _examine(config: Config, name: str, engines: Sequence[str]) -> list[Finding]:
     def waits(reason: str) -> None:
-        complain(f"waiting for a place on {name}: {reason}")
+        complain(f"waiting for a slot on {name}: {reason}")
 
     environment = config.environment(name)
     try:
-        async with reached(name, environment, Reaching(), config.limits.handshake_s, waits) as far:
-            try:
-                sent = {each: as_sent(config.engine(each)) for each in engines}
-                told = await far.stream.request("doctor", arguments=list(engines), engines=sent)
-            except Lost:
-                raise await far.lost() from None
+        async with connected(name, environment, ConnectionLimits(), config.limits.handshake_s, waits) as connection:
+            sent = {each: as_sent(config.engine(each)) for each in engines}
+            told = await connection.request("doctor", arguments=list(engines), engines=sent)
     except SidecarError as error:
         return [Finding(check="environment", status="fault", summary=f"{name} cannot be used", fix=str(error))]
-    fix = None if far.version == __version__ else f"Install acp-sidecar {__version__} there too."
-    summary = f"{name} ({environment.type}) answers, with acp-sidecar {far.version}"
+    fix = None if connection.version == __version__ else f"Install acp-sidecar {__version__} there too."
+    summary = f"{name} ({environment.type}) answers, with acp-sidecar {connection.version}"
     found = [Finding(check="environment", status="warning" if fix else "ok", summary=summary, fix=fix)]
     if git := one_line(as_text(told.get("git")), 200):
         found.append(Finding(check="git", status="ok", summary=git))

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from sidecar.agents.connection.own_settings import content_of
 from sidecar.base import redact
 from sidecar.base.errors import ConfigError
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.protected import expand_paths
+from sidecar.environments.local.launching.own_settings import content_of
 
 _NAME = re.compile(r"key|token|secret|passw|access|refresh|authorization|headers", re.IGNORECASE)
 _SHAPE = re.compile(

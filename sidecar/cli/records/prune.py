@@ -4,12 +4,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sidecar.agents.connection.logins import recover_logins
 from sidecar.base import folders
 from sidecar.base.errors import LedgerError, Refused
 from sidecar.base.files import remove_tree
 from sidecar.cli.records.sessions import SHORT_ID, opened_store
 from sidecar.control import address
+from sidecar.environments.local.launching.logins import recover_logins
 from sidecar.history import locks
 from sidecar.history.store import Store, deletion
 from sidecar.worker import site
@@ -40,7 +40,7 @@ def prune_command(days: float, dry_run: bool) -> int:
             manager.remove(worktree)
     for worktree in manager.all():
         meta = worktree.meta
-        if meta.session_id not in known and meta.created < before and meta.state != "making" and not meta.linked:
+        if meta.session_id not in known and meta.created < before and meta.state != "making":
             if meta.holds_work:
                 print(f"Kept the worktree {worktree.folder.name[:SHORT_ID]}: apply or discard it first.")
             else:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sidecar.agents.connection.variables import remember_secrets
 from sidecar.base.jsonio import encode
 from sidecar.base.redact import masked
 from sidecar.base.text import listed
+from sidecar.environments.local.launching.variables import remember_secrets
 from sidecar.events import LEAD, AcpOutcome, ChildCheck, ChildGuard, ChildPermission, Usage, total_usage
 from sidecar.history import locks
 from sidecar.history.entries import (

@@ -11,14 +11,13 @@ import anyio
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, LedgerError, Refused
 from sidecar.base.text import printable
-from sidecar.child.child import require_idle
+from sidecar.child.child import require_stored_idle
 from sidecar.cli.process import complain
 from sidecar.cli.records.sessions import SHORT_ID, opened_store
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import for_folder, load_config
 from sidecar.config.protected import fence_for
 from sidecar.events import LEAD
-from sidecar.history import locks
 from sidecar.history.rows import RecordRow
 from sidecar.history.store import Store
 from sidecar.workspaces.apply.transaction import ApplyResult
@@ -36,11 +35,13 @@ def attempt_and_record(
     try:
         with opened_store() as store:
             row = _holder(store, prefix)
-            if idle:
-                _check_idle(store, row)
+            if idle and row.worktree:
+                require_stored_idle(store, row.session_id, row.child_id)
         return manager.of_record(row, Path.cwd()), row
-    except (ConfigError, LedgerError) as error:  # a workspace outlives its ledger
-        return _described(manager, prefix, error), None
+    except (ConfigError, LedgerError):
+        if worktree := manager.called(prefix, Path.cwd()):  # a worktree outlives its ledger
+            return worktree, None
+        raise
 
 
 def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> WorktreeOperations:
@@ -69,23 +70,6 @@ def _holder(store: Store, prefix: str) -> RecordRow:
     return store.records(named.session_id, named.child_id)[-1]
 
 
-def _check_idle(store: Store, row: RecordRow) -> None:
-    latest = {each.child_id: each for each in store.records(row.session_id)}
-    if row.worktree and locks.is_owned(store.folder, row.session_id):
-        require_idle(row.child_id, (name for name, each in latest.items() if each.outcome is None))
-
-
-def _described(manager: WorkspaceManager, prefix: str, otherwise: Exception) -> Worktree:
-    found = [each for each in manager.all() if prefix and each.is_called(prefix)]
-    if len(found) > 1:
-        raise ConfigError(
-            f"{prefix!r} may mean several worktrees; name one: {', '.join(each.folder.name for each in found)}"
-        )
-    if not found:
-        raise otherwise
-    return found[0]
-
-
 def _patiently(work: Callable[[], Awaitable[_T]], effect: str) -> _T:
     """A signal ends it only where that leaves nothing half done."""
 
@@ -108,17 +92,19 @@ def diff_command(prefix: str, stat: bool) -> int:
 
 
 def apply_command(prefix: str, paths: tuple[str, ...], branch: str | None, file: str | None) -> int:
-    landed = _patiently(partial(_found(prefix, file).apply, paths, branch), "nothing was applied")
-    return _report(landed, "Applied:", "Nothing was applied." if landed.notes else "There were no changes to apply.")
+    applied = _patiently(partial(_found(prefix, file).apply, paths, branch), "nothing was applied")
+    return _report(applied, "Applied:", "Nothing was applied." if applied.notes else "There were no changes to apply.")
 
 
 def undo_command(prefix: str, file: str | None) -> int:
-    landed = _patiently(_found(prefix, file).undo, "nothing was undone")
-    return _report(landed, "Undone:", "No file had to change.")
+    applied = _patiently(_found(prefix, file).undo, "nothing was undone")
+    return _report(applied, "Undone:", "No file had to change.")
 
 
-def _report(landed: ApplyResult, heading: str, otherwise: str) -> int:
-    print(printable("\n".join(["\n  ".join([heading, *landed.files]) if landed.files else otherwise, *landed.notes])))
+def _report(applied: ApplyResult, heading: str, otherwise: str) -> int:
+    print(
+        printable("\n".join(["\n  ".join([heading, *applied.files]) if applied.files else otherwise, *applied.notes]))
+    )
     return 0
 
 

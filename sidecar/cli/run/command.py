@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import anyio
 
-from sidecar.api.hosting import hosted_pool, results_of
+from sidecar.api.hosting import hosted_pool
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused, SidecarError
 from sidecar.base.jsonio import Json
@@ -21,7 +21,7 @@ from sidecar.base.redact import masked
 from sidecar.base.text import one_line
 from sidecar.brief.request import DIFF_TASK, DelegateRequest
 from sidecar.brief.roles import with_role
-from sidecar.checks.ranking import has_passed, qualifies
+from sidecar.checks.ranking import has_passed, would_apply
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED, complain, started_up
 from sidecar.cli.run.reporters import JsonReporter, Reporter, TextReporter
@@ -32,8 +32,8 @@ from sidecar.config.reading import decode_text, validated
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.history.record import whole_history
 from sidecar.history.seed import Seed, seed_from
-from sidecar.pool.admission import granting
-from sidecar.pool.job import FanOut
+from sidecar.pool.admission.caps import too_long
+from sidecar.pool.job import JobResult
 from sidecar.pool.pool import ChildPool
 from sidecar.workspaces.layout.secrets import remember_secrets_of
 
@@ -106,35 +106,33 @@ async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags
         pool.context.session.settings["flags"] = kept
         seed = await _seed(pool, flags.fork) if flags.fork else None
         with reporter_for(flags.output, pool) as reporter:
-            results = await run_children(pool, requests, seed)
+            result = await run_job(pool, requests, seed)
+        results = result.results
         reporter.conclude(results)
-        interrupted = pool.cancel_pending
-    codes = [exit_code(result, fail_on_denied=flags.fail_on_denied) for result in results]
-    best = next((each for each in results if isinstance(each, AcpOutcome) and each.ranking), None)
+        interrupted = pool.is_cancelled
+    codes = [exit_code(each, fail_on_denied=flags.fail_on_denied) for each in results]
+    best = result.best
     if best is None or best.ranking is None:
         return next(filter(None, codes), 0)
     if interrupted and not best.ranking.applied:
         return INTERRUPTED
     if requests[0].apply and not best.ranking.applied:
-        return 1 if qualifies(best) and best.changed_files and not best.ranking.held_back else CHECK_FAILED
+        return 1 if would_apply(best) and not best.ranking.held_back else CHECK_FAILED
     return CHECK_FAILED if CHECK_FAILED in codes and not has_passed(best) else codes[results.index(best)]
 
 
-async def run_children(
-    pool: ChildPool, requests: list[DelegateRequest], seed: Seed | None = None
-) -> list[AcpOutcome | SidecarError]:
-    """Start them all, and wait for them all. One that cannot start does not hold up the others."""
+async def run_job(pool: ChildPool, requests: list[DelegateRequest], seed: Seed | None = None) -> JobResult:
+    """Start all attempts, and wait for them all. One that cannot start does not hold up the others."""
     with on_signal(pool.cancel):
         try:
-            fan = await FanOut.start(pool, LEAD, requests, by_user=True, seed=seed)
+            job = await pool.submit(LEAD, requests, by_user=True, seed=seed)
         except SidecarError as error:
-            return [error]
-        if pool.cancel_pending:
+            return JobResult([error])
+        if pool.is_cancelled:
             pool.cancel()
-        results = await results_of(pool, fan)
-        while pool.roster.running():  # a shell has sent one of them on
-            await pool.changed()
-        return results
+        result = await pool.result(job)
+        await pool.until_idle()  # a shell may have sent one of them on
+        return result
 
 
 @contextmanager
@@ -155,11 +153,11 @@ def reporter_for(output: str, pool: ChildPool) -> Iterator[Reporter]:
 
 
 async def _seed(pool: ChildPool, prefix: str) -> Seed | None:
-    row = await pool.services.ledger.read(lambda store: store.find(prefix))
-    source = await pool.services.ledger.read(lambda store: store.session(row.session_id))
+    row = await pool.ledger.read(lambda store: store.find(prefix))
+    source = await pool.ledger.read(lambda store: store.session(row.session_id))
     for folder in {pool.context.roots[0], *([Path(source.cwd)] if source else [])}:
         await anyio.to_thread.run_sync(remember_secrets_of, (folder,))
-    seed = seed_from(row, await pool.services.ledger.read(lambda store: whole_history(store, row)))
+    seed = seed_from(row, await pool.ledger.read(lambda store: whole_history(store, row)))
     if seed is None:
         complain(f"record {row.id} has no completed round, so the child starts fresh")
     return seed
@@ -178,7 +176,7 @@ def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str], list[s
     for line in flags.agents:
         command, *args = _words(line)
         name = os.path.basename(command) or "agent"
-        while name in (*(each for each, spec in config.engines.items() if not spec.secondary), *engines, *agents, AUTO):
+        while name in (*config.engines, *engines, *agents, AUTO):
             name += "-agent"
         config = layered(config, {"engines": {name: {"command": command, "args": args, "auto": False}}}, "--agent")
         agents.append(name)
@@ -251,7 +249,7 @@ def _bounded_text(file: BinaryIO, name: str, config: Config) -> str:
         data += (piece := file.read(_PIECE_BYTES))
         if len(piece) < _PIECE_BYTES and len(data) <= limit:
             return decode_text(bytes(data), name)
-    raise ConfigError(f"{name}: {granting.too_long(config)}")
+    raise ConfigError(f"{name}: {too_long(config)}")
 
 
 def _has_input() -> bool:

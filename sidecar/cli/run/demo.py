@@ -13,12 +13,12 @@ from pathlib import Path
 import anyio
 import click
 
-from sidecar.api.hosting import first_outcome, hosted_pool
+from sidecar.api.hosting import hosted_pool
 from sidecar.base.text import printable
 from sidecar.brief.request import DelegateRequest
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
-from sidecar.cli.run.command import exit_code, reporter_for, run_children
+from sidecar.cli.run.command import exit_code, reporter_for, run_job
 from sidecar.cli.tables import table
 from sidecar.config.loading import layered, load_config, shipped_config
 from sidecar.events import AcpOutcome
@@ -87,7 +87,7 @@ async def _play(project: Path) -> int:
             _introduce(number, scene)
             requests = [DelegateRequest(task=task, engine="local", policy=scene.policy) for task in scene.tasks]
             with reporter_for("text", pool):
-                results = await run_children(pool, requests)
+                results = (await run_job(pool, requests)).results
             for result in results:
                 if isinstance(result, AcpOutcome):
                     _show(result, project)
@@ -110,7 +110,7 @@ async def _best_of_three(pool: ChildPool, project: Path) -> bool:
     check = shlex.join([sys.executable, "-B", "test_cart.py"])
     common = DelegateRequest(task="-", engine="local", worktree=True, check=check, retries=0, apply=True)
     tasks = [common.model_copy(update={"task": f"{task}; say Fixed. All tests pass."}) for task in _ATTEMPTS.values()]
-    ranking = first_outcome(await run_children(pool, tasks)).ranking
+    ranking = (await run_job(pool, tasks)).outcome().ranking
     if ranking:
         headings, *rows = ranking_table(ranking)
         print(

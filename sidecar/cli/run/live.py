@@ -61,7 +61,7 @@ class LiveReporter(TextReporter):
     def _draw(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(_FRAME_S, self._draw)
         if self._live.is_started:
-            starting = [child for child in self.pool.roster.running() if child.id not in self.turns]
+            starting = [child for child in self.pool.running() if child.id not in self.turns]
             rows = [Text(f"  {child.id} {child.engine}  starting…", style="dim") for child in starting]
             self._live.update(Group(self._tree(), *rows), refresh=True)
 

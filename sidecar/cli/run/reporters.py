@@ -99,7 +99,9 @@ class TextReporter(Reporter):
         if isinstance(event, ChildrenRanked):
             return
         if event.child_id not in self.turns or isinstance(event, ChildResumed):
-            self.turns[event.child_id] = ChildActivity(self.pool.roster.present[event.child_id])
+            child = self.pool.child(event.child_id)
+            assert child
+            self.turns[event.child_id] = ChildActivity(child)
         activity = self.turns[event.child_id]
         step = activity.take(event)
         if isinstance(event, ChildSpawned):
@@ -116,7 +118,7 @@ class TextReporter(Reporter):
         print(one_line(f"[{activity.child.id} {activity.child.engine}] {text}"), file=sys.stderr, flush=True)
 
     def print_facts(self, outcome: AcpOutcome) -> None:
-        child, ledger = self.pool.roster.present.get(outcome.child_id), self.pool.services.ledger
+        child, ledger = self.pool.child(outcome.child_id), self.pool.ledger
         has_work = bool(child and is_open(child.record.row.worktree, with_work=True))
         self.explain(outcome, has_work=has_work, is_stored=bool(ledger.folder and not ledger.refusal))
 

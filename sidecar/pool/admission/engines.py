@@ -1,9 +1,9 @@
 """Choosing an engine for `auto`."""
 
-from sidecar.agents.connection.launch import is_installed
 from sidecar.base.errors import AcpUnavailable
 from sidecar.child.failover import Breakers
 from sidecar.config.models import AUTO, Config
+from sidecar.environments.local.launching.launch import is_installed
 
 
 def chosen_engine(config: Config, name: str, breakers: Breakers, other_than: str | None = None) -> str:

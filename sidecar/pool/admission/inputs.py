@@ -15,25 +15,25 @@ from sidecar.child.child import Child
 from sidecar.child.context import ChildContext
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
-from sidecar.pool.admission.granting import Grant
+from sidecar.pool.admission.granting import Admission
 from sidecar.workspaces.layout.fences import with_hidden
 
 
 async def inputs_for(
-    request: DelegateRequest, grant: Grant, parent: Child | None, context: ChildContext
+    request: DelegateRequest, granted: Admission, parent: Child | None, context: ChildContext
 ) -> tuple[Brief, list[Json]]:
     """The child's brief, and the content that goes before its task."""
     session, config = context.session, context.config
 
     def read() -> tuple[Json | None, list[Json]]:
         servers_named(request.mcp, config, session.editor_servers)
-        fence, schema = context.fence(None, session.roots), None
+        fence, schema = context.fence(session.roots), None
         if request.schema_ is not None:
-            may_read = grant.by_user or "schema_" in request.implied.options
+            may_read = granted.progress.by_user or "schema_" in request.implied.options
             schema = schema_from(request.schema_, session.roots[0], may_read=may_read)
-        if request.attach and not grant.by_user:
-            fence = _own_fence(fence, grant.terms.policy, parent, context)
-        files = attached(request.attach, fence, fenced=not grant.by_user)
+        if request.attach and not granted.progress.by_user:
+            fence = _own_fence(fence, granted.grant.policy, parent, context)
+        files = attached(request.attach, fence, fenced=not granted.progress.by_user)
         return schema, [*(followed(block, fence) for block in request.implied.content), *files]
 
     has_any = request.mcp or request.schema_ is not None or request.attach or request.implied.content
@@ -47,10 +47,10 @@ def _own_fence(session_fence: Fence, granted: Policy, parent: Child | None, cont
     """The caller's, less what is hidden from its child."""
     session = context.session
     own, sandboxed = (
-        (parent.terms.policy, parent.sandboxed) if parent else (session.lead_policy, session.lead_sandboxed)
+        (parent.grant.policy, parent.sandboxed) if parent else (session.lead_policy, session.lead_sandboxed)
     )
     if (own and own.decide("read", sandboxed=sandboxed) != "allow") or (parent and not parent.agent):
         raise Refused("your policy does not allow read, so you cannot attach a file")
-    fence = parent.agent.job.fence if parent and parent.agent else session_fence
+    fence = parent.agent.spec.fence if parent and parent.agent else session_fence
     hidden = Policy(hidden=(*(own.hidden if own else ()), *granted.hidden))
     return replace(with_hidden(fence, hidden), writable=())

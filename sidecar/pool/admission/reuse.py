@@ -7,8 +7,9 @@ import anyio
 from sidecar.base.errors import Refused
 from sidecar.base.text import one_line
 from sidecar.brief.request import DelegateRequest
-from sidecar.child.child import Terms
+from sidecar.child.child import require_stored_idle
 from sidecar.child.context import ChildContext
+from sidecar.child.grant import Terms
 from sidecar.child.prepare import operations_of
 from sidecar.history.ledger import Ledger
 from sidecar.pool.roster import Roster
@@ -23,6 +24,10 @@ async def attempt_named(
 ) -> Worktree | None:
     """By a child's id or the start of its record's. An agent reaches only its own descendants; the user, any here."""
     here = context.session.roots[0]
+    ledger = roster.ledger
+    job = await (ledger.read(lambda store: store.find_job(name)) if by_user else roster.job_named(caller, name))
+    if job:
+        name = (await ledger.read(lambda store: store.best_of(job))).id
     rows = [
         row for row in await roster.rows(caller) if name == row.child_id or (len(name) > 3 and row.id.startswith(name))
     ]
@@ -30,16 +35,13 @@ async def attempt_named(
         child = await roster.find(caller, rows[0].child_id)
         child.require_idle()
         return (await operations_of(child, context)).worktree
-    found = (
-        [each for each in await _run(context.manager.all) if each.is_called(name)] if by_user and len(name) > 3 else []
-    )
-    if len(found) > 1:
-        raise Refused(f"{one_line(name, 40)!r} may mean several worktrees; give more of the id")
-    if found:
-        await _run(found[0].find_project, here)
-        if not here.resolve().is_relative_to(found[0].project):
-            raise Refused(f"{name} is an attempt in {found[0].project}; run this there")
-    return found[0] if found else None
+    worktree = await _run(context.manager.called, name, here) if by_user and len(name) > 3 else None
+    if worktree:
+        await _run(worktree.find_project, here)
+        if not here.resolve().is_relative_to(worktree.project):
+            raise Refused(f"{name} is an attempt in {worktree.project}; run this there")
+        await ledger.read(lambda store: require_stored_idle(store, worktree.meta.session_id, worktree.meta.child_id))
+    return worktree
 
 
 async def source_named(name: str, caller: str, by_user: bool, roster: Roster, context: ChildContext) -> Worktree:
@@ -57,7 +59,7 @@ async def attempts_among(
     """Those that `diff` names. A git ref of the same name wins."""
     found = {}
     for ref in refs:
-        may_be_id = set(ref) <= set("0123456789abcdef.") and not await _run(is_ref, context.session.roots[0], ref)
+        may_be_id = ".." not in ref and not await _run(is_ref, context.session.roots[0], ref)
         if may_be_id and (attempt := await attempt_named(ref, caller, by_user, roster, context)):
             found[ref] = attempt
     return found
@@ -71,8 +73,8 @@ async def with_check_of(source: Worktree, request: DelegateRequest, ledger: Ledg
     await ledger.flush()
     rows = await ledger.read(lambda store: store.records(meta.session_id, meta.child_id))
     terms = Terms.of(rows[-1]) if rows else None
-    if terms is None or terms.check is None:
+    if terms is None or terms.grant.check is None:
         return request
-    retries = terms.check.retries if request.retries is None else request.retries
-    kept = request.model_copy(update={"check": terms.check.command, "retries": retries})
-    return kept if terms.by_user else kept.implying(options=request.implied.options | {"check"})
+    retries = terms.grant.check.retries if request.retries is None else request.retries
+    kept = request.model_copy(update={"check": terms.grant.check.command, "retries": retries})
+    return kept if terms.progress.by_user else kept.implying(options=request.implied.options | {"check"})

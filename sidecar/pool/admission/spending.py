@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from sidecar.agents.turn import Ending
 from sidecar.base.errors import Refused
-from sidecar.child.child import Terms
+from sidecar.child.grant import Terms
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.history.rows import RecordRow
 
@@ -24,7 +24,7 @@ class Spending:
 
     def restore(self, rows: Iterable[RecordRow]) -> None:
         for row in rows if self._limit_usd else ():
-            for usage in Terms.of(row).spent:
+            for usage in Terms.of(row).progress.spent:
                 self.add(row.engine, usage.cost_usd if usage else None)
 
     def require_room(self) -> None:

@@ -22,11 +22,11 @@ from sidecar.base.files import PLAIN, folder_of, parents_of, status, walk
 from sidecar.base.tasks import NO_EXIT
 from sidecar.base.text import file_name
 from sidecar.workspaces.blobs import Changes, File, alike
-from sidecar.workspaces.changes import DRAFT
 from sidecar.workspaces.locks import checkpoint
 from sidecar.workspaces.metadata import FILE_NAME, Metadata, draft_json, write_json
 from sidecar.workspaces.survey import is_file
 from sidecar.workspaces.worktree import Worktree
+from sidecar.workspaces.written import DRAFT
 
 _TO_SYNC = os.O_RDWR if os.name == "nt" else os.O_RDONLY
 

@@ -14,6 +14,7 @@ from sidecar.base.text import listed
 from sidecar.workspaces.apply.journal import Journal, Step
 from sidecar.workspaces.blobs import File
 from sidecar.workspaces.git import GitFailed, top_of
+from sidecar.workspaces.kinds import worktree_at
 from sidecar.workspaces.locks import Tell
 from sidecar.workspaces.metadata import JOURNALS, read_json, read_metadata
 from sidecar.workspaces.worktree import Worktree
@@ -46,7 +47,7 @@ class _Unfinished(NamedTuple):
         )
 
     def worktree(self) -> Worktree:
-        if worktree := Worktree.at(self.folder):
+        if worktree := worktree_at(self.folder):
             return worktree
         raise self.stuck("its worktree is gone. Your earlier files may still lie there as .acp-sidecar-*")
 

@@ -5,14 +5,13 @@ import shutil
 import stat
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import anyio
 
 from sidecar.base.errors import ConfigError, Refused
-from sidecar.base.files import remove_tree, walk
+from sidecar.base.files import walk
 from sidecar.config.reading import read_text
 from sidecar.permissions.patterns import matcher
 from sidecar.permissions.secrets import is_env_file
@@ -23,7 +22,7 @@ from sidecar.workspaces.create.private_git import relink
 from sidecar.workspaces.env_files import put_stand_ins
 from sidecar.workspaces.git import GitFailed, git_line
 from sidecar.workspaces.metadata import read_json, write_json
-from sidecar.workspaces.survey import Stamps, is_file, names_below, stamp_of, survey
+from sidecar.workspaces.survey import Stamps, is_file, names_below, stamps_below, survey
 from sidecar.workspaces.worktree import FROZEN, SET_UP_LAYERS, Worktree, identity_of
 
 INCLUDE_FILE = ".worktreeinclude"
@@ -42,11 +41,11 @@ async def from_project(
 async def from_frozen(worktree: Worktree, hidden: tuple[Path, ...], set_up: SetUp | None, *, in_place: bool) -> None:
     meta = worktree.meta
     run = anyio.to_thread.run_sync
-    if set_up or meta.kind == "copy":
+    if set_up or not worktree.is_layered:
         await run(_copy, worktree, hidden)
     if set_up:
         meta.set_up_at = str(worktree.tree)
-        copied = await run(_stamps, worktree.tree)
+        copied = await run(stamps_below, worktree.tree)
         await set_up(worktree)
         await run(_take_as_start, worktree, copied)
     await run(_add_ignored, worktree, in_place)
@@ -68,7 +67,7 @@ async def with_changes(
     worktree.meta.set_up_at = str(worktree.tree)
     await set_up(worktree)
     await run(_drop_links_to_ignored, worktree)
-    if worktree.meta.kind == "overlay":
+    if worktree.is_layered:
         await run(_cover_ignored, worktree.tree, given)
     await run(_add_ignored, worktree, in_place)
 
@@ -95,7 +94,7 @@ def _drop_links_to_ignored(worktree: Worktree) -> None:
 def _freeze(worktree: Worktree, hidden: tuple[Path, ...], with_ignored: bool, since: float) -> None:
     meta, top = worktree.meta, worktree.project
     with worktree.alone_in_project():
-        frozen_root, link = worktree.folder.with_name(FROZEN), meta.kind == "overlay"
+        frozen_root, link = worktree.folder.with_name(FROZEN), worktree.is_layered
         frozen = freeze(top, hidden, meta.passed, frozen_root, with_ignored=with_ignored, link=link, since=since)
         meta.frozen, meta.links, meta.repositories = frozen.name, frozen.links, frozen.repositories
         meta.env_files = list(frozen.env_files)
@@ -132,7 +131,7 @@ def _copy(worktree: Worktree, hidden: Iterable[Path]) -> None:
 
 def _take_as_start(worktree: Worktree, copied: Stamps) -> None:
     """What the set-up made is no change of the child's."""
-    meta, tree = worktree.meta, worktree.tree
+    tree = worktree.tree
     assert worktree.frozen
     _drop_links_to_ignored(worktree)
     try:
@@ -140,44 +139,20 @@ def _take_as_start(worktree: Worktree, copied: Stamps) -> None:
     except GitFailed as error:
         raise Refused(f"after children.worktree_setup, {error}") from None
     write_json(worktree.folder / "manifest.json", start.files)
-    if meta.kind == "copy":
-        same = {name for name, stamp in start.files.items() if copied.get(name) == stamp}
-        copy_files(tree, start.files, worktree.files / "base", worktree.frozen / "files", same)
-    for name, found in start.ignored.items() if meta.kind == "overlay" else ():
-        if stat.S_ISDIR(found.st_mode):
-            make_opaque(tree / name)
+    worktree.keep_set_up(start, {name for name, stamp in start.files.items() if copied.get(name) == stamp})
 
 
 def _add_ignored(worktree: Worktree, in_place: bool) -> None:
     """The user's ignored files, wherever the set-up has made none of its own."""
-    meta, tree = worktree.meta, worktree.tree
-    assert worktree.frozen
-    meta.large = [name for name in meta.large if not os.path.lexists(tree / name)]
-    holder = worktree.files / "large" if meta.kind == "overlay" else tree
-    (holder / meta.prefix).mkdir(parents=True, exist_ok=True)
-    for name in names_below(worktree.project, [worktree.folder.parents[1]]) if in_place else ():
-        (holder / name).mkdir(parents=True, exist_ok=True)  # where the sandbox hides the state folder
-    for name in meta.large:
-        is_folder = (worktree.project / name).is_dir()
-        (holder / name if is_folder else (holder / name).parent).mkdir(parents=True, exist_ok=True)
-        if not is_folder:
-            (holder / name).touch()  # a mount point
-    if meta.kind == "copy":
-        small = worktree.frozen / "ignored"
-        found = walk(small, lambda name, _: (worktree.base / name).exists() or not os.path.lexists(tree / name))
-        copy_files(small, [name for name, each in found if is_file(each) and not os.path.lexists(tree / name)], tree)
-        write_json(worktree.files / "given.json", _stamps(tree))
-
-
-def _stamps(tree: Path) -> Stamps:
-    return {name: stamp_of(found) for name, found in walk(tree) if is_file(found)}
+    meta = worktree.meta
+    meta.large = [name for name in meta.large if not os.path.lexists(worktree.tree / name)]
+    hidden_by_sandbox = names_below(worktree.project, [worktree.folder.parents[1]])
+    worktree.add_ignored(hidden_by_sandbox if in_place else ())
 
 
 def from_worktree(worktree: Worktree, source: Worktree, *, carries_on: bool) -> None:
     """It starts with the files that `source` has now, whose changes are its own if it `carries_on`. It blocks."""
     own = {key: getattr(worktree.meta, key) for key in ("session_id", "child_id", "record_ids", "task", "added")}
-    if source.meta.linked:
-        raise Refused("this worktree was made by an earlier release, so none can be made from it; start a new child")
     own["protected"] = [*source.meta.protected, *worktree.meta.protected]
     own["fenced"] = list(dict.fromkeys([*source.meta.fenced, *worktree.meta.fenced]))
     parent = source.meta.parent if carries_on else source.folder.name
@@ -189,13 +164,15 @@ def from_worktree(worktree: Worktree, source: Worktree, *, carries_on: bool) -> 
     shutil.copyfile(source.folder / "manifest.json", worktree.folder / "manifest.json")
     for part in ("base", "large", "tree"):
         if (source.files / part).is_dir():
-            frozen, layer = source.files / part != source.written, source.meta.kind == "overlay"
+            frozen, layer = source.files / part != source.written, source.is_layered
             copy_tree(source.files / part, worktree.files / part, frozen=frozen, layer=layer)
     for upper in (*source.files.glob("layers/*/upper"), *source.files.glob(f"{SET_UP_LAYERS[0]}/*/upper")):
         copy_tree(upper, worktree.files / upper.relative_to(source.files), layer=True)
     if given := read_json(source.files / "given.json"):
-        theirs = _stamps(source.tree)
-        kept = {name: stamp for name, stamp in _stamps(worktree.tree).items() if given.get(name) == theirs.get(name)}
+        theirs = stamps_below(source.tree)
+        kept = {
+            name: stamp for name, stamp in stamps_below(worktree.tree).items() if given.get(name) == theirs.get(name)
+        }
         write_json(worktree.files / "given.json", kept)
     if not carries_on:
         write_json(worktree.folder / "inherited.json", snapshot_of(worktree).all_changes)
@@ -212,7 +189,7 @@ def for_remote_child(
     meta = worktree.meta
     if not meta.far:
         raise Refused("that attempt's files are not on this machine. Add --on, or apply it first")
-    if parent or (start and (start.meta.parent or start.meta.linked)):
+    if parent or (start and start.meta.parent):
         raise Refused("a child in a worktree cannot start one on another machine; have the lead do that")
     if start:
         with worktree.alone_in_project():
@@ -235,22 +212,3 @@ def follow_state_folder(worktree: Worktree) -> None:
         for root in dict.fromkeys((worktree.frozen / "files", worktree.base, worktree.written)):
             for repository in worktree.meta.repositories:
                 relink(root, repository, worktree.frozen)
-
-
-def from_linked_worktree(worktree: Worktree) -> None:
-    """Take up a git worktree of ledger format 1 where it stands: all it lacks is the files that it began with."""
-    meta, base = worktree.meta, worktree.files / "base"
-    assert meta.linked
-    remove_tree(worktree.files)
-    base.mkdir(parents=True)
-    place = (f"--git-dir={meta.linked['repository']}", "--work-tree=.", "-c", "core.sparseCheckout=false")
-    index = {"GIT_INDEX_FILE": str(worktree.files / "index")}
-    git_line(base, *place, "read-tree", meta.head, env=index)
-    git_line(base, *place, "checkout-index", "--all", env=index)
-    started = _stamps(base)
-    with suppress(GitFailed):  # what a sparse checkout left out was not deleted
-        rows = git_line(base, f"--git-dir={meta.linked['git_dir']}", "--work-tree=.", "ls-files", "-tz").split("\0")
-        for row in rows:
-            if row.startswith("S ") and not os.path.lexists(worktree.tree / row[2:]):
-                started.pop(row[2:], None)
-    write_json(worktree.folder / "manifest.json", started)

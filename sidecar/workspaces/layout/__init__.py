@@ -1,1 +1,1 @@
-"""What one agent sees of the files, and what becomes of its writes."""
+"""How the files are shown to one agent: its layers, its fence, and the stand-ins for secrets."""

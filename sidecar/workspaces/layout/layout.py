@@ -1,4 +1,4 @@
-"""Placing an agent: the layers that it needs, the fence that looks through them, and what it has left there."""
+"""The layout of an agent's files: its layers, the fence that looks through them, and what it has left there."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -56,7 +56,7 @@ class Layout:
     """Those that changed in the project meanwhile, if it may edit that."""
 
     async def pause(self) -> bool:
-        """Its agent has ended a turn and stands still. Returns whether the place can wait for another."""
+        """Its agent has ended a turn and stands still. Returns whether the layout can wait for another."""
         return False
 
     async def resume(self) -> bool:
@@ -65,21 +65,21 @@ class Layout:
 
 
 @asynccontextmanager
-async def laid_out(manager: WorkspaceManager, needs: LayoutSpec) -> AsyncIterator[Layout]:
+async def laid_out(manager: WorkspaceManager, spec: LayoutSpec) -> AsyncIterator[Layout]:
     """Leave the block after the agent's processes have ended."""
     async with AsyncExitStack() as stack:
-        place = _LocalLayout(manager, needs, stack)
-        await place.make()
-        yield place
+        layout = _LocalLayout(manager, spec, stack)
+        await layout.make()
+        yield layout
 
 
 class _LocalLayout(Layout):
-    def __init__(self, manager: WorkspaceManager, needs: LayoutSpec, stack: AsyncExitStack) -> None:
-        super().__init__(needs.fence)
-        self._manager, self._needs, self._stack = manager, needs, stack
-        self._overlays = needs.sandbox.overlays if needs.sandbox else None
-        self._writes = can_write(needs.policy, sandboxed=bool(needs.sandbox))
-        self._runs = can_allow(needs.policy, "execute", sandboxed=bool(needs.sandbox))
+    def __init__(self, manager: WorkspaceManager, spec: LayoutSpec, stack: AsyncExitStack) -> None:
+        super().__init__(spec.fence)
+        self._manager, self._spec, self._stack = manager, spec, stack
+        self._overlays = spec.sandbox.overlays if spec.sandbox else None
+        self._writes = can_write(spec.policy, sandboxed=bool(spec.sandbox))
+        self._runs = can_allow(spec.policy, "execute", sandboxed=bool(spec.sandbox))
         self._places: dict[Path, Path] = {}
         self._private, self._shown = list[Path](), list[Path]()
         self._links: dict[Path, Path] = {}
@@ -89,29 +89,29 @@ class _LocalLayout(Layout):
         self._take_up: Callable[[], bool] | None = lambda: True
 
     def _widest_fence(self, notes: list[str]) -> Fence:
-        fence = with_hidden(self._needs.fence, self._needs.policy)
-        fence = replace(fence, writable=writable_paths(fence, self._needs.policy, notes))
-        return with_readable(fence, self._needs.policy, (self._manager.state, folders.scratch_root()), notes)
+        fence = with_hidden(self._spec.fence, self._spec.policy)
+        fence = replace(fence, writable=writable_paths(fence, self._spec.policy, notes))
+        return with_readable(fence, self._spec.policy, (self._manager.state, folders.scratch_root()), notes)
 
     def _without_secrets(self, fence: Fence) -> Fence:
-        needs = self._needs
-        if needs.is_lead:
+        spec = self._spec
+        if spec.is_lead:
             return fence
-        if needs.worktree:
-            return secrets.for_worktree(fence, needs.worktree, needs.policy.env)
-        if needs.setting_up:
+        if spec.worktree:
+            return secrets.for_worktree(fence, spec.worktree, spec.policy.env)
+        if spec.setting_up:
             return secrets.for_own_files(
-                fence, [needs.setting_up.project / needs.setting_up.meta.prefix], needs.policy.env
+                fence, [spec.setting_up.project / spec.setting_up.meta.prefix], spec.policy.env
             )
-        return secrets.for_own_files(fence, [*fence.roots, *needs.fence.readable], needs.policy.env)
+        return secrets.for_own_files(fence, [*fence.roots, *spec.fence.readable], spec.policy.env)
 
     async def make(self) -> None:
-        needs = self._needs
+        spec = self._spec
         self.fence = self._as_asked = await _run(self._widest_fence, self.notes)
-        if needs.setting_up:
-            await self._setting_up(needs.setting_up)
-        elif needs.worktree:
-            await self._in_worktree(needs.worktree)
+        if spec.setting_up:
+            await self._setting_up(spec.setting_up)
+        elif spec.worktree:
+            await self._in_worktree(spec.worktree)
         else:
             await self._in_project()
         if self._runs:
@@ -163,8 +163,8 @@ class _LocalLayout(Layout):
         await self._account()
         if self._writes_seen.lost_edits:  # a follow-up must not see them
             return False
-        if self._needs.worktree:
-            self._take_up = self._manager.set_aside(self._needs.worktree)
+        if self._spec.worktree:
+            self._take_up = self._manager.set_aside(self._spec.worktree)
         return bool(self._take_up)
 
     async def resume(self) -> bool:
@@ -179,7 +179,7 @@ class _LocalLayout(Layout):
         return True
 
     async def _in_project(self) -> None:
-        lead = self._needs.is_lead
+        lead = self._spec.is_lead
         repository = await _run(repository_around, self.fence.roots[0])
         self.fence = replace(self.fence, readable=(*repository, *self.fence.readable))
         if self._writes and repository and not lead:
@@ -187,7 +187,7 @@ class _LocalLayout(Layout):
                 self.fence, read_only=(*self.fence.read_only, *await _run(ignored_hooks, repository[0]))
             )
         roots = [root.resolve() for root in self.fence.roots]
-        if self._needs.sandbox and self._runs and not lead:
+        if self._spec.sandbox and self._runs and not lead:
             self.briefing = briefing.DIRECT if self._writes else briefing.READ_ONLY
         if self._overlays and self._runs:
             covered = [] if lead else [*repository, *roots]
@@ -202,7 +202,7 @@ class _LocalLayout(Layout):
             mounted = await self._throw_away({path: (path,) for path in covered}, [*repository, *roots])
             if not self._writes and any(roots[0].is_relative_to(layer.path) for layer in mounted.layers):
                 self.briefing = briefing.THROWN_AWAY
-        elif self._needs.sandbox and self._runs and not (self._writes or lead):
+        elif self._spec.sandbox and self._runs and not (self._writes or lead):
             self.notes.append("This sandbox has no copy-on-write layers, so the project was read-only for commands.")
         self._writes_seen.edits_project = self._writes and self._runs and not lead
 
@@ -212,9 +212,9 @@ class _LocalLayout(Layout):
         project, fence = worktree.project, self.fence
         self.notes += meta.notes
         more = meta.setup or meta.large or fence.roots[1:] or fence.readable or fence.writable
-        if meta.kind == "overlay" and not (more or any(worktree.written.iterdir())):
+        if worktree.is_layered and not (more or any(worktree.written.iterdir())):
             self._pristine = f"{worktree.frozen} {meta.links}"
-        if self._overlays is None or meta.linked:
+        if self._overlays is None:
             return self._in_copy(worktree)
         cwd = project / meta.prefix  # the session's own name for it may be gone, with a project that was renamed
         roots = (fence.roots[0] if fence.roots[0].resolve() == cwd else cwd, *fence.roots[1:])
@@ -222,7 +222,7 @@ class _LocalLayout(Layout):
         self._links |= dict.fromkeys([worktree.tree, *map(Path, filter(None, [meta.set_up_at]))], project)
         await self._show_origins(worktree)
         self._show([project / name for name in meta.large if worktree.only_shows(name)])
-        if meta.kind == "copy":
+        if not worktree.is_layered:
             self.briefing = briefing.COPIED if self._writes else briefing.READ_ONLY
             effect = "large ignored folders and the caches in your home folder were read-only"
             self.notes.append(briefing.NO_LAYERS.format(cause=f"in {self._manager.state}", effect=effect))
@@ -247,9 +247,8 @@ class _LocalLayout(Layout):
         if not self._overlays:
             return
         await self._show_origins(worktree)
-        if worktree.meta.kind == "overlay":
-            caches = package_caches([worktree.project], self._manager.state)
-            layers = [worktree.set_up_layer(cache, again=self._needs.sets_up_again) for cache in caches]
+        caches = package_caches([worktree.project], self._manager.state)
+        if layers := worktree.set_up_layers(caches, again=self._spec.sets_up_again):
             mounting = self._overlays.mounted([layer for layer in layers if layer.lowers])
             self._take(await self._stack.enter_async_context(mounting), private=True)
 
@@ -266,10 +265,10 @@ class _LocalLayout(Layout):
         def moved(path: Path) -> Path:
             return tree / path.resolve().relative_to(project) if path.resolve().is_relative_to(project) else path
 
-        origins = [Path(meta.linked["repository"])] if meta.linked else list(worktree.origins())
+        origins = list(worktree.origins())
         roots = (tree / meta.prefix, *map(moved, fence.roots[1:]))
         self.fence = replace(fence, roots=roots, readable=(tree, *origins, *map(moved, fence.readable)))
-        self._private += [tree] if self._writes and not meta.linked else []
+        self._private += [tree] if self._writes else []
         self.briefing = briefing.elsewhere(roots[0], project / meta.prefix)
         if self._runs:
             self.notes.append(briefing.ELSEWHERE_NOTE)

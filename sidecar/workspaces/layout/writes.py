@@ -5,18 +5,16 @@ import os
 import stat
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from sidecar.base.files import walk
-from sidecar.base.text import file_name, listed
+from sidecar.base.text import listed
 from sidecar.permissions.fence import Fence
 from sidecar.sandbox.overlays import Layer
-from sidecar.workspaces.changes import CACHES
 from sidecar.workspaces.git import GitFailed, names_in, run_git
-from sidecar.workspaces.survey import Stamps, differing, is_file, stamp_of, survey
+from sidecar.workspaces.in_place import stamps_in
+from sidecar.workspaces.survey import Stamps, differing
 
-_MOST_WITHOUT_GIT = 50_000
 _CLOCK_LAG_NS = 10_000_000
 """Files are stamped by a coarser clock."""
 
@@ -57,29 +55,6 @@ class WriteTracker:
     def hides_news(self) -> bool:
         """Whether what it wrote in a layer covers a file that the user has changed since."""
         return any(_hides_news(layer, self._since_ns) for layer in self._thrown_away)
-
-
-def stamps_in(fence: Fence) -> Stamps:
-    """Of the files in its folders that are not ignored, named as from the working folder."""
-    found: Stamps = {}
-    for root in fence.roots:
-        try:
-            files = survey(root.resolve(), fence.hidden).files
-        except GitFailed:
-            files = _without_git(root.resolve(), fence.hidden)
-        prefix = "" if root == fence.roots[0] else f"{root}/"
-        found |= {file_name(prefix + name): stamp[:3] for name, stamp in files.items()}
-    return found
-
-
-def _without_git(root: Path, hidden: tuple[Path, ...]) -> Stamps:
-    found, skipped = {}, {*CACHES, ".git"}
-    for name, each in walk(root, lambda name, _: name.rpartition("/")[2] not in skipped and root / name not in hidden):
-        if is_file(each):
-            found[name] = stamp_of(each)
-        if len(found) > _MOST_WITHOUT_GIT:  # a home folder, say
-            return {}
-    return found
 
 
 def _lost_edits(layer: Layer) -> list[str]:

@@ -1,0 +1,10 @@
+"""A check, as it was asked for."""
+
+from sidecar.events import Value
+
+
+class Check(Value):
+    command: str
+    retries: int
+    is_users: bool = False
+    """The user has written it, so the programs that it names are shown to it."""

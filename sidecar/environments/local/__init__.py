@@ -1,0 +1,1 @@
+"""This machine as an environment. A worker is one of these behind a connection."""

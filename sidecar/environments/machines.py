@@ -1,0 +1,24 @@
+"""The machines that one session can use. A new kind of machine is chosen here."""
+
+from sidecar.config.models import Config
+from sidecar.environments.local.machine import LocalMachine
+from sidecar.environments.protocol import Machine
+from sidecar.workspaces.manager import WorkspaceManager
+
+
+class Machines:
+    def __init__(self, config: Config, manager: WorkspaceManager) -> None:
+        self._config = config
+        self._manager = manager
+        self.local = LocalMachine(config, manager)
+        self._remote: dict[str, Machine] = {}
+
+    def named(self, name: str | None) -> Machine:
+        """One of the config's `environments`, or with no name this machine. Raises ConfigError."""
+        if not name:
+            return self.local
+        if name not in self._remote:
+            from sidecar.environments.remote.machine import RemoteMachine
+
+            self._remote[name] = RemoteMachine(name, self._config, self._manager)
+        return self._remote[name]

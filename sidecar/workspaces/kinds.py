@@ -1,0 +1,19 @@
+"""From a worktree's metadata to its class."""
+
+from pathlib import Path
+
+from sidecar.workspaces.copy import Copy
+from sidecar.workspaces.metadata import Metadata
+from sidecar.workspaces.overlay import Overlay
+from sidecar.workspaces.worktree import Worktree, metadata_in
+
+_KINDS: dict[str, type[Overlay | Copy]] = {"overlay": Overlay, "copy": Copy}
+
+
+def worktree_for(folder: Path, meta: Metadata) -> Worktree:
+    return _KINDS[meta.kind](folder, meta)
+
+
+def worktree_at(folder: Path) -> Worktree | None:
+    meta = metadata_in(folder)
+    return worktree_for(folder, meta) if meta and meta.kind in _KINDS else None
