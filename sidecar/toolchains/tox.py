@@ -8,6 +8,7 @@ import csv
 import io
 import os
 import posixpath
+import stat
 import zipfile
 from contextlib import suppress
 
@@ -67,16 +68,23 @@ def _wheel_of(project: Project, info: str) -> bytes:
         if name.startswith("/") or ".." in name.split("/"):
             if posixpath.basename(name) not in entry_points:
                 raise ValueError(name)
-        elif not name.endswith(".pyc"):
+        elif not name.endswith(".pyc") and _is_file(project, f"{site}/{name}"):
             names.append(name)
     wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
         for name in names:
-            archive.writestr(name, read_file(project.root, f"{site}/{name}", _LARGEST_PACKAGE - wheel.tell()))
+            room = max(_LARGEST_PACKAGE - wheel.tell(), 0)
+            archive.writestr(name, read_file(project.root, f"{site}/{name}", room))
         record = io.StringIO()
         csv.writer(record).writerows((name, "", "") for name in (*names, f"{info_name}/RECORD"))
         archive.writestr(f"{info_name}/RECORD", record.getvalue())
     return wheel.getvalue()
+
+
+def _is_file(project: Project, name: str) -> bool:
+    """For the packages that it seeds, virtualenv also lists folders, and caches that may never be made."""
+    found = project.status(name)
+    return found is not None and stat.S_ISREG(found.st_mode)
 
 
 def _create(project: Project, name: str, data: bytes) -> None:

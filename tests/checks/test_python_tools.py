@@ -35,6 +35,7 @@ TOX_PROJECT = {
 }
 
 
+@pytest.mark.timeout(400)
 async def test_tox_installs_the_attempts_code_with_no_registry_for_the_child_or_its_check(layered, monkeypatch):
     require(layered, "tox")
     lend_python(layered)
@@ -44,6 +45,8 @@ async def test_tox_installs_the_attempts_code_with_no_registry_for_the_child_or_
         monkeypatch.setenv("PIP_INDEX_URL", f"http://{registry.host}")
         monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
         as_user(layered, "tox -e py --notest")
+    [record] = layered.project.glob(".tox/.pkg/lib/*/site-packages/builder-1.dist-info/RECORD")
+    record.write_text(f"{record.read_text()}builder-1.dist-info,,\nabsent/__pycache__,,\n")  # as virtualenv seeds one
     layered.make_repository()
     before = exactly(layered.project / ".tox")
 
