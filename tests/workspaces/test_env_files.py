@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.editor import eventually
 from tests.support.far import far_side
 from tests.support.jail import plant, require_bubblewrap, shell, unasked
 from tests.support.secrets import ENV_FILE, PASSWORD, TOKEN, files_with_secrets, has_secret, notes_in
@@ -60,6 +61,7 @@ async def test_a_child_reads_stand_ins_by_commands_and_through_the_bridge(layere
     assert "@git.example.org/shop.git" in outcome.answer and "http.extraheader" in outcome.answer
     assert "API_TOKEN=ghp_StandIn" in world.child.replies()[-1]["result"]["content"]
     assert leaks(world) == [] and (world.project / ".env").read_text() == ENV_FILE
+    assert "API_TOKEN" in world.child.prompts()[0] and "are stand-ins" in world.child.prompts()[0]
 
 
 @pytest.mark.parametrize("worktree", [False, True])
@@ -114,8 +116,7 @@ async def test_a_file_that_the_user_replaces_or_makes_in_mid_turn_gets_a_stand_i
     waiting = unasked(sys.executable, "-c", WHEN_COVERED, file)
     script = [shell(f"touch {started}"), {"until": str(signal)}, waiting]
     turn = asyncio.create_task(world.run(*script, reading(file), policy=policy))
-    while not started.exists():
-        await asyncio.sleep(0.01)
+    await eventually(started.exists)
     text = f"[new]\n\ttoken = {TOKEN}\n"
     os.replace(plant(world.root / "draft", text), file)
     signal.touch()

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from sidecar.base.text import listed
+
 IN_PLACE = (
     "You are in your own copy of the user's project, at its usual path, with its ignored files and a git history of "
     "your own{hint}. Your edits and commits stay there until the user applies them."
@@ -33,4 +35,11 @@ def elsewhere(copy: Path, project: Path) -> str:
         f"You are in {copy}, your own copy of the user's project {project}: work only in the copy, whatever paths were "
         "named before, and your changes stay there until the user applies them. It lacks ignored files such as "
         "`.venv`, and an editable install still points to the user's code, so make sure that tests run your copy."
+    )
+
+
+def stand_ins(names: list[str]) -> str:
+    return (
+        f"In the project's `.env` files the values of {listed(names, 8)} are stand-ins for secrets, which no service "
+        "will accept. Leave them as they are, and copy them into no other file."
     )

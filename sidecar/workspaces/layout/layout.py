@@ -11,7 +11,7 @@ from sidecar.base import folders
 from sidecar.base.text import listed
 from sidecar.base.view import View
 from sidecar.permissions.fence import Fence
-from sidecar.permissions.policy import Policy, can_allow, can_write
+from sidecar.permissions.policy import Policy, can_allow, can_see, can_write
 from sidecar.sandbox import Backend
 from sidecar.sandbox.caches import package_caches
 from sidecar.sandbox.overlays import Mounted, refreshed
@@ -124,6 +124,8 @@ class _LocalLayout(Layout):
         view = View(self._places, tuple(self._private), tuple(self._shown), self._links, holder, self._pristine)
         self._with_secrets = replace(self.fence, view=view)
         self.fence = await _run(self._without_secrets, self._with_secrets)
+        if self.fence.replaced and can_see(self._spec.policy):
+            self.briefing = f"{self.briefing} {briefing.stand_ins(list(self.fence.replaced))}".strip()
         if self._runs:
             await _run(self._keep_tools_offline)
         await _run(self._writes_seen.begin, self.fence)
