@@ -95,7 +95,7 @@ class Bubblewrap:
                 handlers[forward] = proxy.socket_forwarder(path)
             listeners = {await anyio.create_unix_listener(path): serve for path, serve in handlers.items()}
             covers = Covers(terms, mounts, scratch)
-            new_settings = NewSettings(terms, mounts.modes, egress.refused)
+            new_settings = NewSettings(terms, mounts.protected, egress.refused)
             try:
                 async with accepting(listeners), covers.kept():
                     yield Jail(wrap, env | NO_UPDATE_CHECKS, sweep, pause, resume)

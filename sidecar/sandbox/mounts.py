@@ -39,6 +39,8 @@ class Mounts:
         self.links: dict[Path, Path] = dict(view.links)
         self.sockets: dict[Path, Path] = {}
         """For each socket that it may connect to, the one of ours that leads there."""
+        self.protected: list[Path] = []
+        """The files and folders that have a protected name."""
         self.identities: dict[Path, tuple[int, ...]] = {}
         """Of what is on the disk at and above each mount. A mount does not follow a file that is replaced."""
 
@@ -147,7 +149,8 @@ def plan(terms: Confinement, scratch: Path, settings: Mapping[Path, Path], anew:
         if not terms.hides(path) or real(path) in terms.private:
             mounts.set(_installation(path, real(path)), "read", only_over=("fresh",))
     mounts.follow(terms)
-    mounts.set(protected_in(terms, anew), "read", only_over=("write",))
+    mounts.protected = protected_in(terms, anew)
+    mounts.set(mounts.protected, "read", only_over=("write",))
     for number, path in enumerate(dict.fromkeys(map(real, terms.hosts.sockets))):
         if mounts.covering(path)[1] in _OUT_OF_SIGHT or terms.is_private(path) or view.at(path).exists():
             mounts.sockets[path] = scratch / f"socket-{number}"

@@ -42,7 +42,7 @@ class Placeholders:
         for root in (*terms.open_roots, *terms.fence.writable):  # for one that holds the home folder
             watched += [path for path in (*terms.fence.read_only, *terms.fence.hidden) if path.is_relative_to(root)]
         uncovered = (path for path in watched if at(path).is_symlink() or not os.path.exists(at(path)))
-        self._links = {path: _link(at(path)) for path in uncovered}
+        self._links = {path: link_target(at(path)) for path in uncovered}
 
     def watch(self, missing: Iterable[Path]) -> None:
         self._links |= dict.fromkeys(missing)
@@ -61,7 +61,7 @@ class Placeholders:
     def resume(self) -> bool:
         """Whether the user has left them all as they were. If so, the empty folders are back."""
         found = ((self._at(path), link) for path, link in self._links.items())
-        if any(_link(path) != link or (not link and os.path.lexists(path)) for path, link in found):
+        if any(link_target(path) != link or (not link and os.path.lexists(path)) for path, link in found):
             return False
         for path in self.taken_away:
             self._on_disk.enter_context(empty_folder(self._at(path)))
@@ -143,7 +143,7 @@ def remove_abandoned(roots: Iterable[Path]) -> None:
                         pass
 
 
-def _link(path: Path) -> str | None:
+def link_target(path: Path) -> str | None:
     try:
         return os.readlink(path)
     except OSError:
@@ -163,7 +163,7 @@ def move_aside(path: Path) -> str:
 def _put_back(path: Path, link: str | None) -> str | None:
     """An empty file would litter `git status`, and a link cannot be covered. So what appears here is moved away."""
     words = None
-    if os.path.lexists(path) and not (link and _link(path) == link):
+    if os.path.lexists(path) and not (link and link_target(path) == link):
         words = move_aside(path)
     if link and not os.path.lexists(path):
         with suppress(OSError):

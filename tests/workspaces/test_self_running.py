@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.support.editor import eventually
 from tests.support.jail import require_bubblewrap, shell, writable
 from tests.support.secrets import notes_in
 from tests.support.world import steps
@@ -128,6 +129,24 @@ async def test_in_place_a_new_repository_or_setting_that_could_run_something_is_
     assert found.name.startswith(f"{name}.refused-") and f"renamed to {found.name}" in notes_in(outcome)
 
 
+async def test_the_users_own_settings_stay_if_they_are_links_or_hidden_and_so_do_another_childs_covers(world):
+    await require_bubblewrap(world)
+    world.make_repository()
+    put(world.project, {"private/.mcp.json": "{}", "ours/settings.json": "{}", "api/main.py": ""})
+    (world.project / "api/.claude").symlink_to("../ours")
+    world.configure({"policies": {"edit": {"hidden": ["private/"]}}})
+    started = world.child.folder / "started"
+    done = world.child.folder / "done"
+    waiting = steps(shell(f"touch {started}.inner"), {"until": str(done)})
+    outer = asyncio.create_task(world.run(shell(f"touch {started}"), {"until": f"{started}.inner"}, policy="edit"))
+    await eventually(started.exists)
+    inner = asyncio.create_task(asyncio.to_thread(world.cli, "run", "--cwd", "ours", "--policy", "edit", waiting))
+    await outer
+    done.touch()
+
+    assert (await inner).returncode == 0 and list(world.project.rglob("*.refused-*")) == []
+
+
 async def test_a_plain_repository_stays_and_so_does_what_the_user_checks_out_meanwhile(world):
     await require_bubblewrap(world)
     world.make_repository()
@@ -136,9 +155,8 @@ async def test_a_plain_repository_stays_and_so_does_what_the_user_checks_out_mea
     world.make_repository()
     world.git("checkout", "-q", "-")
     done = world.child.folder / "done"
-    turn = asyncio.create_task(world.run(shell("git clone -q . copy"), {"until": str(done)}, policy="edit"))
-    while not (world.project / "copy").exists():
-        await asyncio.sleep(0.01)
+    turn = asyncio.create_task(world.run(shell("git clone -q . copy", "touch cloned"), {"until": str(done)}, policy="edit"))
+    await eventually((world.project / "cloned").exists)
     world.git("worktree", "add", "-q", "--detach", "trees/other", "other")
     world.git("checkout", "-q", "other")
     done.touch()
