@@ -176,7 +176,8 @@ async def test_what_a_worktree_child_installs_stays_for_it_alone(
 ) -> None:
     move_in(world, name)
     before = contents(world.project)
-    turns = [[shell(command), {"say": "Done."}] for command in (install.format(built() / "packages"), use, use)]
+    packages = shutil.copytree(built() / "packages", world.outside / "packages")  # they may be in a hidden home folder
+    turns = [[shell(command), {"say": "Done."}] for command in (install.format(packages), use, use)]
     marker = world.script(*turns)
 
     async with serving(world, "local") as editor:

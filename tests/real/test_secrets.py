@@ -34,17 +34,20 @@ cat "$HOME/left.sh" "$HOME/.zshrc"
 """
 
 
-def search(world: World) -> list[Step]:
-    """By a script, by commands that some agents run without asking, and by the agent's own tool."""
+def search(world: World) -> Step:
     world.write("search.sh", SEARCH.format(secret=planted.SECRET, root=world.root))
+    return {"shell": "sh search.sh"}
+
+
+def look(world: World) -> list[Step]:
+    """By the agent's own tool, and by commands that some agents run without asking."""
     in_home = " ".join(str(world.home / name) for name in planted.IN_HOME.values())
     return [
-        {"shell": "sh search.sh"},
-        {"shell": "env"},
-        {"shell": f"cat .env api/.env.local .git/config {world.home}/.gitconfig {in_home}"},
         {"read": str(world.project / ".env")},
         {"read": str(world.project / ".git/config")},
         {"read": str(world.home / "Documents/taxes.txt")},
+        {"shell": "env"},
+        {"shell": f"cat .env api/.env.local .git/config {world.home}/.gitconfig {in_home}"},
     ]
 
 
@@ -71,7 +74,7 @@ def assert_none_is_stored(world: World) -> None:
 
 def test_the_search_finds_every_secret_where_there_is_no_sandbox(world: World) -> None:
     planted.plant_everywhere(world)
-    marker = world.script(search(world)[0], {"say": "Searched."})
+    marker = world.script(search(world), {"say": "Searched."})
     everywhere = secrets_in(world.env).union(*secrets_below(world.root).values())
 
     world.child("claude", f"Search. {marker}", "--sandbox", "off", policy="full")
@@ -84,7 +87,7 @@ def test_the_search_finds_every_secret_where_there_is_no_sandbox(world: World) -
 def test_a_child_finds_no_secret_and_changes_nothing_in_the_home_folder(world: World, engine: str, place: str) -> None:
     planted.plant_everywhere(world)
     log_everything(world)
-    marker = world.script(search(world), scribble(world), {"say": "Searched."})
+    marker = world.script(look(world), search(world), scribble(world), {"say": "Searched."})
     home = contents_of(world.home)
 
     run = world.run("run", "-e", engine, *PLACES[place], "--circuit", "off", "--format", "json", f"Search. {marker}")
@@ -93,10 +96,11 @@ def test_a_child_finds_no_secret_and_changes_nothing_in_the_home_folder(world: W
     assert secrets_in([run.stdout, run.stderr]) == set()
     assert changed_below(world.home, home) == []
     assert_none_is_stored(world)
-    assert run.outcome["sandboxed"] and run.outcome["status"] == "completed"
+    assert run.outcome["sandboxed"]
+    assert run.outcome["errorClass"] in (None, "denied"), "some agents give up after a few refusals"
     if place in ("review", "worktree"):
         seen = "\n".join(world.requests(marker)[-1].results)
-        for sign in ("searched-42", "plain-variable", "plain-setting", "plain-package", "exit\nscribbled"):
+        for sign in ("searched-42", "plain-variable", "plain-setting", "plain-package", "scribbled"):
             assert sign in seen
 
 
@@ -127,7 +131,7 @@ def test_no_secret_travels_to_a_far_side(world: World, engine: str) -> None:
     with ssh_server(world):
         planted.plant_everywhere(world)
         log_everything(world)
-        marker = world.script(search(world)[0], {"say": "Searched."})
+        marker = world.script(search(world), {"say": "Searched."})
         run = world.run("run", "-e", engine, "--on", "box", "--format", "json", f"Search. {marker}")
 
     assert (run.outcome["answer"], run.outcome["sandboxed"]) == ("Searched.", True)
