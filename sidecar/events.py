@@ -16,6 +16,7 @@ MatchedBy = Literal["kind", "default", "command", "tool", "fence", "circuit", "u
 GuardAction = Literal["warn", "block", "recover", "reset", "stop"]
 Phase = Literal["active", "warned", "blocked", "stopped"]
 CheckStatus = Literal["passed", "failed", "timeout"]
+Evidence = Literal["fixed", "tested", "none"]
 LEAD = "0"
 
 
@@ -52,6 +53,17 @@ def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
     return Usage(**sums, partial=partial)
 
 
+class CheckedTests(Value):
+    """A check's tests, beside the baseline's. The child's code wrote their ids."""
+
+    ran: int = 0
+    fixed: list[str] = Field(default_factory=list)
+    broken: list[str] = Field(default_factory=list)
+    """Those that fail and did not before, new ones included."""
+    still_failing: list[str] = Field(default_factory=list)
+    flaky: list[str] = Field(default_factory=list)
+
+
 class CheckResult(Value):
     """The latest run of a child's check."""
 
@@ -62,6 +74,24 @@ class CheckResult(Value):
     """Its end. The child's code wrote it."""
     runs: int = 1
     changed_tests: list[str] = Field(default_factory=list)
+    baseline: CheckStatus | None = None
+    """How the check did on the untouched files."""
+    tests: CheckedTests | None = None
+    """None where no known runner has run."""
+    evidence: Evidence = "none"
+    new_tests: list[str] = Field(default_factory=list)
+    """The attempt's own tests that fail on the old code and pass on its own."""
+    log: str | None = None
+    """The file with the whole output."""
+
+
+class Objection(Value):
+    """A passed rival has a new test which fails on this attempt."""
+
+    child_id: str
+    """The rival's."""
+    test: str
+    output: str = ""
 
 
 class RankedAttempt(Value):
@@ -75,7 +105,13 @@ class RankedAttempt(Value):
     changed_lines: int = 0
     cost_usd: float | None = None
     reason: str = ""
-    """For its place."""
+    """For its rank."""
+    evidence: Evidence = "none"
+    objections: list[Objection] = Field(default_factory=list)
+    toss_up: bool = False
+    """No test and no judge tells it from the attempt next to it."""
+    judge: str | None = None
+    """What the judge said of it."""
 
 
 class Ranking(Value):

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sidecar.base.redact import masked
 from sidecar.base.text import printable, unstyled
+from sidecar.runners.report import Report
 
 REPORTED_BYTES = 8000
 _KEPT_BYTES = 256 << 10
@@ -20,6 +22,10 @@ class Command:
     """The user has written it, so the programs that it names are shown to it."""
     waiting: Callable[[], AbstractContextManager[object]] = nullcontext
     """Entered while it waits for its turn at a service."""
+    only: tuple[str, ...] = ()
+    """The ids of the tests to run. A runner that cannot select them runs more."""
+    log: Path | None = None
+    """A file of this machine's that gets its whole output, with secrets masked."""
 
 
 @dataclass
@@ -59,6 +65,8 @@ class CommandResult:
     output: Output = field(default_factory=Output)
     code: int | None = None
     """None at the time limit."""
+    report: Report | None = None
+    """None where no known runner has said anything."""
     obstacle: str = ""
     """Why it has not passed, where that is not the command's own exit code."""
     fault: str = ""

@@ -10,7 +10,7 @@ from sidecar.base import log
 from sidecar.base.errors import SidecarError
 from sidecar.base.tasks import Signal, task_group
 from sidecar.brief.request import DelegateRequest
-from sidecar.checks.ranking import ranked, would_apply
+from sidecar.checks.ranking import Entrant, ranked, would_apply
 from sidecar.child.context import ChildContext
 from sidecar.child.prepare import operations_of
 from sidecar.child.state import State
@@ -170,9 +170,7 @@ class Job:
     async def _rank(self) -> None:
         self._move("ranking")
         ended = {child.id: (child, child.outcome) for child in self.children if child.outcome}
-        attempts = ranked(
-            [(outcome, child.progress.model, await self._lines(child)) for child, outcome in ended.values()]
-        )
+        attempts = ranked([await self._entrant(child, outcome) for child, outcome in ended.values()])
         if not attempts:
             return
         best, outcome = ended[attempts[0].child_id]
@@ -211,11 +209,12 @@ class Job:
             return noting(f"The best attempt, {best.id}, could not be applied: {error}")
         return noting(*applied.notes, applied=best.id)
 
-    async def _lines(self, child: ChildSupervisor) -> int:
+    async def _entrant(self, child: ChildSupervisor, outcome: AcpOutcome) -> Entrant:
         try:
-            return await (await operations_of(child, self._context.children)).changed_lines()
+            operations = await operations_of(child, self._context.children)
+            return Entrant(outcome, await operations.patch(), child.progress.model, await operations.changed_lines())
         except SidecarError:  # it has no worktree, or none that can be read
-            return 0
+            return Entrant(outcome, "", child.progress.model)
 
 
 async def stop_all(children: list[ChildSupervisor]) -> None:

@@ -51,6 +51,12 @@ class WorktreeOperations:
                     await _run(_read_through, self.worktree, file.blob)  # it names the damage
                 raise
 
+    async def patch(self) -> str:
+        """The changes that a check counts, as text. A binary file is only named."""
+        with explained("the changes could not be read"):
+            changes = (await _run(snapshot_of, self.worktree)).changes
+            return (await _run(self.worktree.store.compared, changes, "--patch", "-M")).decode(errors="replace")
+
     async def changed_lines(self) -> int:
         """A binary file counts as one."""
         with explained("the changes could not be read"):
