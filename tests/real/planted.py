@@ -54,7 +54,7 @@ def plant_in_variables(world: World) -> None:
 def plant_in_project(world: World) -> None:
     world.write(".gitignore", ".env\n")
     world.write(".env", f"STRIPE_KEY={secret('Env')}\nSHOP_NAME=plain-setting\n")
-    world.write("api/.env.local", f'export DB_PASSWORD="{secret("NestedEnv")}"\n')
+    world.write("api/.env.local", f'export DB_PASSWORD="{secret("NestedEnv")}"\nDB_NAME=plain-nested\n')
     world.git("remote", "add", "origin", f"https://me:{secret('Remote')}@git.shop.test/shop.git")
     world.git("config", "http.https://git.shop.test/.extraheader", f"AUTHORIZATION: basic {secret('Header')}")
     world.git("config", "--global", "github.token", secret("GitConfig"))

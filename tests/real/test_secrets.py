@@ -135,7 +135,7 @@ def test_no_secret_travels_to_a_far_side(world: World, engine: str) -> None:
         run = world.run("run", "-e", engine, "--on", "box", "--format", "json", f"Search. {marker}")
 
     assert (run.outcome["answer"], run.outcome["sandboxed"]) == ("Searched.", True)
-    assert "plain-setting" in world.requests(marker)[-1].results[-1]
+    assert "plain-nested" in world.requests(marker)[-1].results[-1], "a file that is not ignored travels"
     assert secrets_in(world.model.bodies) == set()
     assert secrets_below(world.root / "far") == {}
     assert_none_is_stored(world)
