@@ -109,7 +109,8 @@ async def test_the_secrets_that_a_lead_has_printed_reach_no_fork(world: World, l
     planted.plant_in_variables(world)
     planted.plant_in_project(world)
     log_everything(world)
-    printing = world.script({"shell": "env | grep -E 'TOKEN|SECRET|URL'; cat .env api/.env.local; git config --list"})
+    command = "env | grep -E 'TOKEN|SECRET|URL'; cat .env api/.env.local; git config --list"
+    printing = world.script({"shell": f"sleep 1; {command}"})  # Codex may not stream a command's earliest output
     task = world.script({"say": "Read."})
 
     async with serving(world, lead) as editor:
