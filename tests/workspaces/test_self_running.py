@@ -155,7 +155,9 @@ async def test_a_plain_repository_stays_and_so_does_what_the_user_checks_out_mea
     world.make_repository()
     world.git("checkout", "-q", "-")
     done = world.child.folder / "done"
-    turn = asyncio.create_task(world.run(shell("git clone -q . copy", "touch cloned"), {"until": str(done)}, policy="edit"))
+    turn = asyncio.create_task(
+        world.run(shell("git clone -q . copy", "touch cloned"), {"until": str(done)}, policy="edit")
+    )
     await eventually((world.project / "cloned").exists)
     world.git("worktree", "add", "-q", "--detach", "trees/other", "other")
     world.git("checkout", "-q", "other")
