@@ -52,6 +52,8 @@ def far_command(world: World, packages: object = "/mnt/packages", source: object
     env = {name: value.replace(str(world.home), str(far / "home")) for name, value in world.env.items()}
     env = {name: value for name, value in env.items() if not name.startswith(("ACP_SIDECAR", "VIRTUAL_ENV"))}
     env |= {"PYTHONPATH": f"{source}:{packages}", "PATH": env["PATH"].removeprefix(f"{world.project}/.venv/bin:")}
+    own_python = {"engines": {"vibe": {"env": {"PYTHONPATH": None}}}}  # our packages are for another version
+    world.write(far / "home/.config/acp-sidecar/runtime.json", json.dumps(own_python))
     words = ["env", *(f"{name}={value}" for name, value in env.items()), PYTHON, "-Pm", "sidecar"]
     world.write(far / "acp-sidecar", f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n').chmod(0o755)
     return far / "acp-sidecar"

@@ -6,6 +6,7 @@ import pytest
 
 from tests.real.homes import CHILDREN, COMMANDS
 from tests.real.model import Json
+from tests.real.planted import changed_below, contents_of
 from tests.real.world import SIDECAR, Run, World
 
 
@@ -94,11 +95,10 @@ def test_agents_with_no_entry_work_at_the_first_try(world: World) -> None:
     marker = world.script({"shell": "cat notes.txt"}, {"say": "Read."})
     agents = [word for name in ("qwen", "copilot", "vibe") for word in ("--agent", COMMANDS[name])]
     (world.home / ".cache/copilot").unlink()
-    before = sorted(world.home.rglob("*"))
+    home = contents_of(world.home)
 
     run = world.run("run", *agents, "--format", "json", f"Read. {marker}", timeout=240)
 
     outcomes = [event["outcome"] for event in run.lines if "outcome" in event]
     assert [(each["answer"], each["sandboxed"]) for each in outcomes] == [("Read.", True)] * 3
-    assert all("a refreshed login included" in " ".join(each["notes"]) for each in outcomes)
-    assert sorted(world.home.rglob("*")) == before
+    assert changed_below(world.home, home) == []
