@@ -91,6 +91,7 @@ class World:
             "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",
             "DO_NOT_TRACK": "1",
+            "ACPX_GEMINI_ACP_STARTUP_TIMEOUT_MS": "120000",  # its own limit is too short for a busy machine
             "ACP_SIDECAR_STATE": str(self.state),
             "ACP_SIDECAR_CONFIG": str(self.config),
         }
