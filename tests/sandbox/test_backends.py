@@ -90,6 +90,7 @@ async def test_srt_is_given_the_same_terms(world, monkeypatch, policy):
     assert "srt cannot allow litellm:4000" in outcome.notes[0]
     assert network["allowedDomains"] == ["*.example.org", "localhost:8080"]
     assert {str(world.home), str(world.state)} <= set(files["denyRead"])
-    assert {f"{project}/.git", str(world.config_file)} <= set(files["denyWrite"])
+    assert f"{project}/.git" in files["denyWrite"]
+    assert not any(map(world.config_file.is_relative_to, files["allowWrite"]))
     assert (project in files["denyRead"]) == (policy == "none")
     assert (project in files["allowWrite"]) == (project not in files["denyWrite"]) == (policy == "edit")
