@@ -1,7 +1,7 @@
 """One of the project's commands, and what came of running it."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -25,7 +25,7 @@ class Command:
     only: tuple[str, ...] = ()
     """The ids of the tests to run. A runner that cannot select them runs more."""
     log: Path | None = None
-    """A file of this machine's that gets its whole output, with secrets masked."""
+    """A file of this machine's that gets its whole output, with secrets masked. `log.LOG_BYTES` bounds it."""
 
 
 @dataclass
@@ -33,8 +33,20 @@ class Output:
     """The end of what some commands have printed, as it grows."""
 
     data: bytearray = field(default_factory=bytearray)
+    _readers: list[Callable[[bytes], None]] = field(default_factory=list, compare=False, repr=False)
+
+    @contextmanager
+    def copied_to(self, reader: Callable[[bytes], None]) -> Iterator[None]:
+        """`reader` gets all that is added during the block."""
+        self._readers.append(reader)
+        try:
+            yield
+        finally:
+            self._readers.remove(reader)
 
     def add(self, data: bytes | bytearray) -> None:
+        for reader in self._readers:
+            reader(bytes(data))
         self.data.extend(data)
         del self.data[:-_KEPT_BYTES]
 

@@ -33,6 +33,8 @@ class Fence:
     """The names in the project's `.env` files that have a stand-in, each with it."""
     for_commands: tuple[Path, ...] = ()
     """More that a sandbox shows, for the project's commands: git's settings, an interpreter."""
+    lent: Mapping[Path, PathAccess] = field(default_factory=dict)
+    """Folders of the sidecar's own that a sandbox opens to one command, though they lie in a hidden one."""
     watched: tuple[Path, ...] = ()
     """The user's own folders in which a file that holds secrets is likely to appear."""
     present_stand_in: Callable[[Path], bytes | None] = field(default=lambda real: None, compare=False)

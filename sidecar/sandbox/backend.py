@@ -122,6 +122,8 @@ class Confinement:
             rules.grant([path for path in programs if rules.covering(path)[0] in roots and path not in roots], "read")
         rules.limit(map(real, self.own_settings), "read")
         rules.grant(map(real, self.granted), "read")
+        for path, access in self.fence.lent.items():
+            rules.set([real(path)], access)
         rules.set(self.private, "none")
         return rules
 

@@ -18,13 +18,14 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
+from sidecar.base import folders
 from sidecar.base.errors import Refused
 from sidecar.base.jsonio import Json
 from sidecar.base.tasks import first_of, task_group
 from sidecar.base.text import file_name
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.loading import layered, load_config
-from sidecar.environments.command import Command, CommandResult
+from sidecar.environments.command import CommandResult
 from sidecar.environments.errors import OffLimits, TooLarge
 from sidecar.environments.launch_spec import LaunchSpec
 from sidecar.environments.local.machine import LocalMachine
@@ -277,10 +278,18 @@ class Worker:
 
     async def run(self, name: str, command: Json, changes: Json) -> Json:
         result = CommandResult()
-        async with self._until_killed(f"run {name}"):
-            snapshot = await _run(site.with_files, self._worktree, transfer.checked(changes))
-            await self._environment.run(Command(**command), snapshot, self._egress(name), result)
+        with folders.scratch() as folder:
+            log = folder / "log"
+            async with self._until_killed(f"run {name}"):
+                snapshot = await _run(site.with_files, self._worktree, transfer.checked(changes))
+                await self._environment.run(results.as_received(command, log), snapshot, self._egress(name), result)
+                await self._send_log(name, log)
         return results.as_told(result)
+
+    async def _send_log(self, name: str, log: Path) -> None:
+        with suppress(FileNotFoundError), log.open(encoding="utf-8", errors="replace") as file:
+            while text := file.read(1 << 16):
+                await self.rpc.notify("log", run=name, text=text)
 
 
 async def _outcome_of(use: Awaitable[str | None]) -> Json:

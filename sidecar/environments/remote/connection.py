@@ -24,7 +24,7 @@ from sidecar.process.supervised import Process, supervised
 from sidecar.version import __version__
 from sidecar.wire.rpc import Disconnected, Failed, Handler, Rpc
 
-PROTOCOL = 2
+PROTOCOL = 3
 _LOGINS = 6
 """At once, to one host. A server turns away those past ten."""
 SENT_ENGINES = "ACP_SIDECAR_SENT_ENGINES"

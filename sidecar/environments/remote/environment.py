@@ -19,6 +19,7 @@ from sidecar.config.models import Config
 from sidecar.environments.command import Command, CommandResult
 from sidecar.environments.errors import Lost, OffLimits, TooLarge
 from sidecar.environments.launch_spec import LaunchSpec
+from sidecar.environments.log import Log, open_log
 from sidecar.environments.protocol import EnvironmentSpec
 from sidecar.environments.remote import results
 from sidecar.environments.remote.connection import Connection, as_sent, words_in
@@ -52,6 +53,7 @@ class RemoteEnvironment:
         self._files = RemoteFiles(connection, worktree)
         self._process: RemoteProcess | None = None
         self._egresses: dict[str, Egress] = {}
+        self._logs: dict[str, Log | None] = {}
         self._run_numbers = itertools.count()
         self.sandboxed = False
         self.notes: list[str] = []
@@ -105,6 +107,9 @@ class RemoteEnvironment:
         egress = self._egresses.get(as_text(params.get("egress")))
         if method == "excess":
             self._spec.on_excess(one_line(as_text(params.get("limit")), 200))
+        elif method == "log":
+            if log := self._logs.get(as_text(params.get("run"))):
+                log.add(as_text(params.get("text")).encode(errors="replace"))
         elif egress and method == "refused":
             egress.refused(one_line(as_text(params.get("words")), 400))
         elif egress and method == "unreachable" and type(seconds := params.get("seconds")) is float:
@@ -142,7 +147,8 @@ class RemoteEnvironment:
     async def run(self, command: Command, on: Snapshot, egress: Egress, result: CommandResult) -> None:
         name = str(next(self._run_numbers))
         changes = await self._files.push_snapshot(on)
-        with self._answering_for(name, egress):
+        with self._answering_for(name, egress), open_log(command.log) as log:
+            self._logs[name] = log
             try:
                 told = await self._connection.request(
                     "run", name=name, command=results.as_sent(command), changes=changes
@@ -151,6 +157,8 @@ class RemoteEnvironment:
                 with anyio.CancelScope(shield=True), awake.move_on_after(15), suppress(AcpUnavailable):
                     await self._connection.request("kill", command=f"run {name}")
                 raise
+            finally:
+                del self._logs[name]
         results.take(told, result)
 
     async def read_text(self, path: Path) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anyio
 
-from sidecar.base import awake
+from sidecar.base import awake, folders
 from sidecar.base.text import listed, one_line
 from sidecar.environments.command import Command, CommandResult, Output
 from sidecar.environments.local.commands import users_code
@@ -16,9 +16,11 @@ from sidecar.environments.local.commands.refreshing import Refresh
 from sidecar.environments.local.commands.set_up import SetUp
 from sidecar.environments.local.commands.shell import Shell, shell_in
 from sidecar.environments.local.launching import obstacles
+from sidecar.environments.log import open_log
 from sidecar.events import WRITING_KINDS
 from sidecar.permissions.hosts import is_socket_path
 from sidecar.permissions.policy import Policy, extended, with_access
+from sidecar.runners.recording import Recording, ReportFolder
 from sidecar.sandbox import Egress
 from sidecar.sandbox.installations import for_programs, named_programs
 from sidecar.sandbox.services import services_in, turn_at
@@ -49,6 +51,8 @@ async def run_command(
         snapshot = await _run(with_inherited, worktree, snapshot)
     run = _Run(context, command, snapshot, egress, result)
     async with AsyncExitStack() as stack:
+        if log := stack.enter_context(open_log(command.log)):
+            stack.enter_context(result.output.copied_to(log.add))
         if egress.connections:
             stack.enter_context(egress.connections.set_aside())
         with command.waiting():
@@ -131,10 +135,11 @@ class _Run:
         result = self._result
         result.output.data.clear()
         result.code = None
+        result.report = None
         result.obstacle = ""
         result.notes.clear()
         try:
-            async with self._shell(sets_up=sets_up) as (shell, copy, cwd):
+            async with self._shell(sets_up=sets_up) as (shell, copy, cwd, files):
                 is_private = bool(copy) or shell.project.root != shell.project.top
                 changed = self._changed("" if copy or not cwd else f"{cwd}/")
                 if is_private:
@@ -144,9 +149,7 @@ class _Run:
                     refresh.set_up = Project(copy.tree, copy.tree)
                 is_ready = await refresh.run()
                 if is_ready:
-                    result.code = await shell.run(
-                        self._command.line, cwd, result.output, self._offline(shell.project, cwd)
-                    )
+                    await self._run_recorded(shell, cwd, files)
                 if not is_ready or result.code != 0:
                     await _run(self._name_what_it_lacked, shell)
                 if is_ready:
@@ -161,6 +164,15 @@ class _Run:
         result.obstacle = f"`{refresh.failed.typed}` is needed for these changes, and failed."
         result.notes.append(f"If `{refresh.failed.typed}` is not how this project is brought up to date: {_SET_UP}")
         return []
+
+    async def _run_recorded(self, shell: Shell, cwd: str, files: ReportFolder) -> None:
+        command = self._command
+        result = self._result
+        recording = await _run(Recording, command.line, command.only, shell.project, cwd, shell.launch.env, files)
+        env = recording.env | self._offline(shell.project, cwd)
+        with result.output.copied_to(recording.read_output):
+            result.code = await shell.run(recording.line, cwd, result.output, env)
+        result.report = await _run(recording.report, result.code)
 
     def _name_what_it_lacked(self, shell: Shell) -> None:
         result = self._result
@@ -199,8 +211,8 @@ class _Run:
         return {"UV_OFFLINE": "1"} if is_cut_off and project.nearest(cwd, ["uv.lock"]) else {}
 
     @asynccontextmanager
-    async def _shell(self, *, sets_up: bool) -> AsyncIterator[tuple[Shell, Worktree | None, str]]:
-        """With the workspace that it runs in, and its working folder in the project."""
+    async def _shell(self, *, sets_up: bool) -> AsyncIterator[tuple[Shell, Worktree | None, str, ReportFolder]]:
+        """With the workspace that it runs in, its working folder in the project, and the folder for its results."""
         context = self._context
         async with AsyncExitStack() as stack:
             copy = None
@@ -217,13 +229,15 @@ class _Run:
                     for_programs, named_programs(self._command.line, context.layout.fence.roots), Path.home()
                 )
                 fence = replace(fence, for_commands=(*fence.for_commands, *named))
+            files = ReportFolder(stack.enter_context(folders.scratch()).resolve())
+            fence = replace(fence, lent={files.hooks: "read", files.records: "write"})
             cwd = fence.view.real(fence.roots[0])
             if copy:
                 top = [cwd, *cwd.parents][len(Path(copy.meta.prefix).parts)]
             else:
                 top = next(iter(await _run(repository_around, cwd)), cwd)
             shell = await stack.enter_async_context(shell_in(fence, top, replace(context, layout=wanted), self._egress))
-            yield shell, copy, "/".join(cwd.relative_to(top).parts)
+            yield shell, copy, "/".join(cwd.relative_to(top).parts), files
 
     async def _again(self, copy: Worktree) -> None:
         """The set-up on the changed files, so with the child's rights."""

@@ -1,0 +1,6 @@
+"""The runners whose results are read. To add one, write its class and name it here."""
+
+from sidecar.runners.python import Pytest, Unittest
+from sidecar.runners.runner import Runner
+
+RUNNERS: tuple[type[Runner], ...] = (Pytest, Unittest)
