@@ -52,7 +52,9 @@ class Agent:
         self, spec: AgentSpec, host: AgentCallbacks, record: Record, tasks: TaskGroup, link: Link | None = None
     ) -> None:
         """`tasks` owns its process and its commands. Without a running `link` to share, `start` starts one."""
-        self.spec, self.record, self.session_id = spec, record, ""
+        self.spec = spec
+        self.record = record
+        self.session_id = ""
         self._host = host
         self._reader = UpdateReader(spec.child_id, spec.engine.dialect, is_lead=spec.is_lead)
         self._monitor = CircuitMonitor(
@@ -74,11 +76,14 @@ class Agent:
         )
         self.link = link or Link(spec, self.egress)
         self.link.users += 1
-        self._tasks, self._link_unstarted = tasks, link is None
-        self._closed = self._paused = False
+        self._tasks = tasks
+        self._link_unstarted = link is None
+        self._closed = False
+        self._paused = False
         self.holds_history = False
         """Its session has the earlier turns of its record."""
-        self._ready_at, self._commands_from = 0.0, math.inf
+        self._ready_at = 0.0
+        self._commands_from = math.inf
         self._replayed: int | None = None  # counts a reloaded session's replay, which is no news
 
     @property
@@ -122,9 +127,13 @@ class Agent:
         """For people to see: its newest open call and that one's output so far; else its latest words, or output."""
         if call := next(reversed(self._reader.open_calls.values()), None):
             subject = self.subject_of(call.id)
-            doing = subject if call.command else f"{call.kind} {subject or call.title}"
+            if call.command:
+                doing = subject
+            else:
+                doing = f"{call.kind} {subject or call.title}"
             return doing, self._bridge.running_output() or call.output() or ""
-        said, ended = self._reader.prose.open_block(), self._reader.last_ended
+        said = self._reader.prose.open_block()
+        ended = self._reader.last_ended
         return "", said.text if said else self._bridge.running_output() or (ended and ended.output()) or ""
 
     def remark(self, text: str) -> None:
@@ -154,8 +163,11 @@ class Agent:
                 self._replayed = 0
                 await anyio.sleep(_REPLAY_QUIET_S)
                 replaying = bool(self._replayed)
-        self._replayed, self.holds_history, self._ready_at = None, self.opened.reloaded, time.monotonic()
-        self.record.on_entry, self.record.streaming = self._monitor.on_entry, self._reader.prose.open_block
+        self._replayed = None
+        self.holds_history = self.opened.reloaded
+        self._ready_at = time.monotonic()
+        self.record.on_entry = self._monitor.on_entry
+        self.record.streaming = self._reader.prose.open_block
         self.record.row.model = self.spec.model or handshake.model_of(self.opened.reply)
         self.record.row.native_id = self.session_id if self.opened.reloaded else None
         self.record.save()
@@ -187,8 +199,10 @@ class Agent:
         """Whether it runs again, and is ready for a turn."""
         if not await self.link.resume():
             return False
-        self._paused, self.holds_history = False, True
-        self._ready_at, self._commands_from = time.monotonic(), math.inf
+        self._paused = False
+        self.holds_history = True
+        self._ready_at = time.monotonic()
+        self._commands_from = math.inf
         self._gate.resume()
         return True
 
@@ -262,8 +276,11 @@ class Agent:
         self._gate.void()
 
     def on_notification(self, message: Json) -> None:
-        params, relay = message["params"], self._host.relay
-        update = params.get("update") if message["method"] == "session/update" else None
+        params = message["params"]
+        relay = self._host.relay
+        update = None
+        if message["method"] == "session/update":
+            update = params.get("update")
         own = params["sessionId"] == self.session_id
         if type(update) is not dict:
             update = None
@@ -291,7 +308,9 @@ class Agent:
         for key in _NAMING_SESSIONS:
             if update.get(key) == self.session_id:
                 update[key] = outer_id
-        announced = update.get("sessionId") if str(update.get("sessionUpdate")).startswith("subagent_") else None
+        announced = None
+        if str(update.get("sessionUpdate")).startswith("subagent_"):
+            announced = update.get("sessionId")
         if isinstance(announced, str) and self.spec.policy is None and announced not in self.link.sessions:
             self.link.sessions[announced] = self
             self.link.subagents.add(announced)
@@ -302,8 +321,10 @@ class Agent:
         self.record.touch()
 
     async def on_request(self, method: str, params: Any) -> Any:
-        turn, relay = self._runner.turn, self._host.relay
-        turn.serving, turn.requests = turn.serving + 1, turn.requests + 1
+        turn = self._runner.turn
+        relay = self._host.relay
+        turn.serving += 1
+        turn.requests += 1
         try:
             if not (relay or turn.running) and method == "session/request_permission":
                 return frames.permission_answer(None)  # a child has nothing to do outside its turn
@@ -314,7 +335,9 @@ class Agent:
                     self._note_command()
                 return await self._bridge.serve(method, params)
             if relay:
-                own = {"sessionId": relay.session_id} if params["sessionId"] == self.session_id else {}
+                own = {}
+                if params["sessionId"] == self.session_id:
+                    own = {"sessionId": relay.session_id}
                 return await relay.on_request(method, params | own)
             raise no_such_method(method)
         finally:

@@ -11,9 +11,12 @@ from sidecar.base.awake import TICK_S, Stopwatch
 
 class Clock:
     def __init__(self, timeout_s: float | None, idle_s: float | None, now: Callable[[], float] | None = None) -> None:
-        self.timeout_s, self.idle_s = timeout_s or math.inf, idle_s or math.inf
+        self.timeout_s = timeout_s or math.inf
+        self.idle_s = idle_s or math.inf
         self._now = now or Stopwatch()
-        self._began = self._heard = self._paused_at = self._now()
+        self._began = self._now()
+        self._heard = self._began
+        self._paused_at = self._began
         self._pauses = 0
 
     def heard(self) -> None:
@@ -49,7 +52,9 @@ class Budget:
     """Its clock runs only inside `counting`: an engine's start has a limit of its own."""
 
     def __init__(self, idle_s: float | None = None) -> None:
-        self.clock, self.calls, self.cost_usd = Clock(None, idle_s), 0, 0.0
+        self.clock = Clock(None, idle_s)
+        self.calls = 0
+        self.cost_usd = 0.0
         self._pause = ExitStack()
         self._pause.enter_context(self.clock.paused())
 

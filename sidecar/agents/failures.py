@@ -32,26 +32,40 @@ def class_of(engine: AcpEngineSpec, text: str) -> str:
 
 def class_of_error(engine: AcpEngineSpec, error: RpcError) -> str:
     found = class_of(engine, f"{error.code} {error} {encode(error.data).decode()[:2000]}")
-    return "login" if error.code == LOGIN_NEEDED and found == "engine" else found
+    if error.code == LOGIN_NEEDED and found == "engine":
+        return "login"
+    return found
 
 
 def words_of(error: RpcError) -> str:
     """With the details that some engines put in `data` under a bare "Internal error"."""
-    details = error.data.get("details", error.data.get("message")) if isinstance(error.data, dict) else error.data
-    return f"{error}: {details}" if isinstance(details, str) and details not in str(error) else str(error)
+    if isinstance(error.data, dict):
+        details = error.data.get("details", error.data.get("message"))
+    else:
+        details = error.data
+    if isinstance(details, str) and details not in str(error):
+        return f"{error}: {details}"
+    return str(error)
 
 
 def on_offer(models: Sequence[str]) -> str:
-    return f" It offers: {listed([one_line(each, 80) for each in models], 40)}." if models else ""
+    if not models:
+        return ""
+    return f" It offers: {listed([one_line(each, 80) for each in models], 40)}."
 
 
 def described(
     engine: AcpEngineSpec, greeting: Json | None, error_class: str, words: str, models: Sequence[str] = ()
 ) -> str:
-    name, words = name_of(engine), one_line(masked(words), 1000).rstrip(".")
+    name = name_of(engine)
+    words = one_line(masked(words), 1000).rstrip(".")
     if error_class != "login":
-        offered = on_offer(models) if _NO_SUCH_MODEL.search(words) else ""
+        offered = ""
+        if _NO_SUCH_MODEL.search(words):
+            offered = on_offer(models)
         return f"{name} failed: {words or 'it gave no reason'}{_FIXES.get(error_class, '')}.{offered}"
     methods = ", ".join(one_line(str(each.get("id")), 60) for each in as_objects((greeting or {}).get("authMethods")))
-    offered = f", or set engines.{name}.login.method to one of: {methods}" if methods else ""
+    offered = ""
+    if methods:
+        offered = f", or set engines.{name}.login.method to one of: {methods}"
     return f"{name} is not logged in ({words}). {engine.login.hint or f'Log in with its own command{offered}.'}"

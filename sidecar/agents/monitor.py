@@ -24,7 +24,9 @@ def advance(circuit: Circuit, entry: Entry) -> list[Change]:
         return circuit.reset()
     step = step_of(entry)
     if type(entry) is CallFinished:
-        return circuit.observe(step, entry.call_id) if step else circuit.left_out(entry.call_id, entry.subagent)
+        if step:
+            return circuit.observe(step, entry.call_id)
+        return circuit.left_out(entry.call_id, entry.subagent)
     if type(entry) is CallStarted:
         circuit.issued(entry.call_id, entry.subagent, entry.reply)
     elif type(entry) is Prompted and entry.origin == "hint" and STUCK in entry.text:
@@ -35,7 +37,8 @@ def advance(circuit: Circuit, entry: Entry) -> list[Change]:
 def rebuilt(settings: CircuitSettings, entries: Sequence[Entry], can_warn: Callable[[], bool] | None = None) -> Circuit:
     """If the record shows no stop, any that was due had been put off for a warning."""
     events = (entry.event for entry in entries if type(entry) is Decided)
-    stopped, rebuilding = any(isinstance(event, ChildGuard) and event.action == "stop" for event in events), True
+    stopped = any(isinstance(event, ChildGuard) and event.action == "stop" for event in events)
+    rebuilding = True
     circuit = Circuit(settings, can_warn and (lambda: not stopped if rebuilding else can_warn()))
     for entry in entries:
         advance(circuit, entry)
@@ -52,8 +55,12 @@ class CircuitMonitor:
         stop: Callable[[Ending], None],
         steerable: Callable[[], bool],
     ) -> None:
-        self._spec, self._announce, self._on_hint, self._stop = spec, announce, on_hint, stop
-        self._steerable, self._turned_down = steerable, False
+        self._spec = spec
+        self._announce = announce
+        self._on_hint = on_hint
+        self._stop = stop
+        self._steerable = steerable
+        self._turned_down = False
         self.circuit = Circuit(spec.config.circuit, self.can_warn)
         self._behind = False
         self.hints: list[str] = []
@@ -70,7 +77,9 @@ class CircuitMonitor:
     async def catch_up(self, record: Record) -> None:
         """Before a turn that goes on in the epoch."""
         while self._behind:
-            seen, settings, epoch = record.seq, self._spec.config.circuit, await record.epoch()
+            seen = record.seq
+            settings = self._spec.config.circuit
+            epoch = await record.epoch()
             self.circuit = await anyio.to_thread.run_sync(rebuilt, settings, epoch, self.can_warn)
             self._behind = record.seq != seen
 
@@ -81,7 +90,8 @@ class CircuitMonitor:
         return self.circuit.blocks(tool)
 
     def take_hints(self) -> str:
-        hints, self.hints = self.hints, []
+        hints = self.hints
+        self.hints = []
         return "\n".join(hints)
 
     def put_back(self, hints: str) -> None:

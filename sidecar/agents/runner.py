@@ -63,7 +63,10 @@ class Driven(Protocol):
 
 class Runner:
     def __init__(self, agent: Driven, reader: UpdateReader, on_stop: Callable[[], None]) -> None:
-        self._agent, self._spec, self._reader, self._on_stop = agent, agent.spec, reader, on_stop
+        self._agent = agent
+        self._spec = agent.spec
+        self._reader = reader
+        self._on_stop = on_stop
         self.abandoned = False
         """A prompt was never answered, so the session can take no other."""
         self.remarks: dict[str, None] = {}
@@ -77,7 +80,9 @@ class Runner:
     ) -> AcpOutcome:
         reader = self._reader
         turn = Turn(budget.clock, reader.calls_begun, reader.cost_usd or 0, reader.said, phase="between rounds")
-        self.turn, self._budget, own = turn, budget, None
+        self.turn = turn
+        self._budget = budget
+        own = None
         self._reader.prose.forget_answer()
         try:
             async with anyio.create_task_group() as rounds:
@@ -116,14 +121,13 @@ class Runner:
 
     def _spent(self) -> tuple[int, float]:
         """With what other engines have spent on this turn."""
-        calls, cost = (
-            self._reader.calls_begun - self.turn.calls_before,
-            (self._reader.cost_usd or 0) - self.turn.cost_before,
-        )
+        calls = self._reader.calls_begun - self.turn.calls_before
+        cost = (self._reader.cost_usd or 0) - self.turn.cost_before
         return self._budget.calls + calls, self._budget.cost_usd + cost
 
     def check_budgets(self) -> None:
-        (calls, cost), limits = self._spent(), self._spec.config.limits
+        (calls, cost) = self._spent()
+        limits = self._spec.config.limits
         if limits.max_tool_calls and calls > limits.max_tool_calls:
             self.past_limit(f"it made more than limits.max_tool_calls ({limits.max_tool_calls}) calls", "budget")
         elif limits.max_cost_usd and cost > limits.max_cost_usd:
@@ -147,8 +151,11 @@ class Runner:
             record.append(prompt[0])
         if turn.stop:
             return turn.stop
-        self._reader.receipts = turn.receipts = Receipts()
-        self._reader.engine_failed, turn.refusal, turn.phase = False, None, "prompting"
+        self._reader.receipts = Receipts()
+        turn.receipts = self._reader.receipts
+        self._reader.engine_failed = False
+        turn.refusal = None
+        turn.phase = "prompting"
         turn.clock.heard()
         asyncio.get_running_loop().call_soon(moments.prompted)  # the request is posted before its first wait
         ending = await self._prompt(turn, params | {"prompt": [block for part in prompt for block in part.blocks]})
@@ -165,7 +172,8 @@ class Runner:
         return ending
 
     async def _prompt(self, turn: Turn, params: Json) -> Ending:
-        link, params = self._agent.link, params | {"sessionId": self._agent.session_id}
+        link = self._agent.link
+        params = params | {"sessionId": self._agent.session_id}
         try:
             try:
                 reply: Any = await link.request("session/prompt", params)
@@ -232,7 +240,8 @@ class Runner:
     def _after_refusal(self, turn: Turn, refusal: str) -> tuple[Ending, Prompt]:
         """Some engines end their prompt at a refusal. Tell them why, and let them go on."""
         turn.refusals_in_a_row += 1
-        reason = turn.quit_at = one_line(refusal, 300)
+        reason = one_line(refusal, 300)
+        turn.quit_at = reason
         error = f"{self._spec.engine_name} could not go on: {reason}. Give it a policy that allows what the task needs."
         again = f"Your last tool call was refused: {reason}. Do not try it again. Go on without it, and answer."
         return Ending("denied", error, "denied"), [note(again)] if turn.refusals_in_a_row < MAX_REFUSALS else []
@@ -269,11 +278,13 @@ class Runner:
         await awake.read_waiting_input()
 
     def _outcome(self, turn: Turn, ending: Ending) -> AcpOutcome:
-        spec, record = self._spec, self._agent.record
+        spec = self._spec
+        record = self._agent.record
         for limit in ("max_cost_usd", "session_cost_usd"):
             if getattr(spec.config.limits, limit) and self._reader.cost_usd is None and not spec.is_lead:
                 self.remarks[f"limits.{limit} is not enforceable: {spec.engine_name} reports no cost."] = None
-        notes, self.remarks = list(self.remarks), {}
+        notes = list(self.remarks)
+        self.remarks = {}
         usage = turn.usage(
             self._reader.cost_usd, partial=spec.engine.dialect.last_call_usage and self._made_calls(turn)
         )

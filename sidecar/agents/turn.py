@@ -36,7 +36,9 @@ class Ending:
     def status(self) -> Status:
         if self.error:
             return "error"
-        return "interrupted" if self.stop_reason == "cancelled" else "completed"
+        if self.stop_reason == "cancelled":
+            return "interrupted"
+        return "completed"
 
 
 CANCELLED = Ending("cancelled")
@@ -101,7 +103,9 @@ class Turn:
         tokens = total_usage(self.tokens)
         if tokens is None and not cost_now:
             return None
-        cost = None if cost_now is None else round(max(cost_now - self.cost_before, 0), 8)
+        cost = None
+        if cost_now is not None:
+            cost = round(max(cost_now - self.cost_before, 0), 8)
         usage = tokens or Usage(partial=True)
         return usage.model_copy(update={"cost_usd": cost, "partial": usage.partial or partial})
 
@@ -128,7 +132,9 @@ def tokens_of(reply: Json) -> Usage | None:
     reported = as_object(reply.get("usage"))
     names = ("inputTokens", "outputTokens", "totalTokens")
     figures: dict[str, Any] = {name: count for name in names if type(count := reported.get(name)) is int and count >= 0}
-    return Usage.model_validate(figures) if any(figures.values()) else None
+    if not any(figures.values()):
+        return None
+    return Usage.model_validate(figures)
 
 
 def ending_of(engine: str, stop_reason: str | None, remapped: dict[str, str]) -> Ending:
@@ -136,5 +142,6 @@ def ending_of(engine: str, stop_reason: str | None, remapped: dict[str, str]) ->
     if reason in (None, "end_turn"):
         return Ending(reason)
     error_class, words = _CUT_OFF.get(reason or "", ("engine", f"it stopped with the reason {reason!r}"))
-    reason = stop_reason if reason == "context" else reason
+    if reason == "context":
+        reason = stop_reason
     return Ending(reason, f"{engine}: {words}.", error_class, "engine_loop" if reason == "no_progress" else None)

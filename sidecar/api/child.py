@@ -19,7 +19,9 @@ from sidecar.events import LEAD, AcpOutcome
 
 
 def ledger_folder(ledger: str | os.PathLike[str] | None) -> Path | None:
-    return None if ledger is None else Path(os.path.expanduser(ledger)).absolute()
+    if ledger is None:
+        return None
+    return Path(os.path.expanduser(ledger)).absolute()
 
 
 async def run_acp_child(
@@ -41,16 +43,17 @@ async def run_acp_child(
     Raises AcpUnavailable if the engine cannot start; any later failure is in the outcome. Cancelling the call stops
     the agent's whole process tree, then re-raises. An exception in `on_event` is logged, and changes nothing.
     """
-    config, engine = shipped_config(), name_of(spec)
+    config = shipped_config()
+    engine = name_of(spec)
     policy_name = permission if isinstance(permission, str) else "custom"
-    policy = (
-        config.policy(permission)
-        if isinstance(permission, str)
-        else validated(AcpPermissionPolicy, permission, "permission")
-    )
+    if isinstance(permission, str):
+        policy = config.policy(permission)
+    else:
+        policy = validated(AcpPermissionPolicy, permission, "permission")
     entry = {engine: spec.model_dump(exclude_unset=True)}
     whole = with_entries(config.engines if spec.extends else {}, entry, config.engines, "spec")[engine]
-    spec = spec if whole == entry[engine] else validated(AcpEngineSpec, whole, "spec")
+    if whole != entry[engine]:
+        spec = validated(AcpEngineSpec, whole, "spec")
     cwd = folders.project_folder(spec.cwd or ".")
     config = config.model_copy(
         update={

@@ -54,7 +54,8 @@ async def hosted_pool(
     async with open_ledger(state, tell) as ledger, _in_order(on_event) as listener:
         with ExitStack() as ownership:
             if stored := take_up and await _first_free(ledger, take_up, ownership):
-                session = context.session = stored
+                session = stored
+                context.session = session
             else:
                 ownership.enter_context(locks.owning(ledger.folder, session.id))
             pool = None

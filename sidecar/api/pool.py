@@ -93,7 +93,9 @@ class Pool:
         await job.launched()
         if not job.children:
             raise job.errors[0]
-        return job.id if job.ranks and len(job.attempts) > 1 else job.children[0].id
+        if job.ranks and len(job.attempts) > 1:
+            return job.id
+        return job.children[0].id
 
     async def wait(self, child_id: str) -> AcpOutcome:
         """The outcome of a child's latest turn, once its job is done. Cancelling the call leaves it running."""

@@ -14,19 +14,26 @@ import anyio
 
 TICK_S = 0.1
 _GAP_S = 0.5
-_READS, _READ_S = 20, 0.001  # a message takes several turns of the event loop to reach whoever waits for it
+_READS = 20  # a message takes several turns of the event loop to reach whoever waits for it
+_READ_S = 0.001
 
 
 class Stopwatch:
     """Call it for the seconds since it was made."""
 
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
-        self._now, self._looked, self._seconds = now, now(), 0.0
+        self._now = now
+        self._looked = now()
+        self._seconds = 0.0
 
     def __call__(self) -> float:
-        before, self._looked = self._looked, self._now()
+        before = self._looked
+        self._looked = self._now()
         gap = self._looked - before
-        self._seconds += gap if gap < _GAP_S else TICK_S
+        if gap < _GAP_S:
+            self._seconds += gap
+        else:
+            self._seconds += TICK_S
         return self._seconds
 
 
@@ -39,7 +46,9 @@ async def read_waiting_input() -> None:
 @contextmanager
 def move_on_after(seconds: float | None) -> Iterator[anyio.CancelScope]:
     """As anyio's, but a pause does not count, and waiting input is read before the block is cancelled."""
-    loop, watch, limit = asyncio.get_running_loop(), Stopwatch(), math.inf if seconds is None else seconds
+    loop = asyncio.get_running_loop()
+    watch = Stopwatch()
+    limit = math.inf if seconds is None else seconds
     timer: asyncio.TimerHandle | None = None
 
     def look(reads: int) -> None:

@@ -29,7 +29,8 @@ def folder_of(root: Path, name: str | PurePath, *, create: bool = False) -> Iter
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(step, dir_fd=folder)
-            outer, folder = folder, os.open(step, flags | os.O_NOFOLLOW, dir_fd=folder)
+            outer = folder
+            folder = os.open(step, flags | os.O_NOFOLLOW, dir_fd=folder)
             os.close(outer)
         yield folder, leaf
     finally:

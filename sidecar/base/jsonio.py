@@ -64,13 +64,14 @@ def in_pieces(value: Any) -> Iterator[bytes]:
 
 
 def _is_long(value: Any) -> bool:
-    return (
-        any(map(_is_long, value.values())) if type(value) is dict else type(value) is str and len(value) > PIECE_CHARS
-    )
+    if type(value) is dict:
+        return any(map(_is_long, value.values()))
+    return type(value) is str and len(value) > PIECE_CHARS
 
 
 def _depth(value: Any) -> int:
-    depth, level = 0, [value]
+    depth = 0
+    level = [value]
     while level := [each for each in level if isinstance(each, dict | list)]:
         depth += 1
         level = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
@@ -91,7 +92,9 @@ def as_object(value: Any) -> Json:
 
 
 def as_objects(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
 
 
 def as_text(value: Any) -> str:

@@ -42,4 +42,6 @@ def masked(value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return dict(zip(map(masked, value), map(masked, value.values()), strict=True))
-    return list(map(masked, value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return list(map(masked, value))
+    return value

@@ -20,13 +20,14 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys_only(cls, data: Any) -> Any:
-        for key, value in data.items() if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
-            if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
-                raise ValueError(f"{key} cannot be true or false")
-            if isinstance(value, str) and "\0" in value:
-                raise ValueError(f"{key} holds a NUL character; remove it")
+        if isinstance(data, dict):
+            for key, value in data.items():
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", key, cls.model_fields))
+                if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                    raise ValueError(f"{key} cannot be true or false")
+                if isinstance(value, str) and "\0" in value:
+                    raise ValueError(f"{key} holds a NUL character; remove it")
         return data
 
     @classmethod

@@ -14,7 +14,9 @@ _TAG_OPENER = f"(?i)[<＜](?={_GAP}/?{_GAP}(?:{_SPELLINGS}))"  # slow to compile
 
 def whole(text: str) -> str:
     """Join surrogate pairs that arrived in two pieces, and replace the halves that stay alone."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def ends_in_half_a_character(text: str) -> bool:
@@ -59,7 +61,10 @@ def listed(names: Sequence[str], most: int = 20) -> str:
 
 def quoted(text: str, language: str = "text") -> str:
     """A Markdown code block that nothing in `text` can end."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))]) if "```" in text else "```"
+    if "```" in text:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    else:
+        fence = "```"
     return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 
@@ -77,4 +82,6 @@ def framed(tag: str, body: str, **attributes: object) -> str:
 
 def defused(text: str) -> str:
     """Break every tag of ours in `text`, in any case or spacing, so that it cannot leave its frame."""
-    return re.sub(_TAG_OPENER, "&lt;", text) if "<" in text or "＜" in text else text
+    if "<" in text or "＜" in text:
+        return re.sub(_TAG_OPENER, "&lt;", text)
+    return text

@@ -36,10 +36,13 @@ class View:
 
     def _in_layer(self, path: str) -> tuple[str, str] | None:
         """What stands for the place that it is in, and the rest of it."""
-        places, top = self._spelled[0], path
+        places = self._spelled[0]
+        top = path
         while top and top not in places:
             top = top.rpartition("/")[0]
-        return (places[top], path[len(top) :]) if top and places[top] != top else None
+        if top and places[top] != top:
+            return places[top], path[len(top) :]
+        return None
 
     @property
     def _holders_root(self) -> str:
@@ -81,11 +84,16 @@ class View:
 
     def _followed(self, path: Path | str, passed: dict[str, str]) -> Path:
         whole = os.fspath(path)
-        done, left, followed = "", (whole if whole.startswith("/") else f"{os.getcwd()}/{whole}").split("/")[::-1], 0
+        done = ""
+        left = (whole if whole.startswith("/") else f"{os.getcwd()}/{whole}").split("/")[::-1]
+        followed = 0
         while left:
             if (name := left.pop()) in ("", "."):
                 continue
-            step = done.rpartition("/")[0] if name == ".." else f"{done}/{name}"
+            if name == "..":
+                step = done.rpartition("/")[0]
+            else:
+                step = f"{done}/{name}"
             target = self._link_at(step)
             if target is None:
                 done = step
@@ -93,7 +101,8 @@ class View:
                 return Path("/".join([step, *reversed(left)]))
             else:
                 passed[step] = target
-                done = "" if target.startswith("/") else done
+                if target.startswith("/"):
+                    done = ""
                 left += reversed(target.split("/"))
         return Path(done or "/")
 

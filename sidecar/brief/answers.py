@@ -16,7 +16,8 @@ class AnswerJudge:
     """For one turn."""
 
     def __init__(self, brief: Brief) -> None:
-        self._brief, self._sent_back = brief, 0
+        self._brief = brief
+        self._sent_back = 0
         self._data: Any = None
         self._faults = ["it gave none"]
 
@@ -29,7 +30,8 @@ class AnswerJudge:
         except ValueError as error:
             self._faults = [str(error)]
         else:
-            self._data, self._faults = value, await misfits(self._brief.answer_schema, value)
+            self._faults = await misfits(self._brief.answer_schema, value)
+            self._data = value
         if not self._faults or self._sent_back >= self._brief.retries:
             return ()
         self._sent_back += 1

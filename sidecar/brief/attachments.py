@@ -31,7 +31,8 @@ _IMAGES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "
 
 def attached(names: Sequence[str], fence: Fence, *, fenced: bool) -> list[Json]:
     """`fenced`: they must pass the fence, as what an agent names must. It blocks."""
-    blocks, room = [], MOST_BYTES
+    blocks = []
+    room = MOST_BYTES
     for name in names:
         try:
             real = fence.resolve(name)
@@ -68,7 +69,9 @@ def _type_of(name: str) -> str:
 
 
 def _block(path: Path, data: bytes) -> Json:
-    uri, kind, encoded = path.as_uri(), _type_of(path.name), base64.b64encode(data).decode()
+    uri = path.as_uri()
+    kind = _type_of(path.name)
+    encoded = base64.b64encode(data).decode()
     if image := next((name for name, start in _IMAGES.items() if re.match(start, data)), None):
         return {"type": "image", "mimeType": f"image/{image}", "data": encoded}
     if data.startswith(b"%PDF-"):
@@ -93,7 +96,8 @@ def fitted(prompt: Prompt, agent: Agent) -> Prompt:
 
 
 def _fitted(block: Json, agent: Agent, no_files: bool) -> Json:
-    kind, resource = as_text(block.get("type")), as_object(block.get("resource"))
+    kind = as_text(block.get("type"))
+    resource = as_object(block.get("resource"))
     is_taken = any(fnmatch(as_text(resource.get("mimeType")), each) for each in agent.spec.engine.dialect.binary_types)
     lost = ("blob" in resource and not is_taken) or (no_files and kind.startswith("resource"))
     if not lost and takes(agent.link, block):

@@ -27,7 +27,9 @@ class Brief(Value):
         return self.model_copy(update={"effort": None, "wishes": wishes})
 
     def words(self, *, reloaded: bool) -> list[Prompted]:
-        parts = [f"Work in this role:\n\n{self.prompt}"] if self.prompt and not reloaded else []
+        parts = []
+        if self.prompt and not reloaded:
+            parts = [f"Work in this role:\n\n{self.prompt}"]
         if self.answer_schema is not None:
             parts.append(
                 "Your last message must be one JSON value and nothing else. A program reads it. "

@@ -13,7 +13,8 @@ from sidecar.base.files import open_regular
 from sidecar.base.jsonio import Json
 from sidecar.config.reading import decode_text
 
-_LARGEST, _MOST_FOLDERS = 1 << 20, 500
+_LARGEST = 1 << 20
+_MOST_FOLDERS = 500
 _FRONT_MATTER = re.compile(r"\A[\s\ufeff]*+---[^\S\n]*\n(.*?)^---[^\S\n]*$", re.DOTALL | re.MULTILINE)
 # The examples in a description have lines such as `user: "Review this"`.
 _KEY = re.compile(r"^(?!user:|assistant:)([a-z][\w-]*) *:(?=\s)", re.MULTILINE)
@@ -52,7 +53,10 @@ def _keys(text: str, file: Path) -> Json:
     keys = {}
     for key, value in zip(parts[::2], parts[1::2], strict=True):
         alone = _yaml(f"{key}:{value}")
-        keys[key] = alone[key] if isinstance(alone, dict) and list(alone) == [key] else value.strip()
+        if isinstance(alone, dict) and list(alone) == [key]:
+            keys[key] = alone[key]
+        else:
+            keys[key] = value.strip()
     return keys
 
 

@@ -65,7 +65,9 @@ def with_role(request: DelegateRequest, config: Config, cwd: Path) -> DelegateRe
     if role is None or role.fault:
         raise ConfigError(role.fault if role else unknown("role", request.role, roles))
     given = {name: value for name in request.model_fields_set if (value := getattr(request, name)) not in (None, ())}
-    chosen = {"engine", "engines"} if given.keys() & {"engine", "engines"} else set()
+    chosen = set()
+    if given.keys() & {"engine", "engines"}:
+        chosen = {"engine", "engines"}
     implied = {name: value for name, value in role.options.items() if name not in {*given, *chosen}}
     return validated(DelegateRequest, implied | given, role.source).implying(
         brief=role.brief,
@@ -104,7 +106,10 @@ def _role(name: str, source: str, written: Json | ConfigError, *, trusted: bool)
     wishes = {key: word for key in ("model", "effort") if (word := _text(keys.pop(key, ""))) not in ("", "inherit")}
     options = {_FIELDS[key]: value for key, value in keys.items() if key in _FIELDS}
     if isinstance(engine := options.get("engine"), str | list) and "engines" not in options:
-        options["engines"] = re.split(r"\s*,\s*", engine) if isinstance(engine, str) else engine
+        if isinstance(engine, str):
+            options["engines"] = re.split(r"\s*,\s*", engine)
+        else:
+            options["engines"] = engine
         del options["engine"]
     brief = Brief(prompt=_text(keys.get("prompt")), wishes=wishes, needs_commands=keys.get("needs_commands") is True)
     description = one_line(_text(keys.get("description")).replace("\\n", " "))
@@ -118,7 +123,10 @@ def _role(name: str, source: str, written: Json | ConfigError, *, trusted: bool)
 
 def _reads_only(keys: Json) -> bool:
     def names(key: str) -> set[str]:
-        listed = keys[key] if isinstance(keys.get(key), list) else [keys.get(key)]
+        if isinstance(keys.get(key), list):
+            listed = keys[key]
+        else:
+            listed = [keys.get(key)]
         return set(re.findall(r"[\w*-]+", re.sub(r"\([^()]*\)", "", " ".join(map(_text, listed)).lower())))
 
     lists_tools = keys.get("tools") == [] or bool(names("tools"))
@@ -126,7 +134,9 @@ def _reads_only(keys: Json) -> bool:
 
 
 def _text(value: Any) -> str:
-    return whole(str(value)).strip() if isinstance(value, str | int | float) else ""
+    if not isinstance(value, str | int | float):
+        return ""
+    return whole(str(value)).strip()
 
 
 def _name(text: str) -> str:

@@ -17,13 +17,15 @@ from sidecar.base.jsonio import Json
 from sidecar.base.text import one_line, whole
 from sidecar.config.reading import parse_object, read_text
 
-_DEEPEST, _FITTING_S = 100, 30
+_DEEPEST = 100
+_FITTING_S = 30
 _FENCED = re.compile(r"^ *```[\w ]*\r?\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 
 
 def schema_from(given: Json | str, cwd: Path, *, may_read: bool) -> Json:
     """`given` is a schema, its text or its file. Raises ConfigError unless it is valid and stands alone. It blocks."""
-    source, schema = "schema", given
+    source = "schema"
+    schema = given
     if isinstance(given, str):
         if not given.lstrip().startswith("{"):
             if not may_read:
@@ -52,15 +54,16 @@ def _check(schema: Json, source: str) -> None:
 
     def follow(resource: Resource[Any], resolver: Any) -> None:
         resolver = resolver.in_subresource(resource)
-        for key in ("$ref", "$dynamicRef") if isinstance(resource.contents, dict) else ():
-            if isinstance(target := resource.contents.get(key), str):
-                try:
-                    resolver.lookup(target)
-                except (Unresolvable, ValueError, TypeError):
-                    raise ConfigError(
-                        f"{source}: {key} {one_line(target, 200)} is not in the schema, and nothing is fetched; "
-                        "put that part under $defs"
-                    ) from None
+        if isinstance(resource.contents, dict):
+            for key in ("$ref", "$dynamicRef"):
+                if isinstance(target := resource.contents.get(key), str):
+                    try:
+                        resolver.lookup(target)
+                    except (Unresolvable, ValueError, TypeError):
+                        raise ConfigError(
+                            f"{source}: {key} {one_line(target, 200)} is not in the schema, and nothing is fetched; "
+                            "put that part under $defs"
+                        ) from None
         for each in resource.subresources():
             follow(each, resolver)
 
@@ -73,13 +76,17 @@ def _check(schema: Json, source: str) -> None:
     except ConfigError:
         raise
     except (SchemaError, ValueError, RecursionError) as error:
-        cause = f"at {error.json_path}, {error.message}" if isinstance(error, SchemaError) else str(error)
+        if isinstance(error, SchemaError):
+            cause = f"at {error.json_path}, {error.message}"
+        else:
+            cause = str(error)
         raise ConfigError(f"{source} is no valid JSON Schema: {one_line(cause, 400)}; correct it") from None
 
 
 def value_in(answer: str) -> Any:
     """The whole answer, its last code block, or what ends it after some prose. Raises ValueError with the cause."""
-    text, blocks = answer.strip(), _FENCED.findall(answer)
+    text = answer.strip()
+    blocks = _FENCED.findall(answer)
     opening = re.search(r"(?:^|(?<=: ))[{\[]", text, re.MULTILINE)
     cause = ""
     for candidate in (text, *([text[opening.start() :]] if opening else []), *blocks[-1:]):
@@ -108,5 +115,7 @@ async def misfits(schema: Json, value: Any) -> list[str]:
     with awake.move_on_after(_FITTING_S):
         done = await anyio.run_process(program, input=json.dumps([schema, value]).encode(), check=False)
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return [f"it could not be validated ({cause[:300]})"] if done.returncode else list(json.loads(done.stdout))
+        if done.returncode:
+            return [f"it could not be validated ({cause[:300]})"]
+        return list(json.loads(done.stdout))
     return [f"it could not be validated within {_FITTING_S} s"]

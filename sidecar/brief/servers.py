@@ -23,10 +23,14 @@ def on_offer(config: Config, editors: Iterable[Json]) -> dict[str, Json | McpSer
 
 def servers_named(names: Iterable[str], config: Config, editors: Iterable[Json]) -> list[Json]:
     """As `session/new` takes them."""
-    known, found = on_offer(config, editors), []
+    known = on_offer(config, editors)
+    found = []
     for name in names:
         if name not in known:
-            cause = unknown("MCP server", name, known) if known else f"there is no MCP server {name!r}"
+            if known:
+                cause = unknown("MCP server", name, known)
+            else:
+                cause = f"there is no MCP server {name!r}"
             raise ConfigError(f"mcp: {cause}. Servers come from mcp_servers in the config, and from the editor")
         found.append(_entry(name, each) if isinstance(each := known[name], McpServer) else each | {"name": name})
     return found

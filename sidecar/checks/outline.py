@@ -36,7 +36,8 @@ def outline(source: bytes) -> list[Block]:
     """Blank lines and comments are left out, but for those that switch a Go file off."""
     path = [Block(-1, "")]
     for line in source.decode("utf-8-sig", "replace").expandtabs().splitlines():
-        text, indent = line.strip(), len(line) - len(line.lstrip())
+        text = line.strip()
+        indent = len(line) - len(line.lstrip())
         if not text or (_COMMENT.match(text) and not text.startswith(("//go:build", "// +build"))):
             continue
         while path[-1].indent > indent:
@@ -45,7 +46,8 @@ def outline(source: bytes) -> list[Block]:
         if last.indent == indent and (_GOES_ON.match(text) or not last.line or last.line.startswith(")")):
             last.head += f"\n{text}"
         else:
-            path = path[:-1] if last.indent == indent or len(path) > 50 else path
+            if last.indent == indent or len(path) > 50:
+                path = path[:-1]
             path[-1].inner.append(block := Block(indent, text))
             path.append(block)
     return path[0].inner

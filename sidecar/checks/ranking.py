@@ -51,7 +51,10 @@ class Entrant:
     def standing(self) -> Standing:
         check = self.outcome.check
         has_failed = not has_passed(self.outcome)
-        tests = check.tests if check and check.tests and has_failed else CheckedTests()
+        if check and check.tests and has_failed:
+            tests = check.tests
+        else:
+            tests = CheckedTests()
         return Standing(
             has_failed=has_failed,
             is_unchecked=has_failed and self.outcome.error_class != "check",
@@ -148,8 +151,13 @@ def _reason(entrant: Entrant) -> str:
 def _failure(outcome: AcpOutcome) -> str:
     check = outcome.check
     if outcome.error_class != "check":
-        return "was stopped" if outcome.status == "interrupted" else f"did not finish ({outcome.error_class})"
-    words = "timed out in its check" if check and check.status == "timeout" else "failed its check"
+        if outcome.status == "interrupted":
+            return "was stopped"
+        return f"did not finish ({outcome.error_class})"
+    if check and check.status == "timeout":
+        words = "timed out in its check"
+    else:
+        words = "failed its check"
     if check and check.tests and (counts := test_counts(check.tests)):
         words += f" ({counts})"
     if check and check.changed_tests:
@@ -169,5 +177,8 @@ def evidence_words(evidence: Evidence, tests: CheckedTests | None, *, has_own_te
     if evidence == "tested":
         return "with a new test that fails on the old code"
     count = len(tests.fixed) if tests else 0
-    words = f"and fixed {count} failing test{'s' * (count != 1)}" if count else "which it did not before"
+    if count:
+        words = f"and fixed {count} failing test{'s' * (count != 1)}"
+    else:
+        words = "which it did not before"
     return f"{words}, with a new test" if has_own_test else words

@@ -116,8 +116,10 @@ class Child:
             return
         source = old.row.as_source(old.seq)
         row = RecordRow(old.row.session_id, self.id, engine, old.row.policy, task=old.row.task, source=source)
-        row.worktree, old.row.worktree = old.row.worktree, None
-        old.row.outcome, old.row.delivery = failure.model_dump(), "none"
+        row.worktree = old.row.worktree
+        old.row.worktree = None
+        old.row.outcome = failure.model_dump()
+        old.row.delivery = "none"
         old.save()
         self.record = Record.new(old.ledger, row)
         self.save()

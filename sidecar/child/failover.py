@@ -12,7 +12,8 @@ ENGINE_FAULTS = frozenset({"login", "quota", "rate_limit", "provider", "crash", 
 """The error classes that are the engine's doing, not the task's. Only these count, and only these fail over."""
 MAX_FAILED_ENGINES = 3
 _AT_ONCE = {"login": 300.0, "quota": 900.0, "rate_limit": 120.0}  # an engine reports these after its own retries
-_IN_A_ROW, _COOL_DOWN_S = 3, 60.0
+_IN_A_ROW = 3
+_COOL_DOWN_S = 60.0
 
 
 class Breakers:
@@ -38,7 +39,9 @@ class Breakers:
 
 
 def class_of_start(error: Exception) -> str:
-    return error.error_class if isinstance(error, AcpUnavailable) else "unavailable"
+    if isinstance(error, AcpUnavailable):
+        return error.error_class
+    return "unavailable"
 
 
 async def with_failover(
@@ -58,7 +61,9 @@ async def with_failover(
     def follower() -> str | None:
         listed = (name for each in tried if each in config.engines for name in config.engines[each].fallback)
         usable = (name for name in listed if name not in tried and not breakers.is_open(name))
-        return next(usable, None) if len(tried) < MAX_FAILED_ENGINES else None
+        if len(tried) < MAX_FAILED_ENGINES:
+            return next(usable, None)
+        return None
 
     while True:
         tried.append(engine)

@@ -28,7 +28,9 @@ class LiveAgent:
         """A task in `tasks` holds all that `make` puts on its stack, until `end`. Use `made` or `for_turn` at once."""
         self.warm = False
         self._scope = anyio.CancelScope()
-        self._made, self._unwanted, self._gone = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._made = asyncio.Event()
+        self._unwanted = asyncio.Event()
+        self._gone = asyncio.Event()
         self._error: Exception | None = None
         tasks.start_soon(self._hold, make)
 
@@ -104,7 +106,8 @@ class WarmAgents:
     """Those of one session, by their children's ids, the oldest first."""
 
     def __init__(self, settings: ChildSettings, tasks: TaskGroup) -> None:
-        self._settings, self._tasks = settings, tasks
+        self._settings = settings
+        self._tasks = tasks
         self._kept: dict[str, tuple[LiveAgent, anyio.CancelScope]] = {}
         self._closed = False
 
@@ -134,7 +137,8 @@ class WarmAgents:
 
     async def woken(self, record: Record) -> LiveAgent | None:
         """The agent of this record, if it is warm and can go on. If it cannot, it has ended."""
-        live, awake = self._take(record.row.child_id), False
+        live = self._take(record.row.child_id)
+        awake = False
         try:
             awake = bool(live and live.agent.record is record and await live.resume())
         finally:

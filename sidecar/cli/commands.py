@@ -44,12 +44,19 @@ def cli() -> None:
 
 def with_command_first(args: list[str]) -> list[str]:
     """`serve` is the default, and `--config` may come before the command."""
-    skipped = 2 if args[:1] == ["--config"] else 1 if args and args[0].startswith("--config=") else 0
+    if args[:1] == ["--config"]:
+        skipped = 2
+    elif args and args[0].startswith("--config="):
+        skipped = 1
+    else:
+        skipped = 0
     if args[skipped : skipped + 1] and args[skipped] in cli.commands:
         return [args[skipped], *args[:skipped], *args[skipped + 1 :]]
     if not args:
         return ["--help"] if sys.stdin.isatty() else ["serve"]
-    return ["serve", *args] if args[0].startswith("-") and args[0] not in ("-h", "--help", "--version") else args
+    if args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"):
+        return ["serve", *args]
+    return args
 
 
 @cli.command(cls=TakesTask)
@@ -156,7 +163,9 @@ def serve(login: bool, login_args: tuple[str, ...], **flags: str | None) -> int:
 
     if login_args and not login:
         raise click.UsageError(f"Unexpected argument {login_args[0]!r}.")
-    return login_command(flags, login_args) if login else serve_command(flags)
+    if login:
+        return login_command(flags, login_args)
+    return serve_command(flags)
 
 
 @cli.command()

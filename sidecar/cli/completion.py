@@ -17,7 +17,9 @@ _SHELLS = ("bash", "zsh", "fish")
 def completion_command(cli: click.Command, shell: str) -> int:
     from click.shell_completion import get_completion_class
 
-    script = get_completion_class(shell) if shell in _SHELLS else None
+    script = None
+    if shell in _SHELLS:
+        script = get_completion_class(shell)
     if script is None:
         raise ConfigError(unknown("shell", shell, _SHELLS))
     print(script(cli, {}, "acp-sidecar", "_ACP_SIDECAR_COMPLETE").source())

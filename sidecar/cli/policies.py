@@ -28,7 +28,10 @@ def policies_command(wanted: str | None, output: str, file: str | None) -> int:
     if output == "json":
         print(*(json.dumps(_facts(config, *each)) for each in chosen.items()), sep="\n")
         return 0
-    parts = _detail(*next(iter(chosen.items()))) if wanted else _overview(config)
+    if wanted:
+        parts = _detail(*next(iter(chosen.items())))
+    else:
+        parts = _overview(config)
     if gaps := [[name, gap] for name, spec in config.engines.items() for gap in spec.strict.unenforced]:
         parts.append(table(["ENGINE", "WHAT IT DOES WHATEVER THE POLICY SAYS"], gaps))
     print(printable("\n\n".join(parts)))
@@ -59,7 +62,8 @@ def _facts(config: Config, name: str, policy: Policy) -> Json:
 
 
 def _column(policy: Policy) -> list[str]:
-    inside, outside = _decisions(policy, sandboxed=True), _decisions(policy, sandboxed=False)
+    inside = _decisions(policy, sandboxed=True)
+    outside = _decisions(policy, sandboxed=False)
     return ["/".join(dict.fromkeys([inside[kind], outside[kind]])) for kind in _KINDS]
 
 
@@ -74,7 +78,8 @@ def _overview(config: Config) -> list[str]:
 
 
 def _detail(name: str, policy: Policy) -> list[str]:
-    inside, outside = _decisions(policy, sandboxed=True), _decisions(policy, sandboxed=False)
+    inside = _decisions(policy, sandboxed=True)
+    outside = _decisions(policy, sandboxed=False)
     writable = "; in it the project is " + ("writable" if can_write(policy, sandboxed=True) else "not writable")
     facts = {
         "Sandbox": "off" if policy.sandbox == "off" else policy.sandbox + writable,

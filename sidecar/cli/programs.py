@@ -38,7 +38,9 @@ def own_command() -> list[str]:
     if os.path.basename(sys.argv[0]) == NAME and os.access(sys.argv[0], os.X_OK):
         return [os.path.abspath(sys.argv[0])]
     script = shutil.which(NAME, path=sysconfig.get_path("scripts"))
-    return [script] if script else [sys.executable, "-P", "-m", "sidecar"]
+    if script:
+        return [script]
+    return [sys.executable, "-P", "-m", "sidecar"]
 
 
 def as_typed(*args: str) -> str:
@@ -89,7 +91,9 @@ def node_problem(spec: AcpEngineSpec, program: str) -> str | None:
         return f"It needs Node {spec.min_node} or later, and {node} does not run: {error}."
     version = said.stdout.decode(errors="replace").strip()
     too_old = _numbers(version)[:1] < [spec.min_node]
-    return f"It needs Node {spec.min_node} or later, and {node} is {version or 'broken'}." if too_old else None
+    if not too_old:
+        return None
+    return f"It needs Node {spec.min_node} or later, and {node} is {version or 'broken'}."
 
 
 def _is_script(program: str) -> bool:

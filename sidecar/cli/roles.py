@@ -20,7 +20,9 @@ def roles_command(cwd: str, output: str, file: str | None) -> int:
         print(table(["ROLE", "DESCRIPTION"], [[role.name, one_line(role.description, 90)] for role in usable]))
         for role in usable:
             if not role.source.startswith(str(folders.shipped() / "roles")) or " + " in role.source:
-                ignored = f" (ignored: {one_line(', '.join(role.ignored), 200)})" if role.ignored else ""
+                ignored = ""
+                if role.ignored:
+                    ignored = f" (ignored: {one_line(', '.join(role.ignored), 200)})"
                 print(printable(f"  {role.name} is from {role.source}{ignored}"))
     for role in roles:
         if role.fault:

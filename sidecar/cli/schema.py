@@ -36,7 +36,9 @@ class _AsWritten(GenerateJsonSchema):
         return plain
 
     def dict_schema(self, schema: Any) -> Json:
-        keys = self.generate_inner(schema["keys_schema"]) if "keys_schema" in schema else {}
+        keys = {}
+        if "keys_schema" in schema:
+            keys = self.generate_inner(schema["keys_schema"])
         return super().dict_schema(schema) | ({"propertyNames": keys} if "anyOf" in keys else {})
 
     def int_schema(self, schema: Any) -> Json:
@@ -54,8 +56,10 @@ def _in_any_case(word: str) -> str:
 
 
 def runtime_schema() -> Json:
-    schema, shipped = Config.model_json_schema(schema_generator=_AsWritten), shipped_config()
-    models, properties = schema["$defs"], schema["properties"]
+    schema = Config.model_json_schema(schema_generator=_AsWritten)
+    shipped = shipped_config()
+    models = schema["$defs"]
+    properties = schema["properties"]
     for whole in (schema, models["AcpEngineSpec"], *(models[name] for name in _LAYERED.values())):
         del whole["required"]
     for part, name in _LAYERED.items():

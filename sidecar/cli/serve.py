@@ -47,7 +47,9 @@ def serve_command(flags: dict[str, str | None]) -> int:
                 complain(error)
                 services = error
             await serve(services, source, sink, quit)
-        return services.exit_code if isinstance(services, SidecarError) else 0
+        if not isinstance(services, SidecarError):
+            return 0
+        return services.exit_code
 
     started_up()
     return anyio.run(main)
@@ -63,7 +65,8 @@ def mcp_command(file: str | None, child_policy: str | None, allowed: tuple[str, 
     async def main() -> None:
         quit = anyio.Event()
         with on_signal(quit.set), protocol_stdio() as (stdin, sink):
-            source, names = restart.Greeted(stdin), [config.children.policy, *config.children.allowed_policies]
+            source = restart.Greeted(stdin)
+            names = [config.children.policy, *config.children.allowed_policies]
             await first_of(source.read_greeting, quit.wait)
             marks = restart.marks(source.client, names)
             earlier = restart.earlier(os.getcwd(), marks)
@@ -83,11 +86,17 @@ def login_command(flags: dict[str, str | None], args: tuple[str, ...]) -> int:
     """With `args`, the lead's own terminal auth method; else the login command of its engine file."""
     config = _config(flags)
     spec = config.engine(default_lead(config))
-    words = [spec.command, *spec.args] if args else list(spec.login.command)
+    if args:
+        words = [spec.command, *spec.args]
+    else:
+        words = list(spec.login.command)
     if not words:
         raise ConfigError(f"{spec.name} has no login command; set engines.{spec.name}.login.command. {spec.login.hint}")
     own = words[0] in (spec.command, spec.name) or os.path.basename(spec.command) == words[0]
-    runner = spec if own else spec.model_copy(update={"command": words[0]})
+    if own:
+        runner = spec
+    else:
+        runner = spec.model_copy(update={"command": words[0]})
     program = find_program(runner)
     if program is None:
         raise not_installed(runner)

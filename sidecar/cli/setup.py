@@ -52,7 +52,10 @@ def _assignments(env: dict[str, str]) -> str:
 
 def _avante(entry: _Entry) -> str:
     """It passes on no variable but those named, puts its own PATH first, and knows no command that it is not told."""
-    start = [entry.command] if sys.platform == "win32" else ["env", f"PATH={entry.env['PATH']}", entry.command]
+    if sys.platform == "win32":
+        start = [entry.command]
+    else:
+        start = ["env", f"PATH={entry.env['PATH']}", entry.command]
     commands = "".join(
         f"    {{ name = {_quoted(name)}, description = {_quoted(words)}, details = {_quoted(words)} }},\n"
         for name, (_, words) in COMMANDS.items()
@@ -90,7 +93,8 @@ require("codecompanion").setup({{
 
 
 def _emacs(entry: _Entry) -> str:
-    name, prompt = _quoted(entry.name), _quoted(f"{entry.name}> ")
+    name = _quoted(entry.name)
+    prompt = _quoted(f"{entry.name}> ")
     return f"""\
 (add-to-list 'agent-shell-agent-configs
   (agent-shell-make-agent-config
@@ -145,8 +149,13 @@ def setup_command(editor: str, lead: str | None, file: str | None) -> int:
         raise ConfigError(f"--lead is for editors; with this entry {editor} itself is the lead")
     config = configured(file, lead=lead)
     command, *args = own_command()
-    args += [target.command, "--lead", lead] if lead else [target.command]
-    named = ["--config", str(config.files[0])] if file or os.environ.get("ACP_SIDECAR_CONFIG") else []
+    if lead:
+        args += [target.command, "--lead", lead]
+    else:
+        args.append(target.command)
+    named = []
+    if file or os.environ.get("ACP_SIDECAR_CONFIG"):
+        named = ["--config", str(config.files[0])]
     env = {"PATH": _search_path(config)}
     if os.environ.get("ACP_SIDECAR_STATE"):
         env["ACP_SIDECAR_STATE"] = str(folders.state_folder())

@@ -14,7 +14,8 @@ from sidecar.cli.process import INTERRUPTED
 @contextmanager
 def on_signal(wind_down: Callable[[], None], *, patient: bool = False) -> Iterator[None]:
     """The first signal calls `wind_down` in the event loop. A second exits at once, unless `patient`."""
-    loop, seen = asyncio.get_running_loop(), False
+    loop = asyncio.get_running_loop()
+    seen = False
 
     def handle(*_: object) -> None:
         nonlocal seen
@@ -30,7 +31,9 @@ def on_signal(wind_down: Callable[[], None], *, patient: bool = False) -> Iterat
         for number in numbers
         if number != getattr(signal, "SIGHUP", 0) or signal.getsignal(number) != signal.SIG_IGN
     ]
-    numbers = numbers if threading.current_thread() is threading.main_thread() else []  # no other gets signals
+    # no other gets signals
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
     earlier = {number: signal.getsignal(number) for number in numbers}
     for number in numbers:
         if os.name == "posix":  # this wakes the loop even when the signal goes to another thread

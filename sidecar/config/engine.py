@@ -16,7 +16,9 @@ from sidecar.permissions.policy import Hosts
 def _scalar_as_text(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return str(value).lower() if isinstance(value, bool | int | float) else value
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    return value
 
 
 def _compiles(pattern: str) -> str:
@@ -74,7 +76,7 @@ class Login(Settings):
 
     @property
     def all_keys(self) -> tuple[str, ...]:
-        return (*self.keys, *self.shared_keys)
+        return *self.keys, *self.shared_keys
 
 
 class Provider(Settings):

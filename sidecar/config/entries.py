@@ -23,18 +23,27 @@ def with_entries(
     def resolve(name: str, trail: tuple[str, ...]) -> Any:
         if name in trail:
             raise ConfigError(f"{source}: engines extend each other in a circle: {' → '.join((*trail, name))}")
-        old = below[name].model_dump(exclude_unset=True) if name in below else None
+        old = None
+        if name in below:
+            old = below[name].model_dump(exclude_unset=True)
         entry = entries.get(name, {})
         if not isinstance(entry, dict):
             return entry
         if not isinstance(parent := entry.get("extends"), str):
-            return merged(old, entry) if old else _of_the_same_program(entry, shipped) | entry
+            if old:
+                return merged(old, entry)
+            return _of_the_same_program(entry, shipped) | entry
         if parent not in below and (parent not in entries or parent == name):
             raise ConfigError(
                 f"{source}: engines.{name}.extends: {unknown('engine', parent, {*below, *entries} - {name})}"
             )
-        start = old if parent == name else resolve(parent, (*trail, name))
-        return merged(start | {"secondary": False}, entry) if isinstance(start, dict) else entry
+        if parent == name:
+            start = old
+        else:
+            start = resolve(parent, (*trail, name))
+        if isinstance(start, dict):
+            return merged(start | {"secondary": False}, entry)
+        return entry
 
     return {name: resolve(name, ()) for name in entries}
 
@@ -43,4 +52,6 @@ def _of_the_same_program(entry: Json, shipped: Mapping[str, AcpEngineSpec]) -> J
     """A bare command that starts a shipped agent must not find its own login hidden, as if it were another's."""
     program = os.path.basename(str(entry.get("command")))
     same = next((spec for spec in shipped.values() if spec.install and spec.command == program), None)
-    return same.model_dump(include=_BORROWED) if same and _BORROWED.keys().isdisjoint(entry) else {}
+    if same and _BORROWED.keys().isdisjoint(entry):
+        return same.model_dump(include=_BORROWED)
+    return {}

@@ -87,18 +87,23 @@ def _over(base: Config, layer: Json, source: str | Path) -> Config:
     access = base.children.access.joined(config.children.access)
     config = config.model_copy(update={"children": config.children.model_copy(update={"access": access})})
     config._notes = base.notes
-    config._files = (*base.files, source) if isinstance(source, Path) else base.files
+    if isinstance(source, Path):
+        config._files = (*base.files, source)
+    else:
+        config._files = base.files
     return config
 
 
 def _project_layers(config: Config, source: str | Path) -> ProjectLayers:
     """Each entry is tried over those around it, so that its faults show at once, in whatever folder."""
     entries = tuple(project_entry(key, settings, source) for key, settings in config.projects.items())
-    engines, built = list(config.engines.values()), dict[Path, Config]()
+    engines = list(config.engines.values())
+    built = dict[Path, Config]()
     for folder, own in sorted(by_real_folder(entries).items()):
         there = next((built[outer] for outer in folder.parents if outer in built), config)
         for entry in own:
-            there = built[folder] = _over(there, entry.settings, entry.source)
+            there = _over(there, entry.settings, entry.source)
+            built[folder] = there
             engines += [there.engines[name] for name in entry.settings.get("engines", ())]
     return ProjectLayers(config.model_copy(), entries, tuple(engines))
 
@@ -139,7 +144,9 @@ def _expanded(value: Any, source: object, depth: int = 0) -> Any:
             key: item if isinstance(item, str) and key in _AS_WRITTEN else _expanded(item, source, depth + 1)
             for key, item in value.items()
         }
-    return [_expanded(item, source, depth + 1) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_expanded(item, source, depth + 1) for item in value]
+    return value
 
 
 def _resolved(written: dict[str, Policy], inherited: dict[str, Policy], source: object) -> dict[str, Policy]:
@@ -164,7 +171,8 @@ def _check_names(config: Config, source: object) -> None:
     for part, reserved, names in (("engines", AUTO, config.engines), ("policies", PASSTHROUGH, config.policies)):
         if reserved in names:
             raise ConfigError(f"{source}: {part}.{reserved}: that name is reserved; choose another")
-    engines, policies = list(config.engines), list(config.policies)
+    engines = list(config.engines)
+    policies = list(config.policies)
     uses = [
         ("lead.engine", "engine", [config.lead.engine], [*engines, AUTO]),
         ("lead.policy", "policy", [config.lead.policy], [*policies, PASSTHROUGH]),

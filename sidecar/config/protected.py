@@ -49,7 +49,8 @@ def expand_paths(patterns: Iterable[str], variables: Mapping[str, str]) -> list[
 
 def _paths_of(engine: AcpEngineSpec, patterns: Iterable[str]) -> list[Path]:
     """As the sidecar's variables place them, and as the engine's own do, such as a second account's folder."""
-    own, paths = dict(os.environ), []
+    own = dict(os.environ)
+    paths = []
     for name, value in engine.env.items():
         with suppress(ConfigError):  # an engine that is not used needs none of its variables
             own[name] = expand(value or "", os.environ, name)
@@ -65,7 +66,9 @@ def _own_code(roots: tuple[Path, ...]) -> list[Path]:
 
     A checkout of the sidecar is a project like any other.
     """
-    installed = [folders.PACKAGE] if "site-packages" in folders.PACKAGE.parts else []
+    installed = []
+    if "site-packages" in folders.PACKAGE.parts:
+        installed = [folders.PACKAGE]
     places = [Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable).parent, *installed]
     return [place for place in places if place.resolve() not in map(Path.resolve, roots)]
 
@@ -73,14 +76,18 @@ def _own_code(roots: tuple[Path, ...]) -> list[Path]:
 def own_name(engine: AcpEngineSpec) -> str:
     """What an engine with no footprint probably calls its folders and variables. Empty for an interpreter."""
     program = re.sub(r"[-_](?:acp|cli|agent)$", "", os.path.basename(engine.command))
-    return "" if engine.footprint.is_known or _INTERPRETER.fullmatch(program) else program
+    if engine.footprint.is_known or _INTERPRETER.fullmatch(program):
+        return ""
+    return program
 
 
 def state_of_engine(engine: AcpEngineSpec, variables: Mapping[str, str]) -> list[Path]:
     """The folders in which it keeps its sessions and its login."""
     if engine.footprint.is_known:
         return expand_paths(engine.footprint.state, variables)
-    places = [".", ".config/", ".local/share/", ".local/state/"] if own_name(engine) else []
+    places = []
+    if own_name(engine):
+        places = [".", ".config/", ".local/share/", ".local/state/"]
     guessed = expand_paths([f"~/{place}{own_name(engine)}" for place in places], variables)
     hidden = expand_paths(CREDENTIALS, variables)
     named = [path for path in expand_paths(engine.login.files, variables) if path.is_dir()]
@@ -89,8 +96,11 @@ def state_of_engine(engine: AcpEngineSpec, variables: Mapping[str, str]) -> list
 
 def fence_for(config: Config, engine: AcpEngineSpec | None, roots: Iterable[Path], state: Path | None = None) -> Fence:
     """The fence of an agent that runs on `engine`, in `roots`."""
-    engines, roots = [*config.engines_anywhere, *([engine] if engine else [])], tuple(roots)
-    needed = _paths_of(engine, engine.login.files + engine.footprint.state + engine.footprint.shared) if engine else []
+    engines = [*config.engines_anywhere, *([engine] if engine else [])]
+    roots = tuple(roots)
+    needed = []
+    if engine:
+        needed = _paths_of(engine, engine.login.files + engine.footprint.state + engine.footprint.shared)
     logins = expand_paths(CREDENTIALS, os.environ)
     logins += [path for each in engines for path in _paths_of(each, each.login.files)]
     settings = [path for each in engines for path in _paths_of(each, each.footprint.settings)]

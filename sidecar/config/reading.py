@@ -46,9 +46,12 @@ def decode_text(data: bytes, source: object) -> str:
     encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
     if encoding == "utf-8-sig" and data[:2].count(0) == 1:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    for attempt in (encoding, "cp1252") if encoding == "utf-8-sig" else (encoding,):  # cp1252 is Windows' "ANSI"
+    encodings = [encoding]
+    if encoding == "utf-8-sig":
+        encodings.append("cp1252")  # Windows' "ANSI"
+    for candidate in encodings:
         try:
-            text = data.decode(attempt)
+            text = data.decode(candidate)
         except UnicodeError:
             continue
         if "\0" not in text:
@@ -89,7 +92,9 @@ def parse_object(text: str, source: object) -> Json:
 
     plain = _TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text))
     try:
-        value = json.loads(plain, object_pairs_hook=no_duplicates) if plain.strip() else {}
+        value = {}
+        if plain.strip():
+            value = json.loads(plain, object_pairs_hook=no_duplicates)
     except json.JSONDecodeError as error:
         hint = _HINTS.get(plain[error.pos : error.pos + 1], "correct the JSON there")
         raise ConfigError(f"{source}, line {error.lineno}, column {error.colno}: {error.msg}; {hint}") from None

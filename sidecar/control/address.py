@@ -21,7 +21,8 @@ from sidecar.history import locks
 from sidecar.wire.rpc import Disconnected, Handler, Rpc
 
 LONGEST_LINE = 1 << 28
-_FOLDER, _SUFFIX = "live", ".control"
+_FOLDER = "live"
+_SUFFIX = ".control"
 
 
 class Gone(SidecarError):
@@ -63,7 +64,8 @@ async def new_listener() -> SocketListener:
 @contextmanager
 def published(state: Path, session_id: str, listener: SocketListener) -> Iterator[str]:
     """Yields the token. The caller owns the session."""
-    local, token = listener.extra(SocketAttribute.local_address), os.urandom(24).hex()
+    local = listener.extra(SocketAttribute.local_address)
+    token = os.urandom(24).hex()
     address = local if isinstance(local, str) else str(local[1])
     _withdraw(state, session_id)
     try:

@@ -30,7 +30,8 @@ async def reachable_pool(services: SharedServices, context: SessionContext) -> A
     config = services.config
     if file := next((str(each) for each in config.files if str(each) not in config.policies), None):
         context.session.settings["config"] = file  # for a follow-up from a shell
-    server, state = _Server(), services.ledger.folder
+    server = _Server()
+    state = services.ledger.folder
     async with AsyncExitStack() as stack:
         try:
             if state:
@@ -52,7 +53,8 @@ class _Server:
     pool: ChildPool
 
     def __init__(self) -> None:
-        self.token, self.takes_work = "", True
+        self.token = ""
+        self.takes_work = True
         self._closing = asyncio.Event()
         self._serving: set[asyncio.Event] = set()
 

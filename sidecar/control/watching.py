@@ -20,14 +20,24 @@ _NEWS_KEPT = 1000
 
 
 def status_of(pool: ChildPool, child: ChildSupervisor, news: str = "") -> ChildStatus:
-    agent, outcome, checker, row = child.agent, child.outcome, child.checker, child.record.row
+    agent = child.agent
+    outcome = child.outcome
+    checker = child.checker
+    row = child.record.row
     doing, output = agent.glimpse() if agent else ("", "")
-    state = "asking" if agent and agent.asking else child.state.name.lower()
-    check = outcome.check if outcome else checker and checker.result
+    if agent and agent.asking:
+        state = "asking"
+    else:
+        state = child.state.name.lower()
+    check = checker.result if checker else None
     if outcome:
-        state, doing, output = outcome.status, outcome.error or "", outcome.answer
+        check = outcome.check
+        state = outcome.status
+        doing = outcome.error or ""
+        output = outcome.answer
     elif child.state is State.CHECKING and checker and child.grant.check and checker.output is not None:
-        doing, output = child.grant.check.command, checker.output.decode(errors="replace")
+        doing = child.grant.check.command
+        output = checker.output.decode(errors="replace")
     elif child.state is State.CHECKING and pool.mailbox(child.id).expected:
         state = "waiting"
     spent = [*child.progress.spent, agent.usage_so_far if agent else None]
@@ -52,7 +62,9 @@ def status_of(pool: ChildPool, child: ChildSupervisor, news: str = "") -> ChildS
 
 def _news(child: ChildSupervisor, event: ChildEvent) -> str | None:
     if isinstance(event, ChildToolDone):
-        subject = child.agent.subject_of(event.tool_call_id) if child.agent else ""
+        subject = ""
+        if child.agent:
+            subject = child.agent.subject_of(event.tool_call_id)
         return f"{'✓' if event.status == 'completed' else '✗'} {subject or 'a call'}"
     if isinstance(event, ChildSpawned | ChildResumed):
         return "started"
@@ -72,7 +84,8 @@ async def report(pool: ChildPool, rpc: Rpc, closing: asyncio.Event) -> None:
     pool.listeners.append(listener)
     try:
         while True:
-            last, seen = closing.is_set(), [*news, *(status_of(pool, child) for child in pool.running())]
+            last = closing.is_set()
+            seen = [*news, *(status_of(pool, child) for child in pool.running())]
             news.clear()
             await rpc.notify("status", children=list(map(vars, seen)))
             if last:

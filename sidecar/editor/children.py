@@ -30,7 +30,10 @@ from sidecar.session.markdown import code, inert, line, set_off, split_last_bloc
 from sidecar.session.wording import answer_text, facts_text
 
 TICK_S = 0.125  # with a child's first and last update, at most ten a second
-_ANSWER_SHOWN, _LIVE_SHOWN, _TEXT_WAITING, _UPDATES_WAITING = 16_000, 2000, 64_000, 200
+_ANSWER_SHOWN = 16_000
+_LIVE_SHOWN = 2000
+_TEXT_WAITING = 64_000
+_UPDATES_WAITING = 200
 _STOP_REASONS = {"completed": "end_turn", "interrupted": "cancelled", "error": "error"}
 
 _STEP_STATUS: dict[str | None, frames.ToolStatus] = {None: "in_progress", "completed": "completed", "failed": "failed"}
@@ -44,7 +47,9 @@ def title_of(child_id: str, engine: str, task: str, doing: str = "") -> str:
 def ended(call_id: str, task: str, outcome: AcpOutcome, steps: str = "") -> Json:
     """A finished turn of a child, as a tool call."""
     text = "\n\n".join(filter(None, [steps, answer_text(outcome, _ANSWER_SHOWN)])) or outcome.status
-    check = f"check {outcome.check.status}" if outcome.check and outcome.status == "completed" else None
+    check = None
+    if outcome.check and outcome.status == "completed":
+        check = f"check {outcome.check.status}"
     title = title_of(outcome.child_id, outcome.engine, task, check or outcome.status.replace("error", "failed"))
     return frames.tool_call(call_id, title, "other", "completed" if outcome.status == "completed" else "failed", text)
 
@@ -60,7 +65,8 @@ def _steps(activity: ChildActivity) -> str:
 
 def ended_session(parent: str, task: str, outcome: AcpOutcome) -> list[tuple[str, Json]]:
     """The same as a sub-agent's session: each update, after the id of the session that it goes to."""
-    own, title = f"{parent}:{outcome.child_id}", title_of(outcome.child_id, outcome.engine, task)
+    own = f"{parent}:{outcome.child_id}"
+    title = title_of(outcome.child_id, outcome.engine, task)
     text = answer_text(outcome, _ANSWER_SHOWN)
     return [
         (parent, frames.subagent(own, title=title, capabilities={"cancel": {}}, state={"state": "running"})),
@@ -90,7 +96,8 @@ class ChildrenView:
     """Each child as one tool call."""
 
     def __init__(self, pool: ChildPool, writer: SessionWriter) -> None:
-        self._pool, self._writer = pool, writer
+        self._pool = pool
+        self._writer = writer
         self._cards: dict[str, _Card] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -100,7 +107,8 @@ class ChildrenView:
 
     def on_move(self, child_id: str) -> None:
         """A new child is shown from its start, so children stand in order, whichever engine is up first."""
-        child, card = self._pool.child(child_id), self._cards.get(child_id)
+        child = self._pool.child(child_id)
+        card = self._cards.get(child_id)
         if card and not child:
             self._writer.update(frames.tool_update(card.call_id, "failed", self._title(card, "could not start")))
             del self._cards[child_id]
@@ -109,7 +117,8 @@ class ChildrenView:
 
     def _add(self, child: Child, number: int) -> _Card:
         turn = f"-{number}" if number > 1 else ""
-        card = self._cards[child.id] = _Card(f"sidecar-child-{child.id}{turn}", ChildActivity(child))
+        card = _Card(f"sidecar-child-{child.id}{turn}", ChildActivity(child))
+        self._cards[child.id] = card
         self._open(card)
         self._timer = self._timer or asyncio.get_running_loop().call_later(TICK_S, self._tick)
         return card
@@ -139,7 +148,8 @@ class ChildrenView:
                 self._refresh(card)
 
     def _open(self, card: _Card) -> None:
-        title, text = self._title(card, card.activity.doing), self._text(card)
+        title = self._title(card, card.activity.doing)
+        text = self._text(card)
         card.shown = title + text
         self._writer.update(frames.tool_call(card.call_id, title, "other", "in_progress", text))
 
@@ -149,12 +159,15 @@ class ChildrenView:
     def _take(self, card: _Card, event: ChildEvent) -> None:
         card.activity.take(event)
         if isinstance(event, ChildMessage):
-            card.text, card.prose = card.text + event.text[: _ANSWER_SHOWN - len(card.text)], None
+            card.text = card.text + event.text[: _ANSWER_SHOWN - len(card.text)]
+            card.prose = None
         elif isinstance(event, ChildTool):
-            card.text = card.prose = ""
+            card.text = ""
+            card.prose = ""
 
     def _refresh(self, card: _Card) -> None:
-        title, text = self._title(card, card.activity.doing), self._text(card)
+        title = self._title(card, card.activity.doing)
+        text = self._text(card)
         if title + text != card.shown:
             card.shown = title + text
             self._writer.update(frames.tool_update(card.call_id, "in_progress", title, text))
@@ -171,12 +184,15 @@ class ChildrenView:
         return title_of(child.id, child.engine, child.task, doing)
 
     def _text(self, card: _Card) -> str:
-        activity, child = card.activity, card.activity.child
+        activity = card.activity
+        child = card.activity.child
         activity.current()
         if card.prose is None:
             card.text = split_last_block(card.text)[1]
             card.prose = inert(card.text[:_LIVE_SHOWN])
-        sandbox = [] if not child.agent else ["sandboxed" if child.sandboxed else "not sandboxed"]
+        sandbox = []
+        if child.agent:
+            sandbox = ["sandboxed" if child.sandboxed else "not sandboxed"]
         head = " · ".join([activity.state, label(child.record.row.policy), *sandbox, f"{activity.calls} calls"])
         return "\n\n".join(filter(None, [head, _steps(activity), card.prose and set_off(card.prose)]))
 
@@ -190,7 +206,9 @@ class SubagentView(ChildrenView):
     def session_for(self, child_id: str) -> str:
         if card := self._cards.get(child_id):
             self._refresh(card)
-        return self._session(child_id) if card else self._writer.session_id
+        if card:
+            return self._session(child_id)
+        return self._writer.session_id
 
     def _session(self, child_id: str) -> str:
         return self._writer.session_id + ("" if child_id == LEAD else f":{child_id}")
@@ -204,8 +222,12 @@ class SubagentView(ChildrenView):
         return self._session(parent if parent in self._cards else LEAD)
 
     def _open(self, card: _Card) -> None:
-        child, card.shown = card.activity.child, "running"
-        cwd = child.agent.spec.cwd if child.agent else self._pool.context.roots[0]
+        child = card.activity.child
+        card.shown = "running"
+        if child.agent:
+            cwd = child.agent.spec.cwd
+        else:
+            cwd = self._pool.context.roots[0]
         self._tell_parent(
             card, title=self._title(card), capabilities={"cancel": {}}, cwd=str(cwd), state={"state": card.shown}
         )
@@ -219,7 +241,8 @@ class SubagentView(ChildrenView):
         if isinstance(event, ChildMessage | ChildReasoning):
             if card.thought != isinstance(event, ChildReasoning):
                 self._queue_text(card)
-            card.text, card.thought = (card.text + event.text)[-_TEXT_WAITING:], isinstance(event, ChildReasoning)
+            card.text = (card.text + event.text)[-_TEXT_WAITING:]
+            card.thought = isinstance(event, ChildReasoning)
             card.prose = None
         elif step and step.status is None:
             self._queue_text(card)
@@ -227,19 +250,22 @@ class SubagentView(ChildrenView):
 
     def _step_update(self, card: _Card, step: StepLine, *, is_new: bool) -> Json:
         """A step is shown as it stands now, so no update names a call that was dropped from the queue."""
-        title, call_id = title_text(f"{step.kind} {step.subject}", 100), f"{card.call_id}-{step.call_id}"
+        title = title_text(f"{step.kind} {step.subject}", 100)
+        call_id = f"{card.call_id}-{step.call_id}"
         status = _STEP_STATUS[step.status]
         if step.status is None:
             card.open_steps.append(step)
-        return (
-            frames.tool_call(call_id, title, step.kind, status)
-            if is_new
-            else frames.tool_update(call_id, status, title)
-        )
+        if is_new:
+            return frames.tool_call(call_id, title, step.kind, status)
+        return frames.tool_update(call_id, status, title)
 
     def _queue_text(self, card: _Card, *, more_may_follow: bool = False) -> None:
         """Block by block, since only a whole one can be made inert."""
-        done, card.text = split_last_block(card.text) if more_may_follow else (card.text, "")
+        if more_may_follow:
+            done, card.text = split_last_block(card.text)
+        else:
+            done = card.text
+            card.text = ""
         if markdown := done and inert(done):
             card.waiting.append(
                 frames.chunk(f"{markdown if card.thought else set_off(markdown)}\n\n", thought=card.thought)
@@ -258,7 +284,10 @@ class SubagentView(ChildrenView):
         card.waiting.clear()
         for update in (*ended, *new):
             self._writer.update(update, self._session(card.activity.child.id))
-        state = "requires_action" if card.activity.state == "waiting for you" else "running"
+        if card.activity.state == "waiting for you":
+            state = "requires_action"
+        else:
+            state = "running"
         if state != card.shown and not card.activity.outcome:
             card.shown = state
             self._tell_parent(card, state={"state": state})

@@ -16,7 +16,9 @@ from sidecar.session.markdown import title_text
 from sidecar.wire import sdk
 
 ToolStatus = Literal["pending", "in_progress", "completed", "failed"]
-ALLOW, ALLOW_FOR_TURN, REJECT = "allow", "allow_for_turn", "reject"
+ALLOW = "allow"
+ALLOW_FOR_TURN = "allow_for_turn"
+REJECT = "reject"
 
 
 def _text(text: str) -> Json:
@@ -32,7 +34,10 @@ def _given(fields: Json) -> Json:
 
 
 def chunk(text: str, message_id: str | None = None, *, thought: bool = False) -> Json:
-    kind = "agent_thought_chunk" if thought else "agent_message_chunk"
+    if thought:
+        kind = "agent_thought_chunk"
+    else:
+        kind = "agent_message_chunk"
     return _given({"sessionUpdate": kind, "content": _text(text), "messageId": message_id})
 
 

@@ -35,7 +35,10 @@ def _auth_methods(hello: Json, leads: Json, spec: AcpEngineSpec | None) -> list[
         for method in as_objects(leads.get("authMethods"))
     ]
     name = f"Log in to {spec.name}" if spec else "Set up an agent"
-    hint = spec.login.hint if spec else "Run `acp-sidecar doctor` in a terminal."
+    if spec:
+        hint = spec.login.hint
+    else:
+        hint = "Run `acp-sidecar doctor` in a terminal."
     if dig(hello, "clientCapabilities.auth.terminal") is True:
         ours = sdk.schema.TerminalAuthMethod(
             id=LOGIN_METHOD, name=name, description=hint, type="terminal", args=[LOGIN_FLAG]

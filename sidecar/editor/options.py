@@ -7,7 +7,8 @@ from sidecar.environments.local.launching.launch import is_installed
 from sidecar.pool.pool import ChildPool
 from sidecar.session.commands import COMMANDS
 
-LEAD_OPTION, POLICY_OPTION = "lead", "child_policy"
+LEAD_OPTION = "lead"
+POLICY_OPTION = "child_policy"
 _LEGACY = {
     "mode": ("modes", "currentModeId", "availableModes", "id"),
     "model": ("models", "currentModelId", "availableModels", "modelId"),

@@ -38,8 +38,12 @@ class Opening:
 
 class SessionOwner:
     def __init__(self, services: SharedServices, links: LeadLinks, peer: Peer, opening: Opening) -> None:
-        self._services, self._links, self._peer, self._opening = services, links, peer, opening
-        self._config, self._ledger = services.config, services.ledger
+        self._services = services
+        self._links = links
+        self._peer = peer
+        self._opening = opening
+        self._config = services.config
+        self._ledger = services.ledger
         self._starting = anyio.CancelScope()
         self.opened: asyncio.Future[EditorSession] = asyncio.get_running_loop().create_future()
         self.session: EditorSession | None = None
@@ -55,7 +59,9 @@ class SessionOwner:
 
     async def run(self, forget: Callable[[], object]) -> None:
         """It never raises: one session's fault must not reach the others."""
-        row, config, failure = self._opening.row, self._config, None
+        row = self._opening.row
+        config = self._config
+        failure = None
         policy = row.settings.get("child_policy", "")
         context = SessionContext(
             row, self._opening.roots, policy if policy in config.policies else config.children.policy
@@ -84,7 +90,8 @@ class SessionOwner:
             self.ended.set()
 
     async def _live(self, session: EditorSession, fork_of: str | None) -> None:
-        ledger, pool = self._ledger, session.pool
+        ledger = self._ledger
+        pool = session.pool
         ledger.listeners.append(session.warn)
         try:
             with self._starting:
@@ -112,7 +119,8 @@ class SessionOwner:
 
     async def _start_lead(self, session: EditorSession, fork_of: str | None) -> None:
         """A new session needs its lead. An old one opens without, so that its history can be read and handed over."""
-        row, is_new = session.lead.record.row, self._opening.is_new
+        row = session.lead.record.row
+        is_new = self._opening.is_new
 
         async def attempt(engine: str, shunned: bool) -> tuple[Exception | None, str | None]:
             try:
@@ -126,7 +134,8 @@ class SessionOwner:
         async def switch(engine: str, _: Exception | None) -> None:
             nonlocal fork_of
             session.warn(f"{row.engine} cannot start, so {engine} is the lead.")
-            row.engine, fork_of = engine, None
+            row.engine = engine
+            fork_of = None
 
         if error := await with_failover(self._config, self._services.breakers, row.engine, attempt, switch):
             if is_new:
@@ -135,9 +144,14 @@ class SessionOwner:
 
     async def _lead_record(self) -> tuple[Record, str | None]:
         """The lead's record, and for a fork the engine's id of the session to copy."""
-        ledger, row, fork_of, policy = self._ledger, self._opening.row, self._opening.fork_of, self._config.lead.policy
+        ledger = self._ledger
+        row = self._opening.row
+        fork_of = self._opening.fork_of
+        policy = self._config.lead.policy
         fresh = self._opening.is_new and not fork_of
-        earlier = [] if fresh else await ledger.read(lambda store: store.records(fork_of or row.id, LEAD))
+        earlier = []
+        if not fresh:
+            earlier = await ledger.read(lambda store: store.records(fork_of or row.id, LEAD))
         if not earlier:
             return Record(ledger, RecordRow(row.id, LEAD, default_lead(self._config), policy)), None
         last = earlier[-1]

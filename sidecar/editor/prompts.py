@@ -15,7 +15,9 @@ _CONTINUING = "<system_context>Continuing from previous "
 
 
 def _text(block: Json) -> str | None:
-    return as_text(block.get("text")) if block.get("type") == "text" else None
+    if block.get("type") != "text":
+        return None
+    return as_text(block.get("text"))
 
 
 def _command(text: str | None) -> re.Match[str] | None:
@@ -38,7 +40,8 @@ def newest(blocks: list[Json], previous: list[Json]) -> list[Json]:
             return blocks
         attached = [block for block in blocks[:-1] if not _WRAPPED.fullmatch(_text(block) or "")]
         return [*attached, {"type": "text", "text": typed[-1 if recovering else 0]}]
-    again, new = blocks[: len(previous)], blocks[len(previous) :]  # CodeCompanion, after a cancel
+    again = blocks[: len(previous)]  # CodeCompanion, after a cancel
+    new = blocks[len(previous) :]
     if again == previous and new and _text(new[0]) and any(_command(_text(block)) for block in again):
         return new
     return blocks
@@ -56,16 +59,26 @@ def command_in(blocks: list[Json], folder: Path) -> tuple[str, str] | None:
 
 def _in_line(blocks: list[Json], folder: Path) -> str:
     """All but the first. A mentioned file becomes its path, and what has no path to read it from comes after."""
-    words, attached = "", []
+    words = ""
+    attached = []
     for before, block in pairwise(blocks):
         uri = as_text(block.get("uri") or dig(block, "resource.uri"))
         if (text := _text(block)) is not None:
-            words += text if _text(before) is None else f"\n{text}"
+            if _text(before) is None:
+                words += text
+            else:
+                words += f"\n{text}"
         elif uri.startswith("file:///"):
-            path, part = Path(unquote((address := urlsplit(uri)).path)), address.fragment
-            words += os.path.relpath(path, folder) if path.is_relative_to(folder) else str(path)
-            words += f"#{part}" if part else ""
-            attached += [block] if part and block.get("type") == "resource" else []
+            path = Path(unquote((address := urlsplit(uri)).path))
+            part = address.fragment
+            if path.is_relative_to(folder):
+                words += os.path.relpath(path, folder)
+            else:
+                words += str(path)
+            if part:
+                words += f"#{part}"
+            if part and block.get("type") == "resource":
+                attached.append(block)
         else:
             attached.append(block)
     return "\n".join([words, *map(block_text, attached)])

@@ -10,7 +10,8 @@ from sidecar.editor import frames
 from sidecar.events import LEAD, Ask, ToolKind
 from sidecar.session.markdown import code, plain, set_off, title_text
 
-_COLUMNS, _TITLE_FITS = 64, 60
+_COLUMNS = 64
+_TITLE_FITS = 60
 _MARKDOWN = re.compile(r"[\n*\[<`~\\]|\b_|_\b")
 _CALLS: dict[ToolKind, str] = {
     "read": "reads",
@@ -32,7 +33,10 @@ def question_call(call_id: str, ask: Ask, folder: Path) -> Json:
         parts = [f"{plain(sentence)}." if ask.tool_kind != "execute" else ""]
         parts += [quoted(_folded(ask.command), "sh") if _MARKDOWN.search(ask.command) else ""]
     else:
-        wish = f"{sentence.removesuffix('files')}{listed(names)}" if names and sentence.endswith(" files") else sentence
+        if names and sentence.endswith(" files"):
+            wish = f"{sentence.removesuffix('files')}{listed(names)}"
+        else:
+            wish = sentence
         more = [listed(names) if wish == sentence else "", ask.detail or ""]
         title = title_text(" · ".join(filter(None, [wish, *more])), 30_000)
         parts = [plain(sentence) if len(title) > _TITLE_FITS else ""]
@@ -57,8 +61,13 @@ def question_call(call_id: str, ask: Ask, folder: Path) -> Json:
 
 def offer_for_turn(ask: Ask) -> str | None:
     """The name of the option that allows more of the same."""
-    whose = "this turn" if ask.child_id == LEAD else f"this turn of child {ask.child_id}"
-    return f"Allow {_CALLS.get(ask.tool_kind, 'such calls')} for {whose}" if ask.repeatable else None
+    if ask.child_id == LEAD:
+        whose = "this turn"
+    else:
+        whose = f"this turn of child {ask.child_id}"
+    if not ask.repeatable:
+        return None
+    return f"Allow {_CALLS.get(ask.tool_kind, 'such calls')} for {whose}"
 
 
 def _asker(ask: Ask) -> str:

@@ -15,7 +15,8 @@ from sidecar.history.ledger import Ledger
 from sidecar.history.record import Stored, parsed
 from sidecar.history.store import Store
 
-_PAGE, _OUTPUT_SHOWN = 500, 8000
+_PAGE = 500
+_OUTPUT_SHOWN = 8000
 _NEVER_SHOWN = ("call", "event")
 _NEEDED_FOR = {
     "plan_update": "plan",
@@ -39,7 +40,8 @@ async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> Async
                     continue
                 for update in _updates(entry, f"{row.id}-{seq}"):
                     if type(entry) is CallFinished:  # each engine, and each start of one, has ids of its own
-                        update["toolCallId"] += f"-{row.id}-{seq}" if entry.call_id in call_ids else ""
+                        if entry.call_id in call_ids:
+                            update["toolCallId"] += f"-{row.id}-{seq}"
                         call_ids.add(entry.call_id)
                     needed = _NEEDED_FOR.get(update["sessionUpdate"])
                     if not needed or dig(capabilities, needed) is not None:
@@ -50,7 +52,9 @@ def _children_in_order(page: list[Stored]) -> Iterator[Stored]:
     """They are stored as they ended."""
 
     def number(stored: Stored) -> list[int]:
-        return list(map(int, stored.entry.outcome.child_id.split("."))) if type(stored.entry) is Delegated else []
+        if type(stored.entry) is not Delegated:
+            return []
+        return list(map(int, stored.entry.outcome.child_id.split(".")))
 
     for _, run in groupby(page, lambda stored: type(stored.entry) is Delegated):
         yield from sorted(run, key=number)

@@ -43,13 +43,15 @@ class _Stray:
     """A lead's messages that belong to no session."""
 
     def __init__(self, server: "_Server", link: Link) -> None:
-        self._server, self._link = server, link
+        self._server = server
+        self._link = link
 
     def on_notification(self, message: Json) -> None:
         self._server.pass_on(message, self._link)
 
     async def on_request(self, method: str, params: Any) -> Any:
-        link, session_id = self._link, as_object(params).get("sessionId")
+        link = self._link
+        session_id = as_object(params).get("sessionId")
         if session_id is not None and not link.opening_session:
             raise unknown_session(session_id)
         if (origin := link.origin_of(as_object(params).get("requestId"))) is not None:
@@ -61,12 +63,17 @@ class _Server:
     peer: Peer
 
     def __init__(self, services: SharedServices | SidecarError, tasks: TaskGroup, source: Source, sink: Sink) -> None:
-        self._services, self._tasks = services, tasks
-        config = services.config if isinstance(services, SharedServices) else shipped_config()
+        self._services = services
+        self._tasks = tasks
+        if isinstance(services, SharedServices):
+            config = services.config
+        else:
+            config = shipped_config()
         self._channel = Channel(source, sink, self, config.limits.max_line_bytes)
         self.links = LeadLinks(tasks, lambda link: _Stray(self, link), self._pace)
         self._sessions: Sessions | None = None
-        self._greeted, self._leaving = anyio.Event(), anyio.Event()
+        self._greeted = anyio.Event()
+        self._leaving = anyio.Event()
         self._before_greeting: list[Json] = []
 
     async def run(self, quit: anyio.Event) -> None:
@@ -76,9 +83,10 @@ class _Server:
         async with connected(self._channel) as self.peer:
             await first_of(self._channel.ended.wait, quit.wait)
             self._leaving.set()
-            for session in self._sessions.open() if self._sessions else ():
-                session.leave()
-                session.conversation.cancel()
+            if self._sessions:
+                for session in self._sessions.open():
+                    session.leave()
+                    session.conversation.cancel()
             with anyio.move_on_after(_LAST_ANSWERS_S if self._greeted.is_set() else _LAST_GREETING_S):
                 await first_of(self._channel.settled, quit.wait)
             for ended in self.end_sessions():
@@ -115,7 +123,8 @@ class _Server:
             raise self._services
         if not (params is None or isinstance(params, dict) or method.startswith("_")):
             raise RpcError(INVALID_PARAMS, "params must be an object")
-        sessions, fields = self._open_sessions(self._services), as_object(params)
+        sessions = self._open_sessions(self._services)
+        fields = as_object(params)
         ours: dict[str, Callable[[Json], Awaitable[Any]]] = {
             "session/new": sessions.new,
             "session/load": sessions.load,
@@ -183,10 +192,13 @@ class _Server:
         return next((link for link in self.links if as_text(session_id) in link.subagents), None)
 
     def on_notification(self, message: Json) -> None:
-        method, params = message["method"], message.get("params")
+        method = message["method"]
+        params = message.get("params")
         session_id = as_object(params).get("sessionId")
         outer_id, _, child_id = as_text(session_id).partition(":")
-        session = self._sessions.get(outer_id) if self._sessions else None
+        session = None
+        if self._sessions:
+            session = self._sessions.get(outer_id)
         if session and child_id:
             if method == "session/cancel" and (child := session.pool.child(child_id)) and child.running:
                 child.stop()

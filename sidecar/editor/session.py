@@ -32,16 +32,19 @@ from sidecar.session.wording import SHOWN_CHARS
 from sidecar.wire.peer import INVALID_PARAMS, Peer, RpcError, when_answered
 
 REPEAT_COMMANDS_S = (0.5, 2, 5, 15)
-_DEAF_BETWEEN_TURNS, _HIDES_DIFFS = ("CodeCompanion.nvim",), ("CodeCompanion.nvim", "agent-shell")
+_DEAF_BETWEEN_TURNS = ("CodeCompanion.nvim",)
+_HIDES_DIFFS = ("CodeCompanion.nvim", "agent-shell")
 _WATCHED = ("available_commands_update", "config_option_update", "current_mode_update", "session_info_update")
 
 
 class EditorSession:
     def __init__(self, peer: Peer, links: LeadLinks, pool: ChildPool, record: Record, params: Json) -> None:
-        self.pool, self.session_id = pool, pool.context.session.id
+        self.pool = pool
+        self.session_id = pool.context.session.id
         self.capabilities = as_object(links.hello.get("clientCapabilities"))
         self.writer = SessionWriter(peer, self.session_id)
-        self._links, self.hold = links, self.writer.hold
+        self._links = links
+        self.hold = self.writer.hold
         self._release_opening = self.hold()
         self.lead = Lead(pool, links, self, record, params)
         self.conversation = Conversation(pool, self.lead, self)
@@ -54,7 +57,8 @@ class EditorSession:
         self._repeats: list[asyncio.TimerHandle] = []
         self._client = as_text(dig(links.hello, "clientInfo.name"))
         self.announcements = Announcements(self.conversation, between_turns=self._client not in _DEAF_BETWEEN_TURNS)
-        pool.context.ask, pool.context.editor = self.ask, self
+        pool.context.ask = self.ask
+        pool.context.editor = self
         loop = asyncio.get_running_loop()
         pool.context.tell = lambda words: loop.call_soon_threadsafe(self.warn, words)
         pool.listeners += [self._view.on_event, self.announcements.on_event]
@@ -66,8 +70,10 @@ class EditorSession:
         blocks = params.get("prompt")
         if not isinstance(blocks, list) or len(as_objects(blocks)) != len(blocks):
             raise RpcError(INVALID_PARAMS, "prompt must be a list of content blocks")
-        self._client = "avante" if is_avantes(blocks) else self._client
-        said, self._previous = Prompted(origin="user", blocks=newest(blocks, self._previous)), blocks
+        if is_avantes(blocks):
+            self._client = "avante"
+        said = Prompted(origin="user", blocks=newest(blocks, self._previous))
+        self._previous = blocks
         command = command_in(said.blocks, self.pool.context.roots[0])
         self._warned.clear()
         self._prompts.append(said)
@@ -87,11 +93,15 @@ class EditorSession:
             when_answered(self.conversation.take_holds())
 
     async def set_option(self, params: Json) -> Json:
-        option, value, session = params.get("configId"), params.get("value"), self.pool.context.session
-        config, reply = self.pool.config, {}
+        option = params.get("configId")
+        value = params.get("value")
+        session = self.pool.context.session
+        config = self.pool.config
+        reply = {}
         if option == options.POLICY_OPTION:
             config.policy(as_text(value))
-            self.pool.context.child_policy = session.settings["child_policy"] = as_text(value)
+            self.pool.context.child_policy = as_text(value)
+            session.settings["child_policy"] = self.pool.context.child_policy
             self.conversation.touch("")
         elif option == options.LEAD_OPTION:
             engine = config.engine(as_text(value)).name
@@ -100,7 +110,10 @@ class EditorSession:
             await self._choose(option, value)
         else:
             agent = await self.conversation.running_lead()
-            what = "mode" if option == (handshake.option_of(self._state, "mode") or {}).get("id") else as_text(option)
+            if option == (handshake.option_of(self._state, "mode") or {}).get("id"):
+                what = "mode"
+            else:
+                what = as_text(option)
             _check_free(agent, what, value)
             reply = as_object(await self.forward("session/set_config_option", params))
             self._take_options(reply.get("configOptions"))
@@ -179,7 +192,8 @@ class EditorSession:
 
     def repeat_commands(self) -> None:
         """Zed loses those that come while it builds the view of a thread, and then refuses every command."""
-        later, offer = asyncio.get_running_loop().call_later, partial(self._offer_commands, again=True)
+        later = asyncio.get_running_loop().call_later
+        offer = partial(self._offer_commands, again=True)
         self._stop_repeating()
         self._repeats = [later(seconds, offer) for seconds in REPEAT_COMMANDS_S]
 
@@ -205,7 +219,8 @@ class EditorSession:
     def _note(self, update: Json, message: Json) -> None:
         kind = update["sessionUpdate"]
         if kind == "available_commands_update":
-            self._commands = update["availableCommands"] = options.all_commands(update.get("availableCommands"))
+            self._commands = options.all_commands(update.get("availableCommands"))
+            update["availableCommands"] = self._commands
             self._commands_from = self.lead.starts
         elif self.lead.starting and kind != "session_info_update":
             return  # the strict profile and the user's choices are being set; the end state is sent
@@ -233,7 +248,9 @@ class EditorSession:
         return await self.writer.request(method, params | {"sessionId": self.session_id})
 
     async def ask(self, ask: Ask) -> Answer:
-        session_id, call_id, chosen = self._view.session_for(ask.child_id), f"sidecar-ask-{new_id()}", None
+        session_id = self._view.session_for(ask.child_id)
+        call_id = f"sidecar-ask-{new_id()}"
+        chosen = None
         call = question_call(call_id, ask, self.pool.context.roots[0])
         self.writer.update(call, session_id)
         try:
@@ -284,7 +301,8 @@ class EditorSession:
 
     def _offer_commands(self, *, again: bool = False) -> None:
         if self._commands_from != self.lead.starts:
-            self._commands, again = options.all_commands([]), True
+            self._commands = options.all_commands([])
+            again = True
         if again:
             self.writer.update({"sessionUpdate": "available_commands_update", "availableCommands": self._commands})
 

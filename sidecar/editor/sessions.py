@@ -38,8 +38,11 @@ def unknown_session(session_id: object) -> RpcError:
 
 class Sessions:
     def __init__(self, services: SharedServices, links: LeadLinks, peer: Peer, tasks: TaskGroup) -> None:
-        self._services, self._ledger = services, services.ledger
-        self._links, self._peer, self._tasks = links, peer, tasks
+        self._services = services
+        self._ledger = services.ledger
+        self._links = links
+        self._peer = peer
+        self._tasks = tasks
         self._owners: dict[str, SessionOwner] = {}
         self._breakers = [(services.config.engines, services.breakers)]
         self.latest_config = services.config
@@ -78,7 +81,8 @@ class Sessions:
         cwd = params.get("cwd")
         if cwd is not None and not (isinstance(cwd, str) and os.path.isabs(cwd) and cwd.isprintable()):
             raise ConfigError("cwd must be an absolute path")
-        before, folder = _position(params.get("cursor")), cwd and os.path.abspath(cwd)
+        before = _position(params.get("cursor"))
+        folder = cwd and os.path.abspath(cwd)
         rows = await self._ledger.read(
             lambda store: store.sessions(PAGE_SIZE + 1, "editor", folder, before, empty=False)
         )
@@ -128,13 +132,16 @@ class Sessions:
     async def _stored(self, params: Json) -> SessionRow:
         if not isinstance(session_id := params.get("sessionId"), str):
             raise ConfigError("sessionId is missing")
-        row = await self._ledger.read(lambda store: store.session(session_id)) if session_id.isascii() else None
+        row = None
+        if session_id.isascii():
+            row = await self._ledger.read(lambda store: store.session(session_id))
         if row is None or row.kind != "editor":
             raise unknown_session(session_id)
         return row
 
     async def _reopen(self, params: Json) -> EditorSession:
-        row, cwd = await self._stored(params), str(_roots(params)[0])
+        row = await self._stored(params)
+        cwd = str(_roots(params)[0])
         while owner := self._owners.get(row.id):
             if not owner.leaving:
                 session = await asyncio.shield(owner.opened)
@@ -173,7 +180,10 @@ class Sessions:
 
 def _roots(params: Json) -> tuple[Path, ...]:
     more = params.get("additionalDirectories") or []
-    paths = [params.get("cwd"), *more] if isinstance(more, list) else [None]
+    if isinstance(more, list):
+        paths = [params.get("cwd"), *more]
+    else:
+        paths = [None]
     if not all(isinstance(path, str) and os.path.isabs(path) for path in paths):
         raise ConfigError("cwd and additionalDirectories must be absolute paths")
     if not isinstance(params.get("mcpServers", []), list):

@@ -15,9 +15,11 @@ _REPLAY_BATCH_BYTES = 1 << 15
 class SessionWriter:
     def __init__(self, peer: Peer, session_id: str) -> None:
         self.session_id = session_id
-        self._peer, self._channel = peer, peer.channel
+        self._peer = peer
+        self._channel = peer.channel
         self._held = deque[bytes | asyncio.Future[None]]()  # a future stands for a request
-        self._held_bytes = self._holds = 0
+        self._held_bytes = 0
+        self._holds = 0
         self.known = False
         """The editor has been told of the session."""
 

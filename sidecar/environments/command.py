@@ -65,7 +65,10 @@ class Lack(NamedTuple):
 
     @property
     def words(self) -> str:
-        cause = "The sandbox hides" if self.key == "readable" else "Children and checks do not get the secret in"
+        if self.key == "readable":
+            cause = "The sandbox hides"
+        else:
+            cause = "Children and checks do not get the secret in"
         fix = f'To allow it, add "{self.item}" to children.access.{self.key}, or run `acp-sidecar init`.'
         return f"{cause} {self.item}. {fix}"
 

@@ -87,12 +87,18 @@ def _salvaged(row: dict[str, Any], columns: dict[str, tuple[_Check, Any]], owner
     for name, stored in row.items():
         check, stand_in = columns.get(name, _OTHER)
         try:
-            row[name] = json.loads(stored) if name in JSON_COLUMNS and stored is not None else stored
+            if name in JSON_COLUMNS and stored is not None:
+                row[name] = json.loads(stored)
+            else:
+                row[name] = stored
             fits = stored is None is stand_in or check(row[name])
         except _MISFIT:
             fits = False
         if not fits:
-            row[name] = json.loads(stand_in) if name in JSON_COLUMNS and stand_in else stand_in
+            if name in JSON_COLUMNS and stand_in:
+                row[name] = json.loads(stand_in)
+            else:
+                row[name] = stand_in
             misfits.append(name)
             report(f"The `{name}` value of {owner}")
     return misfits

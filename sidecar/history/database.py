@@ -140,7 +140,10 @@ def is_full(error: BaseException) -> bool:
 def unusable(folder: Path | None, error: BaseException) -> Unusable:
     if is_locked(error):
         return Locked(f"another process holds the ledger in {folder}. Let it finish, or resume or end it")
-    fix = "Free some space on its disk" if is_full(error) else "Check its permissions and free space"
+    if is_full(error):
+        fix = "Free some space on its disk"
+    else:
+        fix = "Check its permissions and free space"
     return Unusable(f"the ledger in {folder} cannot be used: {error}. {fix}, or point ACP_SIDECAR_STATE elsewhere")
 
 

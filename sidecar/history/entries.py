@@ -149,7 +149,9 @@ def step_of(entry: Entry) -> Step | None:
         case Delegated():
             return delegation_step(entry)
         case CallFinished():
-            return None if _stands_for_a_child(entry) else call_step(entry)
+            if _stands_for_a_child(entry):
+                return None
+            return call_step(entry)
     return None
 
 

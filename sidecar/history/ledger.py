@@ -53,7 +53,10 @@ class Ledger:
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._queued: list[Write] = []
         self._unwritten: list[Write] = []  # the thread's own: what the file turned down
-        self._unsynced, self._complaint, self._refused_since = False, "", 0.0  # the thread's too, as is `refusal`
+        # These three are the thread's too, as is `refusal`.
+        self._unsynced = False
+        self._complaint = ""
+        self._refused_since = 0.0
         self._hurried_until = 0.0
         self._closed = False
         self._timer: asyncio.TimerHandle | None = None
@@ -121,11 +124,14 @@ class Ledger:
             self.drafts.pop()()
         if self._timer:
             self._timer.cancel()
-        batch, self._queued, self._timer = self._queued, [], None
+        batch = self._queued
+        self._queued = []
+        self._timer = None
         return self._loop.run_in_executor(self._thread, self._commit, batch, durable)
 
     def _commit(self, batch: list[Write], durable: bool) -> bool:
-        batch, durable = self._unwritten + batch, durable or bool(self._complaint)
+        batch = self._unwritten + batch
+        durable = durable or bool(self._complaint)
         try:
             self._store.write(batch, durable=durable, wait=False)
             if durable and self._unsynced and not batch:
@@ -133,17 +139,20 @@ class Ledger:
         except LedgerError as error:
             self._refused(error, batch)
             return False
-        self._unwritten, self._unsynced = [], not durable and (self._unsynced or bool(batch))
+        self._unwritten = []
+        self._unsynced = not durable and (self._unsynced or bool(batch))
         if self._complaint:
             self._loop.call_soon_threadsafe(self.trouble.remove, self._complaint)
             self._loop.call_soon_threadsafe(self._announce, "History is being saved again.")
-        self.refusal, self._complaint = None, ""
+        self.refusal = None
+        self._complaint = ""
         return True
 
     def _refused(self, error: LedgerError, batch: list[Write]) -> None:
         if not self.refusal:
             self._refused_since = time.monotonic()
-        self.refusal, self._unwritten = error, batch
+        self.refusal = error
+        self._unwritten = batch
         may_pass = isinstance(error, database.Locked) and time.monotonic() - self._refused_since < PATIENCE_S
         if not (self._complaint or may_pass):
             self._complaint = f"History is not being saved: {error}. Work goes on, and saving is tried again."
@@ -180,7 +189,10 @@ class Ledger:
         self._store.close()
         if self._unwritten:
             file = self._keep(self._unwritten)
-            fate = f"is kept in {file}, and saved by the next command that can" if file else "is lost"
+            if file:
+                fate = f"is kept in {file}, and saved by the next command that can"
+            else:
+                fate = "is lost"
             cause = "" if self._complaint else f": {self.refusal}"
             self._tell(f"The history that could not be saved {fate}{cause}.")
 

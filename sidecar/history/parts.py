@@ -13,7 +13,9 @@ from typing import Any
 
 from sidecar.history.rows import Write
 
-_LONG_CHARS, _PART_CHARS, _MAX_PARTS = 1 << 20, 1 << 18, 1 << 16
+_LONG_CHARS = 1 << 20
+_PART_CHARS = 1 << 18
+_MAX_PARTS = 1 << 16
 _INSERT = "INSERT OR IGNORE INTO entries (record_id, seq, at, opens_epoch, body) VALUES (?, ?, 0, 0, ?)"
 _SELECT = "SELECT body FROM entries WHERE record_id = ? AND seq <= ? AND seq > ? ORDER BY seq DESC"
 _PLACE = re.compile(r'\{"\$parts":(\d{1,18})\}')
@@ -41,7 +43,8 @@ def split(record_id: str, fields: dict[str, Any], writes: list[Write]) -> dict[s
     """`fields` without its long texts and those of its `outcome`, whose parts are added to `writes`."""
     for name, value in fields.items():
         if type(value) is str and len(value) > _LONG_CHARS:
-            parts, digest = [Part(value, start) for start in range(0, len(value), _PART_CHARS)], hashlib.sha256()
+            parts = [Part(value, start) for start in range(0, len(value), _PART_CHARS)]
+            digest = hashlib.sha256()
             for part in parts:
                 digest.update(value[part.start : part.start + _PART_CHARS].encode(errors="surrogatepass"))
             first = int.from_bytes(digest.digest()[:5]) * _MAX_PARTS + 1  # the same text is stored once
@@ -57,6 +60,10 @@ def joined(record_id: str, stored: Any, rows: Callable[..., list[Any]]) -> Any:
 
     def text(place: re.Match[str]) -> str:
         found = rows(_SELECT, record_id, -int(place[1]), -int(place[1]) - _MAX_PARTS)
-        return "".join(['"', *(str(row[0]) for row in found), '"']) if found else place[0]
+        if found:
+            return "".join(['"', *(str(row[0]) for row in found), '"'])
+        return place[0]
 
-    return _PLACE.sub(text, stored) if isinstance(stored, str) and '{"$parts":' in stored else stored
+    if isinstance(stored, str) and '{"$parts":' in stored:
+        return _PLACE.sub(text, stored)
+    return stored

@@ -62,13 +62,18 @@ def _is_whole(entry: Entry) -> bool:
 def whole_history(store: Store, row: RecordRow, limit: int = -1) -> list[Stored]:
     """The first `limit` entries of `row`, after those of the records that its agent had on other engines."""
     records = [record.id for record in store.records(row.session_id, row.child_id)]
-    upto = records[: records.index(row.id) + 1] if row.id in records else records
+    if row.id in records:
+        upto = records[: records.index(row.id) + 1]
+    else:
+        upto = records
     return [stored for each in upto for stored in parsed(store.entries(each, limit=limit if each == row.id else -1))]
 
 
 class Record:
     def __init__(self, ledger: Ledger, row: RecordRow, seq: int = 0) -> None:
-        self.ledger, self.row, self.seq = ledger, row, seq
+        self.ledger = ledger
+        self.row = row
+        self.seq = seq
         self.on_entry: Callable[[Entry], None] | None = None
         """Called with each entry, as stored, after it has been recorded."""
         self.streaming: Callable[[], Prose | None] = lambda: None
@@ -139,7 +144,9 @@ class Record:
         writes: list[Write] = []
         text = encode(parts.split(self.row.id, body, writes)).decode()
         self.ledger.write(*writes, (_INSERT, (self.row.id, seq, time.time(), opens_epoch(entry), text)))
-        return entry if body == plain else type(entry).model_validate(body)
+        if body == plain:
+            return entry
+        return type(entry).model_validate(body)
 
     async def epoch(self, only: str = "") -> list[Entry]:
         if not self.seq:

@@ -39,9 +39,12 @@ class Store:
 
         `in_background`, it waits only briefly, and a file that is locked or finds no room is opened at a later use.
         """
-        self.folder, self._tell, self._in_background = folder, tell, in_background
+        self.folder = folder
+        self._tell = tell
+        self._in_background = in_background
         self._file = folder and folder / database.FILE_NAME
-        self._db, self._told = sqlite3.connect(":memory:", check_same_thread=False), set[str]()
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        self._told = set[str]()
         self._identity: int | None = -1
         if folder is None:
             self._open()
@@ -76,13 +79,15 @@ class Store:
             if not (self.folder and database.is_damage(error)):
                 raise
             self._db.close()
-            damaged, self._identity = self._identity, -1
+            damaged = self._identity
+            self._identity = -1
             self._tell(database.set_aside(self.folder, damaged))
             self._open()
             return work()
 
     def _patiently(self, work: Callable[[], _T], seconds: float) -> _T:
-        began, silent = time.monotonic(), not self._in_background
+        began = time.monotonic()
+        silent = not self._in_background
         while True:
             try:
                 return self._once(work)
@@ -96,7 +101,10 @@ class Store:
             time.sleep(0.01)
 
     def _attempt(self, work: Callable[[], _T], *, wait: bool = True) -> _T:
-        seconds = _BACKGROUND_WAIT_S if self._in_background else database.BUSY_S
+        if self._in_background:
+            seconds = _BACKGROUND_WAIT_S
+        else:
+            seconds = database.BUSY_S
         try:
             return self._patiently(work, seconds if wait else 0)
         except (sqlite3.Error, OSError) as error:
@@ -134,7 +142,8 @@ class Store:
     def preview(self, batch: Sequence[Write]) -> "Store":
         """A throw-away copy that holds what the file has not taken. SQLite moves a large one to a nameless file."""
         copy = Store(None, self._tell)
-        copy._file, copy._told = self._file, self._told
+        copy._file = self._file
+        copy._told = self._told
         try:
             if self._identity != -1:
                 copy.close()
@@ -197,7 +206,8 @@ class Store:
             return []
         where = " AND ".join(test for test, values in tests.items() if values) or "1"
         a_child = "SELECT 1 FROM records WHERE session_id = sessions.id AND child_id != '0'"
-        where += "" if empty else f" AND (kind != 'editor' OR title IS NOT NULL OR EXISTS ({a_child}))"
+        if not empty:
+            where += f" AND (kind != 'editor' OR title IS NOT NULL OR EXISTS ({a_child}))"
         query = f"SELECT * FROM sessions WHERE {where} ORDER BY updated DESC, id DESC LIMIT ?"
         return self._sessions(query, *(value for values in tests.values() for value in values or ()), limit)
 
@@ -205,7 +215,8 @@ class Store:
         """A session keeps its folder as it was named, which may be through a link."""
         query = """WITH RECURSIVE named(name) AS (SELECT min(cwd) FROM sessions
             UNION SELECT (SELECT min(cwd) FROM sessions WHERE cwd > name) FROM named) SELECT name FROM named"""
-        real, named = os.path.realpath(folder), self._rows(query)  # DISTINCT would read every session for each page
+        real = os.path.realpath(folder)
+        named = self._rows(query)  # DISTINCT would read every session for each page
         return [name for (name,) in named if damage.is_text(name) and os.path.realpath(name) == real]
 
     def records(self, session_id: str, child_id: str | None = None) -> list[RecordRow]:

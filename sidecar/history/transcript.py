@@ -33,12 +33,17 @@ class _Round:
 
     def begin(self, call_id: str, seq: int) -> None:
         if call_id not in self.waiting:
-            self.waiting[call_id] = f"{call_id}-{seq}" if call_id in self.calls else call_id
+            if call_id in self.calls:
+                self.waiting[call_id] = f"{call_id}-{seq}"
+            else:
+                self.waiting[call_id] = call_id
             self.calls.append(self.waiting[call_id])
 
     def messages(self) -> list[Message]:
         said = Message("assistant", "".join(self.text).strip(), tuple(self.calls), seq=self.seq)
-        return [said, *self.results, *self.afterwards] if said.text or self.calls else self.afterwards
+        if said.text or self.calls:
+            return [said, *self.results, *self.afterwards]
+        return self.afterwards
 
 
 def messages_of(entries: Iterable[tuple[int, float, Entry]]) -> list[Message]:
@@ -54,7 +59,8 @@ def messages_of(entries: Iterable[tuple[int, float, Entry]]) -> list[Message]:
         if others:
             (current.afterwards if current.waiting else done).extend(others)
         elif isinstance(entry, CallFinished) and entry.call_id in current.waiting:
-            step, call_id = call_step(entry), current.waiting.pop(entry.call_id)
+            step = call_step(entry)
+            call_id = current.waiting.pop(entry.call_id)
             current.results.append(Message("tool", step.output or "", tool_call_id=call_id, step=step, seq=seq))
         elif said:
             current.seq = seq
@@ -69,7 +75,8 @@ def _standalone(seq: int, entry: Entry) -> list[Message]:
     if isinstance(entry, Prompted) and entry.origin in ("user", "seed") and not entry.again:
         return [Message("user", entry.text, synthetic=entry.origin == "seed", seq=seq)]
     if isinstance(entry, Delegated):
-        call_id, step = f"child-{entry.outcome.child_id}-{seq}", delegation_step(entry)
+        call_id = f"child-{entry.outcome.child_id}-{seq}"
+        step = delegation_step(entry)
         return [
             Message("assistant", tool_calls=(call_id,), seq=seq),
             Message("tool", step.output or "", tool_call_id=call_id, step=step, seq=seq),
@@ -104,7 +111,9 @@ def completed_turn_prefix(messages: Sequence[Message], max_turns: int | None = N
     if max_turns == 0:
         return []
     starts = [index for index, message in enumerate(prefix) if message.role == "user" and not message.synthetic]
-    return prefix[starts[-max_turns] :] if len(starts) >= max_turns else prefix
+    if len(starts) >= max_turns:
+        return prefix[starts[-max_turns] :]
+    return prefix
 
 
 def after_prefix(entries: Iterable[tuple[int, float, Entry]]) -> list[Prompted]:
@@ -119,7 +128,8 @@ def after_prefix(entries: Iterable[tuple[int, float, Entry]]) -> list[Prompted]:
 
 def unanswered_messages(entries: Sequence[Entry]) -> list[Prompted]:
     """The user's latest messages, oldest first, after which every turn has failed."""
-    found, failed = [], False
+    found = []
+    failed = False
     for entry in reversed(entries):
         if isinstance(entry, TurnEnded):
             if not (failed := entry.status == "error"):

@@ -26,7 +26,9 @@ def keep(folder: Path, batch: Sequence[Write]) -> Path:
 
 def files(folder: Path | None) -> list[Path]:
     """Oldest first."""
-    return sorted((folder / "unsaved").glob("*.jsonl")) if folder else []
+    if not folder:
+        return []
+    return sorted((folder / "unsaved").glob("*.jsonl"))
 
 
 def writes_in(file: Path) -> Iterator[Write]:

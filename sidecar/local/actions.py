@@ -52,7 +52,9 @@ def text_content(text: str) -> Json:
 def _announce(name: str, kind: str, title: str, raw_input: Json, path: str | None = None) -> Json:
     title = " ".join(title.split())
     call = {"name": name, "kind": kind, "title": title[:119] + "…" if title[120:] else title, "rawInput": raw_input}
-    return {**call, "locations": [{"path": path}]} if path else call
+    if path:
+        return {**call, "locations": [{"path": path}]}
+    return call
 
 
 def _announce_mcp(name: str, tool: str, title: str, arguments: Json) -> Json:
@@ -96,7 +98,8 @@ def _write(step: Write, workspace: Workspace) -> Action:
 def _run(step: Run, workspace: Workspace) -> Action:
     def work(token: CancelToken) -> Done:
         code, output, truncated = workspace.run(step.command, token)
-        output = f"[earlier output dropped]\n{output}" if truncated else output
+        if truncated:
+            output = f"[earlier output dropped]\n{output}"
         report = f"Ran `{step.command}` (exit code {code})" + (f":\n{output}" if output.strip() else ".")
         return Done(report, text_content(output) | {"rawOutput": {"exit_code": code}}, ok=code == 0)
 

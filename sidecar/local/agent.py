@@ -58,7 +58,8 @@ class Agent:
                 thread.join(max(0, deadline - time.monotonic()))
 
     def _handle(self, message: Json) -> None:
-        method, params = message["method"], as_object(message.get("params"))
+        method = message["method"]
+        params = as_object(message.get("params"))
         if "id" not in message:
             self._notified(method, params)
         elif method not in self._methods:
@@ -93,7 +94,8 @@ class Agent:
         session = self._session(params)
         if (latest := self._prompts.get(session.id)) and not latest.finished.is_set():
             raise RpcError(rpc.INVALID_REQUEST, "A turn is running in this session: wait for it, or cancel it.")
-        turn, finished = Turn(session, _texts(params)), threading.Event()
+        turn = Turn(session, _texts(params))
+        finished = threading.Event()
         thread = threading.Thread(target=self._answer, args=(request_id, turn, finished), daemon=True)
         self._prompts[session.id] = _Prompt(request_id, turn, finished, thread)
         thread.start()
@@ -121,7 +123,8 @@ class Agent:
         return None
 
     def _end_session(self, session_id: str, then: Callable[[], None]) -> None:
-        session, prompt = self._sessions.pop(session_id), self._prompts.pop(session_id, None)
+        session = self._sessions.pop(session_id)
+        prompt = self._prompts.pop(session_id, None)
         if prompt:
             prompt.turn.token.cancel()
 

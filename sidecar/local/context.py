@@ -32,7 +32,9 @@ def answer_in(text: str) -> str | None:
 
 
 def describe_child(child_id: object, status: object, answer: str | None) -> str:
-    return f"Child {child_id} ({status}): {answer}" if answer else f"Child {child_id} ({status})."
+    if answer:
+        return f"Child {child_id} ({status}): {answer}"
+    return f"Child {child_id} ({status})."
 
 
 def describe(blocks: list[str]) -> str:

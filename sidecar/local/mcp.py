@@ -43,7 +43,8 @@ class McpClient:
         return ToolResult("\n".join(texts_in(result.get("content"))), bool(result.get("isError")))
 
     def close(self) -> None:
-        running, self._running = self._running, None
+        running = self._running
+        self._running = None
         if running is None:
             return
         process = running[0]

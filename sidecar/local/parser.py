@@ -51,7 +51,10 @@ def parse(task: str) -> list[Step]:
         try:
             steps.append(_step(statement[bullet.end() :] if bullet else statement, depth=0))
         except _BadStep as reason:
-            shown = statement if len(statement) <= 120 else statement[:120] + "…"
+            if len(statement) <= 120:
+                shown = statement
+            else:
+                shown = statement[:120] + "…"
             raise NotSteps(f"I cannot follow line {line}, `{shown}`: {reason}.") from None
     if not steps:
         raise NotSteps("The task is empty.")
@@ -75,18 +78,24 @@ def _step(statement: str, depth: int) -> Step:
 
 def _read(text: str) -> Read | None:
     path, rest = first_word(text)
-    return Read(unquote(path)) if unquote(path) and not rest else None
+    if unquote(path) and not rest:
+        return Read(unquote(path))
+    return None
 
 
 def _search(text: str) -> Search | None:
     needle, rest = first_word(text)
     path, rest = first_word(rest)
-    return Search(unquote(needle), unquote(path) or ".") if unquote(needle) and not rest else None
+    if unquote(needle) and not rest:
+        return Search(unquote(needle), unquote(path) or ".")
+    return None
 
 
 def _write(text: str) -> Write | None:
     path, rest = first_word(text)
-    return Write(unquote(path), unescape(rest)) if unquote(path) and rest else None
+    if unquote(path) and rest:
+        return Write(unquote(path), unescape(rest))
+    return None
 
 
 def _call(text: str) -> Call | None:
@@ -110,7 +119,10 @@ def _delegate(text: str) -> Delegate | None:
         elif flag in _OPTIONS:
             if not equals:
                 value, rest = first_word(rest)
-            arguments[_OPTIONS[flag]] = _seconds(unquote(value)) if flag == "--timeout" else unquote(value)
+            if flag == "--timeout":
+                arguments[_OPTIONS[flag]] = _seconds(unquote(value))
+            else:
+                arguments[_OPTIONS[flag]] = unquote(value)
         elif word.startswith("-"):
             raise _BadStep(f"`delegate` has no option `{word[:40]}`")
         elif word and "engine" not in arguments and not is_quoted(word) and _verb(word) not in USAGE:
@@ -120,7 +132,9 @@ def _delegate(text: str) -> Delegate | None:
         text = rest
     # The task is not parsed here: it may be prose for an engine that has a model.
     task = unquote(text)
-    return Delegate({"task": task, "engine": "local", **arguments}) if task.strip() else None
+    if not task.strip():
+        return None
+    return Delegate({"task": task, "engine": "local", **arguments})
 
 
 def _seconds(text: str) -> float:
@@ -156,7 +170,8 @@ _PARSERS: dict[str, Callable[[str], Step | None]] = {
 
 def statements(text: str) -> Iterator[tuple[int, str]]:
     """The parts between line breaks and semicolons outside quotes, each with its line number."""
-    line, seen = 1, 0
+    line = 1
+    seen = 0
     for match in _STATEMENT.finditer(text):
         line += text.count("\n", seen, match.start())
         seen = match.start()
@@ -167,7 +182,9 @@ def statements(text: str) -> Iterator[tuple[int, str]]:
 def first_word(text: str) -> tuple[str, str]:
     """The first word, still in its quotes, and the rest."""
     match = _WORD.search(text)
-    return (match[0], text[match.end() :].strip()) if match else ("", "")
+    if match:
+        return (match[0], text[match.end() :].strip())
+    return "", ""
 
 
 def is_quoted(text: str) -> bool:
@@ -179,7 +196,9 @@ def unquote(text: str) -> str:
 
     def inside(piece: re.Match[str]) -> str:
         body = piece[0][1:-1]
-        return re.sub(r'\\(["\\])', r"\1", body) if piece[0][0] == '"' else body
+        if piece[0][0] == '"':
+            return re.sub(r'\\(["\\])', r"\1", body)
+        return body
 
     return _PIECE.sub(inside, text) if is_quoted(text) else text
 

@@ -200,7 +200,9 @@ def as_object(value: object) -> Json:
 
 def objects_in(value: object) -> list[Json]:
     """The objects of a JSON array; none if `value` is something else."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
 
 
 def texts_in(blocks: object) -> list[str]:

@@ -46,7 +46,9 @@ class Session:
         token.check()
         if outcome.get("outcome") == "cancelled":  # It may overtake the `session/cancel` that it belongs to.
             raise Cancelled
-        choice = outcome.get("optionId") if outcome.get("outcome") == "selected" else None
+        choice = None
+        if outcome.get("outcome") == "selected":
+            choice = outcome.get("optionId")
         if choice == "allow_always":
             self._always_allowed.add(call["name"])
         return choice in ("allow_once", "allow_always")

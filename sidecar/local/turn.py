@@ -90,7 +90,10 @@ class Turn:
     def _take(self, step: Step) -> None:
         match step:
             case Repeat(times, body):
-                rounds = itertools.repeat(body) if times is None else itertools.repeat(body, times)
+                if times is None:
+                    rounds = itertools.repeat(body)
+                else:
+                    rounds = itertools.repeat(body, times)
                 self._plans.append(itertools.chain.from_iterable(rounds))
             case Say(text):
                 self._say(text)
@@ -133,7 +136,9 @@ class Turn:
         if self._spoke_last:
             return
         left_out = self._calls - len(self._reports)
-        parts = [f"[{left_out:,} earlier steps left out]"] if left_out else []
+        parts = []
+        if left_out:
+            parts = [f"[{left_out:,} earlier steps left out]"]
         for report, same in itertools.groupby(self._reports):
             times = len(list(same))
             parts.append(f"{report}\n[{times} times]" if times > 1 else report)

@@ -41,7 +41,9 @@ class Workspace:
             )
         else:
             text = direct.read_file(path)
-        return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}\n[cut after {MAX_TEXT:,} characters]"
+        if len(text) <= MAX_TEXT:
+            return text
+        return f"{text[:MAX_TEXT]}\n[cut after {MAX_TEXT:,} characters]"
 
     def write(self, path: str, text: str, token: CancelToken) -> None:
         if self._fs.get("writeTextFile"):
@@ -80,4 +82,6 @@ class Workspace:
 
 def _exit_code(status: Json) -> int:
     code = status.get("exitCode")
-    return code if isinstance(code, int) else 128 + signal.Signals.__members__.get(str(status.get("signal")), 0)
+    if isinstance(code, int):
+        return code
+    return 128 + signal.Signals.__members__.get(str(status.get("signal")), 0)

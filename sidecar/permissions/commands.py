@@ -22,12 +22,15 @@ def command_line(raw_input: Any) -> str | None:
     """The command that a call's `rawInput` holds, as a shell would be given it."""
     if not isinstance(raw_input, dict):
         return None
-    command, args = raw_input.get("command", raw_input.get("cmd")), raw_input.get("args") or []
+    command = raw_input.get("command", raw_input.get("cmd"))
+    args = raw_input.get("args") or []
     if not _is_words(args):
         return None
     if isinstance(command, str):
         return f"{command} {shlex.join(args)}" if args else command
-    return shlex.join([*command, *args]) if command and _is_words(command) else None
+    if command and _is_words(command):
+        return shlex.join([*command, *args])
+    return None
 
 
 def script_of(argv: list[str]) -> str:

@@ -49,7 +49,9 @@ class Fence:
     def add_to(self, rules: PathRules, roots: Mapping[Path, PathAccess], *, with_readable: bool) -> None:
         """`roots` has the access to each of its roots, which a policy may leave at less than `write`."""
         real = self.view.real
-        readable = [real(path) for path in self.readable] if with_readable else []
+        readable = []
+        if with_readable:
+            readable = [real(path) for path in self.readable]
         hidden = [real(path) for path in self.hidden]
         read_only = [real(path) for path in (*self.read_only, *self.view.shown)]
         named = (root / name for root in roots for name in self.read_only_names)
@@ -99,7 +101,9 @@ class Fence:
         folders = (*self.roots, *self.writable, *(() if write else self.readable))
         if not any(real.is_relative_to(self.view.real(folder)) for folder in folders):
             return "is outside the session's folders"
-        return "is hidden from agents" if access == "none" else "is protected"
+        if access == "none":
+            return "is hidden from agents"
+        return "is protected"
 
 
 def _is_closed(path: Path, closed: list[Path], tops: list[Path]) -> bool:

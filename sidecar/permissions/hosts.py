@@ -34,7 +34,9 @@ def is_socket_path(text: str) -> bool:
 
 def as_host_or_socket(text: str) -> str:
     path = text.strip().removeprefix("unix://").removeprefix("unix:")
-    return path if is_socket_path(path) and "\0" not in path else as_host_pattern(text)
+    if is_socket_path(path) and "\0" not in path:
+        return path
+    return as_host_pattern(text)
 
 
 def hosts_in(urls: Iterable[str]) -> list[str]:

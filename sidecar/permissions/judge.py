@@ -38,7 +38,8 @@ def known_kind(kind: str | None) -> ToolKind:
 
 def judge(action: Action, policy: Policy, fence: Fence, *, sandboxed: bool) -> Ruling:
     def by_policy(kind: str | None) -> Ruling:
-        decision, named = policy.decide(kind, sandboxed=sandboxed), known_kind(kind)
+        decision = policy.decide(kind, sandboxed=sandboxed)
+        named = known_kind(kind)
         if decision != "allow" and kind == "execute" and commands.matches(policy.commands, action.raw_input):
             return Ruling("allow", named, "command")
         if decision != "allow" and action.tool and policy.lists_tool(action.tool):

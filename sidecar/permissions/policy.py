@@ -20,7 +20,9 @@ PASSTHROUGH = "passthrough"
 
 
 def _no_kind_twice(table: Any) -> Any:
-    kinds = [str(kind).strip().lower() for kind in table] if isinstance(table, dict) else []
+    kinds = []
+    if isinstance(table, dict):
+        kinds = [str(kind).strip().lower() for kind in table]
     if twice := next((kind for kind in kinds if kinds.count(kind) > 1), None):
         raise ValueError(f"duplicate key {twice!r}, in two spellings; keep one")
     return table
@@ -112,7 +114,9 @@ class Policy(Settings):
         return "kind" if kind in self._table(sandboxed) else "default"
 
     def _table(self, sandboxed: bool) -> dict[Any, Decision]:
-        return self.by_kind | self.when_sandboxed if sandboxed else self.by_kind
+        if sandboxed:
+            return self.by_kind | self.when_sandboxed
+        return self.by_kind
 
 
 def can_allow(policy: Policy, *kinds: ToolKind, sandboxed: bool) -> bool:

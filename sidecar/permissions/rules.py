@@ -52,7 +52,9 @@ class PathRules:
     def covering(self, path: Path) -> tuple[Path | None, PathAccess]:
         """The entry that decides, with no regard to names and patterns."""
         for each in (path, *path.parents):
-            entry = each if each in self.entries else self._limits.get(str(each).casefold())
+            if each in self.entries:
+                return each, self.entries[each]
+            entry = self._limits.get(str(each).casefold())
             if entry is not None:
                 return entry, self.entries[entry]
         return None, self._elsewhere

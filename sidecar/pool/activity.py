@@ -22,7 +22,8 @@ from sidecar.events import (
 )
 from sidecar.pool.summary import check_words
 
-_STEPS_SHOWN, _TEXT_SHOWN = 6, 600
+_STEPS_SHOWN = 6
+_TEXT_SHOWN = 600
 _MARKS = {None: "…", "completed": "✓", "failed": "✗"}
 _DOING: dict[ToolKind, str] = {
     "read": "reading",
@@ -82,19 +83,24 @@ class ChildActivity:
     def take(self, event: ChildEvent) -> StepLine | None:
         """Returns the step that the event begins or ends."""
         if type(event) is ChildMessage:
-            self.text, self.thinking = (self.text + event.text)[-_TEXT_SHOWN:], False
+            self.text = (self.text + event.text)[-_TEXT_SHOWN:]
+            self.thinking = False
         elif type(event) is ChildReasoning:
             self.thinking = True
         elif type(event) is ChildTool:
-            step = self.open_steps[event.tool_call_id] = StepLine(event.tool_call_id, event.tool_kind)
+            step = StepLine(event.tool_call_id, event.tool_kind)
+            self.open_steps[event.tool_call_id] = step
             self.lines.append(step)
-            self.calls, self.text, self.thinking = self.calls + 1, "", False
+            self.calls += 1
+            self.text = ""
+            self.thinking = False
             return self._named(step)
         elif type(event) is ChildToolDone and (done := self.open_steps.pop(event.tool_call_id, None)):
             done.status = event.status
             return self._named(done)
         elif isinstance(event, FinalEvent):
-            self.outcome, self.ended = event.outcome, time.monotonic()
+            self.outcome = event.outcome
+            self.ended = time.monotonic()
         elif remark := remark_on(event):
             self.lines.append(remark)
         return None

@@ -10,7 +10,8 @@ from sidecar.agents.spec import Editor
 from sidecar.base.jsonio import dig
 from sidecar.wire.peer import RpcError
 
-_PATIENCE_S, _LARGEST = 10, 2 << 20
+_PATIENCE_S = 10
+_LARGEST = 2 << 20
 
 
 async def unsaved(editor: Editor | None, paths: Iterable[Path]) -> list[Path]:
@@ -24,7 +25,8 @@ async def unsaved(editor: Editor | None, paths: Iterable[Path]) -> list[Path]:
                         saved = await anyio.Path(path).read_text("utf-8")
                         if "\0" not in saved:
                             held = dig(await editor.request("fs/read_text_file", {"path": str(path)}), "content")
-                            found += [path] if isinstance(held, str) and _lines(held) != _lines(saved) else []
+                            if isinstance(held, str) and _lines(held) != _lines(saved):
+                                found.append(path)
     return found
 
 

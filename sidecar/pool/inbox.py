@@ -60,7 +60,8 @@ class Inbox:
 
     def store(self, child: Child) -> None:
         """Save a child with the state of its results. Its record has room for one outcome; the rest are `unread`."""
-        results, row = [each for each in self._results if each.child is child], child.record.row
+        results = [each for each in self._results if each.child is child]
+        row = child.record.row
         if latest := next((each for each in results if each.is_latest), None):
             row.delivery = "offered" if latest.seen else "waiting"
         else:
@@ -79,8 +80,9 @@ class Inbox:
         """The best one's result, which now has the ranking, stands for them all."""
         self._held.difference_update(attempts)
         results = [each for each in self._results if each.child in attempts]
-        for child in attempts if best else ():
-            self.drop(child)
+        if best:
+            for child in attempts:
+                self.drop(child)
         if best and best.outcome and results:
             wakes = any(each.wakes for each in results)
             self._results.append(PendingResult(best, best.task, best.outcome, best.parent, wakes))
@@ -125,7 +127,8 @@ class Inbox:
         return [self._by_tool(each, self.round_of(parent)) for each in self._waiting(parent)]
 
     def _by_tool(self, result: PendingResult, in_round: object) -> Json:
-        was_on_offer, seen = result.on_offer, self._offer(result)
+        was_on_offer = result.on_offer
+        seen = self._offer(result)
         if in_round is None or in_round is not self.round_of(result.reader):
             result.on_offer = was_on_offer  # a call that has outlived its round may go unread
         return envelope.for_model(result.outcome, redelivered=seen)
@@ -148,7 +151,9 @@ class Inbox:
     def _offer(self, result: PendingResult, *, in_prompt: bool = False) -> bool:
         """Returns whether it may have been seen before."""
         result.in_prompt = in_prompt or (result.on_offer and result.in_prompt)
-        seen, result.seen, result.on_offer = result.seen, True, True
+        seen = result.seen
+        result.seen = True
+        result.on_offer = True
         self.store(result.child)
         return seen
 

@@ -26,7 +26,9 @@ KEPT_FINISHED = 50
 
 class Roster:
     def __init__(self, ledger: Ledger, context: ChildContext, undelivered: Callable[[], set[Child]]) -> None:
-        self.ledger, self._context, self._undelivered = ledger, context, undelivered
+        self.ledger = ledger
+        self._context = context
+        self._undelivered = undelivered
         self._session_id = context.session.session.id
         self.present: dict[str, ChildSupervisor] = {}
         self._born = Counter[str]()
@@ -48,7 +50,8 @@ class Roster:
 
     def trim(self, keep: Child | None = None) -> None:
         """Let the oldest finished children go, but none that is still needed."""
-        done, needed = [child for child in self.present.values() if not child.running], {keep, *self._undelivered()}
+        done = [child for child in self.present.values() if not child.running]
+        needed = {keep, *self._undelivered()}
         spare = [child for child in done if child not in needed and child.state is State.IDLE]
         for child in spare[: max(len(done) - KEPT_FINISHED, 0)]:
             del self.present[child.id]
@@ -112,7 +115,8 @@ class Roster:
 
     async def recall(self, row: RecordRow) -> ChildSupervisor:
         """A finished child, from its record. One that a crash cut off has no outcome yet."""
-        row.task, terms = row.task or "", Terms.of(row)
+        row.task = row.task or ""
+        terms = Terms.of(row)
         if terms.grant.damaged:
             await self.ledger.read(lambda store: store.report_damage(f"The `terms` value of record {row.id[:8]}"))
         self.trim(keep=(child := self.add(await Record.reopen(self.ledger, row), terms)))

@@ -29,7 +29,8 @@ def in_group() -> bool:
 def counted(pid: int) -> Iterator[None]:
     """What runs below this process belongs to the present group, if there is one."""
     tops = _tops.get()
-    tops = set() if tops is None else tops
+    if tops is None:
+        tops = set()
     tops.add(pid)
     try:
         yield
@@ -70,9 +71,10 @@ def _children() -> Mapping[int, list[int]]:
 
     from sidecar.process import keeper
 
-    parents = (
-        keeper.parents() if keeper.LINUX else {each.pid: each.info["ppid"] for each in psutil.process_iter(["ppid"])}
-    )
+    if keeper.LINUX:
+        parents = keeper.parents()
+    else:
+        parents = {each.pid: each.info["ppid"] for each in psutil.process_iter(["ppid"])}
     children = defaultdict(list)
     for pid, parent in parents.items():
         children[parent].append(pid)
@@ -86,7 +88,8 @@ def _children_at(_tick: int) -> Mapping[int, list[int]]:
 
 
 def _below(tops: Iterable[int], children: Mapping[int, list[int]]) -> set[int]:
-    found, level = set[int](), set(tops)
+    found = set[int]()
+    level = set(tops)
     while level := {pid for parent in level for pid in children.get(parent, ())} - found:
         found |= level
     return found
@@ -102,7 +105,9 @@ def _megabytes(pids: Iterable[int], *, exact: bool) -> float:
             process = psutil.Process(pid)
             size = process.memory_info().rss
             with suppress(psutil.AccessDenied):
-                size = getattr(process.memory_full_info(), "pss", size) if exact else size  # Linux alone has it
+                # Linux alone has it
+                if exact:
+                    size = getattr(process.memory_full_info(), "pss", size)
             total += size
     return total / (1 << 20)
 

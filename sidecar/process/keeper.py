@@ -16,7 +16,8 @@ import sys
 import time
 
 LINUX = sys.platform == "linux"
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
 TERM_GRACE_S = 0.3
 STDOUT_ASIDE = "ACP_SIDECAR_STDOUT"
 """Bubblewrap keeps its stdout open, which would hide that the command has closed it. So it passes by another number."""
@@ -106,7 +107,8 @@ def start(argv: list[str], niceness: int) -> int:
         if niceness:
             os.nice(niceness)
         if argv[0] == JOIN:
-            holder, argv = argv[1], argv[2:]
+            holder = argv[1]
+            argv = argv[2:]
             join(holder)
         prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a child would inherit that
@@ -154,7 +156,10 @@ def main(inherited: str, scratch: str, niceness: str, *argv: str) -> None:
         import shutil
 
         shutil.rmtree(scratch, ignore_errors=True)
-    code = os.waitstatus_to_exitcode(tree.status) if tree.status is not None else 1
+    if tree.status is not None:
+        code = os.waitstatus_to_exitcode(tree.status)
+    else:
+        code = 1
     if code < 0:  # die as the command did
         import resource
 

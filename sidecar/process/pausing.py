@@ -9,7 +9,8 @@ from pathlib import Path
 
 from sidecar.process import keeper
 
-_PATIENCE_S, _LOOK_EVERY_S = 0.5, 0.002
+_PATIENCE_S = 0.5
+_LOOK_EVERY_S = 0.002
 _STILL = (b"T", b"Z", b"X")
 
 
@@ -19,13 +20,15 @@ def pause(top: int, started_before: float) -> list[int]:
     None are if one has started since that time of `time.monotonic`, or if they don't all come to rest. Nor if the
     keeper has adopted one: that may be a daemon, on which the user's own programs would hang.
     """
-    deadline, stopped = time.monotonic() + _PATIENCE_S, list[int]()
+    deadline = time.monotonic() + _PATIENCE_S
+    stopped = list[int]()
     while keeper.LINUX and time.monotonic() < deadline:
-        settled, parents = all(map(_is_still, stopped)), keeper.parents()  # in this order: one that runs may fork
+        are_still = all(map(_is_still, stopped))
+        parents = keeper.parents()  # only now, since a process that runs may fork
         found = list(_below(top, parents))
         if [*parents.values()].count(top) != 1 or any(_started(pid) >= started_before for pid in found):
             break
-        if settled and set(found) <= set(stopped):
+        if are_still and set(found) <= set(stopped):
             if not _is_writing(found):
                 return found
             resume(found)

@@ -27,7 +27,8 @@ class Process:
         assert process.stdin and process.stdout
         self.stdin: ByteSendStream = process.stdin
         self.stdout: ByteReceiveStream = process.stdout
-        self._process, self._lifeline = process, lifeline
+        self._process = process
+        self._lifeline = lifeline
         self._tail = b""
         self._drained = anyio.Event()
         self.paused: list[int] = []
@@ -57,7 +58,9 @@ class Process:
         code = self._process.returncode
         if code is None:
             return "closed its output"
-        return f"was killed by {signal_name(-code)}" if code < 0 else f"exited with code {code}"
+        if code < 0:
+            return f"was killed by {signal_name(-code)}"
+        return f"exited with code {code}"
 
     async def pause(self, started_before: float) -> bool:
         """Whether its whole tree now stands still. It does not if a part has started since that time."""
@@ -95,7 +98,9 @@ class Process:
 
 
 def shell(script: str) -> list[str]:
-    return [os.environ.get("COMSPEC", "cmd"), "/c", script] if sys.platform == "win32" else ["/bin/sh", "-c", script]
+    if sys.platform == "win32":
+        return [os.environ.get("COMSPEC", "cmd"), "/c", script]
+    return ["/bin/sh", "-c", script]
 
 
 def signal_name(number: int) -> str:
@@ -122,10 +127,14 @@ async def supervised(
     An agent keeps its stderr apart and is stopped gently; a command has it mixed into stdout and is killed.
     `scratch` is removed if the sidecar dies first.
     """
-    theirs = ours = None
-    niceness, flags = bounds.NICENESS * bounds.in_group(), 0
+    theirs = None
+    ours = None
+    niceness = bounds.NICENESS * bounds.in_group()
+    flags = 0
     if sys.platform == "win32":
-        flags = subprocess.BELOW_NORMAL_PRIORITY_CLASS if niceness else 0
+        flags = 0
+        if niceness:
+            flags = subprocess.BELOW_NORMAL_PRIORITY_CLASS
     else:
         theirs, ours = os.pipe()
         argv = [sys.executable, "-IS", _KEEPER, str(theirs), str(scratch or ""), str(niceness), *argv]

@@ -22,17 +22,23 @@ class Batches:
     def __init__(self) -> None:
         self.begun = 0
         self._open: dict[str, Batch] = {}
-        self._latest_call, self._latest = "", Batch(0)
+        self._latest_call = ""
+        self._latest = Batch(0)
         self._gathering: Batch | None = None
 
     def begin(self, call_id: str, reply: int | None) -> None:
         """It joins the call before, if that is still open. An older one may be a server that runs on."""
-        joins = self._latest_call in self._open if reply is None else reply == self._latest.reply
+        if reply is None:
+            joins = self._latest_call in self._open
+        else:
+            joins = reply == self._latest.reply
         if not joins or self._latest.size == _LARGEST:
             self._latest = self._new(reply)
         batch = self._latest
-        batch.size, batch.waiting = batch.size + 1, batch.waiting + 1
-        self._open[call_id], self._latest_call = batch, call_id
+        batch.size += 1
+        batch.waiting += 1
+        self._open[call_id] = batch
+        self._latest_call = call_id
         if len(self._open) > _OPEN_CALLS:
             del self._open[next(iter(self._open))]
 
@@ -47,10 +53,15 @@ class Batches:
         batch.waiting -= 1
         if result and not any((result.call, result.result) == (each.call, each.result) for each in batch.results):
             batch.results.append(result)
-        due = [self._gathering] if self._gathering and self._gathering is not batch else []
+        due = []
+        if self._gathering and self._gathering is not batch:
+            due = [self._gathering]
         self._gathering = batch if batch.waiting > 0 or batch.reply else None
+        if not self._gathering:
+            due.append(batch)
         tries = []
-        for each in due if self._gathering else [*due, batch]:
-            tries += [(each.number, each.results)] if each.results else []
+        for each in due:
+            if each.results:
+                tries.append((each.number, each.results))
             each.results = []
         return tries

@@ -15,7 +15,8 @@ class Circuit:
 
     def __init__(self, settings: CircuitSettings, can_warn: Callable[[], bool] | None = None) -> None:
         """`can_warn` is for a live agent: whether a warning can reach it in mid-turn."""
-        self._settings, self._can_warn = settings, can_warn
+        self._settings = settings
+        self._can_warn = can_warn
         self._begin()
 
     def _begin(self) -> None:
@@ -63,7 +64,8 @@ class Circuit:
         if self.trip:
             return []
         lane = self._lane(subagent)
-        changes, self.trip = lane.observe(step, call_id), lane.trip
+        changes = lane.observe(step, call_id)
+        self.trip = lane.trip
         return changes
 
 

@@ -1,6 +1,7 @@
 """The rules over the steps of one agent, or of one of its own sub-agents."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from sidecar.events import Step
 from sidecar.progress.batches import Batches
@@ -24,7 +25,9 @@ _PATIENCE = 30
 
 class Lane:
     def __init__(self, settings: CircuitSettings, can_warn: Callable[[], bool] | None, *, is_subagent: bool) -> None:
-        self._settings, self._can_warn, self._is_subagent = settings, can_warn, is_subagent
+        self._settings = settings
+        self._can_warn = can_warn
+        self._is_subagent = is_subagent
         self._rules = [rule(settings) for rule in _RULES[settings.profile]]
         self._tools = ToolPhases(settings) if settings.profile == "strict" else None
         self.batches = Batches()
@@ -37,7 +40,8 @@ class Lane:
 
     def resets(self) -> list[Change]:
         changes = [Change("reset", name, "warned", "active") for name in self._warned]
-        changes += self._tools.resets() if self._tools else []
+        if self._tools:
+            changes += self._tools.resets()
         return changes + ([Change("reset", self.trip.rule, "stopped", "active")] if self.trip else [])
 
     def blocks(self, tool: str) -> bool:
@@ -63,15 +67,22 @@ class Lane:
         return changes
 
     def _try(self, number: int, steps: Sequence[Reading]) -> list[Change]:
-        changes = [change] if self._tools and (change := self._tools.call(steps[-1])) else []
+        changes = []
+        if self._tools and (change := self._tools.call(steps[-1])):
+            changes = [change]
         put_off = False
         for rule in self._rules:
-            signal, again = rule.batch(steps), False
+            signal = rule.batch(steps)
+            again = False
             if signal and signal.level == "stop" and self._is_too_soon(rule, number):
-                signal, put_off = Signal("warn", signal.count), True
+                signal = Signal("warn", signal.count)
+                put_off = True
                 again = not self._is_subagent and number - self._warned_at > _PATIENCE
             changes += self._heed(rule, signal, steps[-1].step.kind, again=again)
-        self._overdue = self._overdue + 1 if put_off else self._overdue if self._warned else 0
+        if put_off:
+            self._overdue += 1
+        elif not self._warned:
+            self._overdue = 0
         return changes
 
     def _is_too_soon(self, rule: Rule, number: int) -> bool:
@@ -101,9 +112,19 @@ class Lane:
         self._warned.pop(rule.name, None)
         if signal is None:
             return [Change("recover", rule.name, "warned", "active", kind=kind)]
-        facts = signal.count, kind, rule.complaint.format(count=signal.count), self._is_subagent
+        warning = Change(
+            action="warn",
+            rule=rule.name,
+            before="warned" if warned else "active",
+            after="warned",
+            count=signal.count,
+            kind=kind,
+            reason=rule.complaint.format(count=signal.count),
+            of_subagent=self._is_subagent,
+        )
         if signal.level == "warn":
-            self._warned[rule.name], self._warned_at = None, self.batches.begun
-            return [Change("warn", rule.name, "warned" if warned else "active", "warned", *facts)]
-        self.trip = Change("stop", rule.name, "warned" if warned else "active", "stopped", *facts)
+            self._warned[rule.name] = None
+            self._warned_at = self.batches.begun
+            return [warning]
+        self.trip = replace(warning, action="stop", after="stopped")
         return [self.trip]

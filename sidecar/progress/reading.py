@@ -11,7 +11,9 @@ from sidecar.events import WRITING_KINDS, Step
 
 READ_CHARS = 8192
 _HASHED_CHARS = 1 << 17
-_DEPTH, _ITEMS = 13, 1000  # of a call's arguments, as much as a record keeps
+# As much of a call's arguments as a record keeps.
+_DEPTH = 13
+_ITEMS = 1000
 _REMEMBERED = 2048
 _WORD = re.compile(r"\w+")
 _COMMENTARY = frozenset({"description", "justification", "explanation"})
@@ -46,18 +48,27 @@ def words_of(text: str) -> frozenset[str]:
 
 def overlap(one: frozenset[str], other: frozenset[str]) -> float:
     """Jaccard's index."""
-    return len(one & other) / len(one | other) if one or other else 0.0
+    if one or other:
+        return len(one & other) / len(one | other)
+    return 0.0
 
 
 def _ends(text: str) -> str:
-    return text if len(text) <= READ_CHARS else text[: READ_CHARS // 2] + text[-READ_CHARS // 2 :]
+    if len(text) <= READ_CHARS:
+        return text
+    return text[: READ_CHARS // 2] + text[-READ_CHARS // 2 :]
 
 
 def _fingerprint(text: str, masking: re.Pattern[str] | None = None) -> int:
     """With white space folded. Masking reaches the ends of a long text; its middle counts as it is."""
     half = READ_CHARS // 2
-    ends = masking.sub("#", _ends(text)) if masking else _ends(text)
-    middle = text[half : min(len(text) - half, _HASHED_CHARS)] if len(text) > READ_CHARS else ""
+    if masking:
+        ends = masking.sub("#", _ends(text))
+    else:
+        ends = _ends(text)
+    middle = ""
+    if len(text) > READ_CHARS:
+        middle = text[half : min(len(text) - half, _HASHED_CHARS)]
     return hash((" ".join(ends.split()), middle))
 
 
@@ -69,7 +80,9 @@ def _plain(value: Any, depth: int = 0) -> str:
         return " ".join(f"{key}= {_plain(value[key], depth + 1)}" for key in sorted(value, key=str)[:_ITEMS])
     if isinstance(value, list | tuple) and depth < _DEPTH:
         return "[" + " , ".join(_plain(item, depth + 1) for item in value[:_ITEMS]) + "]"
-    return json.dumps(value) if isinstance(value, int | float | None) else "…"
+    if isinstance(value, int | float | None):
+        return json.dumps(value)
+    return "…"
 
 
 class Counts:
@@ -82,9 +95,11 @@ class Counts:
         return self.add_each((key,))[0]
 
     def add_each(self, keys: Iterable[Hashable]) -> list[int]:
-        counts, found = self._counts, []
+        counts = self._counts
+        found = []
         for key in keys:
-            counts[key] = count = counts.pop(key, 0) + 1
+            count = counts.pop(key, 0) + 1
+            counts[key] = count
             found.append(count)
             if len(counts) > _REMEMBERED:
                 counts.popitem(False)
@@ -130,9 +145,16 @@ class Reading:
 
         Where the answer is silence, a number may be all that tells two pieces of work apart, as in `kill 12`.
         """
-        given = self.step.input if isinstance(self.step.input, dict) else {}
+        given = {}
+        if isinstance(self.step.input, dict):
+            given = self.step.input
         named = {key: value for key, value in given.items() if _SUBJECT.search(str(key))}
-        rest = _REMARK.sub("", self.command) if self.command else "" if named else _ends(self.arguments)
+        if self.command:
+            rest = _REMARK.sub("", self.command)
+        elif named:
+            rest = ""
+        else:
+            rest = _ends(self.arguments)
         return hash(
             (self.tool, _fingerprint(_plain(named)), _fingerprint(rest, None if self.is_silent else _BARE_NUMBER))
         )
@@ -183,5 +205,7 @@ class Reading:
         """A sleep, an empty command, or a look at something that runs in the background."""
         if self.command is not None:
             return not self.command.strip() or bool(_WAITS.search(self.command) or _POLLING.search(self.tool))
-        action = self.step.input.get("action") if isinstance(self.step.input, dict) else None
+        action = None
+        if isinstance(self.step.input, dict):
+            action = self.step.input.get("action")
         return bool(_POLLING.search(f"{self.tool} {action}"[:200])) and self.tool != "sidecar.wait"

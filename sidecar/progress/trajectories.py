@@ -24,7 +24,9 @@ class RecordedStep(BaseModel):
     subagent: str | int | None = None
 
     def steps(self) -> list[Step]:
-        who = None if self.subagent in (None, "") else str(self.subagent)
+        who = None
+        if self.subagent not in (None, ""):
+            who = str(self.subagent)
         call = Step(self.name or "", self.kind or "other", self.input, self.status, self.output, subagent=who)
         is_call = self.name or self.kind or self.input is not None
         return [*([Step(text=self.text, subagent=who)] if self.text else []), *([call] if is_call else [])]
@@ -47,7 +49,8 @@ class Replayed:
 
 
 def replay(run: Run, settings: CircuitSettings) -> Replayed:
-    circuit, warned = Circuit(settings), None
+    circuit = Circuit(settings)
+    warned = None
     for number, recorded in enumerate(run.steps):
         for step in recorded.steps():
             changes = circuit.observe(step)

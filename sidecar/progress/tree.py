@@ -16,7 +16,8 @@ def repeated_delegation(settings: CircuitSettings, task: str, earlier: Iterable[
 
     An engine that was out of reach says nothing about the task, and a success wipes the slate.
     """
-    wanted, ways = words_of(task), Counter[str]()
+    wanted = words_of(task)
+    ways = Counter[str]()
     for other, outcome in earlier:
         if other != task and overlap(wanted, words_of(other)) < _SAME_TASK:
             continue

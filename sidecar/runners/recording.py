@@ -90,7 +90,10 @@ class Recording:
     def _keeping_hooks(self, stage: Stage) -> Iterator[Edit]:
         """`PYTHONPATH=src pytest` would drop the hook."""
         values = [word.value for word in stage.words]
-        count = len(values) if values[:1] == ["export"] else program_start(values)
+        if values[:1] == ["export"]:
+            count = len(values)
+        else:
+            count = program_start(values)
         for word in stage.words[:count]:
             for each in self._additions:
                 name, _, value = word.text.partition("=")
@@ -105,7 +108,9 @@ class Recording:
         if not words and argv == ("true",):
             return
         for runner in self._runners:
-            wanted = runner.arguments(argv) if runner.is_started_by(argv) else None
+            wanted = None
+            if runner.is_started_by(argv):
+                wanted = runner.arguments(argv)
             if wanted is None or any("$" in word.text or "`" in word.text for word in words):
                 continue
             spelled = {word.value: word.text for word in words}

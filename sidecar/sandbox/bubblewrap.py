@@ -46,7 +46,8 @@ class Bubblewrap:
 
     @asynccontextmanager
     async def confine(self, terms: Confinement, egress: Egress, scratch: Path) -> AsyncIterator[Jail]:
-        asked, terms = terms, await with_submodules(terms)
+        asked = terms
+        terms = await with_submodules(terms)
         proxy = Proxy(terms.hosts, egress, terms.proxies)
         forwards = proxy.loopback_ports()
         port = next(port for port in range(_PROXY_PORT, 65536) if port not in forwards)
@@ -124,4 +125,6 @@ async def _problem(start: list[str]) -> str:
             result = await anyio.run_process([*start, "/bin/sh", "-c", ":"], stdin=subprocess.DEVNULL, check=False)
     except OSError as error:
         return str(error) or "it hangs"
-    return one_line(result.stderr.decode(errors="replace"), 200) or "it failed" if result.returncode else ""
+    if not result.returncode:
+        return ""
+    return one_line(result.stderr.decode(errors="replace"), 200) or "it failed"

@@ -16,7 +16,10 @@ import os
 import sys
 
 LIBC = ctypes.CDLL(None, use_errno=True)
-MNT_DETACH, MS_REMOUNT, MS_BIND, NS_GET_USERNS = 2, 32, 4096, 0xB701
+MNT_DETACH = 2
+MS_REMOUNT = 32
+MS_BIND = 4096
+NS_GET_USERNS = 0xB701
 
 
 def checked(result: int) -> None:

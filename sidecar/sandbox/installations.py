@@ -81,7 +81,8 @@ def for_programs(programs: Iterable[Path], home: Path) -> list[Path]:
         for folder in {program.parent.resolve(), real.parent} - seen:
             seen.add(folder)
             found += _installation(folder, home)
-            left += [folder / "python"] if (folder.parent / "pyvenv.cfg").exists() else []
+            if (folder.parent / "pyvenv.cfg").exists():
+                left.append(folder / "python")
         left += _interpreter(real)
     return found
 

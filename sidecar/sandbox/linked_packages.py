@@ -23,7 +23,9 @@ _LARGEST = 1 << 20
 def editable_installs(environment: Path, project: Path) -> Iterator[Path]:
     for site in environment.glob("lib/*/site-packages"):
         checkouts = [folder for folder in _checkouts_in(site) if _is_another(folder, project, _MANIFESTS)]
-        files = [file for pattern in POINTERS for file in site.glob(pattern)] if checkouts else []
+        files = []
+        if checkouts:
+            files = [file for pattern in POINTERS for file in site.glob(pattern)]
         pointers = "\n".join(map(_text_of, files))
         for checkout in checkouts:
             for rest in set(re.findall(rf"""(?m){re.escape(str(checkout))}((?:/[^'"\n]*)?)(?:['"]|$)""", pointers)):

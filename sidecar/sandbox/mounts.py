@@ -125,7 +125,8 @@ class Mounts:
                 args += [option, str(self.view.source(path)), name]
             elif here.is_dir():
                 args += ["--tmpfs", name]
-                sealed += ["--remount-ro", name] if mode == "hide" else []
+                if mode == "hide":
+                    sealed += ["--remount-ro", name]
             else:
                 args += ["--ro-bind", os.devnull, name]
             if name == "/":
@@ -234,7 +235,8 @@ def _named(view: View, root: Path, names: tuple[str, ...], is_layer: bool) -> It
     deepest, budget = _SEARCH_IN_LAYERS if is_layer else _SEARCH_ON_DISK
     level = [str(root)]
     for depth in range(1, deepest + 1):
-        level, folders = [], level[:budget]
+        folders = level[:budget]
+        level = []
         budget -= len(folders)
         for folder in folders:
             try:

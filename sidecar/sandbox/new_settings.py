@@ -76,7 +76,9 @@ def _is_plain_repository(folder: Path) -> bool:
         return False
     try:
         lines = read_file(folder, "config", _LARGEST).decode(errors="replace").split("\n")
-        hooks = os.listdir(folder / "hooks") if os.path.lexists(folder / "hooks") else []
+        hooks = []
+        if os.path.lexists(folder / "hooks"):
+            hooks = os.listdir(folder / "hooks")
     except FileNotFoundError:
         return not os.path.lexists(folder / "HEAD")  # uv leaves an empty one in its cache
     except OSError:

@@ -43,7 +43,9 @@ class Layer:
     @property
     def stacked(self) -> tuple[Path, ...]:
         """The lowers of a layer on top of it. One may not lie in another, as in a cache that holds our own folder."""
-        return self.lowers if any(map(self.upper.is_relative_to, self.lowers)) else (self.upper, *self.lowers)
+        if any(map(self.upper.is_relative_to, self.lowers)):
+            return self.lowers
+        return self.upper, *self.lowers
 
 
 @dataclass(frozen=True)
@@ -92,11 +94,17 @@ class Overlays:
 
         The new holder also has the layers of the holder `within`.
         """
-        process, holder, failed = None, None, {}
+        process = None
+        holder = None
+        failed = {}
         try:
             with anyio.CancelScope(shield=True):
                 try:
-                    process, holder = await self._start(layers, trash, within) if layers else (None, None)
+                    if layers:
+                        process, holder = await self._start(layers, trash, within)
+                    else:
+                        process = None
+                        holder = None
                 except _NotMounted:
                     failed = await self._causes(layers)
                     if rest := [layer for layer in layers if layer not in failed]:
@@ -121,7 +129,8 @@ class Overlays:
             layer = Layer(folder, (folder / "lower",), folder / "layer")
             cause = await self._cause([layer])
             if cause and not await Overlays(self.program, not self.by_bubblewrap)._cause([layer]):
-                self.by_bubblewrap, cause = not self.by_bubblewrap, None
+                self.by_bubblewrap = not self.by_bubblewrap
+                cause = None
             return cause
         finally:
             remove_tree(folder)
@@ -142,7 +151,8 @@ class Overlays:
     async def _start(
         self, layers: Sequence[Layer], trash: Path | None, within: int | None = None
     ) -> tuple[Process, int]:
-        options, mounts = [] if self.by_bubblewrap else ["--cap-add", "ALL"], list[str]()
+        options = [] if self.by_bubblewrap else ["--cap-add", "ALL"]
+        mounts = list[str]()
         for layer in layers:
             work = layer.folder / "work"
             remove_tree(work)  # it may hold the mark of a mount that was never synced
@@ -155,7 +165,8 @@ class Overlays:
                 mounts += ["--", *map(str, (layer.merged, layer.upper, work, *layer.lowers))]
         argv = [self.program, "--unshare-user", "--dev-bind", "/", "/", *options, "--", *_HOLDER, "hold"]
         argv += [str(trash or ""), *mounts]
-        argv = [*_HOLDER, "join", str(within), *argv] if within else argv
+        if within:
+            argv = [*_HOLDER, "join", str(within), *argv]
         process = await anyio.open_process(argv, cwd="/", stderr=subprocess.STDOUT, start_new_session=True)
         assert process.stdout
         said = b""

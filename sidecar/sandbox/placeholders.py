@@ -17,15 +17,20 @@ class Placeholders:
     """Empty folders for a mount to cover, and a watch on the missing files and the links, which none can cover."""
 
     def __init__(self, terms: Confinement, tell: Callable[[str], None]) -> None:
-        self._terms, self._at, self._tell, self._paused = terms, terms.view.at, tell, False
-        self._in_layers, self._on_disk = ExitStack(), ExitStack()
+        self._terms = terms
+        self._at = terms.view.at
+        self._tell = tell
+        self._paused = False
+        self._in_layers = ExitStack()
+        self._on_disk = ExitStack()
         self._users_folders: list[Path] = []
         self._links: dict[Path, str | None] = {}
         self.taken_away: list[Path] = []
         """From the user's project, for the latest pause. The kernel has dropped their mounts."""
 
     def make(self) -> None:
-        terms, at = self._terms, self._at
+        terms = self._terms
+        at = self._at
         make_state(terms)
         links = filter(Path.is_symlink, terms.own_settings)  # dotfile managers make them
         watched = [] if terms.private else [*links, *terms.never_made]
@@ -48,14 +53,16 @@ class Placeholders:
         self._links |= dict.fromkeys(missing)
 
     def sweep(self) -> None:
-        for path, link in () if self._paused else self._links.items():
-            if words := _put_back(self._at(path), link):
-                log.warning("a protected file appeared", path=str(path))  # at the very end no outcome is left
-                self._tell(f"{path} is protected, but appeared while the agent ran. {words}")
+        if not self._paused:
+            for path, link in self._links.items():
+                if words := _put_back(self._at(path), link):
+                    log.warning("a protected file appeared", path=str(path))  # at the very end no outcome is left
+                    self._tell(f"{path} is protected, but appeared while the agent ran. {words}")
 
     def pause(self) -> None:
         self.sweep()
-        self._paused, self.taken_away = True, [path for path in self._users_folders if is_placeholder(self._at(path))]
+        self._paused = True
+        self.taken_away = [path for path in self._users_folders if is_placeholder(self._at(path))]
         self._on_disk.close()
 
     def resume(self) -> bool:
@@ -135,12 +142,13 @@ def is_placeholder(path: Path) -> bool:
 
 def remove_abandoned(roots: Iterable[Path]) -> None:
     """The empty folders of a sidecar that was killed, as an editor may do when it leaves a thread."""
-    for root in roots if sys.platform != "win32" else ():
-        with suppress(OSError):
-            for path in root.glob(".*"):
-                if not path.is_symlink() and path.is_dir() and path.stat().st_mtime == _MARK:
-                    with empty_folder(path):
-                        pass
+    if sys.platform != "win32":
+        for root in roots:
+            with suppress(OSError):
+                for path in root.glob(".*"):
+                    if not path.is_symlink() and path.is_dir() and path.stat().st_mtime == _MARK:
+                        with empty_folder(path):
+                            pass
 
 
 def link_target(path: Path) -> str | None:

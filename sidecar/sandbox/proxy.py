@@ -21,7 +21,9 @@ from sidecar.wire.sockets import BROKEN, Handler
 if TYPE_CHECKING:
     import h11
 
-_HEAD_BYTES, _HEAD_S, _CONNECT_S = 65536, 30, 30
+_HEAD_BYTES = 65536
+_HEAD_S = 30
+_CONNECT_S = 30
 _HOP_HEADERS = {b"connection", b"keep-alive", b"host"}
 _ONLY_BASIC = " It wants a login: put USER:PASSWORD@ in its URL, or for NTLM or Kerberos use a local relay such as px."
 
@@ -32,7 +34,9 @@ class _Denied(Exception):
 
 class Proxy:
     def __init__(self, hosts: HostList, egress: Egress, proxies: Mapping[str, str] | None = None) -> None:
-        self._hosts, self._egress, self._proxies = hosts, egress, proxies or {}
+        self._hosts = hosts
+        self._egress = egress
+        self._proxies = proxies or {}
         self._vital_open = 0
         self._down_since: float | None = None
 
@@ -43,7 +47,8 @@ class Proxy:
     def _connected(self, host: str, port: int) -> Iterator[None]:
         vital = self._is_vital(host, port)
         self._vital_open += vital
-        self._down_since = None if vital else self._down_since
+        if vital:
+            self._down_since = None
         try:
             yield
         finally:
@@ -88,12 +93,16 @@ class Proxy:
 
     def _using(self, address: int | Path) -> AbstractAsyncContextManager[None]:
         connections = self._egress.connections
-        return connections.to(service_at(address)) if connections else nullcontext()
+        if connections:
+            return connections.to(service_at(address))
+        return nullcontext()
 
     async def serve(self, client: ByteStream) -> None:
         import h11
 
-        reader, asked, sent = BufferedByteReceiveStream(client), h11.Connection(h11.SERVER), h11.Connection(h11.CLIENT)
+        reader = BufferedByteReceiveStream(client)
+        asked = h11.Connection(h11.SERVER)
+        sent = h11.Connection(h11.CLIENT)
         with anyio.fail_after(_HEAD_S):
             head = await reader.receive_until(b"\r\n\r\n", _HEAD_BYTES) + b"\r\n\r\n"
         asked.receive_data(head.replace(b" HTTP/1.1\r\n", b" HTTP/1.0\r\n", 1))  # which needs no Host: we ignore that
@@ -101,7 +110,8 @@ class Proxy:
         try:
             if not isinstance(request := asked.next_event(), h11.Request):
                 raise ValueError
-            method, target = request.method.decode(), request.target.decode()
+            method = request.method.decode()
+            target = request.target.decode()
             host, port = split_host(target)
             proxied = method == "CONNECT" or (method.isalpha() and target.startswith("http://"))
             if port is None or "*" in host or not proxied:
@@ -195,7 +205,8 @@ def _upstream(scheme: str, host: str, port: int, own: Mapping[str, str]) -> Spli
 
 
 def _head(request: "h11.Request", authority: str, upstream: SplitResult | None) -> dict[str, Any]:
-    url, tunnel = urlsplit(request.target.decode()), request.method == b"CONNECT"
+    url = urlsplit(request.target.decode())
+    tunnel = request.method == b"CONNECT"
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
     headers = [(b"Host", authority.removesuffix(":80").encode())]
     if upstream and upstream.username:
@@ -205,8 +216,14 @@ def _head(request: "h11.Request", authority: str, upstream: SplitResult | None) 
     if b"transfer-encoding" in dict(request.headers):  # the next hop might go by the length instead
         dropped.add(b"content-length")
     kept = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
-    headers += [] if tunnel else [*kept, (b"Connection", b"close")]
-    target = authority if tunnel else f"http://{authority}{path}" if upstream else path
+    if not tunnel:
+        headers += [*kept, (b"Connection", b"close")]
+    if tunnel:
+        target = authority
+    elif upstream:
+        target = f"http://{authority}{path}"
+    else:
+        target = path
     return {"method": request.method, "target": target, "headers": headers}
 
 

@@ -64,7 +64,8 @@ def main(args: list[str]) -> None:
         os.close(int(aside))
     split = args.index("--")
     last = args.index("--", split + 1)
-    layers, command = args[split + 1 : last], args[last + 1 :]
+    layers = args[split + 1 : last]
+    command = args[last + 1 :]
     pairs = (route.split("=", 1) for route in args[:split])
     routes = {listener: path for port, path in pairs for listener in listen(int(port))}
     if os.fork() == 0:

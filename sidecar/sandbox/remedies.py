@@ -18,7 +18,9 @@ _SWITCHES = {"kernel.unprivileged_userns_clone": 1, "user.max_user_namespaces": 
 
 
 def _sudo() -> str:
-    return "" if hasattr(os, "geteuid") and os.geteuid() == 0 and not find_program("sudo") else "sudo "
+    if hasattr(os, "geteuid") and os.geteuid() == 0 and not find_program("sudo"):
+        return ""
+    return "sudo "
 
 
 def installing(package: str) -> str:
@@ -38,7 +40,8 @@ def remedy(program: str, root: Path = Path("/")) -> str:
         if (root / mark).exists():
             return f"The container forbids it. These flags of `run` allow it, and loosen the container:\n{flags}"
     if setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
-        file, rules = "/etc/apparmor.d/acp-sidecar-bwrap", "flags=(unconfined) { userns, }"
+        file = "/etc/apparmor.d/acp-sidecar-bwrap"
+        rules = "flags=(unconfined) { userns, }"
         profile = shlex.quote(f'abi <abi/4.0>, profile acp-sidecar-bwrap "{os.path.realpath(program)}" {rules}')
         command = f"echo {profile} | {_sudo()}tee {file} && {_sudo()}apparmor_parser -r {file}"
         return f"AppArmor restricts user namespaces. This gives bwrap a profile that allows them:\n{command}"

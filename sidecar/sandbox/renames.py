@@ -20,10 +20,22 @@ import sys
 LIBC = ctypes.CDLL(None, use_errno=True)
 MACHINES = {"x86_64": (0xC000003E, 317, (82, 264, 316)), "aarch64": (0xC00000B7, 277, (38, 276))}
 """The kernel's number for each, that of its call `seccomp`, and those of its calls that rename."""
-PLAIN_RENAME, AT_FDCWD, PATH_MAX, SET_CHILD_SUBREAPER = 82, -100, 4096, 36
-LOAD, JUMP_IF_EQUAL, RETURN, ALLOW, NOTIFY = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FC00000
-SET_FILTER, NEW_LISTENER, KEEP_SPECULATION, WAIT_KILLABLE = 1, 8, 4, 32
-RECEIVE, SEND, CONTINUE = ctypes.c_ulong(0xC0502100), ctypes.c_ulong(0xC0182101), 1
+PLAIN_RENAME = 82
+AT_FDCWD = -100
+PATH_MAX = 4096
+SET_CHILD_SUBREAPER = 36
+LOAD = 0x20
+JUMP_IF_EQUAL = 0x15
+RETURN = 0x06
+ALLOW = 0x7FFF0000
+NOTIFY = 0x7FC00000
+SET_FILTER = 1
+NEW_LISTENER = 8
+KEEP_SPECULATION = 4
+WAIT_KILLABLE = 32
+RECEIVE = ctypes.c_ulong(0xC0502100)
+SEND = ctypes.c_ulong(0xC0182101)
+CONTINUE = 1
 
 
 def pause_renames() -> int:
@@ -35,9 +47,12 @@ def pause_renames() -> int:
     steps += [(JUMP_IF_EQUAL, len(calls) - number, 0, call) for number, call in enumerate(calls)]
     steps += [(RETURN, 0, 0, ALLOW), (RETURN, 0, 0, NOTIFY)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program, flags = struct.pack("HP", len(steps), ctypes.addressof(code)), NEW_LISTENER | KEEP_SPECULATION
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    flags = NEW_LISTENER | KEEP_SPECULATION
     listener: int = LIBC.syscall(seccomp, SET_FILTER, flags | WAIT_KILLABLE, program)  # since Linux 5.19
-    return listener if listener >= 0 else int(LIBC.syscall(seccomp, SET_FILTER, flags, program))
+    if listener >= 0:
+        return listener
+    return int(LIBC.syscall(seccomp, SET_FILTER, flags, program))
 
 
 def serve(listener: int, layers: set[int]) -> None:
@@ -49,7 +64,12 @@ def serve(listener: int, layers: set[int]) -> None:
             return os.close(listener)
         key, pid, _, call, _, _, first, second = struct.unpack_from("QIIiIQQQ", notice)
         try:
-            folder, address = (AT_FDCWD, first) if call == PLAIN_RENAME else (ctypes.c_int(first).value, second)
+            if call == PLAIN_RENAME:
+                folder = AT_FDCWD
+                address = first
+            else:
+                folder = ctypes.c_int(first).value
+                address = second
             found = os.lstat(path := path_at(pid, folder, address))
             if stat.S_ISDIR(found.st_mode) and found.st_dev in layers:
                 make_anew(path)
@@ -62,7 +82,12 @@ def path_at(pid: int, folder: int, address: int) -> str:
     """The path that a process has passed to a call, as this one can reach it."""
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         name = os.fsdecode(os.pread(memory.fileno(), PATH_MAX, address).partition(b"\0")[0])
-    start = "root" if name.startswith("/") else "cwd" if folder == AT_FDCWD else f"fd/{folder}"
+    if name.startswith("/"):
+        start = "root"
+    elif folder == AT_FDCWD:
+        start = "cwd"
+    else:
+        start = f"fd/{folder}"
     return f"/proc/{pid}/{start}/{name}".rstrip("/")
 
 
@@ -103,7 +128,8 @@ def is_stuck(folder: str, empty: str) -> bool:
 def move_contents(source: str, target: str) -> None:
     found = os.stat(source)
     for name in os.listdir(source):
-        old, new = f"{source}/{name}", f"{target}/{name}"
+        old = f"{source}/{name}"
+        new = f"{target}/{name}"
         try:
             os.rename(old, new)
         except OSError as error:
@@ -118,7 +144,8 @@ def move_contents(source: str, target: str) -> None:
 
 def run(paths: list[str], command: list[str]) -> None:
     """Exit as the command does, or become it where no filter can be had. `paths` are those of the layers."""
-    listeners, ready = list[int](), _thread.allocate_lock()
+    listeners = list[int]()
+    ready = _thread.allocate_lock()
     layers = {os.stat(path).st_dev for path in paths if os.path.isdir(path)}
 
     def serve_when_ready() -> None:

@@ -30,7 +30,10 @@ def sockets_in(hosts: Iterable[str]) -> list[Path]:
     for host in filter(is_socket_path, hosts):
         path = Path(os.path.expanduser(host))
         with suppress(OSError):
-            found += sorted(filter(Path.is_socket, path.iterdir())) if path.is_dir() else [path]
+            if path.is_dir():
+                found += sorted(filter(Path.is_socket, path.iterdir()))
+            else:
+                found.append(path)
     return list(dict.fromkeys(found))
 
 

@@ -45,12 +45,12 @@ class Srt:
         if left_out := [each for each in terms.hosts.configured if not _is_taken(each)]:
             egress.refused(f"srt cannot allow {listed(left_out)}. Use an address, or a name with a dot in it.")
         with tempfile.TemporaryDirectory(prefix="acp-", ignore_cleanup_errors=True) as folder, ExitStack() as stack:
-            for root in (
-                terms.open_roots if sys.platform == "linux" else ()
-            ):  # there it covers a missing one with a file
-                for name in filter(lambda name: name.endswith("/"), terms.names_kept_in(root)):
-                    stack.enter_context(empty_folder(root / name))
-            file, temporary = scratch / "srt.json", Path(os.path.realpath(folder))
+            if sys.platform == "linux":  # there srt covers a missing folder with a file
+                for root in terms.open_roots:
+                    for name in filter(lambda name: name.endswith("/"), terms.names_kept_in(root)):
+                        stack.enter_context(empty_folder(root / name))
+            file = scratch / "srt.json"
+            temporary = Path(os.path.realpath(folder))
             private = stack.enter_context(closing(PrivateFolders(terms)))
             await anyio.to_thread.run_sync(_fill, private, terms)
             sealed = [Path(*place) for path in private.settings if (place := terms.private_place(path))]
@@ -121,7 +121,8 @@ def _names(paths: Iterable[Path]) -> list[str]:
 
 
 def probe() -> Srt | str:
-    program, install = find_program("srt"), "`npm install -g @anthropic-ai/sandbox-runtime`"
+    program = find_program("srt")
+    install = "`npm install -g @anthropic-ai/sandbox-runtime`"
     if program is None:
         return f"`srt` is not installed. Run {install}."
     with folders.scratch() as folder:
@@ -130,7 +131,11 @@ def probe() -> Srt | str:
         try:
             trial = [program, "--settings", str(file), "-c", ":"]
             done = subprocess.run(trial, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
-            problem = one_line(done.stderr.decode(errors="replace"), 300) or "it failed" if done.returncode else ""
+            problem = ""
+            if done.returncode:
+                problem = one_line(done.stderr.decode(errors="replace"), 300) or "it failed"
         except (OSError, subprocess.TimeoutExpired) as error:
             problem = str(error)
-    return f"`srt` cannot run here ({problem}). To update it, run {install}." if problem else Srt(program)
+    if problem:
+        return f"`srt` cannot run here ({problem}). To update it, run {install}."
+    return Srt(program)

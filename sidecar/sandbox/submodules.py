@@ -10,14 +10,17 @@ import anyio
 
 from sidecar.sandbox.backend import Confinement, find_program
 
-_GITLINK, _DEEPEST = b"160000 ", 8
+_GITLINK = b"160000 "
+_DEEPEST = 8
 
 
 async def with_submodules(terms: Confinement) -> Confinement:
     """The terms, with each submodule's `.git` read-only, or its whole folder where it is not checked out."""
     roots = [root for root in (*terms.open_roots, *terms.fence.writable) if not terms.is_private(root)]
     covers = await anyio.to_thread.run_sync(lambda: [path for root in roots for path in _covers(root)])
-    return replace(terms, fence=replace(terms.fence, read_only=(*terms.fence.read_only, *covers))) if covers else terms
+    if covers:
+        return replace(terms, fence=replace(terms.fence, read_only=(*terms.fence.read_only, *covers)))
+    return terms
 
 
 def _covers(root: Path, depth: int = 0) -> Iterator[Path]:

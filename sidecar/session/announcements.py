@@ -14,7 +14,9 @@ from sidecar.session.wording import heading, result_text
 class Announcements:
     def __init__(self, conversation: Conversation, *, between_turns: bool) -> None:
         """`between_turns` is whether the editor shows what comes while no prompt is open."""
-        self._conversation, self._pool, self._between_turns = conversation, conversation.pool, between_turns
+        self._conversation = conversation
+        self._pool = conversation.pool
+        self._between_turns = between_turns
         self._settings = self._pool.context.session.settings
         self._waiting: list[str] = []
         self._turns = 0

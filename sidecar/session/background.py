@@ -21,7 +21,9 @@ class Background:
 
     async def has_rounds(self) -> bool:
         """Whether any was completed. The first entries usually tell."""
-        record = self._record if self._entries > _FIRST_ENTRIES else None
+        record = None
+        if self._entries > _FIRST_ENTRIES:
+            record = self._record
         if record and seed_from(record.row, await _history(record, _FIRST_ENTRIES)):
             return True
         await self._read()
@@ -43,7 +45,8 @@ class Background:
         if record := self._record:
             seed = seed_from(record.row, history := await _history(record, self._entries))
             self._seed = [Prompted.of("seed", seed.text)] if seed else []
-            self._unanswered, self._record = unanswered_messages([stored.entry for stored in history]), None
+            self._unanswered = unanswered_messages([stored.entry for stored in history])
+            self._record = None
 
 
 async def _history(record: Record, entries: int) -> list[Stored]:

@@ -50,7 +50,9 @@ def _next_word(text: str) -> tuple[str, str]:
 def _next_value(text: str) -> tuple[str, str]:
     """As `_next_word`, but one in quotes may have spaces."""
     found = re.match(r"""\s*["'“]([^"'”]+)["'”](?:\s+|$)""", text)
-    return (found[1], text[found.end() :]) if found else _next_word(text)
+    if found:
+        return found[1], text[found.end() :]
+    return _next_word(text)
 
 
 def _with_hyphens(word: str) -> str:
@@ -64,14 +66,18 @@ def _given_twice(flag: str) -> ConfigError:
 
 def _words_and_flag(text: str, flag: str, *, valued: bool) -> tuple[str, list[str], str | None]:
     """A child's id, the other words, and the flag's value."""
-    words, value = [], None
+    words = []
+    value = None
     while text:
         word, text = _next_value(text)
         name, equals, given = _with_hyphens(word).partition("=")
         if name == flag and valued and value is not None:
             raise _given_twice(flag)
         if name == flag:
-            value, text = _next_value(text) if valued and not equals else (given, text)
+            if valued and not equals:
+                value, text = _next_value(text)
+            else:
+                value = given
         elif name.startswith("--"):
             raise ConfigError(unknown("flag", name, [flag]))
         else:
@@ -100,13 +106,19 @@ def parse_delegate(text: str, engines: list[str]) -> DelegateRequest:
             raise _given_twice(flag)
         elif option:
             value, rest = _next_value(text.partition("=")[2] if equals else rest)
-            fields[option.field] = [*fields.get(option.field, ()), value] if option.repeats else value
+            if option.repeats:
+                fields[option.field] = [*fields.get(option.field, ()), value]
+            else:
+                fields[option.field] = value
         elif flag.startswith("--"):
             raise ConfigError(unknown("flag", flag, OPTIONS) + ". If it begins the task, put -- before it")
         elif (
             word in engines or any(name.lower() in engines and (model or not colon) for name, colon, model in parts)
         ) and engines_may_follow:
-            names += [word] if word in engines else listed
+            if word in engines:
+                names.append(word)
+            else:
+                names += listed
             engines_may_follow = word.endswith(",")
         else:
             break
@@ -117,7 +129,9 @@ def parse_delegate(text: str, engines: list[str]) -> DelegateRequest:
 
 class Commands:
     def __init__(self, conversation: Conversation) -> None:
-        self._conversation, self._pool, self._say = conversation, conversation.pool, conversation.say
+        self._conversation = conversation
+        self._pool = conversation.pool
+        self._say = conversation.say
         self._cancels = conversation.cancels
         self._content: tuple[Json, ...] = ()
 
@@ -132,7 +146,9 @@ class Commands:
         except Interrupted:
             pass
         except (SidecarError, RpcError) as error:
-            usage = f"\n\n{_usage(name)}" if isinstance(error, ConfigError) else ""
+            usage = ""
+            if isinstance(error, ConfigError):
+                usage = f"\n\n{_usage(name)}"
             self._say(f"/{name} failed:\n\n{_reason(error)}{usage}")
         await self._pool.ledger.flush()
         return WAS_CANCELLED if self._cancelled else reply or ENDED
@@ -170,7 +186,8 @@ class Commands:
                 await self._report(each)
         if job.ranks and not requests[0].background:
             await job.ended()
-            for child in [job.best] if job.best else job.children:
+            reported = [job.best] if job.best else job.children
+            for child in reported:
                 await self._report(child)
 
     async def _report(self, child: ChildSupervisor) -> None:
@@ -212,7 +229,10 @@ class Commands:
         self._say("\n".join(table) if rows else "This session has no children yet. Start one with `/delegate TASK`.")
 
     async def _stop(self, rest: str) -> None:
-        named = [await self._pool.find(LEAD, rest)] if rest else self._pool.running()
+        if rest:
+            named = [await self._pool.find(LEAD, rest)]
+        else:
+            named = self._pool.running()
         running = [child for child in named if child.running]
         await self._pool.stop(running)
         self._say(f"Stopped {', '.join(child.id for child in running)}." if running else "Nothing was running.")
@@ -267,7 +287,9 @@ class Commands:
 
     async def _say_applied(self, heading: str, child_id: str, applied: ApplyResult, *, as_diffs: bool = True) -> None:
         self._say(f"{heading}:" if applied.files else "No file was changed.")
-        known = {each.name: each for each in await self._changes(child_id)} if as_diffs else {}
+        known = {}
+        if as_diffs:
+            known = {each.name: each for each in await self._changes(child_id)}
         self._show([known.get(name, FileChange(name, None, "")) for name in applied.files], applied.notes)
 
     async def _discard(self, rest: str) -> None:
@@ -276,7 +298,8 @@ class Commands:
         self._say(f"Discarded the worktree of child {rest}.")
 
     async def _lead(self, rest: str) -> Json | None:
-        conversation, config = self._conversation, self._pool.config
+        conversation = self._conversation
+        config = self._pool.config
         if not rest:
             installed = ", ".join(name for name, spec in config.engines.items() if is_installed(spec))
             self._say(f"The lead is {conversation.lead.engine}. Installed: {installed}. Change it with `/lead ENGINE`.")
@@ -287,7 +310,9 @@ class Commands:
             await conversation.hand_over(engine)
             self._say(f"{engine} is the lead now.")
             messages = await conversation.lead.background.unanswered()
-            return await conversation.converse(messages[-1].repeated(), {}) if messages else None
+            if not messages:
+                return None
+            return await conversation.converse(messages[-1].repeated(), {})
 
         reply: Json | None = await conversation.in_turn(move)
         return reply
@@ -305,7 +330,9 @@ def _reason(error: Exception) -> str:
 
 
 def _count(changes: list[FileChange]) -> str:
-    return "1 file" if len(changes) == 1 else f"{len(changes)} files"
+    if len(changes) == 1:
+        return "1 file"
+    return f"{len(changes)} files"
 
 
 def _one_id(rest: str) -> str:

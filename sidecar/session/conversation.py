@@ -52,12 +52,17 @@ class _Job:
 
 class Conversation:
     def __init__(self, pool: ChildPool, lead: Lead, front: Front) -> None:
-        self.pool, self.lead, self.front = pool, lead, front
+        self.pool = pool
+        self.lead = lead
+        self.front = front
         self._notes: list[str] = pool.context.session.settings.setdefault("notes", [])
-        self.cancels = self._notes_sent = 0
+        self.cancels = 0
+        self._notes_sent = 0
         self._requests: deque[_Job] = deque()
         self._resting = True  # no wake: after a cancel or a failure, and until the editor knows the session
-        self._closing = self._interrupted = self._checked_tools = False
+        self._closing = False
+        self._interrupted = False
+        self._checked_tools = False
         self._setting_up: anyio.CancelScope | None = None
         self._holds: list[Callable[[], None]] = []
         self._behind_prompt: list[tuple[str, Json]] | None = None  # notifications, while a prompt is on its way
@@ -84,7 +89,8 @@ class Conversation:
     def cancel(self, params: Json | None = None) -> None:
         """Nothing starts by itself until the user's next prompt."""
         self.cancels += 1
-        self._resting = self._interrupted = True
+        self._resting = True
+        self._interrupted = True
         while self._requests:
             if not (waiting := self._requests.popleft().result).done():
                 waiting.set_exception(Interrupted())
@@ -120,7 +126,8 @@ class Conversation:
 
     def take_holds(self) -> Callable[[], None]:
         """The lead's updates that came after its answer wait for ours. Call the result once that is sent."""
-        holds, self._holds = self._holds, []
+        holds = self._holds
+        self._holds = []
 
         def release() -> None:
             for each in holds:
@@ -183,7 +190,8 @@ class Conversation:
             agent.link.notify(method, params | {"sessionId": agent.session_id})
 
     def _prompted(self) -> None:
-        waiting, self._behind_prompt = self._behind_prompt or [], None
+        waiting = self._behind_prompt or []
+        self._behind_prompt = None
         for method, params in waiting:
             self.notify_lead(method, params)
 
@@ -196,7 +204,10 @@ class Conversation:
                 return await self.lead.ready()
 
         agent = self.lead.agent
-        return agent if agent and agent.alive else await self.in_turn(revive)
+        if agent and agent.alive:
+            return agent
+        revived: Agent = await self.in_turn(revive)
+        return revived
 
     async def _wake(self) -> None:
         self._interrupted = False
@@ -244,7 +255,8 @@ class Conversation:
                 self.lead.caught_up()
             if not agent.alive:
                 await self.lead.close()
-            said, error_class = said and said.repeated(), "cancelled" if self._interrupted else outcome.error_class
+            said = said and said.repeated()
+            error_class = "cancelled" if self._interrupted else outcome.error_class
             return _Attempt(label(outcome.error or "", 300), (agent, outcome)), error_class
 
         async def switch(engine: str, failed: _Attempt) -> None:
@@ -253,7 +265,9 @@ class Conversation:
 
         _, result = await with_failover(self.pool.config, self.pool.breakers, self.lead.engine, attempt, switch)
         if not isinstance(result, Exception):
-            return result[0].latest_turn.reply | WAS_CANCELLED if self._interrupted else self._answer(*result)
+            if self._interrupted:
+                return result[0].latest_turn.reply | WAS_CANCELLED
+            return self._answer(*result)
         if said and not said.again:  # nothing that the user wrote is lost, and `/lead` can take it up
             self.lead.record.append(said)
             self.lead.record.append(TurnEnded(status="error", stop_reason="engine_error", error=str(result)))
@@ -279,7 +293,8 @@ class Conversation:
         pool = self.pool
         pool.mailbox(LEAD).end_round(delivered=True, agent=self.lead.agent)
         if self._notes_sent:
-            self._notes[: self._notes_sent], self._notes_sent = [], 0
+            self._notes[: self._notes_sent] = []
+            self._notes_sent = 0
             self.touch("")
         if not self._only_a_command:
             self.lead.caught_up()
@@ -301,7 +316,8 @@ class Conversation:
         self._resting = outcome.status != "completed" and outcome.error_class not in _OF_ONE_ANSWER
         for remark in outcome.notes:
             self.front.warn(remark)
-        tools, hint = agent.spec.tools, agent.spec.engine.tools.hint
+        tools = agent.spec.tools
+        hint = agent.spec.engine.tools.hint
         if tools and hint and not (self._checked_tools or tools.connected() or outcome.error):
             self.front.warn(f"The lead cannot delegate by itself here, though /delegate works. {hint}")
         self._checked_tools = True

@@ -51,10 +51,15 @@ def is_fixed(agent: Agent, what: str) -> bool:
 class Lead:
     def __init__(self, pool: ChildPool, links: LeadLinks, front: Front, record: Record, params: Json) -> None:
         """`params` are those of the editor's `session/new`, or of the like."""
-        self._pool, self._links, self._front, self._params = pool, links, front, params
-        self.record = pool.context.lead_record = record
+        self._pool = pool
+        self._links = links
+        self._front = front
+        self._params = params
+        self.record = record
+        pool.context.lead_record = self.record
         self.agent: Agent | None = None
-        self.background, self.is_behind = Background(), False
+        self.background = Background()
+        self.is_behind = False
         """What the agent does not hold yet goes with each prompt, until one gets through."""
         self.starting = False
         self.starts = 0
@@ -104,7 +109,8 @@ class Lead:
 
     async def hand_over(self, engine: str) -> Agent:
         """If the new engine does not start, nothing changes."""
-        old, ledger = self.record, self.record.ledger
+        old = self.record
+        ledger = self.record.ledger
         source = old.row.as_source(old.seq)
         record = Record(ledger, RecordRow(old.row.session_id, LEAD, engine, old.row.policy, source=source))
         try:
@@ -113,8 +119,10 @@ class Lead:
             ledger.write(*deletion(old.row.session_id, record.row.id))
             self._links.release_idle(self._pool.config)
             raise
-        leaving, self._live = self._live, live
-        self.record = self._pool.context.lead_record = record
+        leaving = self._live
+        self._live = live
+        self.record = record
+        self._pool.context.lead_record = self.record
         self.choices.clear()
         ledger.save(self._pool.context.session)
         with anyio.CancelScope(shield=True):
@@ -131,7 +139,8 @@ class Lead:
         return self.is_behind
 
     def caught_up(self) -> None:
-        self.background, self.is_behind = Background(), False
+        self.background = Background()
+        self.is_behind = False
 
     def stay_behind(self) -> None:
         """The engine's session lacks the background still, so a restart must not reload it."""
@@ -175,7 +184,9 @@ class Lead:
         front = self._front
         config = pool.config
         engine = config.engine(record.row.engine)
-        policy = None if record.row.policy == PASSTHROUGH else config.policy(record.row.policy)
+        policy = None
+        if record.row.policy != PASSTHROUGH:
+            policy = config.policy(record.row.policy)
         environment = await stack.enter_async_context(pool.open_lead_environment(engine, policy))
         for words in environment.notes:
             front.warn(words)
@@ -195,7 +206,9 @@ class Lead:
             session_params=self._params,
             state_folder=pool.engine_state(LEAD),
         )
-        link = await self._links.greeted(config, engine.name) if policy is None else None
+        link = None
+        if policy is None:
+            link = await self._links.greeted(config, engine.name)
         agent = Agent(spec, AgentCallbacks(pool.emit, front.ask, front, relay=front), record, tasks, link)
         stack.push_async_callback(agent.close)
         agent.link.pace = front.pace

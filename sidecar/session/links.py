@@ -29,7 +29,8 @@ class LeadLinks:
         """The editor's `initialize`."""
         self.pace = pace
         """Waits while the editor is behind with its reading."""
-        self._tasks, self._stray = tasks, stray
+        self._tasks = tasks
+        self._stray = stray
         self._links: dict[str, Link] = {}
         self._retired: list[Link] = []  # no longer shared, but some sessions are still on them
         self._greeting: defaultdict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
@@ -51,8 +52,11 @@ class LeadLinks:
                 environment=LocalEnvironment(Layout(Fence((_own_folder(),)))),
                 is_shared=True,
             )
-            link = self._links[key] = Link(spec)
-            link.shared, link.stray, link.pace = True, self._stray(link), self.pace
+            link = Link(spec)
+            self._links[key] = link
+            link.shared = True
+            link.stray = self._stray(link)
+            link.pace = self.pace
             self._tasks.start_soon(link.run)
         return link
 
@@ -74,7 +78,9 @@ class LeadLinks:
         """Let go the processes that no session uses, but for the one that the next session would."""
         keep = None
         with suppress(AcpUnavailable):
-            keep = _process_key(config, default_lead(config)) if config.lead.policy == PASSTHROUGH else None
+            keep = None
+            if config.lead.policy == PASSTHROUGH:
+                keep = _process_key(config, default_lead(config))
         for key, link in self._links.items():
             if key != keep and not link.users and link.greeting:
                 link.stop()

@@ -59,7 +59,9 @@ def code(text: str) -> str:
     """Inline code, which wraps where a code block would not."""
     text = printable(text).replace("\n", " ")
     ticks = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
-    gap = " " if "`" in text or text != text.strip() or not text else ""
+    gap = ""
+    if "`" in text or text != text.strip() or not text:
+        gap = " "
     return f"{ticks}{gap}{text}{gap}{ticks}"
 
 
@@ -105,7 +107,9 @@ def _inline(node: "SyntaxTreeNode") -> str:
         case "em" | "strong" | "s":
             return f"{node.markup}{inner}{node.markup}"
         case "link":
-            return inner if node.markup == "autolink" else f"{inner} ({code(str(node.attrs['href']))})"
+            if node.markup == "autolink":
+                return inner
+            return f"{inner} ({code(str(node.attrs['href']))})"
         case "image":
             return f"image: {inner} ({code(str(node.attrs['src']))})"
     return inner
@@ -120,7 +124,9 @@ def _block(node: "SyntaxTreeNode") -> str:
         case "fence" | "code_block":
             return quoted(node.content, re.sub(r"[^\w+#-].*", "", node.info.strip()) or "text")
         case "heading":  # no larger than the sidecar's own line above it
-            return _paragraph(f"**{_inline(node)}**") if node.children[0].content else ""
+            if not node.children[0].content:
+                return ""
+            return _paragraph(f"**{_inline(node)}**")
         case "blockquote":
             return set_off(_blocks(node))
         case "bullet_list" | "ordered_list":

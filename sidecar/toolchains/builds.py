@@ -74,7 +74,10 @@ def folder_steps(project: Project, products: Products, sources: list[str], check
         home = re.search(r"^CMAKE_HOME_DIRECTORY:INTERNAL=(.*)", project.text(folder, "CMakeCache.txt"), re.MULTILINE)
         source_folder = (home and project.name_of(home[1])) or ""
         if any(is_within(source, source_folder) for source in sources):
-            program = "cmake --build" if tool == "cmake" else "meson compile -C"
+            if tool == "cmake":
+                program = "cmake --build"
+            else:
+                program = "meson compile -C"
             command = f"{program} {shlex.quote(folder or '.')}"
             yield Step("", (command,), command)
 
@@ -104,7 +107,10 @@ def loose_steps(project: Project, stale: list[str], others: list[str], check: st
             command = shlex.join(["go", "build", "-o", relative(name, module), package])
             steps.append(Step(module, (command,), command, required=False, makes=(name,)))
         elif name.endswith(".node") and (found := project.nearest(folder, ["binding.gyp", "package.json"])):
-            command = "npm rebuild" if found[1] == "binding.gyp" else "npm run build"
+            if found[1] == "binding.gyp":
+                command = "npm rebuild"
+            else:
+                command = "npm run build"
             steps.append(Step(found[0], (command,), command, required=False, makes=(name,)))
         elif is_library(name) and (found := project.nearest(folder, ["setup.py", "pyproject.toml"])):
             extensions[found[0]].append(name)

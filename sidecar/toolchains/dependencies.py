@@ -37,7 +37,9 @@ def changed_manifests(names: Iterable[str], versions: Versions) -> list[str]:
 
 def install_steps(project: Project, names: Collection[str], versions: Versions) -> list[Step]:
     def before(name: str) -> bytes:
-        return (versions(name)[0] or b"") if name in names else project.read("", name)
+        if name in names:
+            return versions(name)[0] or b""
+        return project.read("", name)
 
     steps: list[Step | None] = []
     for name in changed_manifests(names, versions):

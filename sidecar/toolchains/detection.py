@@ -86,7 +86,9 @@ def _test_commands(project: Project, folder: str) -> Iterator[str]:
             project, folder, "pytest" if _uses_pytest(project, folder) else "python -m unittest"
         )
     elif is_python and project.has(folder, "tests"):
-        start = "" if project.has(folder, "tests/__init__.py") else " discover -s tests"
+        start = ""
+        if not project.has(folder, "tests/__init__.py"):
+            start = " discover -s tests"
         yield _in_python_environment(project, folder, f"python -m unittest{start}")
 
 

@@ -119,7 +119,9 @@ def is_built_from(project: Project, product: str, sources: Iterable[str]) -> boo
 
 def _is_of_go_module(project: Project, product: str, folder: str) -> bool:
     module = project.nearest(folder, ["go.mod"])
-    declared = re.search(r"^module\s+(\S+)", project.text(*module), re.MULTILINE) if module else None
+    declared = None
+    if module:
+        declared = re.search(r"^module\s+(\S+)", project.text(*module), re.MULTILINE)
     return declared is not None and is_within(go_package_of(project, product) or "", declared[1])
 
 

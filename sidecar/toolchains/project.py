@@ -63,7 +63,9 @@ class Project:
     def name_of(self, path: str) -> str | None:
         """The name of a path that a tool has recorded, or None if that is outside the project."""
         whole = Path(os.path.normpath(path))
-        return "/".join(whole.relative_to(self.top).parts) if whole.is_relative_to(self.top) else None
+        if not whole.is_relative_to(self.top):
+            return None
+        return "/".join(whole.relative_to(self.top).parts)
 
 
 def upwards(folder: str) -> list[str]:

@@ -85,7 +85,9 @@ class Environment:
             assert self.files
             origin = json_object(self.files.read(info, "direct_url.json"))
             url = urlsplit(as_text(origin.get("url")))
-            folder = project.name_of(unquote(url.path)) if url.scheme == "file" and "dir_info" in origin else None
+            folder = None
+            if url.scheme == "file" and "dir_info" in origin:
+                folder = project.name_of(unquote(url.path))
             if folder is not None:
                 yield Installed(folder, info, value_at(origin, "dir_info.editable") is True)
 
@@ -95,13 +97,17 @@ class Environment:
         pip = f"PIP_BREAK_SYSTEM_PACKAGES=1 {python} -m pip install --retries 0"
         uv = f"uv pip install --python {python}"
         again = " --reinstall" if builds else ""
-        with_pip = [f"{pip} --no-build-isolation {arguments}"] if builds else []
+        with_pip = []
+        if builds:
+            with_pip = [f"{pip} --no-build-isolation {arguments}"]
         with_pip.append(f"{pip} {arguments}")
         with_uv = [f"{uv}{again} --offline {arguments}", f"{uv}{again} {arguments}"]
         return tuple(with_uv if self._is_uvs else with_pip)
 
     def typed_install(self, cwd: str, arguments: str) -> str:
-        return f"uv pip install {arguments}" if self._is_uvs else f"{self.python(cwd)} -m pip install {arguments}"
+        if self._is_uvs:
+            return f"uv pip install {arguments}"
+        return f"{self.python(cwd)} -m pip install {arguments}"
 
     @property
     def _is_uvs(self) -> bool:
@@ -110,7 +116,9 @@ class Environment:
 
 def _package_in(requirement: str) -> str:
     found = re.match(r"\s*([A-Za-z0-9][\w.-]*)", requirement)
-    return re.sub(r"[-_.]+", "-", found[1]).lower() if found else ""
+    if not found:
+        return ""
+    return re.sub(r"[-_.]+", "-", found[1]).lower()
 
 
 def changes_dependencies(name: str, old: bytes, new: bytes) -> bool:
@@ -155,7 +163,9 @@ def _lists_in(pyproject: Json, key: str) -> dict[str, list[str]]:
 
 
 def _texts(items: object) -> list[str]:
-    return [each for each in items if isinstance(each, str)] if isinstance(items, list) else []
+    if not isinstance(items, list):
+        return []
+    return [each for each in items if isinstance(each, str)]
 
 
 def install_step(project: Project, name: str, before: Callable[[str], bytes]) -> Step | None:
@@ -166,7 +176,10 @@ def install_step(project: Project, name: str, before: Callable[[str], bytes]) ->
     environment = Environment.of(project, folder)
     if _REQUIREMENTS_FILE.search(name):
         listed = _requirements_in(old)
-        is_used = environment.uses(listed) if listed else folder in ("", "requirements") and "doc" not in leaf
+        if listed:
+            is_used = environment.uses(listed)
+        else:
+            is_used = folder in ("", "requirements") and "doc" not in leaf
         if not (new and is_used) or name.startswith("doc"):
             return None
         return _pip_step(environment, "", f"-r {shlex.quote(name)}")
@@ -181,9 +194,13 @@ def install_step(project: Project, name: str, before: Callable[[str], bytes]) ->
     if folder and all(part.folder != folder for part in environment.parts_of(project)):
         return None
     if leaf != "pyproject.toml":
-        return _pip_step(environment, folder, "-e .") if new and leaf.startswith("setup.") else None
+        if new and leaf.startswith("setup."):
+            return _pip_step(environment, folder, "-e .")
+        return None
     added = _added_requirements(toml_table(old), toml_table(new), environment)
-    return _pip_step(environment, folder, shlex.join(added)) if added else None
+    if not added:
+        return None
+    return _pip_step(environment, folder, shlex.join(added))
 
 
 def _added_requirements(old: Json, new: Json, environment: Environment) -> list[str]:
@@ -257,6 +274,9 @@ def rebuild_step(project: Project, folder: str, *, editable: bool, makes: tuple[
     typed = environment.typed_install(folder, target)
     if makes and project.has(folder, "setup.py"):
         in_place = f"{environment.python(folder)} setup.py build_ext --inplace"
-        commands = (in_place, *commands) if environment.is_own else (in_place,)
+        if environment.is_own:
+            commands = (in_place, *commands)
+        else:
+            commands = (in_place,)
         return Step(folder, commands, typed, required=False, makes=makes)
     return Step(folder, commands, typed, required=not makes, makes=makes, writes_outside=not environment.is_own)

@@ -140,7 +140,9 @@ def _as_typed(steps: list[Step], cwd: str) -> str:
     made: set[str] = set()
     for step in steps:
         if step.typed and not (step.makes and made.issuperset(step.makes)):
-            place = "" if step.folder == cwd else f" in {relative(step.folder, cwd)}"
+            place = ""
+            if step.folder != cwd:
+                place = f" in {relative(step.folder, cwd)}"
             commands.append(f"`{step.typed}`{place}")
             made.update(step.makes)
     return ", then ".join(dict.fromkeys(commands))

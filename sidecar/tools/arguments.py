@@ -34,7 +34,8 @@ def understood(model: type[Settings], arguments: Json) -> Json:
         if name != key and (name in given or not _is_blank(arguments.get(name))):
             name = key
         if name not in model.model_fields:
-            given |= {} if _is_blank(value) or value == 0 else {key: value}
+            if not (_is_blank(value) or value == 0):
+                given |= {key: value}
         elif not _is_filler(model, name, value := _shaped(model, name, value)):
             given[name] = value
     return given
@@ -47,7 +48,9 @@ def _field_for(model: type[Settings], key: str) -> str:
 
 
 def _is_blank(value: Any) -> bool:
-    return value.strip() in ("", "null") if isinstance(value, str) else value in (None, [], {})
+    if isinstance(value, str):
+        return value.strip() in ("", "null")
+    return value in (None, [], {})
 
 
 def _is_filler(model: type[Settings], name: str, value: Any) -> bool:
@@ -78,7 +81,9 @@ def _shaped(model: type[Settings], name: str, value: Any) -> Any:
 
 
 def _as_id(name: str, value: Any) -> Any:
-    return repr(value) if name in _IDS and type(value) is float else value
+    if name in _IDS and type(value) is float:
+        return repr(value)
+    return value
 
 
 def ids_sent_as_numbers(arguments: Json) -> list[str]:

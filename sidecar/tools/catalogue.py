@@ -72,7 +72,8 @@ _LATER = {
     True: "do not poll: work on or end your turn, and the result is brought to you.",
     False: "work on, then call `wait`: results come only with tool results, under `finished`.",
 }
-_DESCRIBED_ROLES, _NAMED_ROLES = 20, 200
+_DESCRIBED_ROLES = 20
+_NAMED_ROLES = 200
 _DESTRUCTIVE = frozenset({"apply", "undo", "discard"})
 _READ_ONLY = frozenset({"wait", "children", "result"})
 

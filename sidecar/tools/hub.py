@@ -27,7 +27,8 @@ _PIPE = Path(__file__).with_name("pipe.py")
 @asynccontextmanager
 async def issue_tools(pool: ChildPool, caller: str, spec: AcpEngineSpec) -> AsyncIterator[Tools]:
     """Serve the tools to one agent until the block ends."""
-    token, connected = secrets.token_urlsafe(24), anyio.Event()
+    token = secrets.token_urlsafe(24)
+    connected = anyio.Event()
     servers: set[McpServer] = set()
 
     async def serve(reader: BufferedByteReceiveStream, stream: ByteStream) -> None:
@@ -41,11 +42,13 @@ async def issue_tools(pool: ChildPool, caller: str, spec: AcpEngineSpec) -> Asyn
     async with AsyncExitStack() as stack:
         if sys.platform == "win32":
             listener = (await anyio.create_tcp_listener(local_host="127.0.0.1")).listeners[0]
-            address, reachable = str(listener.extra(SocketAttribute.local_port)), ()
+            address = str(listener.extra(SocketAttribute.local_port))
+            reachable = ()
         else:
             folder = folders.new_scratch()
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            address, reachable = str(folder / "tools"), (folder,)
+            address = str(folder / "tools")
+            reachable = (folder,)
             listener = await anyio.create_unix_listener(address)
         await stack.enter_async_context(accepting({listener: guarded(lambda: token, serve)}))
         argv = [sys.executable, "-IS", str(_PIPE), address]

@@ -22,7 +22,9 @@ class Greeted:
     """A client's input, whose first message has been looked at."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._held, self.client = source, b"", ""
+        self._source = source
+        self._held = b""
+        self.client = ""
 
     async def read_greeting(self) -> None:
         with suppress(*GONE, ValueError):
@@ -31,7 +33,8 @@ class Greeted:
             self.client = one_line(as_text(dig(decode(self._held.partition(b"\n")[0]), "params.clientInfo.name")), 200)
 
     async def receive(self) -> bytes:
-        held, self._held = self._held, b""
+        held = self._held
+        self._held = b""
         return held or await self._source.receive()
 
 

@@ -24,7 +24,8 @@ class McpServer:
     can_be_prompted = True
 
     def __init__(self, toolbox: Toolbox) -> None:
-        self.toolbox, self.pool = toolbox, toolbox.pool
+        self.toolbox = toolbox
+        self.pool = toolbox.pool
 
     async def serve(self, source: Source, sink: Sink) -> None:
         """Until the client hangs up. A call that it cancels or abandons uses up no result."""
@@ -41,7 +42,8 @@ class McpServer:
         if method == "initialize":
             return self.initialize(params)
         if method == "tools/list":
-            config, session = self.pool.config, self.pool.context
+            config = self.pool.config
+            session = self.pool.context
             return {"tools": await anyio.to_thread.run_sync(catalogue.listing, config, session, self.can_be_prompted)}
         if method == "tools/call":
             result, failed = await self.call(as_text(params.get("name")), as_object(params.get("arguments")))
@@ -66,7 +68,9 @@ class McpServer:
         except SidecarError as error:
             from sidecar.workspaces.apply.merging import Conflict
 
-            conflicts = {"conflicts": envelope.file_names(error.paths)} if isinstance(error, Conflict) else {}
+            conflicts = {}
+            if isinstance(error, Conflict):
+                conflicts = {"conflicts": envelope.file_names(error.paths)}
             return {"error": defused(str(error)), **conflicts}, True
 
     def on_notification(self, message: Json) -> None:

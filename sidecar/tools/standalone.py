@@ -44,7 +44,8 @@ class StandaloneServer(McpServer):
         pool.mailbox(
             LEAD
         ).open_round()  # its rounds cannot be seen, so a result is delivered once a call has returned it
-        self._client, self._restarted = "mcp", pool.context.lead_record is not None
+        self._client = "mcp"
+        self._restarted = pool.context.lead_record is not None
         self._warnings = list(pool.ledger.trouble)
         pool.ledger.listeners.append(self._warnings.append)
 
@@ -76,7 +77,8 @@ class StandaloneServer(McpServer):
         return result, failed
 
     def _note_epoch(self) -> None:
-        pool, context = self.pool, self.pool.context
+        pool = self.pool
+        context = self.pool.context
         context.session.updated = time.time()
         if context.lead_record is None:
             context.session.title = f"Delegations from {self._client}"

@@ -31,7 +31,10 @@ _LISTED = 100
 class Toolbox:
     def __init__(self, pool: ChildPool, caller: str, wait_s: float, *, flushes: bool = True) -> None:
         """`flushes`: a call returns only once the ledger has stored what it offers."""
-        self.pool, self.caller, self._wait_s, self._flushes = pool, caller, wait_s, flushes
+        self.pool = pool
+        self.caller = caller
+        self._wait_s = wait_s
+        self._flushes = flushes
 
     async def call(self, name: str, arguments: Json) -> Json:
         """Raises a SidecarError whose message is meant for the model."""
@@ -61,7 +64,9 @@ class _Call:
     """One call. Its methods are named after the tools."""
 
     def __init__(self, pool: ChildPool, caller: str, wait_s: float) -> None:
-        self.pool, self.caller, self._wait_s = pool, caller, wait_s
+        self.pool = pool
+        self.caller = caller
+        self._wait_s = wait_s
         self._deadline = time.monotonic() + wait_s
         self._mailbox = pool.mailbox(caller)
         self._round = self._mailbox.round
@@ -81,9 +86,13 @@ class _Call:
             await job.ended()
         if job.best or (len(attempts) == 1 and not job.ranks):
             child = job.best or job.children[0]
-            return self._offer(child) if child.outcome and not request.background else _running(child)
+            if child.outcome and not request.background:
+                return self._offer(child)
+            return _running(child)
         due = [child for child in job.children if self._mailbox.is_due(child) and not request.background]
-        errors = {"errors": [defused(str(error)) for error in job.errors]} if job.errors else {}
+        errors = {}
+        if job.errors:
+            errors = {"errors": [defused(str(error)) for error in job.errors]}
         running = [child.id for child in job.children if child not in due]
         return {"finished": list(map(self._offer, due)), "running": running, **errors}
 
@@ -94,7 +103,9 @@ class _Call:
     async def _outcome_in_time(self, child: ChildSupervisor) -> Json:
         with anyio.move_on_after(self._deadline - time.monotonic()):
             await child.ended()
-        return self._offer(child) if child.outcome else _running(child)
+        if child.outcome:
+            return self._offer(child)
+        return _running(child)
 
     async def wait(self, args: Wait) -> Json:
         pool = self.pool
@@ -160,10 +171,14 @@ class _Call:
 
 
 def _applied(applied: ApplyResult) -> Json:
-    notes = {"notes": list(map(defused, applied.notes))} if applied.notes else {}
+    notes = {}
+    if applied.notes:
+        notes = {"notes": list(map(defused, applied.notes))}
     return {"changedFiles": envelope.file_names(applied.files), **notes}
 
 
 def _running(child: ChildSupervisor) -> Json:
-    unapproved = {"notes": ["It has not begun: the user has yet to say yes."]} if child.state is State.APPROVING else {}
+    unapproved = {}
+    if child.state is State.APPROVING:
+        unapproved = {"notes": ["It has not begun: the user has yet to say yes."]}
     return {"childId": child.id, "status": "running", **unapproved}

@@ -75,12 +75,16 @@ class Channel:
         self.ended = asyncio.Event()
         self.backlog = 0
         self.unanswered = 0
-        self._source, self._sink = source, sink
+        self._source = source
+        self._sink = sink
         self._lines = Lines(max_line_bytes, to_the_end=on_excess is None)
         self._batch: deque[bytes | TooLong] = deque()
-        self._handed_over = self._at_end = self._broken = False
+        self._handed_over = False
+        self._at_end = False
+        self._broken = False
         self._outgoing = bytearray()
-        self._posted, self._written = asyncio.Event(), asyncio.Event()
+        self._posted = asyncio.Event()
+        self._written = asyncio.Event()
 
     async def receive(self) -> Json | None:
         if self._handed_over:
@@ -99,7 +103,8 @@ class Channel:
             try:
                 data = await self._source.receive()
             except GONE:
-                data, self._at_end = b"\n", True
+                data = b"\n"
+                self._at_end = True
             self._batch = deque(self._lines.feed(data))
 
     def _take(self) -> Json | None:
@@ -137,7 +142,9 @@ class Channel:
             self._on_excess(limit)
             return None
         found = line.envelope()
-        known = found["id"] if type(found.get("id")) in (int, str) else None
+        known = None
+        if type(found.get("id")) in (int, str):
+            known = found["id"]
         reply = {"jsonrpc": "2.0", "id": known, "error": {"code": INVALID_REQUEST, "message": f"Skipped: {limit}"}}
         if known is not None and "method" not in found and found.keys() & {"result", "error"}:
             self.origins.pop(known, None)
@@ -174,14 +181,17 @@ class Channel:
             while True:
                 await self._posted.wait()
                 self._posted.clear()
-                data, self._outgoing = bytes(self._outgoing), bytearray()
+                data = bytes(self._outgoing)
+                self._outgoing = bytearray()
                 await self._sink.send(data)
-                self.backlog, data = self.backlog - len(data), b""  # a long one is not held until the next
+                self.backlog -= len(data)
+                data = b""  # a long one is not held until the next
                 self._written.set()
         except GONE:
             return
         finally:
-            self._broken, self.backlog = True, 0
+            self._broken = True
+            self.backlog = 0
             self._outgoing.clear()
             self._written.set()
 

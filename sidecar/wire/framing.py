@@ -10,7 +10,8 @@ from sidecar.base.jsonio import Json, TooDeep, decode
 _FRAME_START = re.compile(rb'\{\s*"(?:jsonrpc|id|method)"')
 _GLUE_TRIES = 4
 _END_BYTES = 1024
-_KEY, _SCALAR = rb'\s*"\w+"\s*:', rb'\s*(?:"(?:[^"\\]|\\.)*"|[-+.\w]+)\s*'
+_KEY = rb'\s*"\w+"\s*:'
+_SCALAR = rb'\s*(?:"(?:[^"\\]|\\.)*"|[-+.\w]+)\s*'
 _FIRST_MEMBERS = re.compile(rb"\s*\{(?:%b%b,)*%b" % (_KEY, _SCALAR, _KEY))
 _LAST_MEMBERS = re.compile(rb"(?:,%b%b)+\}\s*$" % (_KEY, _SCALAR))
 
@@ -42,7 +43,8 @@ class Lines:
 
     def __init__(self, limit: int, *, to_the_end: bool = False) -> None:
         """A line over the limit is reported as soon as it is, or, with `to_the_end`, when it has ended."""
-        self.limit, self._to_the_end = limit, to_the_end
+        self.limit = limit
+        self._to_the_end = to_the_end
         self._begun = bytearray()
         self._skipped: TooLong | None = None
 
@@ -52,10 +54,13 @@ class Lines:
         rest = lines.pop()
         skipped = None
         if lines and self._skipped:
-            skipped, self._skipped, lines[0] = _extended(self._skipped, lines[0]), None, b""
+            skipped = _extended(self._skipped, lines[0])
+            self._skipped = None
+            lines[0] = b""
         elif lines and self._begun:
             self._begun += lines[0]
-            lines[0], self._begun = bytes(self._begun), bytearray()
+            lines[0] = bytes(self._begun)
+            self._begun = bytearray()
         if lines and max(len(lines[0]), len(data)) > self.limit:
             lines = [line if len(line) <= self.limit else TooLong.of(line) for line in lines]
         if skipped and self._to_the_end:
@@ -67,7 +72,8 @@ class Lines:
             if len(self._begun) > self.limit:
                 self._skipped = TooLong(bytes(self._begun[:_END_BYTES]), bytes(self._begun[-_END_BYTES:]))
                 self._begun = bytearray()
-                lines += [] if self._to_the_end else [self._skipped]
+                if not self._to_the_end:
+                    lines.append(self._skipped)
         return lines
 
 
@@ -99,7 +105,9 @@ def _message(message: Any) -> Json | None:
         return None
     if "method" in message:
         return message if type(message["method"]) is str else None
-    return _tidy_response(message) if "id" in message and message.keys() & {"result", "error", "jsonrpc"} else None
+    if "id" in message and message.keys() & {"result", "error", "jsonrpc"}:
+        return _tidy_response(message)
+    return None
 
 
 def _tidy_response(message: Json) -> Json:
@@ -107,6 +115,12 @@ def _tidy_response(message: Json) -> Json:
     error = message.pop("error", None)
     if error is None:
         return message
-    fields = error if isinstance(error, dict) else {"message": error}
-    code = fields["code"] if type(fields.get("code")) is int else -32603
+    if isinstance(error, dict):
+        fields = error
+    else:
+        fields = {"message": error}
+    if type(fields.get("code")) is int:
+        code = fields["code"]
+    else:
+        code = -32603
     return {"id": message["id"], "error": fields | {"code": code, "message": str(fields.get("message", "Error"))}}

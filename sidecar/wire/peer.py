@@ -27,7 +27,8 @@ class RpcError(Exception):
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
-        self.code, self.data = code, data
+        self.code = code
+        self.data = data
 
 
 def no_such_method(method: str) -> RpcError:
@@ -60,7 +61,10 @@ class Peer:
         except RpcError as error:
             raise sdk.RequestError(error.code, str(error), error.data) from None
         except (SidecarError, ConnectionError) as error:
-            code = INVALID_PARAMS if isinstance(error, ConfigError) else INTERNAL_ERROR
+            if isinstance(error, ConfigError):
+                code = INVALID_PARAMS
+            else:
+                code = INTERNAL_ERROR
             raise sdk.RequestError(code, one_line(str(error), 4000)) from None
         except Exception as error:
             if is_full_disk(error):

@@ -45,7 +45,8 @@ class Rpc:
         self._handle = handle
         self._line_bytes = line_bytes
         self._queue, self._unsent = anyio.create_memory_object_stream[bytes](16)
-        self._ids, self._open_requests = itertools.count(), 0
+        self._ids = itertools.count()
+        self._open_requests = 0
         self._waiting: dict[int, asyncio.Future[Json]] = {}
         self.live = asyncio.Event()
         """Once this is set, it says something every few seconds, and takes a longer silence for the end."""
@@ -68,7 +69,8 @@ class Rpc:
                     answer.set_result({})
 
     async def _read(self, tasks: anyio.abc.TaskGroup) -> str:
-        lines, noise = Lines(self._line_bytes), 0
+        lines = Lines(self._line_bytes)
+        noise = 0
         while noise < _NOISE_BYTES and self._open_requests <= _OPEN_REQUESTS:
             try:
                 with awake.fail_after(SILENCE_S if self.live.is_set() else None):
@@ -82,7 +84,10 @@ class Rpc:
                 with suppress(ValueError):
                     message = None if isinstance(line, TooLong) else parse(line)
                 if message is None:  # such as the greeting of a login shell
-                    noise += _NOISE_BYTES if isinstance(line, TooLong) else len(line) + 1
+                    if isinstance(line, TooLong):
+                        noise += _NOISE_BYTES
+                    else:
+                        noise += len(line) + 1
                 elif "method" not in message:
                     if (
                         type(message["id"]) is int
@@ -129,10 +134,14 @@ class Rpc:
 
     async def request(self, method: str, **params: Any) -> Json:
         """Raises Disconnected and Failed."""
-        answer = self._waiting[number := next(self._ids)] = asyncio.get_running_loop().create_future()
+        answer = asyncio.get_running_loop().create_future()
+        number = next(self._ids)
+        self._waiting[number] = answer
         try:
             await self._send({"id": number, "method": method, "params": params})
-            reply = {} if self.ended.is_set() and not answer.done() else await answer
+            reply = {}
+            if not (self.ended.is_set() and not answer.done()):
+                reply = await answer
         finally:
             self._waiting.pop(number, None)
         if error := reply.get("error"):

@@ -71,10 +71,11 @@ def remove_abandoned(unused_since: float) -> None:
         with suppress(OSError):
             if state.stat().st_mtime < unused_since and not (home / f"{state.name}.lock").exists():
                 remove_tree(state)
-    for blob in home.glob("blobs/objects/??/*") if unused_since else ():
-        with suppress(OSError):
-            if blob.stat().st_mtime < unused_since:
-                blob.unlink()
+    if unused_since:
+        for blob in home.glob("blobs/objects/??/*"):
+            with suppress(OSError):
+                if blob.stat().st_mtime < unused_since:
+                    blob.unlink()
 
 
 def lay_out(files: Files, project: Path, prefix: str) -> None:
@@ -102,6 +103,8 @@ def with_files(worktree: Worktree, files: Files) -> Snapshot:
     manifest = worktree.manifest()
     changes = {}
     for name, file in sorted(files.items()):
-        old = worktree.store.take(worktree.base, name) if name in manifest else None
+        old = None
+        if name in manifest:
+            old = worktree.store.take(worktree.base, name)
         changes[name] = Change(old, file)
     return snapshot_of(worktree, keep=False).with_changes(changes)

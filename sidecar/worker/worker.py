@@ -118,7 +118,8 @@ class Worker:
     async def open(self, **told: Any) -> Json:
         settings = told["settings"]
         settings["children"]["worktree_setup"] = told["setup"] or ""
-        config = self._config = layered(load_config(None), settings, "the other side")
+        config = layered(load_config(None), settings, "the other side")
+        self._config = config
         engine = None
         if told["engine"]:
             engine = config.engines.get(told["engine"]["name"]) or AcpEngineSpec.model_validate(told["engine"])
@@ -147,7 +148,8 @@ class Worker:
         root = await self._stack.enter_async_context(manager.files_of(self._worktree))
         await _run(site.blobs().write, self._given, root)
         self._spec = replace(spec, worktree=self._worktree)
-        environment = self._environment = await self._stack.enter_async_context(machine.open_environment(self._spec))
+        environment = await self._stack.enter_async_context(machine.open_environment(self._spec))
+        self._environment = environment
         machine.limit(self._bound, lambda limit: self._tell("excess", limit=limit))
         fence = environment.fence
         paths = {key: list(map(str, getattr(fence, key))) for key in ("roots", "readable", "hidden", "read_only")}
@@ -301,7 +303,10 @@ async def _outcome_of(use: Awaitable[str | None]) -> Json:
     except TooLarge:
         return {"failure": "too_large"}
     except OSError as error:
-        failure = "missing" if isinstance(error, FileNotFoundError) else "other"
+        if isinstance(error, FileNotFoundError):
+            failure = "missing"
+        else:
+            failure = "other"
         return {"failure": failure, "words": error.strerror or str(error)}
 
 

@@ -25,15 +25,25 @@ def attached_diff(
     fence: Fence, ref: str, worktree: Worktree | None = None, attempt: Worktree | None = None
 ) -> tuple[str, list[str]]:
     """From where the working folder left `ref` to its present files, a range `A..B`, or an `attempt`; and notes."""
-    notes, cwd, unreadable = [], fence.roots[0], list[str]()
+    notes = []
+    cwd = fence.roots[0]
+    unreadable = list[str]()
     with explained("no diff was attached"):
         if worktree:  # git never runs in a child's folders, so its own changes follow those that it began with
             left_out = names_below(worktree.project, fence.hidden)
-            prefix, top = worktree.meta.prefix, worktree.frozen / "files" if worktree.frozen else worktree.project
+            prefix = worktree.meta.prefix
+            if worktree.frozen:
+                top = worktree.frozen / "files"
+            else:
+                top = worktree.project
         else:
             top = top_of(cwd)
-            left_out, prefix = names_below(top, fence.hidden), next(iter(names_below(top, [cwd])), "")
-        ends = ref.replace("...", "..").split("..") if ".." in ref else [ref]
+            left_out = names_below(top, fence.hidden)
+            prefix = next(iter(names_below(top, [cwd])), "")
+        if ".." in ref:
+            ends = ref.replace("...", "..").split("..")
+        else:
+            ends = [ref]
         if attempt:
             seen = {
                 name: each
@@ -50,7 +60,8 @@ def attached_diff(
         else:
             base = _resolved(top, f"{ref}^{{commit}}") and _resolved(top, "HEAD") and _merge_base(top, ref, "HEAD")
             patch = _since(top, base or _resolved(top, f"{ref}^{{tree}}"), prefix, "", left_out, unreadable)
-            patch += worktree.store.compared(snapshot_of(worktree).changes, "--patch") if worktree else b""
+            if worktree:
+                patch += worktree.store.compared(snapshot_of(worktree).changes, "--patch")
     text = patch.decode(errors="replace")
     if unreadable:
         notes.append(f"Left out of the diff, since you cannot read them: {listed(unreadable)}.")
@@ -133,5 +144,6 @@ def _since(top: Path, base: str, prefix: str, shown_in: str, left_out: set[str],
             start = (then and _resolved(inner, f"{then}^{{tree}}")) or _resolved(inner, "HEAD")
             within = {each.removeprefix(f"{name}/") for each in left_out if each.startswith(f"{name}/")}
             place = f"{shown_in}{name.removeprefix(prefix).lstrip('/')}/"
-            patch += _since(inner, start, "", place, within, unreadable) if start else b""
+            if start:
+                patch += _since(inner, start, "", place, within, unreadable)
     return patch

@@ -27,7 +27,9 @@ class File(NamedTuple):
 
     @property
     def git_mode(self) -> str:
-        return "120000" if stat.S_ISLNK(self.mode) else "100755" if self.mode & stat.S_IXUSR else "100644"
+        if stat.S_ISLNK(self.mode):
+            return "120000"
+        return "100755" if self.mode & stat.S_IXUSR else "100644"
 
 
 class Change(NamedTuple):
@@ -40,7 +42,9 @@ Changes = dict[str, Change]
 
 def alike(one: File | None, other: File | None) -> bool:
     """As git would have it, which knows of the permissions only whether a file can be run."""
-    return (one.git_mode, one.blob) == (other.git_mode, other.blob) if one and other else one is other
+    if one and other:
+        return (one.git_mode, one.blob) == (other.git_mode, other.blob)
+    return one is other
 
 
 def changes_from(stored: Mapping[str, list[list[int | str] | None]]) -> Changes:
@@ -96,7 +100,9 @@ class BlobStore:
     def _read(file: IO[bytes], output: BinaryIO | None) -> str:
         left = file.seek(0, os.SEEK_END)
         file.seek(0)
-        digest, packer, chunk = hashlib.sha1(usedforsecurity=False), zlib.compressobj(1), b"blob %d\0" % left
+        digest = hashlib.sha1(usedforsecurity=False)
+        packer = zlib.compressobj(1)
+        chunk = b"blob %d\0" % left
         while chunk:
             digest.update(chunk)
             if output:
@@ -113,7 +119,8 @@ class BlobStore:
 
     def chunks(self, blob: str) -> Iterator[bytes]:
         """Raises Refused, at the latest after the last one, if the object is damaged."""
-        unpacker, first = zlib.decompressobj(), True
+        unpacker = zlib.decompressobj()
+        first = True
         try:
             with open(self._path(blob), "rb") as file:
                 while not unpacker.eof and (packed := unpacker.unconsumed_tail or file.read(_CHUNK)):
@@ -135,9 +142,10 @@ class BlobStore:
         """Into a folder of ours that nobody else uses. None is a file that goes. No link is followed."""
         for name in (name for name in files if (found := status(root, name)) and not stat.S_ISDIR(found.st_mode)):
             os.unlink(root / name)
-            for emptied in parents_of(name) if files[name] is None else ():
-                with suppress(OSError):
-                    os.rmdir(root / emptied)
+            if files[name] is None:
+                for emptied in parents_of(name):
+                    with suppress(OSError):
+                        os.rmdir(root / emptied)
         for name, file in files.items():
             if file is None:
                 continue

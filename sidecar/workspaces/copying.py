@@ -45,7 +45,11 @@ def linked(source: Path, name: str, target: Path) -> bool:
 
 
 def _copied(folder: int | None, source: Path, name: str, target: Path) -> bool:
-    leaf, copy = name.rpartition("/")[2] if BY_DESCRIPTOR else f"{source}/{name}", f"{target}/{name}"
+    if BY_DESCRIPTOR:
+        leaf = name.rpartition("/")[2]
+    else:
+        leaf = f"{source}/{name}"
+    copy = f"{target}/{name}"
     try:
         original = open_regular(folder, leaf)
     except (FileNotFoundError, PermissionError):

@@ -9,7 +9,9 @@ from sidecar.workspaces.blobs import BlobStore, Change, File
 from sidecar.workspaces.changes import shown, snapshot_of
 from sidecar.workspaces.worktree import Worktree
 
-_FILES, _FILE_BYTES, _ALL_CHARS = 100, 1 << 20, 8 << 20
+_FILES = 100
+_FILE_BYTES = 1 << 20
+_ALL_CHARS = 8 << 20
 
 
 class FileChange(NamedTuple):
@@ -22,9 +24,12 @@ class FileChange(NamedTuple):
 
 def file_changes(worktree: Worktree) -> list[FileChange]:
     """It blocks."""
-    changes, found, room = snapshot_of(worktree).all_changes, list[FileChange](), _ALL_CHARS
+    changes = snapshot_of(worktree).all_changes
+    found = list[FileChange]()
+    room = _ALL_CHARS
     for name, (inner, change) in zip(shown(worktree, sorted(changes)), sorted(changes.items()), strict=True):
-        edit, remark = None, _remark(change)
+        edit = None
+        remark = _remark(change)
         if any(file and stat.S_ISLNK(file.mode) for file in change):
             remark = f"link, {remark or 'changed'}"
         elif len(found) < _FILES and room > 0:
@@ -41,7 +46,9 @@ def file_changes(worktree: Worktree) -> list[FileChange]:
 def _remark(change: Change) -> str:
     if not (change.old and change.new):
         return "deleted" if change.old else "new"
-    return "" if change.old.git_mode == change.new.git_mode else f"mode {change.new.git_mode[-3:]}"
+    if change.old.git_mode == change.new.git_mode:
+        return ""
+    return f"mode {change.new.git_mode[-3:]}"
 
 
 def _text(store: BlobStore, file: File | None) -> str | None:

@@ -34,7 +34,8 @@ def git_settings(top: Path, git_folders: list[Path]) -> GitSettings:
                 files.append(top / origin.removeprefix("file:"))
             if scope in ("global", "system"):
                 found.shown += [top / origin.removeprefix("file:")]
-                found.shown += [top / os.path.expanduser(value)] if key in _NAMING_FILES else []
+                if key in _NAMING_FILES:
+                    found.shown.append(top / os.path.expanduser(value))
     for file in dict.fromkeys(files):
         real = Path(os.path.realpath(file))
         data, replacements = with_stand_ins(contents(real.parent, real.name))
@@ -69,6 +70,9 @@ def hooks_folder(top: Path) -> Path | None:
         listing = run_git(top, "config", "--type=path", "--show-scope", "--get-all", "core.hooksPath", ok=(0, 1))
         rows = (row.partition("\t") for row in os.fsdecode(listing).splitlines())
         named = [value for scope, _, value in rows if scope != "command"]
-        folder = named[-1] if named else git_line(top, "rev-parse", "--git-common-dir") + "/hooks"
+        if named:
+            folder = named[-1]
+        else:
+            folder = git_line(top, "rev-parse", "--git-common-dir") + "/hooks"
         return Path(os.path.realpath(top / folder))
     return None

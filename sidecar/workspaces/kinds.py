@@ -16,4 +16,6 @@ def worktree_for(folder: Path, meta: Metadata) -> Worktree:
 
 def worktree_at(folder: Path) -> Worktree | None:
     meta = metadata_in(folder)
-    return worktree_for(folder, meta) if meta and meta.kind in _KINDS else None
+    if meta and meta.kind in _KINDS:
+        return worktree_for(folder, meta)
+    return None

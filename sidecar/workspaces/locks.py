@@ -29,7 +29,9 @@ def explained(effect: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        place = f" ({error.filename})" if isinstance(error.filename, str | Path) else ""
+        place = ""
+        if isinstance(error.filename, str | Path):
+            place = f" ({error.filename})"
         if is_full_disk(error):
             raise Refused(f"{effect}: the disk is full{place}. Free some space, and try again") from None
         raise Refused(f"{effect}: {error.strerror or error}{place}. Mend that, and try again") from None
@@ -44,7 +46,8 @@ def in_turn(file: Path, doing: str, tell: Tell = log.warning, patience_s: float 
     """Hold a lock. `doing` is what its holder does, for whoever has to wait."""
     from filelock import FileLock, Timeout
 
-    lock, tell_at = FileLock(file, mode=0o600, thread_local=False), time.monotonic() + patience_s
+    lock = FileLock(file, mode=0o600, thread_local=False)
+    tell_at = time.monotonic() + patience_s
     while not lock.is_locked:
         try:
             lock.acquire(timeout=0.1, poll_interval=0.01)

@@ -53,7 +53,8 @@ class WorkspaceManager:
         self.state = Path(os.path.realpath(state or folders.state_folder()))
         self.folder = self.state / FOLDER
         self._opened: dict[Path, _Opened] = {}
-        self._trying, self._has_layers = anyio.Lock(), False
+        self._trying = anyio.Lock()
+        self._has_layers = False
 
     async def create(
         self,
@@ -74,7 +75,10 @@ class WorkspaceManager:
         origin = start or parent
         worktree = worktree_for(self.folder / meta.record_ids[0], meta)
         with explained("no worktree was made"):
-            top = origin.project if origin else await _run(top_of, source.roots[0])
+            if origin:
+                top = origin.project
+            else:
+                top = await _run(top_of, source.roots[0])
             meta.project = str(top)
             meta.added = sorted(names_below(top, source.roots[1:], with_top=True))
             meta.prefix = next(iter(names_below(top, source.roots[:1])), "")
@@ -202,7 +206,9 @@ class WorkspaceManager:
 
         The result claims it again, and says whether those layers can be used: not if anybody has opened it meanwhile.
         """
-        shared, mark, word = self._opened[worktree.folder], worktree.files / _SET_ASIDE, new_id()
+        shared = self._opened[worktree.folder]
+        mark = worktree.files / _SET_ASIDE
+        word = new_id()
         if shared.users > 1:
             return None
         try:
@@ -253,7 +259,9 @@ class WorkspaceManager:
                 used = {name for meta in users for name in (meta.frozen, meta.links)}
                 used |= {each.name for each in kept}
                 for newest in known[:1]:
-                    unused = newest.links if newest.links not in used and newest.surveyed > unused_since else None
+                    unused = None
+                    if newest.links not in used and newest.surveyed > unused_since:
+                        unused = newest.links
                     if unused and keep_unused(frozen_root / unused, _WORTH_KEEPING):
                         used |= {newest.name, unused}
                 for place in frozen_root.glob(f"{key}-*"):
@@ -314,7 +322,8 @@ async def _open(worktree: Worktree, overlays: Overlays | None, stack: AsyncExitS
     worktree.require_files()
     follow_state_folder(worktree)
     (worktree.files / _SET_ASIDE).unlink(missing_ok=True)
-    meta, layers = worktree.meta, []
+    meta = worktree.meta
+    layers = []
     if worktree.is_layered:
         if overlays is None:
             raise AcpUnavailable(
@@ -324,11 +333,15 @@ async def _open(worktree: Worktree, overlays: Overlays | None, stack: AsyncExitS
             )
         caches = package_caches([worktree.project], worktree.folder)
         layers = worktree.layers(caches)
-    trash = worktree.files / "layers" if meta.state == "making" else None  # a check's, which is not kept
+    # a check's, which is not kept
+    trash = None
+    if meta.state == "making":
+        trash = worktree.files / "layers"
     with explained("the worktree could not be opened"):
-        mounted = (
-            await stack.enter_async_context(overlays.mounted(layers, trash)) if overlays else Mounted(None, [], {})
-        )
+        if overlays:
+            mounted = await stack.enter_async_context(overlays.mounted(layers, trash))
+        else:
+            mounted = Mounted(None, [], {})
         if layers and layers[0] in mounted.failed:
             cause = mounted.failed[layers[0]]
             raise AcpUnavailable(f"the worktree {worktree.folder} cannot be mounted ({cause}); apply it", "sandbox")

@@ -118,7 +118,9 @@ def write_metadata(folder: Path, meta: Metadata) -> None:
 def folder_of(stored: dict[str, Any]) -> Path:
     """From a record's `worktree`. One with no `kind` is of ledger format 1, and is described beside the newer ones."""
     path = Path(stored["path"])
-    return path if "kind" in stored else path.parent.with_name(FOLDER) / path.name
+    if "kind" in stored:
+        return path
+    return path.parent.with_name(FOLDER) / path.name
 
 
 def is_open(stored: dict[str, Any] | None, *, with_work: bool = False) -> bool:
@@ -131,4 +133,6 @@ def is_open(stored: dict[str, Any] | None, *, with_work: bool = False) -> bool:
         return True
     if found is None or (found.linked and found.state == "making"):
         return any(os.path.exists(stored.get(key, "")) for key in ("path", "git_dir"))
-    return found.holds_work if with_work else found.state == "open"
+    if with_work:
+        return found.holds_work
+    return found.state == "open"

@@ -39,7 +39,10 @@ class WorktreeOperations:
 
     async def diff(self, *, stat: bool = False, only: Collection[str] = ()) -> bytes:
         """All of the child's changes, applied or not; or those to some files, named from the project's top."""
-        options = ("--stat=100", "--summary") if stat else ("--patch", "--binary")
+        if stat:
+            options = ("--stat=100", "--summary")
+        else:
+            options = ("--patch", "--binary")
         with explained("the changes could not be read"):
             await _run(_drop_damaged, self.worktree)
             changes = (await _run(snapshot_of, self.worktree)).all_changes
@@ -168,7 +171,8 @@ class WorktreeOperations:
         """From the project's top. A caller who stands outside the project names it from the session's folder."""
         if "\0" in path:
             raise ConfigError(f"{path!r} cannot be the name of a file")
-        top, here = self.worktree.project, self.here.resolve()
+        top = self.worktree.project
+        here = self.here.resolve()
         whole = (here if here.is_relative_to(top) else top / self.worktree.meta.prefix) / os.path.expanduser(path)
         for reading in (Path(os.path.normpath(whole)), whole.parent.resolve() / whole.name):
             if reading.is_relative_to(top):
@@ -183,8 +187,9 @@ def _read_through(worktree: Worktree, blob: str) -> None:
 
 def _drop_damaged(worktree: Worktree) -> None:
     """As long as the files are there, the store takes them again."""
-    for file in worktree.store.folder.glob("objects/??/*") if worktree.has_files else ():
-        try:
-            _read_through(worktree, file.parent.name + file.name)
-        except Refused:
-            file.unlink(missing_ok=True)
+    if worktree.has_files:
+        for file in worktree.store.folder.glob("objects/??/*"):
+            try:
+                _read_through(worktree, file.parent.name + file.name)
+            except Refused:
+                file.unlink(missing_ok=True)

@@ -37,7 +37,9 @@ _OFTEN_IGNORED = (".husky/_/", ".envrc", ".vscode/", ".idea/", ".zed/", "lefthoo
 def _hooks_in(top: Path) -> set[str]:
     """The folder of hooks, and the files that links in it lead to, where those are part of the project."""
     folder = hooks_folder(top)
-    return names_below(top, [folder, *filter(Path.is_symlink, folder.glob("*"))]) if folder else set()
+    if not folder:
+        return set()
+    return names_below(top, [folder, *filter(Path.is_symlink, folder.glob("*"))])
 
 
 def by_their_names(top: Path, names: Iterable[str]) -> list[str]:
@@ -67,7 +69,8 @@ def self_running(
     for name in names:
         if name.rpartition("/")[2] == "package.json":
             old, new = map(_automatic_parts, read(name))
-            found |= {name} if new and new != old else set()
+            if new and new != old:
+                found |= {name}
     return sorted(found)
 
 
@@ -85,6 +88,8 @@ def ignored_hooks(top: Path) -> list[Path]:
     hooks = [name if (top / name).is_file() else f"{name}/" for name in _hooks_in(top) if not name.startswith(".git/")]
     probes = {f"{name}pre-commit" if name.endswith("/") else name: name for name in (*present, *hooks)}
     with suppress(GitFailed):
-        listing = run_git(top, "check-ignore", "-z", "--stdin", stdin=as_listing(probes), ok=(0, 1)) if probes else b""
+        listing = b""
+        if probes:
+            listing = run_git(top, "check-ignore", "-z", "--stdin", stdin=as_listing(probes), ok=(0, 1))
         return [top / probes[name] for name in names_in(listing)]
     return []

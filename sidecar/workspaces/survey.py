@@ -67,7 +67,8 @@ def names_below(top: Path, paths: Iterable[Path], *, with_top: bool = False) -> 
 
 
 def survey(top: Path, hidden: Iterable[Path] = ()) -> Survey:
-    found, left_out = Survey(), names_below(top, hidden)
+    found = Survey()
+    left_out = names_below(top, hidden)
     listed = set(map(_spelled, _listed(top, "", found.indexes)))
     plain = {name for name in listed if not name.endswith(".git")} - left_out
     folders = {folder for own in {name.rpartition("/")[0] for name in listed} for folder in (own, *parents_of(own))}
@@ -96,7 +97,9 @@ def survey(top: Path, hidden: Iterable[Path] = ()) -> Survey:
 
 def _spelled(name: str) -> str:
     """On macOS git and the disk may spell one name in two ways."""
-    return unicodedata.normalize("NFC", name).casefold() if sys.platform == "darwin" else name
+    if sys.platform == "darwin":
+        return unicodedata.normalize("NFC", name).casefold()
+    return name
 
 
 def tracked(index: bytes) -> Iterator[tuple[str, bool]]:
@@ -105,7 +108,8 @@ def tracked(index: bytes) -> Iterator[tuple[str, bool]]:
 
 
 def _listed(top: Path, prefix: str, indexes: dict[str, bytes]) -> Iterator[str]:
-    index = indexes[prefix.rstrip("/")] = run_git(top / prefix, "ls-files", "--stage", "-z", env=_NO_FETCH)
+    index = run_git(top / prefix, "ls-files", "--stage", "-z", env=_NO_FETCH)
+    indexes[prefix.rstrip("/")] = index
     for name, is_submodule in tracked(index):
         if not is_submodule:
             yield prefix + name

@@ -102,14 +102,18 @@ class Worktree(ABC):
 
     @property
     def frozen(self) -> Path | None:
-        return self.folder.with_name(FROZEN) / self.meta.frozen if self.meta.frozen else None
+        if not self.meta.frozen:
+            return None
+        return self.folder.with_name(FROZEN) / self.meta.frozen
 
     @property
     def ignored(self) -> list[Path]:
         """The folders that hold the user's ignored files as it got them: the small ones, then the large ones."""
         if self.frozen is None:
             return []
-        links = [self.frozen.with_name(self.meta.links) / "files"] if self.meta.links else []
+        links = []
+        if self.meta.links:
+            links = [self.frozen.with_name(self.meta.links) / "files"]
         return [self.frozen / "ignored", *links]
 
     @property
@@ -123,7 +127,9 @@ class Worktree(ABC):
 
     def _own_or_frozen(self, name: str) -> Path:
         own = self.files / name
-        return self.frozen / "files" if self.frozen and not own.exists() else own
+        if self.frozen and not own.exists():
+            return self.frozen / "files"
+        return own
 
     @property
     @abstractmethod
@@ -196,13 +202,17 @@ class Worktree(ABC):
 
     def origins(self) -> dict[Path, Path]:
         """The links by which its git folders reach the user's, and where each leads."""
-        links = sorted((self.frozen / "origin").iterdir()) if self.frozen else []
+        links = []
+        if self.frozen:
+            links = sorted((self.frozen / "origin").iterdir())
         return {link: link.readlink() for link in links}
 
     @property
     def parent(self) -> "Worktree | None":
         """The nearest of those that it was made from in which work can still go on."""
-        meta = metadata_in(self.folder.with_name(self.meta.parent)) if self.meta.parent else None
+        meta = None
+        if self.meta.parent:
+            meta = metadata_in(self.folder.with_name(self.meta.parent))
         if not (meta and self.meta.parent):
             return None
         parent = type(self)(self.folder.with_name(self.meta.parent), meta)  # it was made of the same kind
@@ -256,12 +266,14 @@ class Worktree(ABC):
         return False
 
     def _move_to(self, top: Path) -> None:
-        for link in self.origins() if self.has_files else ():
-            with suppress(GitFailed, OSError):
-                common = git_dirs(top / self.meta.repositories[int(link.name)])[1]
-                link.unlink()
-                link.symlink_to(common, target_is_directory=True)
-        self.meta.project, self.meta.identity = str(top), identity_of(top)
+        if self.has_files:
+            for link in self.origins():
+                with suppress(GitFailed, OSError):
+                    common = git_dirs(top / self.meta.repositories[int(link.name)])[1]
+                    link.unlink()
+                    link.symlink_to(common, target_is_directory=True)
+        self.meta.project = str(top)
+        self.meta.identity = identity_of(top)
         self.save()
 
     def remove_files(self) -> None:

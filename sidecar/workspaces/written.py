@@ -26,7 +26,10 @@ def is_childs_file(name: str, found: os.stat_result) -> bool:
 
 def _make_readable(root: Path, name: str, found: os.stat_result) -> None:
     """A child's `chmod 000` must not make its work look deleted."""
-    needed = stat.S_IRUSR | stat.S_IXUSR if stat.S_ISDIR(found.st_mode) else stat.S_IRUSR
+    if stat.S_ISDIR(found.st_mode):
+        needed = stat.S_IRUSR | stat.S_IXUSR
+    else:
+        needed = stat.S_IRUSR
     if found.st_mode & needed != needed and not is_whiteout(found):
         with suppress(OSError, NotImplementedError), folder_of(root, name) as (folder, leaf):
             os.chmod(leaf, stat.S_IMODE(found.st_mode) | needed, dir_fd=folder, follow_symlinks=False)

@@ -31,7 +31,8 @@ async def explained(link: Link) -> AsyncIterator[None]:
 
     For a lead the engine's own errors pass, since the editor acts on their codes.
     """
-    seconds, engine = link.spec.config.limits.handshake_s, link.spec.engine
+    seconds = link.spec.config.limits.handshake_s
+    engine = link.spec.engine
 
     def with_fix(message: str, error_class: str) -> str:
         ours = link.obstacles(
@@ -154,7 +155,9 @@ def _session_params(link: Link, spec: AgentSpec) -> Json:
     for optional in ("additionalDirectories", "systemPrompt"):
         if not offers(link, f"sessionCapabilities.{optional}"):
             params.pop(optional, None)
-    return merged(params, {"_meta": link.process.session_meta}) if link.process.session_meta else params
+    if link.process.session_meta:
+        return merged(params, {"_meta": link.process.session_meta})
+    return params
 
 
 async def _with_login(link: Link, method: str, params: Json) -> Json:
@@ -189,7 +192,8 @@ def model_of(reply: Json) -> str | None:
 
 async def choose(link: Link, opened: Opened, what: str, value: Any) -> None:
     """Set the mode, the model or another option, whichever way the engine offers, and keep `opened.reply` true."""
-    reply, option = opened.reply, option_of(opened.reply, what)
+    reply = opened.reply
+    option = option_of(opened.reply, what)
     if what == "mode" and (reply.get("modes") or not option):
         if dig(reply, "modes.currentModeId") != value:
             await link.request("session/set_mode", frames.set_mode(opened.session_id, value))

@@ -44,14 +44,16 @@ class Link:
         self.shared = False
         """Kept running for further sessions when its last one ends."""
         self.excess: str | None = None
-        self.ready, self.closed = asyncio.Event(), asyncio.Event()
+        self.ready = asyncio.Event()
+        self.closed = asyncio.Event()
         self.models: list[str] = []
         """Those that its latest session offers."""
         self.refusals: dict[str, None] = {}
         """What the sandbox has said of the first connections that it refused."""
         self._egress = egress
         self._early: deque[Json] = deque(maxlen=1000)
-        self._stop, self._down = asyncio.Event(), asyncio.Event()
+        self._stop = asyncio.Event()
+        self._down = asyncio.Event()
         self._peer: Peer | None = None
         self._process: AgentProcess | None = None
         self._failure: SidecarError = LinkDown(f"{spec.engine_name} was stopped")
@@ -144,7 +146,10 @@ class Link:
 
     def explain(self, what_happened: str) -> str:
         """A message with the command and the end of its stderr."""
-        command = shown_command(self._process.argv) if self._process else self.spec.engine.command
+        if self._process:
+            command = shown_command(self._process.argv)
+        else:
+            command = self.spec.engine.command
         tail = self._process.stderr_tail() if self._process else ""
         return f"{self.spec.engine_name} (`{command}`) {what_happened}." + (
             f" The end of its stderr:\n{tail}" if tail else ""
@@ -166,12 +171,15 @@ class Link:
 
     def origin_of(self, request_id: Any) -> Any:
         """The id of the editor's request that a request of ours to the engine serves."""
-        return self._peer.channel.origins.get(request_id) if self._peer and type(request_id) is int else None
+        if self._peer and type(request_id) is int:
+            return self._peer.channel.origins.get(request_id)
+        return None
 
     def attach(self, session_id: str, relay: Relay) -> None:
         """Route a session's messages, starting with those that came before its id was known."""
         self.sessions[session_id] = relay
-        early, self._early = self._early, deque(maxlen=self._early.maxlen)
+        early = self._early
+        self._early = deque(maxlen=self._early.maxlen)
         for message in early:
             self.on_notification(message)
 
@@ -181,7 +189,9 @@ class Link:
 
     def on_notification(self, message: Json) -> None:
         params = message.get("params")
-        session_id = params.get("sessionId") if type(params) is dict else None
+        session_id = None
+        if type(params) is dict:
+            session_id = params.get("sessionId")
         if type(session_id) is not str:
             if self.stray and message["method"] != "session/update":
                 self.stray.on_notification(message)

@@ -27,14 +27,16 @@ async def tune(link: Link, spec: AgentSpec, opened: Opened, remark: Callable[[st
             remark(f"The {what} {one_line(value, 100)!r} was dropped on {spec.engine_name} ({cause}).")
     if spec.servers and spec.engine.tools.hint and not spec.is_lead:
         remark(f"It may not have had its MCP servers. {spec.engine.tools.hint}")
-    for server in () if spec.is_lead else spec.servers:
-        if (kind := server.get("type", "stdio")) != "stdio" and not offers(link, f"mcpCapabilities.{kind}"):
-            remark(f"{spec.engine_name} takes no MCP server of type {kind}, so it did not get {server['name']}.")
+    if not spec.is_lead:
+        for server in spec.servers:
+            if (kind := server.get("type", "stdio")) != "stdio" and not offers(link, f"mcpCapabilities.{kind}"):
+                remark(f"{spec.engine_name} takes no MCP server of type {kind}, so it did not get {server['name']}.")
 
 
 async def _set(link: Link, opened: Opened, what: str, value: str) -> str | None:
     """Returns why not. Some engines take any word, and fail only at the prompt, so it must be like one on offer."""
-    choices, word = choices_of(opened.reply, _OPTIONS[what]), value.lower()
+    choices = choices_of(opened.reply, _OPTIONS[what])
+    word = value.lower()
     offered = f"it offers: {listed([one_line(each, 80) for each in choices], 40)}"
     exact = next((each for each in choices if each.lower() == word), None)
     alike = what == "model" and any(each.partition("[")[0] in word.split("-") or word in each for each in choices)
@@ -45,5 +47,7 @@ async def _set(link: Link, opened: Opened, what: str, value: str) -> str | None:
     except AcpUnavailable:
         return f"it offers no choice of {what}"
     except RpcError as error:
-        return offered if choices and not exact else one_line(masked(failures.words_of(error)), 300)
+        if choices and not exact:
+            return offered
+        return one_line(masked(failures.words_of(error)), 300)
     return None

@@ -14,7 +14,9 @@ from sidecar.events import LEAD, Ask, Edit, ToolKind
 from sidecar.permissions.commands import command_line
 from sidecar.permissions.judge import Action
 
-_SHOWN_CHARS, _MAX_CHOICES, _EDITED = 20_000, 20, 4_000_000
+_SHOWN_CHARS = 20_000
+_MAX_CHOICES = 20
+_EDITED = 4_000_000
 _WISHES: dict[ToolKind, str] = {
     "read": "read files",
     "edit": "edit files",
@@ -30,7 +32,9 @@ _WISHES: dict[ToolKind, str] = {
 
 
 def who(child_id: str, engine: str) -> str:
-    return f"The lead ({engine})" if child_id == LEAD else f"Child {child_id} ({engine})"
+    if child_id == LEAD:
+        return f"The lead ({engine})"
+    return f"Child {child_id} ({engine})"
 
 
 @dataclass
@@ -54,10 +58,12 @@ class Choices:
 
 
 async def ask_about(spec: AgentSpec, kind: ToolKind, action: Action, call: Call | None) -> Ask:
-    command, diffs = command_line(action.raw_input), call.diffs if call else await _written(spec, action)
+    command = command_line(action.raw_input)
+    diffs = call.diffs if call else await _written(spec, action)
     detail = None
     if call and (target := call.mcp_target()):
-        detail, command = f"MCP tool {target[1]} of {target[0]}\n{_arguments(action)}", None
+        detail = f"MCP tool {target[1]} of {target[0]}\n{_arguments(action)}"
+        command = None
     elif not (command or diffs):
         detail = _arguments(action) or (call.title if call else None)  # some engines say nothing but a title
     return Ask(
@@ -78,7 +84,8 @@ async def _written(spec: AgentSpec, action: Action) -> list[Json]:
     """A write through the bridge comes with no diff."""
     if action.new_text is None:
         return []
-    path, old = action.paths[0], ""
+    path = action.paths[0]
+    old = ""
     with suppress(OSError, OffLimits, TooLarge):
         old = await spec.environment.read_text(spec.fence.resolve(path))
     return [{"path": path, "oldText": old, "newText": action.new_text}]
@@ -89,7 +96,9 @@ def _edit(diff: Json) -> Edit:
 
 
 def _arguments(action: Action) -> str:
-    return encode(action.raw_input).decode() if action.raw_input else ""
+    if not action.raw_input:
+        return ""
+    return encode(action.raw_input).decode()
 
 
 def _shown(text: str | None) -> str | None:

@@ -59,8 +59,12 @@ class Bridge:
         tasks: TaskGroup,
         on_excess: Callable[[str], None],
     ) -> None:
-        self._spec, self._host, self._gate, self._reader = spec, host, gate, reader
-        self._tasks, self._on_excess = tasks, on_excess
+        self._spec = spec
+        self._host = host
+        self._gate = gate
+        self._reader = reader
+        self._tasks = tasks
+        self._on_excess = on_excess
         self._terminals: dict[str, Terminal | None] = {}  # None: it is the editor's
         self._used: set[tuple[str, BridgePart]] = set()
 
@@ -79,14 +83,18 @@ class Bridge:
         except TooLarge as error:
             raise self._excess(str(error)) from None
         except OSError as error:
-            code = NOT_FOUND if isinstance(error, FileNotFoundError) else INTERNAL_ERROR
+            if isinstance(error, FileNotFoundError):
+                code = NOT_FOUND
+            else:
+                code = INTERNAL_ERROR
             raise RpcError(code, one_line(f"{error.strerror or error}: {params.get('path', '')}")) from None
         raise no_such_method(method)
 
     async def release_all(self) -> None:
         """End every command. Nothing that a turn started runs on after it."""
         self._used.clear()
-        terminals, self._terminals = self._terminals, {}
+        terminals = self._terminals
+        self._terminals = {}
         for terminal in filter(None, terminals.values()):
             terminal.kill()
         for terminal_id, ours in terminals.items():
@@ -119,10 +127,13 @@ class Bridge:
             raise RpcError(REFUSED, f"Refused: the host offers no {part} bridge")
         if part != "read" and not (self._spec.is_lead or self._gate.turn.running):
             raise RpcError(REFUSED, "Refused: no turn is running")  # no outcome would account for it
-        fence, write = self._spec.fence, part == "write"
+        fence = self._spec.fence
+        write = part == "write"
         command = as_text(as_object(raw_input).get("command"))
         inside = not fence.objection(path, write=write)
-        calls = list(self._reader.open_calls.values()) if inside else []
+        calls = []
+        if inside:
+            calls = list(self._reader.open_calls.values())
         approved = next((call for call in calls if self._covers(call.id, call.approved, part, path, command)), None)
         if approved and not self._gate.turn.stop and not as_object(raw_input).get("env"):
             self._used.add((approved.id, part))
@@ -132,7 +143,10 @@ class Bridge:
                 raise RpcError(REFUSED, one_line(f"Refused: {ruling.reason if ruling else 'the turn was stopped'}"))
             for call in calls:
                 if self._covers(call.id, call.action(), part, path, command):  # it did not ask, but was allowed this
-                    call.bridged |= WRITING_KINDS if write else {_KINDS[part]}
+                    if write:
+                        call.bridged |= WRITING_KINDS
+                    else:
+                        call.bridged |= {_KINDS[part]}
         real = fence.resolve(path)
         if objection := fence.objection_to_resolved(real, write=write):
             raise RpcError(REFUSED, one_line(f"Refused: {path} {objection}"))
@@ -152,7 +166,8 @@ class Bridge:
         return fence.resolve(path) in named if action.paths else first
 
     async def _read(self, params: Json) -> Any:
-        line, limit = _field(params, "line", int, 1), _field(params, "limit", int, -1)
+        line = _field(params, "line", int, 1)
+        limit = _field(params, "limit", int, -1)
         real = await self._permit("read", _path(params, "path"))
         fence = self._spec.fence
         if stand_in := fence.present_stand_in(real) or fence.stand_ins.get(real):
@@ -183,15 +198,22 @@ class Bridge:
         return {}
 
     async def _create(self, params: Json) -> Any:
-        command, args = _field(params, "command", str), _field(params, "args", list, [])
+        command = _field(params, "command", str)
+        args = _field(params, "args", list, [])
         keep = _field(params, "outputByteLimit", int, -1)
         env = {as_text(each.get("name")): as_text(each.get("value")) for each in as_objects(params.get("env"))}
         if not (command and all(isinstance(arg, str) for arg in args)):
             raise RpcError(INVALID_PARAMS, "A terminal needs a command, and args that are strings")
         # Some agents send a whole command line as the command.
         is_program = self._spec.environment.has_program(command)
-        argv = shell(command) if not args and re.search(r"\s", command) and not is_program else [command, *args]
-        folder = _path(params, "cwd") if params.get("cwd") is not None else str(self._spec.cwd)
+        if not args and re.search(r"\s", command) and not is_program:
+            argv = shell(command)
+        else:
+            argv = [command, *args]
+        if params.get("cwd") is not None:
+            folder = _path(params, "cwd")
+        else:
+            folder = str(self._spec.cwd)
         cwd = await self._permit(
             "terminal", folder, {"command": script_of(argv), "env": env} if env else {"command": script_of(argv)}
         )
@@ -223,7 +245,10 @@ class Bridge:
         terminal_id = _field(params, "terminalId", str)
         if terminal_id not in self._terminals:
             raise RpcError(NOT_FOUND, "Unknown terminal")
-        terminal = self._terminals.pop(terminal_id) if method == "terminal/release" else self._terminals[terminal_id]
+        if method == "terminal/release":
+            terminal = self._terminals.pop(terminal_id)
+        else:
+            terminal = self._terminals[terminal_id]
         if terminal is None:
             assert self._host.editor
             return await self._host.editor.request(method, params)
@@ -232,12 +257,15 @@ class Bridge:
         if method != "terminal/wait_for_exit":
             terminal.kill()
         await terminal.ended.wait()
-        return terminal.exit_status() if method == "terminal/wait_for_exit" else {}
+        if method != "terminal/wait_for_exit":
+            return {}
+        return terminal.exit_status()
 
 
 def _field(params: Json, name: str, kind: type[_T], default: _T | None = None) -> _T:
     value = params.get(name)
-    value = default if value is None else value
+    if value is None:
+        value = default
     if type(value) is not kind:
         raise RpcError(INVALID_PARAMS, f"{name} must be of type {kind.__name__}")
     return value

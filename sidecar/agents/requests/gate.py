@@ -36,8 +36,12 @@ class Gate:
         is_blocked: Callable[[str], bool],
         turn: Callable[[], Turn],
     ) -> None:
-        self._spec, self._host, self._reader = spec, host, reader
-        self._publish, self._is_blocked, self._turn = publish, is_blocked, turn
+        self._spec = spec
+        self._host = host
+        self._reader = reader
+        self._publish = publish
+        self._is_blocked = is_blocked
+        self._turn = turn
         self._paused = False
         self._waits: set[anyio.CancelScope] = set()
         self._hosts: dict[str, bool] = {}
@@ -115,20 +119,26 @@ class Gate:
         return ruling
 
     async def _ask(self, ruling: Ruling, action: Action, call: Call | None, choices: Choices | None) -> Ruling | None:
-        turn, kinds = self.turn, set(action.kinds or ("",))
+        turn = self.turn
+        kinds = set(action.kinds or ("",))
         if kinds <= turn.granted and not choices:
             return Ruling("allow", ruling.kind, "user")
         if self._host.ask is None:
-            needs = "its question needs an answer" if choices else f"{ruling.kind} needs a yes"
+            if choices:
+                needs = "its question needs an answer"
+            else:
+                needs = f"{ruling.kind} needs a yes"
             return replace(ruling, decision="reject", reason=f"{needs}, and there is nobody to ask")
         yes = False
         with self._waiting_for_user():
             with awake.move_on_after(self._host.ask_s()):
                 try:
                     ask = await ask_about(self._spec, ruling.kind, action, call)
-                    for each in choices.asks(ask) if choices else [ask]:
+                    asks = choices.asks(ask) if choices else [ask]
+                    for each in asks:
                         if yes := (answer := await self._host.ask(each)) in (True, "for the turn"):
-                            turn.granted |= kinds if answer == "for the turn" else set()
+                            if answer == "for the turn":
+                                turn.granted |= kinds
                             break
                 except Exception:
                     log.survived("the user could not be asked", child=self._spec.child_id)
@@ -141,7 +151,9 @@ class Gate:
 
     async def answer(self, params: Json, check_budgets: Callable[[], None]) -> Any:
         """Answer `session/request_permission`."""
-        turn, request, options = self.turn, as_object(params.get("toolCall")), as_objects(params.get("options"))
+        turn = self.turn
+        request = as_object(params.get("toolCall"))
+        options = as_objects(params.get("options"))
         if not isinstance(params.get("options"), list):
             raise RpcError(INVALID_PARAMS, "A permission request needs a list of options")
         call, items = self._reader.asked(whole(as_text(request.get("toolCallId"))) or new_id(), request)
@@ -180,7 +192,9 @@ class Gate:
 
     def audit(self, ran: Ran) -> Ending | None:
         """Account for a call that was carried out. Returns the reason to stop the agent, if it gives one."""
-        call, turn, action = ran.call, self.turn, ran.call.action()
+        call = ran.call
+        turn = self.turn
+        action = ran.call.action()
         wrote = ran.completed and not WRITING_KINDS.isdisjoint(action.kinds)
         if ran.completed:
             turn.refusals_in_a_row = 0
@@ -228,10 +242,13 @@ def _of_kind(options: list[Json], kind: str) -> list[Json]:
 
 def _of_server(tool: str, servers: list[Json]) -> str:
     """Some engines join server and tool with an underscore, which a server's own name may have too."""
-    joined, shortest = tool.replace("/", "_", 1), tool.index("/")
+    joined = tool.replace("/", "_", 1)
+    shortest = tool.index("/")
     names = [name for each in servers if joined.startswith(f"{(name := as_text(each.get('name')))}_")]
     name = max(names, key=len, default="")
-    return f"{name}/{joined[len(name) + 1 :]}" if len(name) > shortest else tool
+    if len(name) > shortest:
+        return f"{name}/{joined[len(name) + 1 :]}"
+    return tool
 
 
 def _option(options: list[Json], kind: str) -> str | None:

@@ -22,8 +22,12 @@ CommandRunner = Callable[[Collect], Awaitable[int]]
 
 class Terminal:
     def __init__(self, runner: CommandRunner, keep_bytes: int | None, on_excess: Callable[[str], None]) -> None:
-        self._runner, self._on_excess = runner, on_excess
-        self._keep = KEPT_OUTPUT_BYTES if keep_bytes is None else min(keep_bytes, KEPT_OUTPUT_BYTES)
+        self._runner = runner
+        self._on_excess = on_excess
+        if keep_bytes is None:
+            self._keep = KEPT_OUTPUT_BYTES
+        else:
+            self._keep = min(keep_bytes, KEPT_OUTPUT_BYTES)
         self._output = bytearray()
         self._total = 0
         self._code = -9
@@ -63,7 +67,12 @@ class Terminal:
     def output(self) -> Json:
         """The newest bytes, cut at a character's edge."""
         truncated = self._total > len(self._output)
-        data = self._output.lstrip(bytes(range(0x80, 0xC0))) if truncated else self._output
+        if truncated:
+            data = self._output.lstrip(bytes(range(0x80, 0xC0)))
+        else:
+            data = self._output
         text = codecs.getincrementaldecoder("utf-8")("replace").decode(data, final=self.ended.is_set())
         reply = sdk.dump(sdk.schema.TerminalOutputResponse(output=text, truncated=truncated))
-        return reply | {"exitStatus": self.exit_status()} if self.ended.is_set() else reply
+        if self.ended.is_set():
+            return reply | {"exitStatus": self.exit_status()}
+        return reply

@@ -29,7 +29,9 @@ def marked(update: Json, marks: Json) -> bool:
 
 
 def subagent_in(update: Json, dialect: Dialect) -> str | None:
-    return (whole(as_text(dig(update, dialect.subagent))[:200]) or None) if dialect.subagent else None
+    if not dialect.subagent:
+        return None
+    return whole(as_text(dig(update, dialect.subagent))[:200]) or None
 
 
 @dataclass
@@ -69,14 +71,19 @@ class Call:
             if delta := as_text(dig(update, path)):
                 text = (self.streamed or "") + delta
                 half = KEPT_CHARS // 2
-                self.streamed = text if len(text) <= KEPT_CHARS else text[:half] + text[-half:]
+                if len(text) <= KEPT_CHARS:
+                    self.streamed = text
+                else:
+                    self.streamed = text[:half] + text[-half:]
 
     def mcp_target(self) -> tuple[str, str] | None:
         """The server and tool, by marks that the engine sets and its model cannot."""
         for mark in self.dialect.mcp_calls:
             values = [as_text(dig(self.fields, path)) for path in mark.fields]
             if all(values) and all(dig(self.fields, path) == value for path, value in mark.when.items()):
-                named = found.groupdict() if (found := re.fullmatch(mark.pattern, " ".join(values))) else {}
+                named = {}
+                if found := re.fullmatch(mark.pattern, " ".join(values)):
+                    named = found.groupdict()
                 if named.get("server") and named.get("tool"):
                     return named["server"], named["tool"]
         return None
@@ -84,7 +91,9 @@ class Call:
     @property
     def own_tool(self) -> str | None:
         target = self.mcp_target()
-        return target[1] if target and target[0] == SERVER_NAME and target[1] in OWN_TOOLS else None
+        if target and target[0] == SERVER_NAME and target[1] in OWN_TOOLS:
+            return target[1]
+        return None
 
     @property
     def kind(self) -> ToolKind:
@@ -141,7 +150,9 @@ class Call:
         code = next((code for code in codes if type(code) is int), None)
         if code is None and (report := self._report()):
             digits = (report["code"] or "")[:10]
-            return int(digits) if digits.isdecimal() else None if report["failed"] else 0
+            if digits.isdecimal():
+                return int(digits)
+            return None if report["failed"] else 0
         return code
 
     def _report(self) -> dict[str, str | None] | None:
@@ -220,4 +231,6 @@ def _kept(value: Any, depth: int = 0) -> Any:
         return {whole(key): _kept(item, depth + 1) for key, item in islice(value.items(), 1000)}
     if isinstance(value, list):
         return [_kept(item, depth + 1) for item in value[:1000]]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

@@ -32,7 +32,9 @@ Item = ChildEvent | Entry | Ran
 class UpdateReader:
     def __init__(self, child_id: str, dialect: Dialect, *, is_lead: bool = False) -> None:
         """A lead's stream goes to the editor as it is, so it makes no events and needs no long answer."""
-        self._child_id, self._dialect, self._events = child_id, dialect, not is_lead
+        self._child_id = child_id
+        self._dialect = dialect
+        self._events = not is_lead
         self.prose = ProseStream(16_000 if is_lead else ANSWER_CHARS)
         self.open_calls: dict[str, Call] = {}
         self.last_ended: Call | None = None
@@ -46,8 +48,11 @@ class UpdateReader:
         self.refused_last = False
         """It has said nothing and begun no call since a refusal."""
         self._ended: dict[str, Call | None] = {}  # a refused call is kept, in case it runs all the same
-        self._half_character, self._replies = "", 0
-        self._aside_text, self._error_text = dialect.aside_text, dialect.error_text  # read for each chunk
+        self._half_character = ""
+        self._replies = 0
+        # These two are read for each chunk.
+        self._aside_text = dialect.aside_text
+        self._error_text = dialect.error_text
 
     def feed(self, update: Json) -> list[Item]:
         kind = update.get("sessionUpdate")
@@ -72,35 +77,43 @@ class UpdateReader:
         content = update.get("content")
         if type(content) is not dict:
             return []
-        text, has_meta = content.get("text"), "_meta" in update
+        text = content.get("text")
+        has_meta = "_meta" in update
         aside = has_meta and marked(update, self._dialect.asides)
         if self._aside_text and re.fullmatch(self._aside_text, as_text(text)):
             aside = True
         if aside or content.get("type") != "text":
             if not (aside or thought):
-                self.said, self.refused_last = self.said + 1, False
+                self.said += 1
+                self.refused_last = False
             return [*self.prose.close(), Shown(update=update)]
         if type(text) is not str or not text:
             return []
         if not (thought or text.isspace()):
-            self.said, self.refused_last = self.said + 1, False
+            self.said += 1
+            self.refused_last = False
             if self._error_text:
                 self.engine_failed = bool(re.fullmatch(self._error_text, text))
         items: list[Item] = []
         if has_meta and marked(update, self._dialect.restarts):
             items += self.prose.interrupt()
-        speaker = subagent_in(update, self._dialect) if has_meta else None
+        speaker = None
+        if has_meta:
+            speaker = subagent_in(update, self._dialect)
         items += self.prose.add(text, thought, update.get("messageId"), speaker)
         if self._events:
-            text, self._half_character = self._half_character + text, ""
+            text = self._half_character + text
+            self._half_character = ""
             if ends_in_half_a_character(text):
-                text, self._half_character = text[:-1], text[-1]
+                self._half_character = text[-1]
+                text = text[:-1]
             if text:
                 items.append((ChildReasoning if thought else ChildMessage)(child_id=self._child_id, text=whole(text)))
         return items
 
     def _call_update(self, update: Json, announces: bool) -> list[Item]:
-        call_id, status = whole(as_text(update.get("toolCallId"))), update.get("status")
+        call_id = whole(as_text(update.get("toolCallId")))
+        status = update.get("status")
         if not call_id:
             return []
         if call_id in self._ended and call_id not in self.open_calls:
@@ -115,7 +128,8 @@ class UpdateReader:
             asked = (call for call in self.open_calls.values() if not call.announced)
             if copy := self._twin(update, asked):
                 self._set_aside(copy.key)
-                self.open_calls[call_id], copy.key = self.open_calls.pop(copy.key), call_id
+                self.open_calls[call_id] = self.open_calls.pop(copy.key)
+                copy.key = call_id
         call, items = self._track(call_id, update)
         call.announced = True
         if status == "completed" or status == "failed":
@@ -127,7 +141,9 @@ class UpdateReader:
     def asked(self, call_id: str, request: Json) -> tuple[Call, list[Item]]:
         """The call that a permission request's `toolCall` is about: by its id, or else by what it would do."""
         unasked = (call for call in self.open_calls.values() if call.asked_as is None)
-        copy = None if call_id in self.open_calls or self._ended.get(call_id) else self._twin(request, unasked)
+        copy = None
+        if not (call_id in self.open_calls or self._ended.get(call_id)):
+            copy = self._twin(request, unasked)
         if copy:
             self._set_aside(call_id)
         call, items = self._track(copy.key if copy else call_id, request)
@@ -147,10 +163,15 @@ class UpdateReader:
             call.merge(update)
             return call, []
         self.calls_begun += 1
-        unique = f"{call_id}#{self.calls_begun}" if call_id in self._ended else call_id
+        if call_id in self._ended:
+            unique = f"{call_id}#{self.calls_begun}"
+        else:
+            unique = call_id
         call = self._ended.pop(call_id, None) or Call(unique, call_id, self._dialect)
         # Asking again after a refusal does not shed the kinds and paths given before.
-        call.id, call.refusal, self.refused_last = unique, None, False
+        call.id = unique
+        call.refusal = None
+        self.refused_last = False
         call.merge(update)
         for other in self.open_calls.values():
             if other.asked_as == call_id and other.is_like(call):  # the request was about this one after all
@@ -168,9 +189,13 @@ class UpdateReader:
 
     def refuse(self, call: Call, reason: str) -> list[Item]:
         """A refused call ends at once, since not every engine says that it has."""
-        call.refusal, call.approved, call.bridged = reason, None, set()
+        call.refusal = reason
+        call.approved = None
+        call.bridged = set()
         self.refused_last = True
-        return self._end(call, "failed", reported=False) if self.open_calls.get(call.key) is call else []
+        if self.open_calls.get(call.key) is not call:
+            return []
+        return self._end(call, "failed", reported=False)
 
     def end_round(self) -> list[Item]:
         items: list[Item] = [*self.prose.close()]
@@ -192,4 +217,6 @@ class UpdateReader:
         done = ChildToolDone(
             child_id=self._child_id, tool_call_id=call.id, status=entry.status, exit_code=entry.exit_code
         )
-        return [*self.prose.close(), done, entry] if self._events else [*self.prose.close(), entry]
+        if self._events:
+            return [*self.prose.close(), done, entry]
+        return [*self.prose.close(), entry]

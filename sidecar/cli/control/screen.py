@@ -20,11 +20,15 @@ _FIRST = ("asking", "approving")
 
 def _clock(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
-    return f"{minutes}:{rest:02}" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}"
+    if minutes < 60:
+        return f"{minutes}:{rest:02}"
+    return f"{minutes // 60}h{minutes % 60:02}"
 
 
 def _cut(text: str, width: int) -> str:
-    return text.ljust(width) if len(text) <= width else text[: width - 1] + "…"
+    if len(text) <= width:
+        return text.ljust(width)
+    return text[: width - 1] + "…"
 
 
 def _kept(children: list[ChildStatus], room: int) -> list[ChildStatus]:
@@ -50,11 +54,18 @@ def frame(every: Collection[ChildStatus], width: int, height: int) -> list[Text]
     children = sorted(every, key=lambda e: (sessions.index(e.session_id), [*map(int, e.child_id.split("."))]))
     if not children:
         return [Text("No child is running. Waiting for one; Ctrl-C ends this.", "dim")]
-    room, costs = max(height - 2, 2), [each.cost_usd for each in children if each.cost_usd is not None]
-    columns = max((width + 2) // (_CELL + 2), 1) if sum(each.running for each in children) >= room else 1
+    room = max(height - 2, 2)
+    costs = [each.cost_usd for each in children if each.cost_usd is not None]
+    if sum(each.running for each in children) >= room:
+        columns = max((width + 2) // (_CELL + 2), 1)
+    else:
+        columns = 1
     shown = _kept(children, columns * (room if len(children) <= columns * room else room - 1))
     lines = [Text(_tally(children) + (f" · {_cost(sum(costs))}" if costs else ""), "bold")]
-    lines += _grid(shown, columns) if columns > 1 else _table(shown, width, room if shown == children else 0)
+    if columns > 1:
+        lines += _grid(shown, columns)
+    else:
+        lines += _table(shown, width, room if shown == children else 0)
     if left := [each for each in children if each not in shown]:
         lines.append(Text(f"… and {_tally(left)}, for which there is no room.", "dim"))
     for line in lines:
@@ -74,7 +85,8 @@ def _grid(children: list[ChildStatus], columns: int) -> list[Text]:
         )
         for each in children
     ]
-    rows, heading = -(-len(cells) // columns), f"{'ID':8} ENGINE {'STATE':9} TIME   COST".ljust(_CELL)
+    rows = -(-len(cells) // columns)
+    heading = f"{'ID':8} ENGINE {'STATE':9} TIME   COST".ljust(_CELL)
     return [Text("  ".join([heading] * columns), "dim"), *(Text("  ").join(cells[row::rows]) for row in range(rows))]
 
 
@@ -83,11 +95,14 @@ def _table(children: list[ChildStatus], width: int, room: int) -> list[Text]:
     running = sum(each.running for each in children)
     spare = max(room - len(children), 0) // (running or len(children))
     names = [f"{each.child_id} {each.engine}" for each in children]
-    wide, states = min(max(5, *map(len, names)), 18), max(8, *(len(each.state) for each in children))
+    wide = min(max(5, *map(len, names)), 18)
+    states = max(8, *(len(each.state) for each in children))
     heading = f"{'ID':8} {'CHILD':{wide}} {'STATE':{states}} {'TIME':>5} {'COST':>6} CHECK "
-    lines, rest = [Text(f"{heading}NOW", "dim")], width - len(heading)
+    lines = [Text(f"{heading}NOW", "dim")]
+    rest = width - len(heading)
     for each, name in zip(children, names, strict=True):
-        more, doing = spare if each.running or not running else 0, each.doing
+        more = spare if each.running or not running else 0
+        doing = each.doing
         last = each.output[-1] if each.output and not more else ""
         if doing and last:
             doing = f"{_cut(doing, max(rest - len(last) - 3, rest // 2, 1)).rstrip()} │ "
@@ -104,7 +119,8 @@ def _table(children: list[ChildStatus], width: int, room: int) -> list[Text]:
             )
         )
         meta = [Text(f"  {os.path.basename(each.folder)}: {each.task}", "italic")]
-        meta += [Text(f"  {doing}")] if len(doing) > rest and more > 2 else []
+        if len(doing) > rest and more > 2:
+            meta.append(Text(f"  {doing}"))
         meta = meta[: more - bool(each.output)] if more else []
         tail = each.output[max(len(each.output) - more + len(meta), 0) :]
         lines += [*meta, *(Text(f"  │ {line}", "dim") for line in tail)]

@@ -34,13 +34,15 @@ _HANDOVER_S = 15
 def send_command(prefix: str, words: tuple[str, ...], file: str | None, output: str, config: str | None) -> int:
     require_user("send")
     found = named(prefix)
-    row, text = found.one(), typed_text(words, file, shipped_config(), "message", "TEXT")
+    row = found.one()
+    text = typed_text(words, file, shipped_config(), "message", "TEXT")
     started_up()
     return anyio.run(_send, found.session, row, text, output, config)
 
 
 async def _send(session: SessionRow, row: RecordRow, text: str, output: str, file: str | None) -> int:
-    state, deadline = folders.state_folder(), time.monotonic() + _HANDOVER_S
+    state = folders.state_folder()
+    deadline = time.monotonic() + _HANDOVER_S
     while time.monotonic() < deadline:
         code = await _through_owner(state, row, text, output)
         if code is None and not locks.is_owned(state, session.id):
@@ -86,7 +88,8 @@ async def _through_ledger(
     """None if another sidecar has just opened the session."""
     if not os.path.isdir(session.cwd):
         raise ConfigError(f"this child worked in {session.cwd}, which is gone; move it back, or use `run --from`")
-    config, cwd = _config(session, row, file), Path(session.cwd)
+    config = _config(session, row, file)
+    cwd = Path(session.cwd)
     result: AcpOutcome | SidecarError
     async with hosted_pool(config, session.kind, cwd, state, tell=complain, take_up=lambda _: [session.id]) as pool:
         if pool.context.session.id != session.id:
@@ -111,7 +114,8 @@ async def _through_ledger(
 
 def _config(session: SessionRow, row: RecordRow, file: str | None) -> Config:
     """As it is now for the child's folder, under the flags that its run had."""
-    stored, flags = as_text(session.settings.get("config")), as_object(session.settings.get("flags"))
+    stored = as_text(session.settings.get("config"))
+    flags = as_object(session.settings.get("flags"))
     if stored and not file and not os.path.isfile(stored):
         raise ConfigError(f"this child was started with the config {stored}, which is gone; name one with --config")
     config = configured(file or stored or None, folder=session.cwd, circuit=as_text(flags.get("circuit")))

@@ -25,7 +25,9 @@ _ENDED_KEPT = 100
 
 class Watcher:
     def __init__(self, state: Path, only: Named | None, on_status: Callable[[ChildStatus], None]) -> None:
-        self._state, self._only, self._on_status = state, only, on_status
+        self._state = state
+        self._only = only
+        self._on_status = on_status
         self.children: dict[tuple[str, str], ChildStatus] = {}
         """In the order in which they were first seen."""
         self._heard: dict[str, float] = {}
@@ -92,7 +94,8 @@ class _Lines:
         self._said: dict[str, tuple[str, str]] = {}
 
     def __call__(self, seen: ChildStatus) -> None:
-        now, before = (seen.state, seen.doing), self._said.get(seen.record_id)
+        now = (seen.state, seen.doing)
+        before = self._said.get(seen.record_id)
         if seen.news:
             words = seen.news
         elif now != before and (seen.doing or not before or seen.state != before[0]):
@@ -103,13 +106,16 @@ class _Lines:
             self._said.pop(seen.record_id, None)
         elif not seen.news:
             self._said[seen.record_id] = now
-        cost = "" if seen.cost_usd is None else f" ${seen.cost_usd:.2f}"
+        cost = ""
+        if seen.cost_usd is not None:
+            cost = f" ${seen.cost_usd:.2f}"
         print(f"{seen.record_id[:8]} {seen.child_id} {seen.engine} {seen.seconds:.0f}s{cost} {words}", flush=True)
 
 
 def watch_command(prefix: str | None) -> int:
     require_user("watch")
-    state, only = folders.state_folder(), named(prefix) if prefix is not None else None
+    state = folders.state_folder()
+    only = named(prefix) if prefix is not None else None
     started_up()
     if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
         from sidecar.cli.control.screen import screen

@@ -88,8 +88,10 @@ def check_config(config: Config) -> Finding:
 
 def check_ledger() -> Finding:
     """It makes no ledger. A damaged one is set aside, as by any other command."""
-    folder, told = folders.state_folder(), list[str]()
-    file, elsewhere = folder / database.FILE_NAME, "or point ACP_SIDECAR_STATE at another folder."
+    folder = folders.state_folder()
+    told = list[str]()
+    file = folder / database.FILE_NAME
+    elsewhere = "or point ACP_SIDECAR_STATE at another folder."
 
     def finding(status: Status, summary: str, fix: str | None = None) -> Finding:
         return Finding(check="ledger", status=status, summary=summary, fix=fix)
@@ -101,7 +103,8 @@ def check_ledger() -> Finding:
         return finding("ok", f"none yet; it will be {file}")
     try:
         with closing(Store(folder, told.append)) as store:
-            verdict, count = store.check(), len(store.sessions(-1))
+            verdict = store.check()
+            count = len(store.sessions(-1))
     except (LedgerError, OSError, sqlite3.Error) as error:
         return finding("fault", f"{file}: {error}", f"Check its permissions and free space, {elsewhere}")
     if told:
@@ -115,14 +118,17 @@ def check_ledger() -> Finding:
 
 
 async def check_sandbox(config: Config) -> Finding:
-    found, name = await probe(), config.children.policy
+    found = await probe()
+    name = config.children.policy
     mode = config.policy(name).sandbox
     if isinstance(found, str):
         effects = {"required": "no child can start", "auto": "a child starts only if you say yes"}
         effect = effects.get(mode, "only their own requests hold children to the policy")
         status: Status = "fault" if mode == "required" else "warning"
         return Finding(check="sandbox", status=status, summary=f"none, so {effect}. {_AS_COPY}", fix=found)
-    unused = f", but the policy {name} turns it off" if mode == "off" else ""
+    unused = ""
+    if mode == "off":
+        unused = f", but the policy {name} turns it off"
     if problem := await _layer_problem(found):
         summary = f"{found.name}{unused}, with no copy-on-write layers ({problem}). {_WITHOUT_LAYERS}"
         return Finding(check="sandbox", status="warning", summary=summary, fix=_LAYERS_NEED)
@@ -164,7 +170,8 @@ async def check_engine(config: Config, spec: AcpEngineSpec) -> EngineFinding:
     login, detail = _login(spec, tried, env)
     status, summary, fix = _verdict(spec, tried, login, old_node)
     if status == "ok" and tried.sandboxed and (lacking := _lacking(spec, env)):
-        status, fix = "warning", installing(lacking)
+        status = "warning"
+        fix = installing(lacking)
         summary += f", but it has no {lacking} and may not download it"
     return EngineFinding(
         engine=spec.name,
@@ -205,9 +212,11 @@ def _lacking(spec: AcpEngineSpec, env: dict[str, str]) -> str | None:
 
 
 def _missing(spec: AcpEngineSpec) -> EngineFinding:
-    summary, fix = "not installed", spec.install or f"Install it, or set engines.{spec.name}.command to its full path."
+    summary = "not installed"
+    fix = spec.install or f"Install it, or set engines.{spec.name}.command to its full path."
     if os.path.isfile(spec.command) and os.path.dirname(spec.command):
-        summary, fix = f"{spec.command} is not executable", f"chmod +x {shlex.quote(spec.command)}"
+        summary = f"{spec.command} is not executable"
+        fix = f"chmod +x {shlex.quote(spec.command)}"
     elif found := off_path(spec):
         summary = f"installed as {found}, which is not on PATH"
         fix = f'export PATH={shlex.quote(os.path.dirname(found))}:"$PATH"; for an editor, {as_typed("setup", "EDITOR")}'
@@ -232,9 +241,13 @@ def _login(spec: AcpEngineSpec, tried: EngineProbe, env: dict[str, str]) -> tupl
     if _wants_login(tried):
         keys = [key for keys in spec.login.key_methods.values() for key in keys if env.get(key)]
         way = spec.login.method or next(iter(keys), None)
-        return ("unknown", f"the first run logs in with {way}") if way else ("no", None)
+        if way:
+            return "unknown", f"the first run logs in with {way}"
+        return "no", None
     if kind:
-        return ("no", None) if kind == "none" else ("yes", _said(tried.auth_status, "label"))
+        if kind == "none":
+            return "no", None
+        return ("yes", _said(tried.auth_status, "label"))
     key = next((key for key in spec.login.all_keys if env.get(key)), None)
     has_login = spec.login.hint or dig(tried.greeting, "authMethods")
     return "unknown", f"{key} is set" if key else "only a prompt would tell" if has_login else None
@@ -254,7 +267,14 @@ def _verdict(
         if "add to your config: " in cause or "To allow it, add" in cause:
             return "fault", "cannot start", cause
         check = f"Check engines.{spec.name}: its command must start an ACP agent on stdio."
-        update = f" To update it: {spec.install}" if spec.install else ""
+        update = ""
+        if spec.install:
+            update = f" To update it: {spec.install}"
         return "fault", cause, new_node if old_node else check + update
-    summary = "starts" if tried.error else f"ready in {tried.seconds:.1f} s"
-    return ("warning", summary, new_node) if old_node else ("ok", summary, None)
+    if tried.error:
+        summary = "starts"
+    else:
+        summary = f"ready in {tried.seconds:.1f} s"
+    if old_node:
+        return "warning", summary, new_node
+    return "ok", summary, None

@@ -37,7 +37,10 @@ def doctor_command(names: tuple[str, ...], output: str, file: str | None, *, on:
         )
     if live:
         click.echo("This sends each ready engine one tiny task, which spends a few tokens.\n", err=output == "json")
-    findings = anyio.run(examine_remote, config, on, names) if on else anyio.run(_examine, config, names, live)
+    if on:
+        findings = anyio.run(examine_remote, config, on, names)
+    else:
+        findings = anyio.run(_examine, config, names, live)
     if findings is None:
         return INTERRUPTED
     _print(findings, output)
@@ -72,7 +75,10 @@ async def _examine(config: Config, names: tuple[str, ...], live: bool) -> list[F
             finding = await checks.check_live(config, finding)
         remember_secrets(config.engines[name])  # a token may have been refreshed
         missed = finding.status == "absent" and name in _needed(config, names)
-        found[name] = finding.model_copy(update={"status": "fault"}) if missed else finding
+        if missed:
+            found[name] = finding.model_copy(update={"status": "fault"})
+        else:
+            found[name] = finding
 
     general = [checks.check_config(config), checks.check_ledger(), await checks.check_sandbox(config)]
     with anyio.CancelScope() as scope, on_signal(scope.cancel):
@@ -102,7 +108,10 @@ def _lines(finding: Finding) -> Iterator[str]:
         started = finding.start_s is not None
         sandbox = "sandboxed" if finding.sandboxed else "not sandboxed"
         yield f"{finding.summary}, {sandbox}" if started else finding.summary
-        login = f"{finding.login} ({finding.login_detail})" if finding.login_detail else finding.login
+        if finding.login_detail:
+            login = f"{finding.login} ({finding.login_detail})"
+        else:
+            login = finding.login
         facts = {
             "Command": f"{finding.command}, version {finding.version}" if finding.version else finding.command,
             "Login": login if finding.works and login != "unknown" else None,

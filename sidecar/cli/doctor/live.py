@@ -46,7 +46,8 @@ async def try_task(config: Config, engine: str) -> tuple[list[Step], list[str]]:
         "engines": {engine: {"fallback": []}},
         "children": {"max_depth": 1, "max_total": 1},
     }
-    word, number = os.urandom(4).hex(), int.from_bytes(os.urandom(3)) + 10**6
+    word = os.urandom(4).hex()
+    number = int.from_bytes(os.urandom(3)) + 10**6
     with tempfile.TemporaryDirectory(prefix="acp-sidecar-doctor-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
         (folder / "word.txt").write_text(f"{word}\n")
@@ -69,7 +70,10 @@ def _steps(outcome: AcpOutcome, calls: list[CallFinished], word: str, printed: s
     def step(name: Literal["read", "run"], ok: bool, file: str) -> Step:
         tries = [call for call in calls if file in f"{call.title} {call.input} {call.paths}"]
         ok = ok or (name == "read" and any((call.tool_kind, call.status) == ("read", "completed") for call in tries))
-        cause = one_line(tries[-1].output or f"its call {tries[-1].status}", 300) if tries else "it did not try"
+        if tries:
+            cause = one_line(tries[-1].output or f"its call {tries[-1].status}", 300)
+        else:
+            cause = "it did not try"
         return Step(step=name, ok=ok, detail=None if ok else cause)
 
     answered = outcome.status == "completed" and bool(outcome.answer)

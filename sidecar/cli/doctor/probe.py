@@ -45,7 +45,8 @@ class EngineProbe:
 
 class _Listener:
     def __init__(self, tried: EngineProbe) -> None:
-        self._tried, self.told = tried, anyio.Event()
+        self._tried = tried
+        self.told = anyio.Event()
 
     def on_notification(self, message: Json) -> None:
         if message["method"] == "_auth/status_update":
@@ -58,7 +59,8 @@ class _Listener:
 
 async def try_engine(config: Config, engine: AcpEngineSpec) -> EngineProbe:
     """It never calls `authenticate`, which may store a key or open a browser."""
-    tried, policy = EngineProbe(), config.policy(config.children.policy)
+    tried = EngineProbe()
+    policy = config.policy(config.children.policy)
     engine = engine.model_copy(update={"login": engine.login.model_copy(update={"method": None, "key_methods": {}})})
     await sdk.load()  # before the clock starts
     with tempfile.TemporaryDirectory(prefix="acp-sidecar-doctor-", ignore_cleanup_errors=True) as folder:
@@ -81,7 +83,8 @@ async def _shake_hands(spec: AgentSpec, tried: EngineProbe) -> None:
         return False
 
     link = Link(spec, Egress(refuse, tried.notes.append))
-    link.stray = listener = _Listener(tried)
+    listener = _Listener(tried)
+    link.stray = listener
     began = time.monotonic()
     async with task_group() as tasks:
         tasks.start_soon(link.run)
@@ -92,7 +95,8 @@ async def _shake_hands(spec: AgentSpec, tried: EngineProbe) -> None:
                 opened = await handshake.open_session(
                     link, spec, lambda id: link.attach(id, listener), None, fork=False
                 )
-            tried.seconds, tried.model = time.monotonic() - began, handshake.model_of(opened.reply)
+            tried.seconds = time.monotonic() - began
+            tried.model = handshake.model_of(opened.reply)
             if handshake.offers(link, "_meta.authStatus"):
                 with awake.move_on_after(_STATUS_WAIT_S):
                     await listener.told.wait()

@@ -30,7 +30,9 @@ def with_sent_engines(config: Config) -> Config:
     """On the far side: the engines that only the other side defines, which a child here would get from it too."""
     sent = json.loads(os.environ.pop(SENT_ENGINES, "{}"))
     lacking = {name: entry | {"fallback": []} for name, entry in sent.items() if name not in config.engines}
-    return layered(config, {"engines": lacking}, "the other side") if lacking else config
+    if lacking:
+        return layered(config, {"engines": lacking}, "the other side")
+    return config
 
 
 async def _examine(config: Config, name: str, engines: Sequence[str]) -> list[Finding]:
@@ -44,7 +46,9 @@ async def _examine(config: Config, name: str, engines: Sequence[str]) -> list[Fi
             told = await connection.request("doctor", arguments=list(engines), engines=sent)
     except SidecarError as error:
         return [Finding(check="environment", status="fault", summary=f"{name} cannot be used", fix=str(error))]
-    fix = None if connection.version == __version__ else f"Install acp-sidecar {__version__} there too."
+    fix = None
+    if connection.version != __version__:
+        fix = f"Install acp-sidecar {__version__} there too."
     summary = f"{name} ({environment.type}) answers, with acp-sidecar {connection.version}"
     found = [Finding(check="environment", status="warning" if fix else "ok", summary=summary, fix=fix)]
     if git := one_line(as_text(told.get("git")), 200):

@@ -31,9 +31,12 @@ def remember_secrets(spec: AcpEngineSpec) -> None:
 
 
 def _secrets_in(value: Any, name: str = "") -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else ((name, item) for item in value):
+    if isinstance(value, dict):
+        for key, item in value.items():
             yield from _secrets_in(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _secrets_in(item, name)
     elif isinstance(value, str) and _NAME.search(name) and not re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value):
         yield value  # but not the name of a variable
 
@@ -43,4 +46,6 @@ def scrubbed(value: Any) -> Any:
         return {key: scrubbed(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(scrubbed, value))
-    return _SHAPE.sub(redact.MASK, redact.masked(value)) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return _SHAPE.sub(redact.MASK, redact.masked(value))
+    return value

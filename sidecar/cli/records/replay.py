@@ -19,8 +19,12 @@ from sidecar.progress.trajectories import Run, replay
 def recorded_runs(file: str) -> Iterator[tuple[str, Any]]:
     """Where each run stands, and its JSON. The file may be gzipped; `-` is stdin."""
     try:
-        data = sys.stdin.buffer.read() if file == "-" else Path(os.path.expanduser(file)).read_bytes()
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        if file == "-":
+            data = sys.stdin.buffer.read()
+        else:
+            data = Path(os.path.expanduser(file)).read_bytes()
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:
         raise ConfigError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
     for number, line in enumerate(decode_text(data, file).split("\n"), 1):
@@ -34,11 +38,13 @@ def recorded_runs(file: str) -> Iterator[tuple[str, Any]]:
 
 def replay_command(file: str, circuit: str | None, output: str, config: str | None) -> int:
     settings = configured(config, circuit=circuit).circuit
-    runs = stopped = 0
+    runs = 0
+    stopped = 0
     for where, value in recorded_runs(file):
         run = validated(Run, value, where)
         result = replay(run, settings)
-        runs, stopped = runs + 1, stopped + (result.stop_step is not None)
+        runs += 1
+        stopped = stopped + (result.stop_step is not None)
         if output == "json":
             print(
                 json.dumps(
@@ -46,12 +52,13 @@ def replay_command(file: str, circuit: str | None, output: str, config: str | No
                 )
             )
         else:
-            warned = "" if result.warn_step is None else f"warned at step {result.warn_step}, "
-            end = (
-                "ran to its end"
-                if result.stop_step is None
-                else f"stopped at step {result.stop_step} ({result.reason})"
-            )
+            warned = ""
+            if result.warn_step is not None:
+                warned = f"warned at step {result.warn_step}, "
+            if result.stop_step is None:
+                end = "ran to its end"
+            else:
+                end = f"stopped at step {result.stop_step} ({result.reason})"
             print(f"{one_line(str(run.id))}: {warned}{end}")
     if output == "text":
         print(f"The {settings.profile} circuit stopped {stopped} of {runs} runs. Steps count from 0.")

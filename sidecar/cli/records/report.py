@@ -57,7 +57,9 @@ class AgentReport:
     @property
     def heading(self) -> str:
         model = f" ({self.row.model})" if self.row.model else ""
-        source = f"from {self.row.source['recordId'][:8]} at {self.row.source['seq']}" if self.row.source else ""
+        source = ""
+        if self.row.source:
+            source = f"from {self.row.source['recordId'][:8]} at {self.row.source['seq']}"
         facts = [self.row.policy, self.status, usage_words(self.usage), f"record {self.row.id[:8]}", source]
         return f"{self.row.child_id} {self.row.engine}{model} · " + " · ".join(filter(None, facts))
 
@@ -77,7 +79,10 @@ def report_of(store: Store, prefix: str) -> SessionReport:
     """For a child's record, that child and its descendants; for a lead's record or a session, everything."""
     named = store.find(prefix)
     session = store.session(named.session_id) or SessionRow("run", "", id=named.session_id)
-    top = LEAD if named.session_id.startswith(prefix) else named.child_id
+    if named.session_id.startswith(prefix):
+        top = LEAD
+    else:
+        top = named.child_id
     rows = [row for row in store.records(session.id) if f"{row.child_id}.".startswith(f"{top}.")]
     remember_secrets(os.environ)
     remember_secrets_of((Path(session.cwd),))
@@ -100,7 +105,8 @@ def _part(row: RecordRow, entries: list[Stored], cwd: str, live: bool) -> AgentR
         status = ends[-1].status if ends else "idle"
     lines = sorted(_lines_of(entries, cwd), key=lambda line: line.began)
     if ranking := row.outcome and AcpOutcome.model_validate(row.outcome).ranking:
-        at, (_, *places) = max((line.ended for line in lines), default=row.created), ranking_table(ranking)
+        at = max((line.ended for line in lines), default=row.created)
+        (_, *places) = ranking_table(ranking)
         for place, child_id, engine, check, size, cost, reason in places:
             facts = ", ".join(filter(None, (f"{size} lines", cost, reason)))
             lines.append(
@@ -147,7 +153,9 @@ def _instant(entry: Entry, at: float) -> ReportLine | None:
             tone: Tone = "plain" if event.decision == "allow" else "bad"
             return ReportLine(at, at, event.decision, tone, f"{event.tool_kind}, by {event.matched_by}")
         case Decided(event=ChildCheck(check=check)):
-            tests = f"Changed tests: {listed(check.changed_tests)}\n\n" if check.changed_tests else ""
+            tests = ""
+            if check.changed_tests:
+                tests = f"Changed tests: {listed(check.changed_tests)}\n\n"
             return ReportLine(
                 at, at, "check", "good" if check.status == "passed" else "bad", check_words(check), tests + check.output
             )
@@ -165,7 +173,9 @@ def _instant(entry: Entry, at: float) -> ReportLine | None:
 
 
 def _tone(status: str) -> Tone:
-    return "good" if status == "completed" else "bad" if status == "error" else "warning"
+    if status == "completed":
+        return "good"
+    return "bad" if status == "error" else "warning"
 
 
 def _outcome_text(outcome: AcpOutcome) -> str:

@@ -71,11 +71,13 @@ def _cost(records: list[RecordRow], store: Store) -> float | None:
     """Of the turns that have ended, where their engine reported one. A fork's copied turns are its source's."""
     usages = []
     for row in {each.child_id: each for each in records if each.child_id != "0"}.values():
-        usages += spent if isinstance(spent := row.terms.get("spent"), list) else []
+        if isinstance(spent := row.terms.get("spent"), list):
+            usages += spent
     for row in (each for each in records if each.child_id == "0"):
         for end in store.entries(row.id, only="end"):
             with suppress(ValueError, TypeError, AttributeError):  # `show` names what is damaged
-                usages += [json.loads(end.body).get("usage")] if end.at >= row.created else []
+                if end.at >= row.created:
+                    usages.append(json.loads(end.body).get("usage"))
     costs = [cost for each in usages if isinstance(each, dict) and isinstance(cost := each.get("costUsd"), int | float)]
     return round(sum(costs), 8) if costs else None
 
@@ -110,4 +112,6 @@ def _line(facts: dict[str, Any]) -> list[str]:
 
 def _home(path: str) -> str:
     home = os.path.expanduser("~")
-    return "~" + path[len(home) :] if f"{path}{os.sep}".startswith(f"{home}{os.sep}") else path
+    if f"{path}{os.sep}".startswith(f"{home}{os.sep}"):
+        return "~" + path[len(home) :]
+    return path

@@ -53,7 +53,9 @@ def _lines(report: SessionReport, full: bool) -> Iterator[str]:
                     continue
                 yield f"{indent}│ {line.kind:<8} {one_line(line.summary, 100)}"
                 if full:
-                    cut = line.summary if one_line(line.summary, 100) != line.summary else ""
+                    cut = ""
+                    if one_line(line.summary, 100) != line.summary:
+                        cut = line.summary
                     more = printable(f"{cut}\n{line.detail}".strip())
                     yield from (f"{indent}│ {'':<8}   {line}" for line in more.splitlines())
         for other in [part.row.child_id for part in left if parent_of(part.row.child_id) == child_id]:

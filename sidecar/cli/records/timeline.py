@@ -46,22 +46,23 @@ def _text(text: str) -> str:
 
 
 def _clock(seconds: float) -> str:
-    return (
-        f"{seconds:.1f} s"
-        if seconds < 120
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 def _lane(part: AgentReport, place: Callable[[float], float]) -> str:
-    row, marks = part.row, []
+    row = part.row
+    marks = []
     if part.lines:
-        first, last = place(min(each.began for each in part.lines)), place(max(each.ended for each in part.lines))
+        first = place(min(each.began for each in part.lines))
+        last = place(max(each.ended for each in part.lines))
         marks.append(f'<i style="left:{first}%;width:{last - first:.2f}%"></i>')
     for number, line in enumerate(part.lines):
-        left, words = place(line.began), _text(f"{line.kind}: {one_line(line.summary, 200)}")
+        left = place(line.began)
+        words = _text(f"{line.kind}: {one_line(line.summary, 200)}")
         marks.append(
             f'<a class="{line.tone} {_ROWS.get(line.kind, "step")}" href="#m{row.id}-{number}" title="{words}" '
             f'aria-label="{words}" style="left:{left}%;width:{place(line.ended) - left:.2f}%"></a>'

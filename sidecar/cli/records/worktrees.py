@@ -66,7 +66,8 @@ def _holder(store: Store, prefix: str) -> RecordRow:
         if len(kept) > 1:
             choices = ", ".join(f"{row.id[:SHORT_ID]} ({row.child_id} {row.engine})" for row in kept)
             raise Refused(f"that session has several worktrees; name one: {choices}")
-        named = kept[0] if kept else named
+        if kept:
+            named = kept[0]
     return store.records(named.session_id, named.child_id)[-1]
 
 

@@ -48,7 +48,12 @@ class LiveReporter(TextReporter):
     def line(self, activity: ChildActivity, text: str) -> None:
         """The tree shows the rest; a refusal or a warning should outlast it."""
         if text.startswith("!") or self._console.is_dumb_terminal:
-            mark, words = ("!", text[2:]) if text.startswith("!") else (" ", text)
+            if text.startswith("!"):
+                mark = "!"
+                words = text[2:]
+            else:
+                mark = " "
+                words = text
             self._held.append(Text(one_line(f"{mark} {activity.child.id} {words}"), style="yellow"))
             if self._live.is_started:  # else a question is waiting for its answer on the last line
                 self._print_held()
@@ -89,11 +94,20 @@ class LiveReporter(TextReporter):
 
 
 def _row(activity: ChildActivity) -> Text:
-    child, outcome = activity.child, activity.outcome
+    child = activity.child
+    outcome = activity.outcome
     mark, colour = _ENDED.get(activity.state, (_SPINNER[int(activity.seconds / _FRAME_S) % len(_SPINNER)], "cyan"))
     step = activity.current() or (activity.lines[-1] if activity.lines else "")
-    doing = (outcome.stop_reason if outcome.error else "") if outcome else activity.text[-80:] or str(step)
-    usage = outcome.usage if outcome else child.agent.usage_so_far if child.agent else None
+    if outcome:
+        doing = outcome.stop_reason if outcome.error else ""
+    else:
+        doing = activity.text[-80:] or str(step)
+    if outcome:
+        usage = outcome.usage
+    elif child.agent:
+        usage = child.agent.usage_so_far
+    else:
+        usage = None
     facts = [f"{activity.seconds:.1f} s", f"{activity.calls} call{'s' * (activity.calls != 1)}", usage_words(usage)]
     return Text.assemble(
         "  " * (child.id.count(".") - 2) + "└ " * (child.id.count(".") > 1),
@@ -115,7 +129,10 @@ async def _typed_line(prompt: Callable[[], None]) -> str:
     import termios
 
     try:
-        terminal = os.dup(0) if os.isatty(0) else os.open("/dev/tty", os.O_RDONLY)
+        if os.isatty(0):
+            terminal = os.dup(0)
+        else:
+            terminal = os.open("/dev/tty", os.O_RDONLY)
     except OSError:
         return ""
     try:

@@ -37,7 +37,8 @@ class TakesTask(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """A task that begins with a dash would be read as flags: `-help me` as `-h -e 'lp me'`."""
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
-        valued, words = {name for each in options if not each.is_flag for name in each.opts}, iter(args)
+        valued = {name for each in options if not each.is_flag for name in each.opts}
+        words = iter(args)
         while (word := next(words, "--")) != "--":
             name = word.partition("=")[0]
             if word in valued:

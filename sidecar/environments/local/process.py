@@ -21,11 +21,15 @@ from sidecar.wire.channel import Sink, Source
 async def execute(launch: Launch, argv: list[str], cwd: Path, env: Mapping[str, str], collect: Collect) -> int:
     """In the sandbox of `launch`, with its variables. Returns the exit code, or minus the signal."""
     if sys.platform == "win32":
-        inner = full = argv
+        inner = argv
+        full = inner
         outer_env = launch.env | dict(env)
     else:
         # The agent's variables must not reach the keeper or the sandbox's own programs: think of LD_PRELOAD.
-        inner = ["/usr/bin/env", "--", *(f"{name}={value}" for name, value in env.items()), *argv] if env else argv
+        if env:
+            inner = ["/usr/bin/env", "--", *(f"{name}={value}" for name, value in env.items()), *argv]
+        else:
+            inner = argv
         full = launch.wrap(inner, cwd)
         outer_env = launch.env
     # A sandbox enters the folder itself, which may exist only in a layer.

@@ -78,10 +78,18 @@ class Connection:
 
     async def lost(self) -> Lost:
         """With what its command has said, and the fix."""
-        how = await self._process.ending() if self.rpc.cause == "ended" else self.rpc.cause
+        if self.rpc.cause == "ended":
+            how = await self._process.ending()
+        else:
+            how = self.rpc.cause
         said = self._process.stderr_tail()
-        begun = "was lost" if self.rpc.live.is_set() else "could not be reached"
-        fix = "" if self.rpc.live.is_set() else fix_for(said, self.name, self.settings)
+        if self.rpc.live.is_set():
+            begun = "was lost"
+        else:
+            begun = "could not be reached"
+        fix = ""
+        if not self.rpc.live.is_set():
+            fix = fix_for(said, self.name, self.settings)
         return Lost(" ".join(filter(None, [f"The environment {self.name} {begun}: it {how}.", clip(said, 1000), fix])))
 
     async def greeted(self) -> None:
@@ -99,7 +107,9 @@ class Connection:
 
 
 def words_in(value: Any) -> list[str]:
-    return [one_line(each, 4000) for each in value[:1000] if isinstance(each, str)] if isinstance(value, list) else []
+    if not isinstance(value, list):
+        return []
+    return [one_line(each, 4000) for each in value[:1000] if isinstance(each, str)]
 
 
 @asynccontextmanager
@@ -107,7 +117,8 @@ async def connected(
     name: str, settings: EnvironmentSettings, shared: ConnectionLimits, patience_s: float, waits: Callable[[str], None]
 ) -> AsyncIterator[Connection]:
     """A running worker. `waits` is told why it has no slot yet; only a login over ssh is bounded by `patience_s`."""
-    slurm_job, is_ssh = f"acp-sidecar-{new_id()}", settings.type == "ssh"
+    slurm_job = f"acp-sidecar-{new_id()}"
+    is_ssh = settings.type == "ssh"
 
     async def tell_reasons() -> None:
         told = None

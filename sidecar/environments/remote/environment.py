@@ -133,7 +133,8 @@ class RemoteEnvironment:
     async def start_agent(self, spec: LaunchSpec, egress: Egress | None) -> AsyncIterator[RemoteProcess]:
         with self._answering_for(AGENT, egress):
             async with task_group() as tasks:
-                process = self._process = RemoteProcess(self._connection, egress, tasks)
+                process = RemoteProcess(self._connection, egress, tasks)
+                self._process = process
                 try:
                     await process.start(spec.model)
                     yield process

@@ -37,7 +37,8 @@ _REASONS_S = 5
 
 def command_line(settings: EnvironmentSettings, job: str) -> tuple[list[str], dict[str, str], Path]:
     """With its variables and its folder. `srun` would pass on both, so it gets only what it needs itself."""
-    env, home = dict(os.environ), Path.home() if Path.home().is_dir() else Path("/")
+    env = dict(os.environ)
+    home = Path.home() if Path.home().is_dir() else Path("/")
     if settings.type == "ssh":
         return ["ssh", *settings.args, *_SSH, "--", settings.host, f"{settings.sidecar} worker"], env, Path()
     worker = [*map(os.path.expanduser, shlex.split(settings.sidecar)), "worker"]
@@ -60,7 +61,8 @@ class Queue:
 
     def __init__(self) -> None:
         self._reasons: dict[str, str] = {}
-        self._looked, self._turn = 0.0, anyio.Lock()
+        self._looked = 0.0
+        self._turn = anyio.Lock()
 
     async def reason_for(self, job: str) -> str | None:
         async with self._turn:
@@ -69,7 +71,9 @@ class Queue:
                 self._reasons = dict(row.partition(" ")[::2] for row in rows.splitlines())
                 self._looked = time.monotonic()
         reason = self._reasons.get(job)
-        return one_line(reason, 100) if reason and reason != "None" else None
+        if reason and reason != "None":
+            return one_line(reason, 100)
+        return None
 
 
 async def cancel_job(job: str) -> None:

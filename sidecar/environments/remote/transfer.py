@@ -20,7 +20,8 @@ from sidecar.workspaces.locks import checkpoint, in_turn
 from sidecar.workspaces.metadata import read_json, write_json
 from sidecar.workspaces.worktree import Worktree
 
-MOST_FILES, MOST_BYTES = 100_000, 1 << 30
+MOST_FILES = 100_000
+MOST_BYTES = 1 << 30
 """Of what is pulled in one turn."""
 _PIECE = 1 << 20
 Files = dict[str, File | None]
@@ -29,13 +30,15 @@ Batch = list[tuple[str, str, bool]]
 
 
 def batches(blobs: Iterable[str], chunks_of: Callable[[str], Iterable[bytes]]) -> Iterator[Batch]:
-    batch, size = Batch(), 0
+    batch = Batch()
+    size = 0
     for blob in blobs:
         for chunk in filter(None, chunks_of(blob)):
             batch.append((blob, base64.b64encode(zlib.compress(chunk, 1)).decode(), False))
             if (size := size + len(batch[-1][1]) + 100) > _PIECE // 2:
                 yield batch
-                batch, size = Batch(), 0
+                batch = Batch()
+                size = 0
         batch.append((blob, "", True))
     if batch:
         yield batch
@@ -54,7 +57,8 @@ class Intake:
     """Takes only the blobs that a store lacks of those wanted, and no more than so many bytes."""
 
     def __init__(self, store: BlobStore, wanted: Iterable[str], room: float = float("inf")) -> None:
-        self._store, self.room = store, room
+        self._store = store
+        self.room = room
         self._spool: IO[bytes] | None = None
         self.lacking = sorted(blob for blob in set(wanted) if not store.has(blob))
         self._left = set(self.lacking)
@@ -67,8 +71,11 @@ class Intake:
         try:
             for blob, data, last in batch or [(None, "", False)]:
                 spool = self._spool or tempfile.SpooledTemporaryFile(_PIECE, dir=str(self._store.folder.parent))  # noqa: SIM115
-                chunk = b"" if last else zlib.decompressobj().decompress(base64.b64decode(data), _PIECE)
-                self._spool, self.room = None if last else spool, self.room - max(len(chunk), 4096)
+                chunk = b""
+                if not last:
+                    chunk = zlib.decompressobj().decompress(base64.b64decode(data), _PIECE)
+                self._spool = None if last else spool
+                self.room = self.room - max(len(chunk), 4096)
                 if blob not in self._left or self.room < 0:
                     raise Refused(f"it sent files that were not asked for, or more than {MOST_BYTES >> 20} MiB")
                 spool.write(chunk)
@@ -128,7 +135,8 @@ def base_of(worktree: Worktree) -> dict[str, File]:
 
 def keep_work(worktree: Worktree, base: Mapping[str, File], files: Files) -> None:
     """Their contents are in its store. No file that came from elsewhere is laid out here before `apply`."""
-    protects, changes = matcher(tuple(worktree.meta.protected)), {}
+    protects = matcher(tuple(worktree.meta.protected))
+    changes = {}
     for name, short in zip(files, shown(worktree, files), strict=True):
         if not (protects(short) or alike(base.get(name), files[name])):
             changes[name] = Change(worktree.store.take(worktree.base, name) if name in base else None, files[name])

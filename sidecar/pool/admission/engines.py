@@ -21,5 +21,7 @@ def chosen_engine(config: Config, name: str, breakers: Breakers, other_than: str
     if not usable:
         names = ", ".join(spec.name for spec in installed)
         raise AcpUnavailable(f"every installed engine has just failed ({names}). Wait a while, or name one to try it.")
-    avoided = config.engines[other_than].vendor or other_than if other_than in config.engines else None
+    avoided = None
+    if other_than in config.engines:
+        avoided = config.engines[other_than].vendor or other_than
     return min(usable, key=lambda spec: (spec.secondary, (spec.vendor or spec.name) == avoided)).name

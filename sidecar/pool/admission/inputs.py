@@ -23,11 +23,13 @@ async def inputs_for(
     request: DelegateRequest, granted: Admission, parent: Child | None, context: ChildContext
 ) -> tuple[Brief, list[Json]]:
     """The child's brief, and the content that goes before its task."""
-    session, config = context.session, context.config
+    session = context.session
+    config = context.config
 
     def read() -> tuple[Json | None, list[Json]]:
         servers_named(request.mcp, config, session.editor_servers)
-        fence, schema = context.fence(session.roots), None
+        fence = context.fence(session.roots)
+        schema = None
         if request.schema_ is not None:
             may_read = granted.progress.by_user or "schema_" in request.implied.options
             schema = schema_from(request.schema_, session.roots[0], may_read=may_read)
@@ -37,8 +39,15 @@ async def inputs_for(
         return schema, [*(followed(block, fence) for block in request.implied.content), *files]
 
     has_any = request.mcp or request.schema_ is not None or request.attach or request.implied.content
-    schema, content = await anyio.to_thread.run_sync(read) if has_any else (None, [])
-    retries = config.children.check_retries if request.retries is None else request.retries
+    if has_any:
+        schema, content = await anyio.to_thread.run_sync(read)
+    else:
+        schema = None
+        content = []
+    if request.retries is None:
+        retries = config.children.check_retries
+    else:
+        retries = request.retries
     own = {"effort": request.effort, "answer_schema": schema, "retries": retries}
     return request.implied.brief.model_copy(update=own | {"servers": tuple(dict.fromkeys(request.mcp))}), content
 
@@ -46,11 +55,16 @@ async def inputs_for(
 def _own_fence(session_fence: Fence, granted: Policy, parent: Child | None, context: ChildContext) -> Fence:
     """The caller's, less what is hidden from its child."""
     session = context.session
-    own, sandboxed = (
-        (parent.grant.policy, parent.sandboxed) if parent else (session.lead_policy, session.lead_sandboxed)
-    )
+    own = session.lead_policy
+    sandboxed = session.lead_sandboxed
+    if parent:
+        own = parent.grant.policy
+        sandboxed = parent.sandboxed
     if (own and own.decide("read", sandboxed=sandboxed) != "allow") or (parent and not parent.agent):
         raise Refused("your policy does not allow read, so you cannot attach a file")
-    fence = parent.agent.spec.fence if parent and parent.agent else session_fence
+    if parent and parent.agent:
+        fence = parent.agent.spec.fence
+    else:
+        fence = session_fence
     hidden = Policy(hidden=(*(own.hidden if own else ()), *granted.hidden))
     return replace(with_hidden(fence, hidden), writable=())

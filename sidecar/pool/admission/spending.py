@@ -11,7 +11,8 @@ from sidecar.history.rows import RecordRow
 
 class Spending:
     def __init__(self, limit_usd: float | None, running: Callable[[], list[ChildSupervisor]]) -> None:
-        self._limit_usd, self._running = limit_usd, running
+        self._limit_usd = limit_usd
+        self._running = running
         self._by_engine: dict[str, float | None] = {}
 
     def add(self, engine: str, cost_usd: float | None) -> None:
@@ -23,9 +24,10 @@ class Spending:
                 child.stop(Ending("budget", f"{child.engine} was stopped: {reached}.", "budget"))
 
     def restore(self, rows: Iterable[RecordRow]) -> None:
-        for row in rows if self._limit_usd else ():
-            for usage in Terms.of(row).progress.spent:
-                self.add(row.engine, usage.cost_usd if usage else None)
+        if self._limit_usd:
+            for row in rows:
+                for usage in Terms.of(row).progress.spent:
+                    self.add(row.engine, usage.cost_usd if usage else None)
 
     def require_room(self) -> None:
         if reached := self._reached():

@@ -16,7 +16,10 @@ def question_without_sandbox(caller: str, engine: str, cause: str) -> Ask:
 
 def question_to_check(caller: str, caller_engine: str, granted: Admission) -> Ask:
     assert granted.grant.check
-    asker = "Your config" if granted.progress.by_user else who(caller, caller_engine)
+    if granted.progress.by_user:
+        asker = "Your config"
+    else:
+        asker = who(caller, caller_engine)
     question = f"{asker} wants a child's work checked with a command (execute)"
     command = printable(granted.grant.check.command)
     return Ask(child_id=caller, engine=caller_engine, tool_kind="execute", question=question, command=command)
@@ -26,7 +29,10 @@ def question_to_start(
     caller: str, caller_engine: str, engine: str, granted: Admission, request: DelegateRequest, machine: str
 ) -> Ask:
     """`machine` is its `where`."""
-    where = f"a worktree{machine}" if request.worktree else "the project"
+    if request.worktree:
+        where = f"a worktree{machine}"
+    else:
+        where = "the project"
     question = f"{who(caller, caller_engine)} wants to start {engine} in {where} under policy {granted.policy_name}"
     paths = []
     if request.add_dir:
@@ -46,7 +52,8 @@ def question_to_start(
 
 def question_to_send(caller: str, caller_engine: str, child: Child, message: str) -> Ask:
     """A message is a task too, so it is no way around the user's yes."""
-    asker, policy = who(caller, caller_engine), child.record.row.policy
+    asker = who(caller, caller_engine)
+    policy = child.record.row.policy
     return Ask(
         child_id=caller,
         engine=caller_engine,

@@ -24,7 +24,8 @@ class StaleSteps(Rule):
         if (weight := self._staleness.weigh(steps)) is None:
             return self._signal
         self._weights.appendleft(weight)
-        limits, streak = self.settings, len(list(takewhile(bool, self._weights)))
+        limits = self.settings
+        streak = len(list(takewhile(bool, self._weights)))
         self._signal = gravest(
             graded(streak, stop=limits.stale_in_a_row, warn=limits.stale_in_a_row * 2 // 3),
             self._window("stop", limits.stale_window, limits.stale_steps),
@@ -36,7 +37,9 @@ class StaleSteps(Rule):
 
     def _window(self, level: Level, length: int, limit: float) -> Signal | None:
         weights = list(filter(None, islice(self._weights, length)))
-        return Signal(level, len(weights)) if sum(weights) >= limit else None
+        if sum(weights) >= limit:
+            return Signal(level, len(weights))
+        return None
 
 
 class SameResult(Rule):
@@ -64,7 +67,8 @@ class SameAnswer(Rule):
             self.begin()
             return None
         if (answers := {(step.subject, step.steady_result) for step in steps}) != self._answers:
-            self._answers, self._calls = answers, set()
+            self._answers = answers
+            self._calls = set()
         self._calls.add(frozenset(step.call for step in steps))
         return _up_to(self.settings.same_answer, len(self._calls))
 
@@ -78,7 +82,9 @@ class SameCall(Rule):
 
     def batch(self, steps: Sequence[Reading]) -> Signal | None:
         calls = {step.call for step in steps if not step.waits}
-        return _up_to(self.settings.same_call, self._streak.add(calls)) if calls else None
+        if not calls:
+            return None
+        return _up_to(self.settings.same_call, self._streak.add(calls))
 
 
 class EndlessWait(Rule):

@@ -12,7 +12,9 @@ from sidecar.progress.settings import CircuitSettings
 
 RULE = "tool_phase"
 Problem = Literal["fixable", "transient", "fatal"]
-_MAX_TOOLS, _RESULTS_KEPT, _MIN_WORDS = 256, 3, 10
+_MAX_TOOLS = 256
+_RESULTS_KEPT = 3
+_MIN_WORDS = 10
 _EXEMPT = re.compile(r"(?i:todo|delegate|^sidecar\.|^task$|^agent$)|(?:(?<![a-z])p|P)lan(?:s|ner|ning)?(?![a-z])")
 _STATUS = r"(?:^|(?:http(?:/[\d.]+)?|status|code|error)\W{1,3})"
 _AS_WORDS = r"(?<![\w/.-])(?:{})(?![\w/]|[.-]\w)"  # not as part of a file's or a function's name
@@ -62,7 +64,8 @@ class ToolPhases:
         if step.tool not in self._tools and len(self._tools) >= _MAX_TOOLS:
             del self._tools[min(self._tools, key=lambda name: self._tools[name].phase != "active")]
         tool = self._tools.setdefault(step.tool, _Tool(step.step.kind))
-        before, problem = tool.phase, self._problem(step, tool)
+        before = tool.phase
+        problem = self._problem(step, tool)
         tool.problems = tool.problems + 1 if problem else 0
         tool.phase = self._phase(tool, problem)
         if tool.phase == before:
@@ -81,7 +84,9 @@ class ToolPhases:
             or (problem == "transient" and tool.problems >= self._settings.tool_block)
         ):
             return "blocked"
-        return "warned" if tool.problems >= self._settings.tool_warn else tool.phase
+        if tool.problems >= self._settings.tool_warn:
+            return "warned"
+        return tool.phase
 
     def _problem(self, step: Reading, tool: _Tool) -> Problem | None:
         if step.failed:
@@ -94,4 +99,6 @@ class ToolPhases:
             overlap(words, other) >= self._settings.tool_overlap for other in tool.results
         )
         tool.results.append(words)
-        return "fixable" if repeats or not step.output.strip() or _PARTIAL.search(step.output[:200]) else None
+        if repeats or not step.output.strip() or _PARTIAL.search(step.output[:200]):
+            return "fixable"
+        return None

@@ -7,10 +7,12 @@ from sidecar.progress.rules.rule import Rule, Signal, graded, gravest
 
 _READ_CHARS = 1 << 16
 _SENTENCE_ENDS = (". ", "! ", "? ", "。", "！", "？")
-_SENTENCE_CHARS, _PROBE_CHARS = 12, 64
+_SENTENCE_CHARS = 12
+_PROBE_CHARS = 64
 _TIMES_SAID = 3
 _MOSTLY = 0.9
-_CHANTED, _VERSES = 150, 4
+_CHANTED = 150
+_VERSES = 4
 _LETTERS = re.compile(r"[^\W\d_]{2}")
 
 
@@ -19,7 +21,8 @@ class ProseLoop(Rule):
     complaint = "the same text has been repeated for {count} characters"
 
     def begin(self) -> None:
-        self._sentences, self._repeated = Counts(), 0
+        self._sentences = Counts()
+        self._repeated = 0
         self._chant: dict[str, int] = {}
 
     def call(self, step: Reading) -> None:
@@ -34,7 +37,10 @@ class ProseLoop(Rule):
             sentences = [each for each in pieces if len(each) >= _SENTENCE_CHARS and " " in each.strip()]
             counts = zip(sentences, self._sentences.add_each(map(hash, sentences)), strict=True)
             repeated = sum([len(each) + 2 for each, times in counts if times >= _TIMES_SAID])
-        self._repeated = self._repeated + len(read) if repeated >= _MOSTLY * len(read) else 0
+        if repeated >= _MOSTLY * len(read):
+            self._repeated = self._repeated + len(read)
+        else:
+            self._repeated = 0
         by_length = graded(self._repeated, stop=self.settings.prose_loop, warn=self.settings.prose_loop // 2)
         if self.settings.profile == "strict" or self.settings.is_tuned(self.name):
             return by_length
@@ -48,7 +54,8 @@ class ProseLoop(Rule):
         for piece in filter(None, map(str.strip, pieces)):
             if piece not in self._chant and len(self._chant) == _VERSES:
                 self._chant = {}
-            times = self._chant[piece] = self._chant.get(piece, 0) + 1
+            times = self._chant.get(piece, 0) + 1
+            self._chant[piece] = times
             if times >= _CHANTED and _LETTERS.search(piece):
                 return times * (len(piece) + 1)
         return 0
@@ -58,7 +65,9 @@ def _chant_at_the_end(text: str) -> int:
     """The same for words with no punctuation."""
     words = text[text.rfind(text[-_PROBE_CHARS:], 0, -1) + _PROBE_CHARS :]
     is_chant = len(words) * _CHANTED <= len(text) and len(words.split()) > 1 and _LETTERS.search(words)
-    return len(words) * _CHANTED if is_chant and text.endswith(words * _CHANTED) else 0
+    if is_chant and text.endswith(words * _CHANTED):
+        return len(words) * _CHANTED
+    return 0
 
 
 def _pieces(text: str) -> list[str]:

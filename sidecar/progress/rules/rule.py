@@ -42,7 +42,9 @@ class Rule:
 def graded(count: int, *, stop: int, warn: int | None = None) -> Signal | None:
     if count >= stop:
         return Signal("stop", count)
-    return Signal("warn", count) if warn and count >= warn else None
+    if warn and count >= warn:
+        return Signal("warn", count)
+    return None
 
 
 def gravest(*signals: Signal | None) -> Signal | None:
@@ -62,4 +64,5 @@ class Streak:
         return self.count
 
     def end(self) -> None:
-        self._last, self.count = None, 0
+        self._last = None
+        self.count = 0

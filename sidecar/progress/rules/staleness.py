@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from sidecar.progress.reading import Counts, Reading
 
-FRESH, FRUITLESS, REPEAT = 0.0, 0.75, 1.0
+FRESH = 0.0
+FRUITLESS = 0.75
+REPEAT = 1.0
 _TELLING_CHARS = 80  # a shorter output, such as "OK", recurs in healthy work
 _SHORT_CHARS = 400
 
@@ -13,7 +15,9 @@ class Repeats:
     """How often a call has given its present result."""
 
     def __init__(self) -> None:
-        self._in_epoch, self._since_edit, self._edits = Counts(), Counts(), Counts()
+        self._in_epoch = Counts()
+        self._since_edit = Counts()
+        self._edits = Counts()
 
     def add(self, step: Reading) -> tuple[int, int]:
         """The times that count against it, and all times."""
@@ -22,21 +26,27 @@ class Repeats:
         if not step.reported:
             return 0, 0
         key = step.call, step.steady_result
-        lately, ever = self._since_edit.add(key), self._in_epoch.add(key)
+        lately = self._since_edit.add(key)
+        ever = self._in_epoch.add(key)
         return lately if step.is_passing_check else ever, ever  # to run one after each new edit is healthy
 
 
 class Staleness:
     def __init__(self, failures: int) -> None:
-        self._limit, self._failures = failures, 0
-        self._seen, self._repeats = Counts(), Repeats()
+        self._limit = failures
+        self._failures = 0
+        self._seen = Counts()
+        self._repeats = Repeats()
         self._last_call: int | None = None
 
     def weigh(self, steps: Sequence[Reading]) -> float | None:
         """A try is as good as the best of its calls, and has failed if they all have."""
         telling = [step for step in steps if not (step.failed and step.waits)]
         if telling:
-            self._failures = self._failures + 1 if all(step.failed for step in telling) else 0
+            if all(step.failed for step in telling):
+                self._failures += 1
+            else:
+                self._failures = 0
         return min((weight for step in telling if (weight := self._weigh(step)) is not None), default=None)
 
     def _weigh(self, step: Reading) -> float | None:
@@ -47,7 +57,8 @@ class Staleness:
         repeat = self._again(step.writes, "write", step.call, step.failed) or counted > 1
         moving_poll = step.call == self._last_call and ever == 1
         self._last_call = step.call
-        output, own_words = step.output, step.output_words - step.argument_words
+        output = step.output
+        own_words = step.output_words - step.argument_words
         short_answer = (step.failed or (step.step.kind == "search" and bool(own_words))) and 0 < len(
             output
         ) <= _SHORT_CHARS

@@ -7,7 +7,9 @@ from sidecar.progress.reading import Counts, Reading, overlap, words_of
 from sidecar.progress.rules.rule import Rule, Signal, Streak, graded
 from sidecar.progress.settings import CircuitSettings
 
-_COMPARED_CHARS, _LENGTH_TOLERANCE, _TEXTS_KEPT = 8000, 0.05, 8
+_COMPARED_CHARS = 8000
+_LENGTH_TOLERANCE = 0.05
+_TEXTS_KEPT = 8
 _MALFORMED = re.compile(
     r"InputValidationError|invalid (?:tool )?(?:arguments|param|json|input)|arguments (?:provided )?.{0,20}invalid"
     r"|(?:failed to|could not|cannot|unable to) parse .{0,20}(?:arguments|input)|params must have|missing required",
@@ -39,7 +41,10 @@ class ConsecutiveMalformed(Rule):
     def call(self, step: Reading) -> Signal | None:
         # A command's own complaint about its flags is an ordinary failure.
         rejected = step.failed and not step.command and _MALFORMED.search(step.output[:300])
-        self._count = self._count + 1 if rejected or step.tool in ("malformed", "invalid") else 0
+        if rejected or step.tool in ("malformed", "invalid"):
+            self._count += 1
+        else:
+            self._count = 0
         return graded(self._count, stop=self.settings.consecutive_malformed)
 
 
@@ -73,7 +78,8 @@ class LongTextRepeat(Rule):
         self.was_new = False
         if len(text) < self.settings.long_text_chars:
             return None
-        head, cutoff = text[:_COMPARED_CHARS], 100 * self.settings.long_text_similarity
+        head = text[:_COMPARED_CHARS]
+        cutoff = 100 * self.settings.long_text_similarity
         count = 1 + sum(
             abs(length - len(text)) <= _LENGTH_TOLERANCE * max(length, len(text))
             and ratio(head, other, score_cutoff=cutoff) > 0
@@ -110,7 +116,10 @@ class SimilarAction(Rule):
     def call(self, step: Reading) -> Signal | None:
         words = step.argument_words | words_of(step.tool)
         alike = overlap(words, self._before) > self.settings.similar_action_overlap
-        self._count = self._count + 1 if not self._findings.is_finding(step) and alike else 0
+        if not self._findings.is_finding(step) and alike:
+            self._count += 1
+        else:
+            self._count = 0
         self._before = words
         return graded(self._count, stop=self.settings.similar_action, warn=self.settings.similar_action_warn)
 
@@ -124,7 +133,8 @@ class Stalled(Rule):
         super().__init__(settings)
 
     def begin(self) -> None:
-        self._count = self._warnings = 0
+        self._count = 0
+        self._warnings = 0
 
     def call(self, step: Reading) -> Signal | None:
         self._count += 1
@@ -135,7 +145,9 @@ class Stalled(Rule):
     def warned(self) -> Signal | None:
         """Count a warning of any rule. One that a finding has followed was heeded."""
         self._warnings += 1
-        return Signal("stop", self._count) if self._warnings >= self.settings.stalled_warnings else None
+        if self._warnings >= self.settings.stalled_warnings:
+            return Signal("stop", self._count)
+        return None
 
 
 RULES = (SameAction, ConsecutiveMalformed, SimilarToolError, LongTextRepeat, SimilarAction, Stalled)

@@ -93,8 +93,13 @@ class _Plugin:
         self._failures += 1
         text = report.longreprtext
         crash = getattr(report.longrepr, "reprcrash", None)
-        error = crash.message.partition("\n")[0] if crash else "\n".join(re.findall(r"(?m)^E +(.*)", text)[-3:])
-        place = relative(crash.path) if crash and "keyword argument" not in error else ""
+        if crash:
+            error = crash.message.partition("\n")[0]
+        else:
+            error = "\n".join(re.findall(r"(?m)^E +(.*)", text)[-3:])
+        place = ""
+        if crash and "keyword argument" not in error:
+            place = relative(crash.path)
         output = "\n".join([text, *(f"--- {title}\n{content}" for title, content in report.sections)])
         self._recorder.case(case_id, status, file, output, is_load_error=is_load_error, error=error[:2000], place=place)
 

@@ -66,7 +66,9 @@ def _is_nested() -> bool:
 def _parts(suite: Any) -> list[Any] | None:
     """The tests and suites in a suite, or None for a test. Django's parallel suite has `subsuites`."""
     parts = getattr(suite, "subsuites", None) or getattr(suite, "_tests", None)
-    return parts if isinstance(parts, list) and not hasattr(suite, "id") else None
+    if isinstance(parts, list) and not hasattr(suite, "id"):
+        return parts
+    return None
 
 
 def _tests_in(suite: Any) -> Iterator[Any]:
@@ -97,7 +99,9 @@ def _id_and_file(test: Any) -> tuple[str, str]:
         file = _module_file(test._testMethodName, str(getattr(test, "_exception", "")))
         return file or test._testMethodName, file
     path = getattr(sys.modules.get(type(test).__module__), "__file__", None)
-    file = relative(path) if path and type(test).__module__ not in ("doctest", "unittest.case") else ""
+    file = ""
+    if path and type(test).__module__ not in ("doctest", "unittest.case"):
+        file = relative(path)
     case_id = str(_own_id(test))
     if case_id.startswith("__main__."):
         case_id = os.path.splitext(file)[0].replace("/", ".") + case_id[len("__main__") :]
@@ -154,7 +158,9 @@ class _Watcher:
         is_load_error = _stands_for_module(test) and status == "failed"
         frames = list(re.finditer(r'(?m)^  File "(.*?)".*\n(?:    .*\n)*(.*)', output))
         error = frames[-1][2] if frames else output
-        place = relative(frames[-1][1]) if frames and "keyword argument" not in error else ""
+        place = ""
+        if frames and "keyword argument" not in error:
+            place = relative(frames[-1][1])
         for name, each in cases.items():
             self.unrun.pop(name, None)
             self._recorder.case(

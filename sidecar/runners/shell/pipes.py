@@ -16,7 +16,9 @@ _AFTER = ' ) >&9 ); } 8>&1 | ( read a; read b; [ "$a" = 0 ] || exit "${a:-1}"; e
 
 
 def _program(stage: Stage) -> str:
-    return posixpath.basename(stage.words[0].value) if stage.words else ""
+    if not stage.words:
+        return ""
+    return posixpath.basename(stage.words[0].value)
 
 
 def _only_shows(stage: Stage) -> bool:

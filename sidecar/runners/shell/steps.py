@@ -46,13 +46,18 @@ def program_start(words: Sequence[str]) -> int:
         else:
             break
         while index < len(words) and re.fullmatch(r"-.*|[\d.]+[smh]?", words[index]):
-            index += 2 if words[index] in _TAKE_A_VALUE else 1
+            if words[index] in _TAKE_A_VALUE:
+                index += 2
+            else:
+                index += 1
     return index
 
 
 def argv_of(words: Sequence[str]) -> tuple[str, ...]:
     rest = words[program_start(words) :]
-    return (posixpath.basename(rest[0]), *rest[1:]) if rest else ("true",)
+    if rest:
+        return posixpath.basename(rest[0]), *rest[1:]
+    return ("true",)
 
 
 def steps_of(line: str, project: Project, folder: str) -> list[Step]:
@@ -132,7 +137,9 @@ class _Reader:
         if words[:1] in (["run"], ["run-script"]):
             words.pop(0)
         found = self._project.nearest(folder, ["package.json"])
-        scripts = as_object(json_object(self._project.read(*found)).get("scripts")) if found else {}
+        scripts = {}
+        if found:
+            scripts = as_object(json_object(self._project.read(*found)).get("scripts"))
         own_words = words[: words.index("--")] if "--" in words else words
         if not found or not words or any(word.startswith("-") for word in own_words):
             yield Step(argv)  # an option may name other packages, as `--workspaces` does

@@ -151,7 +151,9 @@ class _Parser:
 
     @property
     def _next(self) -> str | None:
-        return self._tokens[self._index].text if self._index < len(self._tokens) else None
+        if self._index < len(self._tokens):
+            return self._tokens[self._index].text
+        return None
 
     def _take(self) -> Token:
         self._index += 1

@@ -18,7 +18,8 @@ from sidecar.workspaces.worktree import Worktree
 
 
 def make_branch(worktree: Worktree, branch: str, target: Target, paths: Sequence[str] = ()) -> ApplyResult:
-    top, ref = worktree.project, f"refs/heads/{branch}"
+    top = worktree.project
+    ref = f"refs/heads/{branch}"
     try:
         git_line(top, "check-ref-format", ref if branch[:1] not in "-@" and branch != "HEAD" else "")
     except GitFailed:
@@ -27,7 +28,8 @@ def make_branch(worktree: Worktree, branch: str, target: Target, paths: Sequence
         if ref in (taken, *parents_of(taken)) or taken in parents_of(ref):
             raise Refused(f"no branch was made: {taken.removeprefix('refs/heads/')} exists. Choose another name")
     with explained("no branch was made"), scratch() as folder:
-        work, head = snapshot_of(worktree), git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
+        work = snapshot_of(worktree)
+        head = git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
         changes = chosen(worktree, work, work.changes, paths, target)
         if inside := [name for name in changes if not set(worktree.meta.repositories).isdisjoint(parents_of(name))]:
             raise Refused(f"no branch was made: {listed(inside)} belongs to a submodule. Apply it to the files instead")

@@ -59,7 +59,8 @@ class Journal:
     @classmethod
     def of(cls, worktree: Worktree, root: Path, file: Path, moves: Changes, folders: Mapping[str, int]) -> "Journal":
         """`folders` are those that there were before the apply that this takes back, with their modes."""
-        new, name = [each for each, move in moves.items() if move.new], file.stem
+        new = [each for each, move in moves.items() if move.new]
+        name = file.stem
         emptied = {each for each in new if _is_folder(root, each)}
         replaced = [each for each in folders if not moves.keys().isdisjoint((each, *parents_of(each)))]
         needed = {*replaced, *(folder for each in (*new, *replaced) for folder in parents_of(each))}
@@ -76,7 +77,8 @@ class Journal:
         steps += [step("take", each, None) for each in sorted(emptied)]
         steps += [Step("make", folder, mode=folders.get(folder, 0)) for folder in sorted(missing)]
         for each in new:
-            steps += [step("take", each, old)] if (old := moves[each].old) else []
+            if old := moves[each].old:
+                steps.append(step("take", each, old))
             steps.append(step("put", each, moves[each].new))
         return cls(worktree, root, file, steps, list(folders))
 
@@ -183,7 +185,9 @@ class Journal:
         """A file, or a folder that holds only empty ones."""
         if not status(self._root, name):  # a read-only disk refuses to remove even that
             return
-        inside = [each for each, _ in walk(self._root, start=name)] if _is_folder(self._root, name) else None
+        inside = None
+        if _is_folder(self._root, name):
+            inside = [each for each, _ in walk(self._root, start=name)]
         for each in reversed([name, *(inside or ())]):
             with suppress(FileNotFoundError, NotADirectoryError), folder_of(self._root, each) as (folder, leaf):
                 (os.unlink if inside is None else os.rmdir)(leaf, dir_fd=folder)
@@ -221,7 +225,8 @@ class Journal:
             with suppress(OSError), folder_of(self._root, step.name) as (folder, leaf):
                 os.rmdir(leaf, dir_fd=folder)
             return
-        spare, target = status(self._root, step.spare), status(self._root, step.name)
+        spare = status(self._root, step.spare)
+        target = status(self._root, step.name)
         if spare and target and os.path.samestat(spare, target):  # half of a move
             self._remove(step.name if step.action == "put" else step.spare)
         elif step.action == "put":
@@ -237,7 +242,8 @@ class Journal:
                 self._keep_both(step)
 
     def _keep_both(self, step: Step) -> None:
-        home, leaf = step.spare.rpartition("/")[0], step.name.rpartition("/")[2]
+        home = step.spare.rpartition("/")[0]
+        leaf = step.name.rpartition("/")[2]
         self._rename(step.spare, name := f"{home}/{leaf[:200]}.before-{step.spare[-8:]}".lstrip("/"))
         self.kept.append(f"The earlier {file_name(step.name)} is kept as {file_name(name)}.")
 

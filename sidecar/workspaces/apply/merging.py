@@ -32,15 +32,21 @@ class Merge:
 
         On the way `back`, a file that is still as it was left becomes exactly what it was.
         """
-        self._back, self._names_in = back, cache(lambda folder: set(os.listdir(folder)))
-        self._store, self._root, self._project, self._newcomers = store, root, project, newcomers
+        self._back = back
+        self._names_in = cache(lambda folder: set(os.listdir(folder)))
+        self._store = store
+        self._root = root
+        self._project = project
+        self._newcomers = newcomers
 
     def moves(self, changes: Changes) -> Changes:
         """For each file that must change, what it is now and what it is to be. Raises Conflict."""
         gone = {name.casefold() for name, change in changes.items() if not change.new}
         # Where the disk ignores case, a file that was renamed in case alone is found under both names.
         now = {name: self._present(name, exact=name.casefold() in gone) for name in changes}
-        changes, moves, conflicts = self._following_renames(changes, now), {}, []
+        changes = self._following_renames(changes, now)
+        moves = {}
+        conflicts = []
         for name, (old, new) in changes.items():
             checkpoint()
             try:
@@ -59,7 +65,8 @@ class Merge:
 
     def _present(self, name: str, *, exact: bool = False) -> File | None:
         checkpoint()
-        found, place = status(self._root, name), self._root / name
+        found = status(self._root, name)
+        place = self._root / name
         if not (found and is_file(found)) or (exact and place.name not in self._names_in(place.parent)):
             return None
         return self._store.take(self._root, name)
@@ -75,7 +82,8 @@ class Merge:
 
     def _following_renames(self, changes: Changes, now: dict[str, File | None]) -> Changes:
         """Each change under the name that its file has on the other side. `now` gains those names."""
-        changes, store = dict(changes), self._store
+        changes = dict(changes)
+        store = self._store
         empty = store.add(b"", keep=False)  # all empty files are alike, so none is known by its content
         if missing := {name: old for name, (old, _) in changes.items() if old and old.blob != empty and not now[name]}:
             largest = 3 * max(sum(map(len, store.chunks(file.blob))) for file in missing.values())
@@ -84,7 +92,8 @@ class Merge:
             for old, new in store.renames(missing, {name: file for name, file in similar.items() if file}).items():
                 if not changes[old].new:
                     raise Conflict([old, new])
-                changes[new], now[new] = changes.pop(old), similar[new]
+                changes[new] = changes.pop(old)
+                now[new] = similar[new]
         edited = {
             name: old
             for name, (old, new) in changes.items()
@@ -107,7 +116,10 @@ class Merge:
             return new
         mode = present.mode
         if old.git_mode != new.git_mode != present.git_mode:
-            mode = mode | (mode & 0o444) >> 2 if new.mode & stat.S_IXUSR else mode & ~0o111
+            if new.mode & stat.S_IXUSR:
+                mode = mode | (mode & 0o444) >> 2
+            else:
+                mode = mode & ~0o111
         if new.blob in (old.blob, present.blob):
             return File(mode, present.blob)
         if any(b"\0" in next(self._store.chunks(file.blob))[:8000] for file in (old, present, new)):
@@ -119,12 +131,21 @@ class Merge:
     def _merged_text(self, name: str, old: bytes, present: bytes, new: bytes) -> bytes:
         """Line ends are content, unless the user's side has changed them or git would overlook the child's change."""
         before, ours, theirs = map(_line_ends, (old, present, new))
-        loose = self._git_converts(name) if theirs != before else bool(before) and ours != before
+        if theirs != before:
+            loose = self._git_converts(name)
+        else:
+            loose = bool(before) and ours != before
         if not loose:
-            return new if old == present else _merged_lines(name, old, present, new)
+            if old == present:
+                return new
+            return _merged_lines(name, old, present, new)
         base, mine, other = (text.replace(b"\r\n", b"\n") for text in (old, present, new))
         if base == other:  # all that the child did was to change them
-            return present if ours != before else present.replace(b"\r\n", b"\n") if b"\r\n" not in theirs else new
+            if ours != before:
+                return present
+            if b"\r\n" not in theirs:
+                return present.replace(b"\r\n", b"\n")
+            return new
         return _with_ends_of(present, other if base == mine else _merged_lines(name, base, mine, other))
 
     def _git_converts(self, name: str) -> bool:
@@ -155,7 +176,10 @@ def _merged_lines(name: str, old: bytes, present: bytes, new: bytes) -> bytes:
 
 def _with_ends_of(model: bytes, text: bytes) -> bytes:
     """Each line that `model` has keeps its end there; a new one gets the commoner."""
-    usual = b"\r\n" if 2 * model.count(b"\r\n") > model.count(b"\n") else b"\n"
+    if 2 * model.count(b"\r\n") > model.count(b"\n"):
+        usual = b"\r\n"
+    else:
+        usual = b"\n"
     if len(_line_ends(model)) < 2:
         return text.replace(b"\n", usual)
     known, lines = (re.findall(rb"[^\n]*\n|[^\n]+", each) for each in (model, text))

@@ -58,11 +58,17 @@ class _Unfinished(NamedTuple):
         stands = worktree.meta.settled == self.file.stem
         try:
             with NO_EXIT:
-                journal.clear_up() if stands else journal.take_back(later=True)
+                if stands:
+                    journal.clear_up()
+                else:
+                    journal.take_back(later=True)
         except (OSError, Refused) as error:
             raise self.stuck(f"cannot be put right yet: {error}. Mend that, and try again") from None
         names = listed(sorted({step.name for step in self.steps if step.file}), 5)
-        result = "It has now been completed" if stands else "It has now been rolled back"
+        if stands:
+            result = "It has now been completed"
+        else:
+            result = "It has now been rolled back"
         tell(" ".join([f"{self.opening} in {worktree.project} ({names}). {result}.", *journal.kept]))
 
 

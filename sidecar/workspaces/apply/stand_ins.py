@@ -22,11 +22,14 @@ def require_no_stand_ins(worktree: Worktree, changes: Changes, effect: str) -> N
     given = worktree.meta.stand_ins
     sought = [each.encode(errors="replace") for each in given if len(each) >= _SHORTEST_SOUGHT]
     holding = []
-    for name, (old, new) in changes.items() if sought else ():
-        after = worktree.store.head(new, _MOST_SEARCHED) if new else b""
-        found = [each for each in sought if each in after]
-        if found and not (old and all(each in worktree.store.head(old, _MOST_SEARCHED) for each in found)):
-            holding.append(name)
+    if sought:
+        for name, (old, new) in changes.items():
+            after = b""
+            if new:
+                after = worktree.store.head(new, _MOST_SEARCHED)
+            found = [each for each in sought if each in after]
+            if found and not (old and all(each in worktree.store.head(old, _MOST_SEARCHED) for each in found)):
+                holding.append(name)
     if holding:
         raise Refused(
             f"{effect}: {listed(holding)} holds a stand-in for a secret of your `.env`, which would pass for the real "

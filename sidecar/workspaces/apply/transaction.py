@@ -61,7 +61,9 @@ class Target:
 
     @property
     def name(self) -> str:
-        return f"the worktree of child {self.parent.meta.child_id}" if self.parent else "the project"
+        if self.parent:
+            return f"the worktree of child {self.parent.meta.child_id}"
+        return "the project"
 
 
 def _landing(worktree: Worktree, name: str) -> Any:
@@ -140,7 +142,10 @@ def _left_out_at(worktree: Worktree, work: Snapshot, path: str, landed: Changes)
             found[name] = Change(landed[name].new if name in landed else old, new)
     for name, (root, inner) in work.others.items():
         if path in (name, *parents_of(name)) and (there := status(root, inner)) and is_file(there):
-            old = landed[name].new if name in landed else _ignored_start(worktree, name)
+            if name in landed:
+                old = landed[name].new
+            else:
+                old = _ignored_start(worktree, name)
             found[name] = Change(old, worktree.store.take(root, inner))
     return found
 
@@ -148,7 +153,9 @@ def _left_out_at(worktree: Worktree, work: Snapshot, path: str, landed: Changes)
 def _check_fence(worktree: Worktree, names: Iterable[str], fence: Fence, verb: str) -> None:
     for name in names:
         if objection := fence.objection_to_resolved(worktree.project / name, write=True):  # no link is followed
-            fix = ". Name the other files to apply those alone" if verb == "applied" else ""
+            fix = ""
+            if verb == "applied":
+                fix = ". Name the other files to apply those alone"
             raise Refused(f"nothing was {verb}: {file_name(name)} {objection}{fix}")
 
 
@@ -156,13 +163,21 @@ def apply(worktree: Worktree, target: Target, paths: Sequence[str] = ()) -> Appl
     """The caller has claimed the workspace."""
     with explained("nothing was applied"):
         work = snapshot_of(worktree)
-        waiting, landed = pending(worktree, work), _landed(worktree)
+        waiting = pending(worktree, work)
+        landed = _landed(worktree)
         changes = chosen(worktree, work, waiting, paths, target)
-        rest, name = [each for each in waiting if each not in changes], os.urandom(4).hex()
+        rest = [each for each in waiting if each not in changes]
+        name = os.urandom(4).hex()
         state = "open" if rest else "applied"
-        landings = [*worktree.meta.landings, name] if changes else worktree.meta.landings
+        if changes:
+            landings = [*worktree.meta.landings, name]
+        else:
+            landings = worktree.meta.landings
         fix = "Name the other files to apply those alone, take these from the diff by hand, or discard the work"
-        landing = changes if target.parent else with_secrets(worktree, changes)
+        if target.parent:
+            landing = changes
+        else:
+            landing = with_secrets(worktree, changes)
         with _merged(worktree, target, landing, "applied", fix) as moves:
             if not target.parent:
                 note_written(worktree.folder.parents[1], worktree.project, moves)
@@ -185,7 +200,10 @@ def apply(worktree: Worktree, target: Target, paths: Sequence[str] = ()) -> Appl
     if withheld := [each for each in work.withheld if each not in changes and each not in landed]:
         notes.append(f"Not applied: {withheld_words(work, withheld)}")
     if others:
-        where = worktree.written if worktree.has_files else worktree.folder / "kept"
+        if worktree.has_files:
+            where = worktree.written
+        else:
+            where = worktree.folder / "kept"
         notes.append(
             f"Not applied, as ignored or protected: {listed(folded(others))}. They are kept in {where} until "
             "`discard` or `prune`; name a file to apply it."
@@ -295,7 +313,9 @@ def _land(
         raise
     except Refused as error:
         raise Refused(" ".join([f"nothing was changed: {error}.", *journal.kept])) from None
-    notes = [f"Other hard links to {listed(shown(worktree, shared))} keep the earlier content."] if shared else []
+    notes = []
+    if shared:
+        notes = [f"Other hard links to {listed(shown(worktree, shared))} keep the earlier content."]
     if target.parent and moves:
         notes.append(f"That is in {target.name}, not in the project.")
     return [*journal.kept, *notes]
@@ -305,12 +325,14 @@ def _let_files_go(worktree: Worktree, work: Snapshot) -> None:
     """All that stays is its changes, for `diff` and `undo`, and what did not land."""
     if not worktree.has_files:
         return
-    kept, in_git = worktree.folder / "kept", False
+    kept = worktree.folder / "kept"
+    in_git = False
     remove_tree(kept)  # an earlier try may have left half a file
     for name, (root, inner) in work.others.items():
         top, is_git, _ = f"/{name}".partition("/.git/")
         if is_git:
-            in_git, folder = True, f"{top}/.git".lstrip("/")
+            in_git = True
+            folder = f"{top}/.git".lstrip("/")
             for source in (root, worktree.base):
                 files = (each for each, found in walk(source, start=folder) if is_file(found))
                 copy_files(source, [each for each in files if not os.path.lexists(kept / each)], kept)

@@ -92,15 +92,20 @@ def _drop_links_to_ignored(worktree: Worktree) -> None:
 
 
 def _freeze(worktree: Worktree, hidden: tuple[Path, ...], with_ignored: bool, since: float) -> None:
-    meta, top = worktree.meta, worktree.project
+    meta = worktree.meta
+    top = worktree.project
     with worktree.alone_in_project():
-        frozen_root, link = worktree.folder.with_name(FROZEN), worktree.is_layered
+        frozen_root = worktree.folder.with_name(FROZEN)
+        link = worktree.is_layered
         frozen = freeze(top, hidden, meta.passed, frozen_root, with_ignored=with_ignored, link=link, since=since)
-        meta.frozen, meta.links, meta.repositories = frozen.name, frozen.links, frozen.repositories
+        meta.frozen = frozen.name
+        meta.links = frozen.links
+        meta.repositories = frozen.repositories
         meta.env_files = list(frozen.env_files)
         meta.stand_ins = list(frozen.stand_ins)
         meta.large = [name for name in frozen.large if name not in frozen.linked]
-        meta.notes, meta.identity = meta.notes + frozen.notes, identity_of(top)
+        meta.notes = meta.notes + frozen.notes
+        meta.identity = identity_of(top)
         meta.head = git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
         worktree.save()  # under the lock, so that the frozen copy is never seen to be unused
     assert worktree.frozen
@@ -155,7 +160,10 @@ def from_worktree(worktree: Worktree, source: Worktree, *, carries_on: bool) -> 
     own = {key: getattr(worktree.meta, key) for key in ("session_id", "child_id", "record_ids", "task", "added")}
     own["protected"] = [*source.meta.protected, *worktree.meta.protected]
     own["fenced"] = list(dict.fromkeys([*source.meta.fenced, *worktree.meta.fenced]))
-    parent = source.meta.parent if carries_on else source.folder.name
+    if carries_on:
+        parent = source.meta.parent
+    else:
+        parent = source.folder.name
     worktree.meta = replace(source.meta, **own, parent=parent, state="making", landings=[])
     worktree.meta.settled = ""
     worktree.meta.undone_in_vain = ""
@@ -164,7 +172,8 @@ def from_worktree(worktree: Worktree, source: Worktree, *, carries_on: bool) -> 
     shutil.copyfile(source.folder / "manifest.json", worktree.folder / "manifest.json")
     for part in ("base", "large", "tree"):
         if (source.files / part).is_dir():
-            frozen, layer = source.files / part != source.written, source.is_layered
+            frozen = source.files / part != source.written
+            layer = source.is_layered
             copy_tree(source.files / part, worktree.files / part, frozen=frozen, layer=layer)
     for upper in (*source.files.glob("layers/*/upper"), *source.files.glob(f"{SET_UP_LAYERS[0]}/*/upper")):
         copy_tree(upper, worktree.files / upper.relative_to(source.files), layer=True)

@@ -37,8 +37,10 @@ from sidecar.workspaces.survey import (
     tracked,
 )
 
-_SMALL_FILES, _SMALL_BYTES = 1000, 8 << 20
-_ALL_SMALL_FILES, _ALL_SMALL_BYTES = 10_000, 64 << 20
+_SMALL_FILES = 1000
+_SMALL_BYTES = 8 << 20
+_ALL_SMALL_FILES = 10_000
+_ALL_SMALL_BYTES = 64 << 20
 _TRIES = 3
 """To copy files that keep changing. Only while git changes them too is it tried more often."""
 _TRIES_BESIDE_GIT = 10
@@ -130,7 +132,9 @@ def freeze(
         if link:
             frozen.links, frozen.linked = freeze_large(top, frozen.large, left_out, frozen_root)
         after = _State.of(top, hidden) if is_new else state
-        changed = sorted(differing(state.found.files, after.found.files)) if is_new else []
+        changed = []
+        if is_new:
+            changed = sorted(differing(state.found.files, after.found.files))
         git_is_still = after is state or (after.git_state == state.git_state and not after.git_is_at_work())
         if git_is_still and (not changed or tries >= _TRIES):
             if changed:
@@ -147,7 +151,12 @@ def _frozen_as(
 ) -> tuple[Frozen, bool]:
     """The copy of that state, and whether it had to be made. A new one is finished by its `frozen.json`."""
     found = state.found
-    small, folders, large = _sorted_by_size(top, found, left_out) if with_ignored else ({}, [], [])
+    if with_ignored:
+        small, folders, large = _sorted_by_size(top, found, left_out)
+    else:
+        small = {}
+        folders = []
+        large = []
     stamps = [origin.stamp() for origin in state.origins.values()]
     env_files = _env_files(top, found, small, large)
     facts = (found.files, small, folders, large, stamps, terms, found.indexes, env_files)
@@ -225,16 +234,21 @@ def _add_git(top: Path, place: Path, state: _State, left_out: set[str], earlier:
 def _sorted_by_size(top: Path, found: Survey, left_out: set[str]) -> tuple[Stamps, list[str], list[str]]:
     """Of what is ignored: the files to copy, the folders to make, and what is too large."""
     small: Stamps = {}
-    folders, large, total = list[str](), list[str](), 0
+    folders = list[str]()
+    large = list[str]()
+    total = 0
     for name, status in sorted(found.ignored.items()):
         if name.rpartition("/")[2] == "__pycache__":
             continue
-        contents, size = {name: status}, status.st_size
-        for inner, inside in walk(top, lambda each, _: each not in left_out, name) if not is_file(status) else ():
-            if inner not in left_out:
-                contents[inner], size = inside, size + inside.st_size
-            if len(contents) > _SMALL_FILES or size > _SMALL_BYTES:
-                break
+        contents = {name: status}
+        size = status.st_size
+        if not is_file(status):
+            for inner, inside in walk(top, lambda each, _: each not in left_out, name):
+                if inner not in left_out:
+                    contents[inner] = inside
+                    size = size + inside.st_size
+                if len(contents) > _SMALL_FILES or size > _SMALL_BYTES:
+                    break
         room = min(_SMALL_FILES, _ALL_SMALL_FILES - len(small)), min(_SMALL_BYTES, _ALL_SMALL_BYTES - total)
         is_always_copied = stat.S_ISLNK(status.st_mode) or (is_file(status) and may_hold_secrets(name))
         if not is_always_copied and (len(contents) > room[0] or size > room[1]):

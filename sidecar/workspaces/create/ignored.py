@@ -196,6 +196,10 @@ def unfrozen_stamps(worktree: Worktree) -> dict[str, Stamp | None]:
         stamps |= {inner: ignored_stamp(found) for inner, found in walk(worktree.project, start=name)}
     for folder in worktree.ignored[1:]:
         index = read_json(folder.with_name(INDEX))
-        links = index["links"] if index else (name for name, _ in walk(folder))  # in format 1, all were links
+        # in format 1, all were links
+        if index:
+            links = index["links"]
+        else:
+            links = (name for name, _ in walk(folder))
         stamps |= {name: _stamp_at(f"{folder}/{name}") for name in links}
     return stamps

@@ -59,7 +59,8 @@ class Origin:
             top, "config", "-z", "--get-regexp", r"^(user\.(name|email)|extensions\.objectformat)$", ok=(0, 1)
         )
         settings = dict(row.partition("\n")[::2] for row in names_in(told))
-        name, email = IDENTITY["GIT_AUTHOR_NAME"], IDENTITY["GIT_AUTHOR_EMAIL"]
+        name = IDENTITY["GIT_AUTHOR_NAME"]
+        email = IDENTITY["GIT_AUTHOR_EMAIL"]
         return cls(
             *git_dirs(top),
             f"ref: {branch}" if branch else git_line(top, "rev-parse", "HEAD"),

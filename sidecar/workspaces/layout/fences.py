@@ -20,7 +20,10 @@ def repository_around(cwd: Path) -> list[Path]:
         with suppress(GitFailed):
             top = top_of(cwd)
             if top == cwd.resolve() or not Path.home().resolve().is_relative_to(top):
-                common = top / ".git" if (top / ".git").is_dir() else git_dirs(top)[1]
+                if (top / ".git").is_dir():
+                    common = top / ".git"
+                else:
+                    common = git_dirs(top)[1]
                 return [top] if common.is_relative_to(top) else [top, common]
     return []
 
@@ -65,7 +68,8 @@ def with_readable(fence: Fence, policy: Policy, ours: Iterable[Path], notes: lis
 
 def writable_paths(fence: Fence, policy: Policy, notes: list[str]) -> tuple[Path, ...]:
     """A missing one is made, as a folder. `notes` gets those that are turned down."""
-    found, root = [], fence.roots[0].resolve()
+    found = []
+    root = fence.roots[0].resolve()
     for each in policy.writable:
         named = Path(os.path.expanduser(each))
         path = Path(os.path.realpath(root / named))

@@ -76,12 +76,15 @@ async def laid_out(manager: WorkspaceManager, spec: LayoutSpec) -> AsyncIterator
 class _LocalLayout(Layout):
     def __init__(self, manager: WorkspaceManager, spec: LayoutSpec, stack: AsyncExitStack) -> None:
         super().__init__(spec.fence)
-        self._manager, self._spec, self._stack = manager, spec, stack
+        self._manager = manager
+        self._spec = spec
+        self._stack = stack
         self._overlays = spec.sandbox.overlays if spec.sandbox else None
         self._writes = can_write(spec.policy, sandboxed=bool(spec.sandbox))
         self._runs = can_allow(spec.policy, "execute", sandboxed=bool(spec.sandbox))
         self._places: dict[Path, Path] = {}
-        self._private, self._shown = list[Path](), list[Path]()
+        self._private = list[Path]()
+        self._shown = list[Path]()
         self._links: dict[Path, Path] = {}
         self._pristine = ""
         self._mounted: list[Mounted] = []
@@ -107,7 +110,8 @@ class _LocalLayout(Layout):
 
     async def make(self) -> None:
         spec = self._spec
-        self.fence = self._as_asked = await _run(self._widest_fence, self.notes)
+        self.fence = await _run(self._widest_fence, self.notes)
+        self._as_asked = self.fence
         if spec.setting_up:
             await self._setting_up(spec.setting_up)
         elif spec.worktree:
@@ -158,7 +162,9 @@ class _LocalLayout(Layout):
             if self._manager.stores:
                 note_written(self._manager.state, repository[0], names)
         running = by_their_names(repository[0], sorted(names))
-        return [f"It changed what runs by itself, so read that first: {listed(running)}."] if running else []
+        if not running:
+            return []
+        return [f"It changed what runs by itself, so read that first: {listed(running)}."]
 
     async def pause(self) -> bool:
         self._standing_notes = [*self.notes]
@@ -176,7 +182,8 @@ class _LocalLayout(Layout):
             return False
         if await _run(self._without_secrets, self._with_secrets) != self.fence:
             return False
-        self.changed_files, self.notes = [], self._standing_notes
+        self.changed_files = []
+        self.notes = self._standing_notes
         await _run(self._writes_seen.begin, self.fence)
         return True
 
@@ -211,7 +218,8 @@ class _LocalLayout(Layout):
     async def _in_worktree(self, worktree: Worktree) -> None:
         meta = worktree.meta
         mounted = await self._stack.enter_async_context(self._manager.opened(worktree, self._overlays))
-        project, fence = worktree.project, self.fence
+        project = worktree.project
+        fence = self.fence
         self.notes += meta.notes
         more = meta.setup or meta.large or fence.roots[1:] or fence.readable or fence.writable
         if worktree.is_layered and not (more or any(worktree.written.iterdir())):
@@ -229,7 +237,8 @@ class _LocalLayout(Layout):
             effect = "large ignored folders and the caches in your home folder were read-only"
             self.notes.append(briefing.NO_LAYERS.format(cause=f"in {self._manager.state}", effect=effect))
             self._places[project] = worktree.tree
-            self._private += [project] if self._writes else []
+            if self._writes:
+                self._private.append(project)
         elif self._runs and not self._writes:
             self.briefing = briefing.THROWN_AWAY
             await self._throw_away({each.path: each.stacked for each in mounted.layers}, None)
@@ -261,16 +270,21 @@ class _LocalLayout(Layout):
 
     def _in_copy(self, worktree: Worktree) -> None:
         """Nothing can show it at the project's path."""
-        meta, tree = worktree.meta, worktree.tree
-        project, fence = worktree.project, self.fence
+        meta = worktree.meta
+        tree = worktree.tree
+        project = worktree.project
+        fence = self.fence
 
         def moved(path: Path) -> Path:
-            return tree / path.resolve().relative_to(project) if path.resolve().is_relative_to(project) else path
+            if path.resolve().is_relative_to(project):
+                return tree / path.resolve().relative_to(project)
+            return path
 
         origins = list(worktree.origins())
         roots = (tree / meta.prefix, *map(moved, fence.roots[1:]))
         self.fence = replace(fence, roots=roots, readable=(tree, *origins, *map(moved, fence.readable)))
-        self._private += [tree] if self._writes else []
+        if self._writes:
+            self._private.append(tree)
         self.briefing = briefing.elsewhere(roots[0], project / meta.prefix)
         if self._runs:
             self.notes.append(briefing.ELSEWHERE_NOTE)
@@ -278,12 +292,16 @@ class _LocalLayout(Layout):
     async def _throw_away(self, lowers: Lowers, apart: list[Path] | None) -> Mounted:
         """`apart` is what the home folder's caches must keep clear of. With None they are among `lowers` already."""
         assert self._overlays
-        manager, writable = self._manager, self.fence.writable
+        manager = self._manager
+        writable = self.fence.writable
         if apart is not None:
             lowers = lowers | {path: (path,) for path in package_caches(apart, manager.state) if path.is_dir()}
             lowers = {path: each for path, each in lowers.items() if not any(map(path.is_relative_to, writable))}
         layers = throwaway_layers(self._overlays, lowers, manager.state if manager.stores else None)
-        mounted = await self._stack.enter_async_context(layers) if lowers else Mounted(None, [], {})
+        if lowers:
+            mounted = await self._stack.enter_async_context(layers)
+        else:
+            mounted = Mounted(None, [], {})
         self._take(mounted, private=True)
         self._writes_seen.throws_away(mounted.layers, may_edit=self._writes)
         return mounted

@@ -35,7 +35,9 @@ def _git_folders(repository: list[Path]) -> list[Path]:
 
 def _with_needs_of_commands(fence: Fence, top: Path, cwd: Path, git: GitSettings) -> Fence:
     """Git's settings, the Python behind each environment, and the packages that are only linked into one."""
-    folder = "/".join(cwd.relative_to(top).parts) if cwd.is_relative_to(top) else ""
+    folder = ""
+    if cwd.is_relative_to(top):
+        folder = "/".join(cwd.relative_to(top).parts)
     own = top / Environment.of(Project(top, top), folder).folder
     found = [own, *top.glob(".tox/*"), *top.glob(".nox/*"), *top.glob("*/.venv"), *top.glob(".pixi/envs/*")]
     found += [each / name for each in (top, cwd) for name in (".venv", "venv")]  # either may be a link
@@ -134,7 +136,8 @@ def origin_places(worktree: Worktree) -> dict[Path, Path]:
     """Of each of the user's git folders, a child sees the objects, and a copy of the config with no secret in it."""
     places = {}
     for link, target in worktree.origins().items():
-        folder = places[link] = worktree.files / "origin" / link.name
+        folder = worktree.files / "origin" / link.name
+        places[link] = folder
         for part in ("objects", "lfs"):
             (folder / part).mkdir(parents=True, exist_ok=True)
             if (target / part).is_dir():

@@ -28,13 +28,19 @@ class WriteTracker:
     """Of one agent, turn by turn. Make it before its layers are mounted."""
 
     def __init__(self) -> None:
-        self.edits_project = self.lost_edits = False
+        self.edits_project = False
+        self.lost_edits = False
         self._thrown_away: list[Layer] = []
-        self._fix, self._since_ns = "", time.time_ns() - _CLOCK_LAG_NS
+        self._fix = ""
+        self._since_ns = time.time_ns() - _CLOCK_LAG_NS
         self._in_turn: tuple[Fence, Stamps] | None = None
 
     def throws_away(self, layers: list[Layer], *, may_edit: bool) -> None:
-        self._thrown_away, self._fix = layers, "Start it in that folder" if may_edit else "Give it a worktree"
+        self._thrown_away = layers
+        if may_edit:
+            self._fix = "Start it in that folder"
+        else:
+            self._fix = "Give it a worktree"
 
     def begin(self, fence: Fence) -> None:
         roots = [root.resolve() for root in fence.roots]  # and not the caches
@@ -45,8 +51,10 @@ class WriteTracker:
         """None if no turn has begun."""
         if self._in_turn is None:
             return None
-        (fence, before), self._in_turn = self._in_turn, None
-        after, root = stamps_in(fence) if self.edits_project else {}, fence.roots[0].resolve()
+        (fence, before) = self._in_turn
+        self._in_turn = None
+        after = stamps_in(fence) if self.edits_project else {}
+        root = fence.roots[0].resolve()
         lost = [names for each in self._thrown_away if root.is_relative_to(each.path) and (names := _lost_edits(each))]
         self.lost_edits = bool(lost)
         notes = [f"Its commands changed {listed(names)}, which was not kept. {self._fix} for that." for names in lost]
@@ -65,7 +73,9 @@ def _lost_edits(layer: Layer) -> list[str]:
         if not stat.S_ISDIR(found.st_mode) and os.path.lexists(layer.path / name)
     }
     with suppress(GitFailed):
-        known = set(names_in(run_git(layer.path, "ls-files", "--recurse-submodules", "-z"))) if written else set()
+        known = set()
+        if written:
+            known = set(names_in(run_git(layer.path, "ls-files", "--recurse-submodules", "-z")))
         written = {name: found for name, found in written.items() if name in known or (layer.path / name).is_dir()}
     return sorted(name for name, found in written.items() if not _unchanged(layer, name, found))
 

@@ -86,7 +86,8 @@ class Refresh:
             said = Output()
             code = await self.shell.run(command, step.folder, said)
             if code == 0:
-                self.ran += [step.typed] if step.typed else []
+                if step.typed:
+                    self.ran.append(step.typed)
                 self.failed = None
                 if set(step.makes).intersection(self.unbuilt()):  # an optional extension fails with exit code 0
                     self.output.add(_transcript(command, said))

@@ -94,7 +94,9 @@ class _Run:
         self._overlays = context.layout.sandbox.overlays if context.layout.sandbox else None
         self._setup = self._worktree and (context.config.children.worktree_setup or self._worktree.meta.setup)
         # On the user's own files, a layer takes its writes and throws them away, as a reviewer's.
-        writes = dict.fromkeys(WRITING_KINDS, "reject") if self._overlays and not self._worktree else {}
+        writes = {}
+        if self._overlays and not self._worktree:
+            writes = dict.fromkeys(WRITING_KINDS, "reject")
         policy = extended(context.layout.policy, Policy.model_validate({"by_kind": {"execute": "allow", **writes}}))
         self.policy = with_access(policy, context.config.children.access)
 
@@ -186,9 +188,10 @@ class _Run:
             return
         cause = users_code.by_the_command(self._command.line, copy.project, set_up=bool(self._setup))
         if cause := cause or users_code.by_the_copy(copy.tree, copy.project, copy.base):
-            self._result.fault = self._result.obstacle = (
+            self._result.fault = (
                 f"it would test your own code in {copy.project} and not the child's: {cause}. {users_code.FIX}."
             )
+            self._result.obstacle = self._result.fault
 
     def _account(self, refresh: Refresh, cwd: str) -> list[str]:
         result = self._result
@@ -208,7 +211,9 @@ class _Run:
         lists_hosts = any(not is_socket_path(host) for host in self.policy.hosts)
         may_fetch = lists_hosts or self.policy.decide("fetch", sandboxed=True) == "allow"
         is_cut_off = self._context.layout.sandbox and not may_fetch
-        return {"UV_OFFLINE": "1"} if is_cut_off and project.nearest(cwd, ["uv.lock"]) else {}
+        if is_cut_off and project.nearest(cwd, ["uv.lock"]):
+            return {"UV_OFFLINE": "1"}
+        return {}
 
     @asynccontextmanager
     async def _shell(self, *, sets_up: bool) -> AsyncIterator[tuple[Shell, Worktree | None, str, ReportFolder]]:

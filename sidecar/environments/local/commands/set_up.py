@@ -79,7 +79,10 @@ class SetUp:
                 f"It ran without your registries' logins, since a child has changed {listed(of_children, 5)}. "
                 "Read that change, and commit it."
             )
-        ending = "did not end within limits.timeout_s" if code is None else f"exited with code {code}"
+        if code is None:
+            ending = "did not end within limits.timeout_s"
+        else:
+            ending = f"exited with code {code}"
         words = [f"children.worktree_setup (`{self.command}`) {ending}:", said.text(2000), *dict.fromkeys(notes)]
         raise Refused("\n".join(filter(None, words)))
 

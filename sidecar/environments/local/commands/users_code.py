@@ -102,7 +102,9 @@ def by_the_copy(copy: Path, project: Path, source: Path) -> str | None:
             return f"{name} builds from there"
         if not stat.S_ISLNK(found.st_mode) or (target := Path(os.path.realpath(path))).is_relative_to(copy):
             continue
-        packages = [*target.glob("*"), *target.glob("@*/*")] if "node_modules" in (leaf, target.name) else []
+        packages = []
+        if "node_modules" in (leaf, target.name):
+            packages = [*target.glob("*"), *target.glob("@*/*")]
         for link in (path, *filter(Path.is_symlink, packages)):
             if is_source(Path(os.path.realpath(link))):
                 return f"{name if link == path else f'{name}/{link.relative_to(target)}'} is a link to it"

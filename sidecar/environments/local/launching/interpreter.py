@@ -14,7 +14,8 @@ def missing_interpreter(engine: str, program: str, env: Mapping[str, str]) -> st
             line = os.fsdecode(file.readline(512))
     except OSError:
         return ""
-    words, path = line[2:].split() if line.startswith("#!") else [], env.get("PATH", os.defpath)
+    words = line[2:].split() if line.startswith("#!") else []
+    path = env.get("PATH", os.defpath)
     if words and os.path.basename(words[0]) == "env":
         name = next((word for word in words[1:] if not word.startswith("-") and "=" not in word), "")
         if name and not shutil.which(name, path=path):

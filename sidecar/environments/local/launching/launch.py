@@ -59,12 +59,15 @@ def find_program(engine: AcpEngineSpec) -> str | None:
     command = expand(engine.command, variables(), where)
     path = expand(engine.env.get("PATH") or "", variables(), where) or os.environ.get("PATH", os.defpath)
     if os.path.dirname(command):
-        start = expand(engine.cwd, variables(), where) if engine.cwd else ""
+        start = ""
+        if engine.cwd:
+            start = expand(engine.cwd, variables(), where)
         candidates = [os.path.abspath(os.path.join(start, command))]
     else:
         candidates = [os.path.join(folder, command) for folder in path.split(os.pathsep) if os.path.isabs(folder)]
     endings = ["", *os.environ.get("PATHEXT", "").split(";")]
-    endings = endings[1:] + endings[:1] if sys.platform == "win32" else endings
+    if sys.platform == "win32":
+        endings = endings[1:] + endings[:1]
     files = (candidate + ending for candidate in candidates for ending in endings)
     return next((file for file in files if os.path.isfile(file) and os.access(file, os.X_OK)), None)
 
@@ -77,11 +80,17 @@ def is_installed(engine: AcpEngineSpec) -> bool:
 
 
 def not_installed(engine: AcpEngineSpec) -> AcpUnavailable:
-    cause = "is not executable" if os.path.isfile(engine.command) else "was not found"
-    fix = f"Install it with `{engine.install}`, or set" if engine.install else "Install it, or set"
-    adapter = (
-        f" `{engine.cli}` is installed, but its ACP adapter is a separate program." if shutil.which(engine.cli) else ""
-    )
+    if os.path.isfile(engine.command):
+        cause = "is not executable"
+    else:
+        cause = "was not found"
+    if engine.install:
+        fix = f"Install it with `{engine.install}`, or set"
+    else:
+        fix = "Install it, or set"
+    adapter = ""
+    if shutil.which(engine.cli):
+        adapter = f" `{engine.cli}` is installed, but its ACP adapter is a separate program."
     return AcpUnavailable(
         f"{name_of(engine)} cannot start: the command `{engine.command}` {cause}.{adapter} "
         f"{fix} engines.{name_of(engine)}.command to its full path."
@@ -91,7 +100,8 @@ def not_installed(engine: AcpEngineSpec) -> AcpUnavailable:
 @asynccontextmanager
 async def prepared(spec: LocalSpec, egress: Egress | None) -> AsyncIterator[Launch]:
     """What the block needs on disk, and the sandbox's proxy, last as long as it does."""
-    engine, where = spec.engine, f"engine {spec.engine_name}"
+    engine = spec.engine
+    where = f"engine {spec.engine_name}"
     program = find_program(engine)
     if program is None:
         raise not_installed(engine)
@@ -102,12 +112,15 @@ async def prepared(spec: LocalSpec, egress: Egress | None) -> AsyncIterator[Laun
         await anyio.to_thread.run_sync(remember_logins, engine, env, chosen.needs.files)
         if not spec.is_lead:
             env[SLOT_VARIABLE] = str(stack.enter_context(slot()))
-        scratch, layers = None, await _strict_layers(spec, env)
+        scratch = None
+        layers = await _strict_layers(spec, env)
         has_rules = spec.policy and engine.strict.rules != Rules()
         if spec.sandbox or has_rules or any(layer.files or layer.shipped_files for layer, _ in layers):
             scratch = folders.new_scratch()
             stack.callback(remove_tree, scratch)
-        rules = await anyio.to_thread.run_sync(rules_text, spec) if has_rules else ""
+        rules = ""
+        if has_rules:
+            rules = await anyio.to_thread.run_sync(rules_text, spec)
         if has_rules:
             Path(scratch or "", "rules.md").write_text(rules, encoding="utf-8")
         known = variables(ACP_SIDECAR_RUN=str(scratch or ""), ACP_SIDECAR_PROJECT=str(spec.cwd))
@@ -124,7 +137,10 @@ async def prepared(spec: LocalSpec, egress: Egress | None) -> AsyncIterator[Laun
             shipped = {name: read_text(folders.shipped() / "engines" / name) for name in layer.shipped_files}
             for name, text in (shipped | layer.files).items():
                 Path(scratch or "", name).write_text(text, encoding="utf-8")
-        cwd = folders.project_folder(expand(engine.cwd, known, where)) if engine.cwd else spec.cwd
+        if engine.cwd:
+            cwd = folders.project_folder(expand(engine.cwd, known, where))
+        else:
+            cwd = spec.cwd
         launch = Launch([program, *args], env, cwd, meta, scratch, withheld=chosen.withheld)
         if spec.sandbox and egress and scratch:
             present_terms = partial(confinement_for, spec, launch.argv, chosen, cwd, rules, scratch)
@@ -145,22 +161,29 @@ async def _strict_layers(spec: LocalSpec, env: Mapping[str, str]) -> list[tuple[
     """The parts that apply, each with its own variables. The one that wins comes last."""
     if spec.policy is None:
         return []
-    strict, layers = spec.engine.strict, list[Additions]()
+    strict = spec.engine.strict
+    layers = list[Additions]()
     if spec.sandbox:
         layers.append(strict.when_sandboxed)
         if spec.policy.decide("execute", sandboxed=True) == "allow":
             layers.append(strict.when_commands_allowed)
         elif strict.when_nesting_fails != Additions() and not await spec.sandbox.nests():
             layers.append(strict.when_nesting_fails)
-    layers += [strict.when_fallback] if spec.engine.fallback else []
+    if spec.engine.fallback:
+        layers.append(strict.when_fallback)
     servers: set[str] = set()
     if not spec.is_lead:
         layers.append(strict.when_child)
         servers = {name for _, found in values_of(spec.engine.footprint.mcp_servers, env) for name in names_in(found)}
-        servers -= {spec.tools.server()["name"]} if spec.tools else set()
+        if spec.tools:
+            servers -= {spec.tools.server()["name"]}
     switched_off = [(strict.for_each_server, {"ACP_SIDECAR_SERVER": name}) for name in sorted(servers)]
-    given = "" if spec.is_lead else ",".join(each["name"] for each in spec.servers)
-    let_in = [(strict.when_given_servers, {"ACP_SIDECAR_SERVERS": given})] if given else []
+    given = ""
+    if not spec.is_lead:
+        given = ",".join(each["name"] for each in spec.servers)
+    let_in = []
+    if given:
+        let_in = [(strict.when_given_servers, {"ACP_SIDECAR_SERVERS": given})]
     return [*((layer, {}) for layer in layers), *switched_off, *let_in, (strict, {})]
 
 
@@ -169,4 +192,6 @@ def _filled(value: Any, known: Mapping[str, str], where: str) -> Any:
         return {_filled(key, known, where): _filled(item, known, where) for key, item in value.items()}
     if isinstance(value, list):
         return [_filled(item, known, where) for item in value]
-    return expand(value, known, where) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return expand(value, known, where)
+    return value

@@ -33,7 +33,8 @@ def config_line(spec: LocalSpec, part: str, field: str, values: list[str]) -> st
 
 def of_failure(spec: LocalSpec, launch: Launch, words: str, *, wants_login: bool) -> Iterator[str]:
     """`words` are all that the agent said as it failed."""
-    login, footprint = spec.engine.login, spec.engine.footprint
+    login = spec.engine.login
+    footprint = spec.engine.footprint
     keys = _named(launch.withheld, words)
     if keys := keys or (launch.withheld if wants_login and not login.all_keys else []):
         line = config_line(spec, "login", "keys", [*login.keys, *keys])
@@ -91,7 +92,8 @@ def _refused_paths(launch: Launch, words: str) -> tuple[list[str], list[str]]:
             continue
         if terms.hides(path):
             is_missed = os.path.exists(path) and not _is_socket(path) and not _holds_what_it_has(terms, path)
-            hidden += [path] if is_missed else []
+            if is_missed:
+                hidden.append(path)
         elif re.search(r"EROFS|read-only|mkdir|not permitted", line, re.I) and not terms.is_private(path):
             unwritable.append(_own_folder(path, home))
 
@@ -138,7 +140,9 @@ def refused_services(words: str, allowed: tuple[str, ...]) -> list[str]:
         return []
     named = {Path(text.rstrip(".")) for text in set(_PATH.findall(words))}
     sockets = [path for path in sorted(named) if _is_socket(path)]
-    ports = set(map(int, _LOOPBACK.findall(words))) & _listening() if _NO_CONNECTION.search(words) else set()
+    ports = set()
+    if _NO_CONNECTION.search(words):
+        ports = set(map(int, _LOOPBACK.findall(words))) & _listening()
     known = {os.path.realpath(path) for path in sockets_in(allowed)}
     found = [str(path) for path in sockets if os.path.realpath(path) not in known]
     return found + _not_allowed(ports, allowed)
@@ -146,7 +150,9 @@ def refused_services(words: str, allowed: tuple[str, ...]) -> list[str]:
 
 def possible_services(words: str, allowed: tuple[str, ...]) -> list[str]:
     """All that listen on loopback, if a command was refused a connection and does not say which, as in Python."""
-    return _not_allowed(_listening(), allowed) if _NO_CONNECTION.search(words) and not _LOOPBACK.search(words) else []
+    if _NO_CONNECTION.search(words) and not _LOOPBACK.search(words):
+        return _not_allowed(_listening(), allowed)
+    return []
 
 
 def service_words(service: str) -> str:

@@ -112,4 +112,6 @@ def folders_up(start: Path, *, past_repository: bool) -> list[Path]:
     """`start` and those above it, nearest first."""
     folders = [start, *start.parents]
     tops = (number for number, folder in enumerate(folders) if os.path.lexists(folder / ".git"))
-    return folders if past_repository else folders[: next(tops, len(folders)) + 1]
+    if past_repository:
+        return folders
+    return folders[: next(tops, len(folders)) + 1]

@@ -12,15 +12,17 @@ from sidecar.environments.local.launching.own_settings import content_of, folder
 from sidecar.environments.local.launching.spec import LocalSpec
 from sidecar.permissions.policy import can_see
 
-_MAX_FILES, _MAX_CHARS = 200, 100_000
+_MAX_FILES = 200
+_MAX_CHARS = 100_000
 
 
 def _in_sight(spec: LocalSpec, paths: Iterable[Path]) -> Iterator[tuple[Path, Path]]:
     """Each with the place where we can read it. We run outside the sandbox, so no link may lead us to a secret."""
     fence = replace(spec.fence, readable=(*spec.fence.readable, Path(spec.cwd.anchor)))
-    for path in paths if spec.policy is None or can_see(spec.policy) else ():
-        if fence.objection(str(path), write=False) is None:
-            yield path, fence.view.at(fence.view.real(path))
+    if spec.policy is None or can_see(spec.policy):
+        for path in paths:
+            if fence.objection(str(path), write=False) is None:
+                yield path, fence.view.at(fence.view.real(path))
 
 
 def login_variables(spec: LocalSpec, env: Mapping[str, str]) -> dict[str, str]:
@@ -45,7 +47,8 @@ def _is_no_way_out(path: Path, spec: LocalSpec) -> bool:
 
 def rules_text(spec: LocalSpec) -> str:
     """The outermost first, so that the nearest has the last word."""
-    rules, view = spec.engine.strict.rules, spec.fence.view
+    rules = spec.engine.strict.rules
+    view = spec.fence.view
     folders = folders_up(spec.cwd, past_repository=rules.past_repository)[::-1]
 
     def matching(patterns: Iterable[str], folders: list[Path]) -> list[Path]:

@@ -67,7 +67,8 @@ def _filled(text: str, env: Mapping[str, str]) -> str:
 
 def _named(footprint: Footprint, model: str | None, env: Mapping[str, str]) -> tuple[set[str], set[str]]:
     """All that its files name; and those that only the user can have named, which alone may open credentials."""
-    state, settings = expand_paths(footprint.state, env), expand_paths(footprint.settings, env)
+    state = expand_paths(footprint.state, env)
+    settings = expand_paths(footprint.settings, env)
     named = {(model or "").partition("/")[0]}
     by_user = set(named)
     for file, value in values_of(footprint.provider_names, env):

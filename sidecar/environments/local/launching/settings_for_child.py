@@ -42,7 +42,10 @@ def _named_files(footprint: Footprint, env: Mapping[str, str], *, for_servers: b
     for mention in mentions(footprint.file_pattern, footprint, env):
         name = re.sub("^~/", lambda _: f"{home_of(env)}/", mention.text)
         found[mention.is_for_servers_alone].append(Path(os.path.normpath(mention.file.parent / name)))
-    files = [file for file in found[True] if file not in found[False]] if for_servers else found[False]
+    if for_servers:
+        files = [file for file in found[True] if file not in found[False]]
+    else:
+        files = found[False]
     return [file for file in files if os.path.isfile(file)]
 
 
@@ -64,7 +67,10 @@ def with_stand_ins(
     secrets: dict[Path, set[str]] = {}
     for file, value in values_of([*footprint.mcp_servers, *footprint.secrets], env):
         for key, text, is_secret in _texts(value):
-            found = [text] if is_secret else secret_variables({key: text}).get(key, [])
+            if is_secret:
+                found = [text]
+            else:
+                found = secret_variables({key: text}).get(key, [])
             secrets.setdefault(file, set()).update(found)
     for file, value in values_of(footprint.variables, env):
         for name, found in secret_variables({key: str(each) for key, each in as_object(value).items()}).items():
@@ -76,7 +82,8 @@ def with_stand_ins(
         text = changed.get(file) or text_of(file)
         for secret in sorted((each for each in found_there if len(each) >= 8), key=len, reverse=True):
             for spelling in (secret, json.dumps(secret, ensure_ascii=False)[1:-1]):
-                changed[file] = text = text.replace(spelling, stand_in(secret.replace("\n", " "), ""))
+                text = text.replace(spelling, stand_in(secret.replace("\n", " "), ""))
+                changed[file] = text
     return changed
 
 
