@@ -4,10 +4,10 @@ import os
 import socket
 import sys
 
-from benchmarks import far, relay, scale, startup, waits, worktrees
+from benchmarks import relay, remote, scale, startup, waits, worktrees
 from benchmarks.rig import Rig
 
-PARTS = {part.__name__.rpartition(".")[2]: part.rows for part in (relay, startup, waits, worktrees, scale, far)}
+PARTS = {part.__name__.rpartition(".")[2]: part.rows for part in (relay, startup, waits, worktrees, scale, remote)}
 
 
 def main(names: list[str]) -> int:

@@ -5,11 +5,12 @@ import asyncio
 import pytest
 
 from sidecar.base.errors import Refused
+from sidecar.config.loading import shipped_config
 from tests.pool.helpers import HANG, tool
 from tests.support.doors import DOORS, door_to
 from tests.support.editor import eventually
-from tests.support.far import far_side
 from tests.support.jail import plant, require_layers, shell
+from tests.support.remote import remote_machine
 from tests.support.world import steps
 from tests.workspaces.helpers import contents, lend, put
 
@@ -31,14 +32,14 @@ async def where(world, request):
     if request.param == "overlay":
         await require_layers(world)
     if request.param == "remote":
-        far_side(world)
+        remote_machine(world)
     return WHERE[request.param]
 
 
 @pytest.fixture
 def remote(world):
     world.make_repository()
-    return far_side(world)
+    return remote_machine(world)
 
 
 @pytest.mark.parametrize("name", DOORS)
@@ -162,6 +163,18 @@ async def test_remote_follow_ups_take_their_machines_slots_and_no_local_one(worl
     assert [each.answer for each in outcomes] == ["alone", "alone"]
 
 
+async def test_an_engine_with_a_command_of_the_users_keeps_its_arguments_and_its_strict_profile(world):
+    seen = world.root / "arguments"
+    program = plant(world.root / "my-qwen", f'#!/bin/sh\necho "$@" > {seen}\n')
+    program.chmod(0o755)
+    world.configure({"engines": {"qwen": {"command": str(program)}}})
+    shipped = shipped_config().engines["qwen"]
+
+    await asyncio.to_thread(world.cli, "run", "-e", "qwen", "Hello")
+
+    assert shipped.strict.args and {"--acp", *shipped.strict.args} <= set(seen.read_text().split())
+
+
 async def test_a_new_file_that_the_policy_hides_does_not_land(either):
     either.make_repository()
     either.configure({"policies": {"edit": {"hidden": ["*.pem"]}}})
@@ -188,13 +201,10 @@ async def test_a_remote_crash_blames_no_interpreter_of_this_machine(world, remot
     for each in (program, there):
         each.chmod(0o755)
     world.configure({"engines": {"odd": {"command": str(program)}}})
-    command = [f"PATH={world.bin}:{there.parent}" if each.startswith("PATH=") else each for each in far_command(world)]
+    usual = world.config["environments"]["box"]["command"]
+    command = [f"PATH={world.bin}:{there.parent}" if each.startswith("PATH=") else each for each in usual]
     world.configure({"environments": {"box": {"command": command}}})
 
     done = await asyncio.to_thread(world.cli, "run", "-e", "odd", "--on", "box", "Hello")
 
     assert "exited with code 3" in done.stderr and "interpreter" not in done.stderr
-
-
-def far_command(world):
-    return world.config["environments"]["box"]["command"]

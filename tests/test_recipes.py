@@ -132,11 +132,11 @@ def test_another_vendor_goes_on_by_hand(world):
 
 
 def test_use_a_build_server(world):
-    """`ssh` is a script that runs the far command in another home. tests/real has a real server."""
+    """`ssh` is a script that runs the remote command in another home. tests/real has a real server."""
     recipe = Recipe(world, "Use a build server")
-    (far := world.root / "far" / ".local" / "bin").mkdir(parents=True)
-    (far / "acp-sidecar").symlink_to(world.bin / "acp-sidecar")
-    variables = f"HOME={far.parent.parent} PATH={world.bin} TEST_WORLD={world.root} LANG=C.UTF-8"
+    (remote := world.root / "remote" / ".local" / "bin").mkdir(parents=True)
+    (remote / "acp-sidecar").symlink_to(world.bin / "acp-sidecar")
+    variables = f"HOME={remote.parent.parent} PATH={world.bin} TEST_WORLD={world.root} LANG=C.UTF-8"
     variables += f" ACP_SIDECAR_CONFIG={world.config_file}"
     recipe.program("ssh", f'for last; do :; done; exec env -i {variables} sh -c "$last"')
     recipe.program(

@@ -18,9 +18,9 @@ class EnvironmentSettings(Settings):
     command: tuple[str, ...] = ()
     """For `command`: what starts the process. The worker's command line is appended."""
     sidecar: str = "acp-sidecar"
-    """The far command."""
+    """The remote command."""
     setup: str | None = None
-    """A shell command to run in each new far workspace, such as `npm ci`."""
+    """A shell command to run in each new remote workspace, such as `npm ci`."""
     forward_env: tuple[str, ...] = ()
     """The variables that travel."""
     max_parallel: PositiveInt = 8

@@ -88,11 +88,11 @@ class _Server:
                     session.leave()
                     session.conversation.cancel()
             with anyio.move_on_after(_LAST_ANSWERS_S if self._greeted.is_set() else _LAST_GREETING_S):
-                await first_of(self._channel.settled, quit.wait)
+                await first_of(self._channel.finished, quit.wait)
             for ended in self.end_sessions():
                 await ended.wait()
             with anyio.move_on_after(0.2):
-                await self._channel.settled()
+                await self._channel.finished()
 
     def end_sessions(self) -> list[asyncio.Event]:
         return self._sessions.end_all() if self._sessions else []

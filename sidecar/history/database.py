@@ -46,7 +46,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
                 min(records.created), 'done', json_group_array(DISTINCT child_id), 0, '{}'
             FROM records JOIN sessions ON sessions.id = session_id
             WHERE child_id GLOB '0.[0-9]*' AND child_id NOT GLOB '0.*[^0-9]*'
-            GROUP BY session_id, iif(kind = 'run', '', child_id)""",
+            GROUP BY session_id, CASE kind WHEN 'run' THEN '' ELSE child_id END""",
     ),
 ]
 

@@ -85,7 +85,7 @@ class Peer:
         finally:
             self.closed = True
             for request_id in list(self._waiting):
-                self._settle(request_id, _CLOSED)
+                self._resolve(request_id, _CLOSED)
 
     def call(
         self,
@@ -135,7 +135,7 @@ class Peer:
         request_id = next(self._ids)
         self._waiting[request_id] = on_reply
         if self.closed or not self._send({"id": request_id, "method": method, "params": params}):
-            self._settle(request_id, _CLOSED)
+            self._resolve(request_id, _CLOSED)
         return request_id
 
     def notify(self, method: str, params: Json) -> None:
@@ -167,9 +167,9 @@ class Peer:
         elif "result" not in message and "error" not in message:
             self.fail(message.get("id"), RpcError(INVALID_REQUEST, "A request needs a method."))
         elif isinstance(message.get("id"), int):
-            self._settle(message["id"], message)
+            self._resolve(message["id"], message)
 
-    def _settle(self, request_id: int, reply: Json) -> None:
+    def _resolve(self, request_id: int, reply: Json) -> None:
         if on_reply := self._waiting.pop(request_id, None):
             on_reply(reply)
 

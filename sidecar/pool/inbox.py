@@ -112,7 +112,7 @@ class Inbox:
         return next((each for each in self._results if each.child is child and each.is_latest), None)
 
     def offer_by_tool(self, caller: str, child: Child, in_round: object) -> Json:
-        """The latest outcome of a finished child, for a call made `in_round`. Only its parent's call settles it."""
+        """The latest outcome of a finished child, for a call made `in_round`. Only its parent's call takes it."""
         assert child.outcome
         if caller == child.parent and (result := self._latest(child)):
             return self._by_tool(result, in_round)

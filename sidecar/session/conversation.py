@@ -39,7 +39,7 @@ class Interrupted(SidecarError):
         super().__init__("cancelled by the user")
 
 
-class _Attempt(NamedTuple):
+class _Leg(NamedTuple):
     fault: str
     result: tuple[Agent, AcpOutcome] | Exception
 
@@ -237,14 +237,14 @@ class Conversation:
             await self.pool.ledger.flush()  # a turn is durable before it is answered
 
     async def _with_failover(self, said: Prompted | None, extra: Json) -> Json:
-        async def attempt(engine: str, shunned: bool) -> tuple[_Attempt, str | None]:
+        async def leg(engine: str, shunned: bool) -> tuple[_Leg, str | None]:
             nonlocal said
             try:
                 with self.interruptible():
                     agent = await (self.lead.ready() if engine == self.lead.engine else self.lead.hand_over(engine))
                     prompt = await self._opening(agent, said)
             except (AcpUnavailable, RpcError) as error:
-                return _Attempt(f"{engine} cannot start, so", error), class_of_start(error)
+                return _Leg(f"{engine} cannot start, so", error), class_of_start(error)
             outcome = await agent.turn(prompt, self._follow_up, extra, moments=Moments(self._prompted, self._hold))
             if outcome.error_class in _OF_ONE_ANSWER:
                 self.pool.mailbox(LEAD).hush_offered()
@@ -257,13 +257,13 @@ class Conversation:
                 await self.lead.close()
             said = said and said.repeated()
             error_class = "cancelled" if self._interrupted else outcome.error_class
-            return _Attempt(label(outcome.error or "", 300), (agent, outcome)), error_class
+            return _Leg(label(outcome.error or "", 300), (agent, outcome)), error_class
 
-        async def switch(engine: str, failed: _Attempt) -> None:
+        async def switch(engine: str, failed: _Leg) -> None:
             self.take_holds()()
             self.say(f"{failed.fault} {engine} carries on.")
 
-        _, result = await with_failover(self.pool.config, self.pool.breakers, self.lead.engine, attempt, switch)
+        _, result = await with_failover(self.pool.config, self.pool.breakers, self.lead.engine, leg, switch)
         if not isinstance(result, Exception):
             if self._interrupted:
                 return result[0].latest_turn.reply | WAS_CANCELLED

@@ -35,7 +35,7 @@ class McpServer:
         async with connected(self.channel) as self.peer:
             await self.channel.ended.wait()
             with anyio.move_on_after(_LAST_ANSWERS_S):
-                await self.channel.settled()
+                await self.channel.finished()
 
     async def on_request(self, method: str, params: Any) -> Json:
         params = as_object(params)

@@ -208,7 +208,7 @@ class Channel:
             self._written.clear()
             await self._written.wait()
 
-    async def settled(self) -> None:
+    async def finished(self) -> None:
         """Wait until each request has been answered, and the answer written."""
         while (self.unanswered or self.backlog) and not self._broken:
             self._written.clear()

@@ -1,4 +1,4 @@
-"""A child's files on the far side. The blobs outlast the worker, so that the next child need not send them."""
+"""A child's files on the remote machine. The blobs outlast the worker, so that the next child need not send them."""
 
 import os
 import re

@@ -198,7 +198,7 @@ async def test_a_worktree_that_another_has_opened_meanwhile_is_mounted_anew(laye
     assert (review.answer, again.answer, starts(layered)) == ("1", "1", 3)
 
 
-async def test_it_has_ended_before_its_worktree_is_settled(world):
+async def test_it_has_ended_before_its_worktree_is_applied(world):
     world.make_repository()
     async with world.pool() as pool:
         await pool.delegate(steps(writes("one.txt", "1")), policy="edit", worktree=True)

@@ -38,15 +38,19 @@ async def test_each_turn_ends_once_nothing_is_approved_after_a_stop_and_nothing_
     world.configure({"children": {"max_depth": 2, "max_total": 1000}, "limits": {"cancel_grace_s": 0.2}})
     monkeypatch.setattr(Breakers, "is_open", lambda self, engine: False)
     begun, ended, stopped, faults, children = Counter(), Counter(), set(), [], {}
-    enter, stop = supervisor.ChildSupervisor._enter, supervisor.ChildSupervisor.stop
+    states = {}
+    stop = supervisor.ChildSupervisor.stop
 
-    def entering(child, state):
-        if child.state in ENDED and state not in ENDED:
-            stopped.discard(child.id)
-        if state is State.IDLE and child.state is State.CLOSING:
-            begun[child.id] += 1
-        children[child.id] = child
-        enter(child, state)
+    def on_move(child_id):
+        if not (child := lead.pool.child(child_id)):
+            return
+        before = states.get(child_id)
+        if before in ENDED and child.state not in ENDED:
+            stopped.discard(child_id)
+        if child.state is State.IDLE and before is State.CLOSING:
+            begun[child_id] += 1
+        children[child_id] = child
+        states[child_id] = child.state
 
     def stopping(child, *reason):
         below = (each for each in children.values() if f"{each.id}.".startswith(f"{child.id}."))
@@ -64,9 +68,9 @@ async def test_each_turn_ends_once_nothing_is_approved_after_a_stop_and_nothing_
         await asyncio.sleep(dice.random() / 20)
         return dice.random() < 0.85
 
-    monkeypatch.setattr(supervisor.ChildSupervisor, "_enter", entering)
     monkeypatch.setattr(supervisor.ChildSupervisor, "stop", stopping)
     async with leading(world, wait_s=0.3, on_event=on_event, on_ask=on_ask) as lead:
+        lead.pool.watchers.append(on_move)
 
         async def act(name):
             one = {"child_id": dice.choice([*children, "0.1"])}
@@ -86,7 +90,7 @@ async def test_each_turn_ends_once_nothing_is_approved_after_a_stop_and_nothing_
                 await asyncio.sleep(dice.choice([0, 0.01, 0.05, 0.2]))
         await lead.pool.stop(lead.pool.running())
         await lead.wait()
-        lead.pool.end_round("0", delivered=True)
+        lead.pool.mailbox("0").end_round(delivered=True)
 
         assert faults == [] and begun and begun == +ended
         assert {child.state for child in children.values()} <= {State.IDLE, State.DROPPED}

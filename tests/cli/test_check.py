@@ -3,7 +3,7 @@
 import json
 
 from tests.checks.helpers import checked
-from tests.support.far import far_side
+from tests.support.remote import remote_machine
 from tests.workspaces.helpers import exactly
 
 
@@ -31,10 +31,10 @@ async def test_it_runs_an_attempts_own_check_or_another(either):
 
 async def test_a_remote_attempt_is_checked_where_it_ran(world):
     world.make_repository()
-    far_side(world)
+    remote_machine(world)
     world.configure({"children": {"allowed_environments": ["box"]}})
     attempt = (await checked(world, "ls made", "touch made", on="box")).record_id[:8]
-    done = world.cli("check", attempt, "--check", "ls made; echo $FAR")
+    done = world.cli("check", attempt, "--check", "ls made; echo $REMOTE")
 
     assert (done.returncode, done.stdout) == (0, "made\nbox\n"), done.stderr
 

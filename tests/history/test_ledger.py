@@ -18,6 +18,7 @@ from sidecar.history.seed import seed_from
 from sidecar.history.store import Store
 from tests.editor.leads import ENDED, current, read, refusal
 from tests.support.editor import eventually
+from tests.support.releases import FIRST, SECOND, released
 from tests.support.world import steps
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("ledger-v*"))
@@ -57,6 +58,55 @@ async def test_a_ledger_of_any_released_format_opens_and_its_session_goes_on(wor
     assert fixture != FIXTURES[-1] or {each.entry.type for each in parsed(rows)} == ENTRY_TYPES.keys()
     assert "The notes say alpha." in editor.text() and current(editor.opened)["child_policy"] == "read-only"
     assert "[user]\nCheck the notes." in world.lead.prompts()[0]
+
+
+def test_format_2_makes_one_job_of_a_run_and_one_of_each_child_of_another_session(tmp_path):
+    records = [
+        ("run", "0.1"),
+        ("run", "0.1"),  # after a failover
+        ("run", "0.2"),
+        ("run", "0.2.1"),
+        ("editor", "0"),
+        ("editor", "0.1"),
+        ("editor", "0.10"),
+    ]
+    for statement in database.MIGRATIONS[0]:
+        sql(tmp_path, statement)
+    sql(tmp_path, "PRAGMA user_version = 1")
+    for kind in ("run", "editor"):
+        sql(tmp_path, f"INSERT INTO sessions VALUES ('{kind}', '{kind}', '/', NULL, 0, 0, '{{}}')")
+    for number, (session, child) in enumerate(records):
+        sql(
+            tmp_path,
+            "INSERT INTO records (id, session_id, child_id, engine, policy, created, task, terms, delivery) "
+            f"VALUES ('{number}', '{session}', '{child}', 'child', 'edit', {number}, 'Fix it', '{{}}', 'none')",
+        )
+    before = sql(tmp_path, "SELECT * FROM records")
+
+    with closing(Store(tmp_path, pytest.fail)) as store:
+        [run] = store.jobs("run")
+        assert (sorted(run.attempts), run.task, run.state, run.best) == (["0.1", "0.2"], "Fix it", "done", None)
+        assert [job.best for job in store.jobs("editor")] == ["0.1", "0.10"]
+    assert sql(tmp_path, "SELECT * FROM records") == before
+
+
+@pytest.mark.parametrize("release", [FIRST, SECOND])
+def test_a_run_that_a_release_has_stored_opens_whole(world, release):
+    world.mock("other")
+    done = released(world, release)("run", "-e", "child,other", steps({"say": "KEPT"}))
+    assert done.returncode == 0, done.stderr
+    assert sql(world.state, "PRAGMA user_version") == [(1,)]
+    [(stored,)] = sql(world.state, "SELECT count(*) FROM entries")
+
+    with closing(Store(world.state, pytest.fail)) as store:
+        [session] = store.sessions(10)
+        [job] = store.jobs(session.id)
+        records = store.records(session.id)
+        entries = parsed([row for record in records for row in store.entries(record.id)])
+
+    assert sorted(job.attempts) == ["0.1", "0.2"] and len(entries) == stored
+    assert "KEPT" in world.cli("show", records[-1].id).stdout
+    assert world.cli("send", records[-1].id, steps({"say": "MORE"})).stdout == "MORE\n"
 
 
 def test_an_older_ledger_is_migrated_once_and_all_or_nothing(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Bounds on a whole session: its cost, and its places."""
+"""Bounds on a whole session: its cost, and its slots."""
 
 import pytest
 

@@ -98,7 +98,7 @@ def secrets_in(value: object) -> set[str]:
 
 
 def secrets_below(folder: Path) -> dict[Path, set[str]]:
-    """By file, for those that hold any. Git's loose objects and the blobs of a far side are unpacked."""
+    """By file, for those that hold any. Git's loose objects and the blobs of a remote machine are unpacked."""
     found = {}
     for path, (_, data) in contents_of(folder).items():
         unpacked = b""

@@ -9,8 +9,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.real.far_sides import container, slurm, ssh_server, until
 from tests.real.projects import built, move_in, run_as_user
+from tests.real.remote_machines import container, slurm, ssh_server, until
 from tests.real.world import SIDECAR, World
 
 ATTEMPTS = int(os.environ.get("SLURM_ATTEMPTS", "6"))
@@ -29,9 +29,9 @@ def test_over_ssh_a_real_agent_fixes_a_project_passes_its_check_there_and_is_app
     project = move_in(world, "py")
     packages = next(built().glob("py/.venv/lib/*/site-packages"))
     setup = f"{built()}/py/.venv/bin/python -m venv --without-pip .venv && "
-    setup += f"printf '%s\\n' $PWD/src {packages} > $(echo .venv/lib/*/site-packages)/far.pth"
+    setup += f"printf '%s\\n' $PWD/src {packages} > $(echo .venv/lib/*/site-packages)/remote.pth"
     fix = {"shell": f"ls {world.project} {world.state}; sed -i 's/+ discount/- discount/' {project.source}"}
-    marker, blobs = world.script(fix, {"say": "Fixed."}), world.root / "far/home/.local/state/acp-sidecar/far/blobs"
+    marker, blobs = world.script(fix, {"say": "Fixed."}), world.root / "remote/home/.local/state/acp-sidecar/far/blobs"
     with ssh_server(world, setup=setup):
         doctor = world.run("doctor", "--on", "box", "claude")
         flags = ("--on", "box", "--check", ".venv/bin/python -m pytest -q", "--apply", "--format", "json")

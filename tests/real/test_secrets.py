@@ -6,10 +6,10 @@ import pytest
 
 from tests.real import planted
 from tests.real.editor import serving
-from tests.real.far_sides import ssh_server
 from tests.real.homes import CHILDREN
 from tests.real.model import Step
 from tests.real.planted import changed_below, contents_of, secrets_below, secrets_in
+from tests.real.remote_machines import ssh_server
 from tests.real.world import World
 
 PLACES = {
@@ -128,7 +128,7 @@ async def test_the_secrets_that_a_lead_has_printed_reach_no_fork(world: World, l
 
 
 @pytest.mark.parametrize("engine", CHILDREN)
-def test_no_secret_travels_to_a_far_side(world: World, engine: str) -> None:
+def test_no_secret_travels_to_a_remote_machine(world: World, engine: str) -> None:
     with ssh_server(world):
         planted.plant_everywhere(world)
         log_everything(world)
@@ -138,5 +138,5 @@ def test_no_secret_travels_to_a_far_side(world: World, engine: str) -> None:
     assert (run.outcome["answer"], run.outcome["sandboxed"]) == ("Searched.", True)
     assert "plain-nested" in world.requests(marker)[-1].results[-1], "a file that is not ignored travels"
     assert secrets_in(world.model.bodies) == set()
-    assert secrets_below(world.root / "far") == {}
+    assert secrets_below(world.root / "remote") == {}
     assert_none_is_stored(world)

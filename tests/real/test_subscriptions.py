@@ -7,9 +7,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.real.far_sides import until
 from tests.real.gateway import Gateway
 from tests.real.planted import changed_below, contents_of
+from tests.real.remote_machines import until
 from tests.real.subscriptions import SUBSCRIPTIONS, subscribe
 from tests.real.world import SIDECAR, World
 

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.runners.helpers import PYTEST, PYTHON, UNITTEST, lacking_names, load_errors, run, statuses, write
-from tests.support.far import far_side
 from tests.support.jail import require_bubblewrap, require_layers
+from tests.support.remote import remote_machine
 from tests.support.toolchains import as_user, require
 
 SUITE = {
@@ -78,12 +78,12 @@ async def test_each_test_has_its_result_and_can_be_selected(world, command, pref
     assert result.code == as_user(world, command, check=False).returncode
 
 
-@pytest.mark.parametrize("place", ["copy", "sandbox", "sandbox in place", "layers", "layers in place", "far"])
+@pytest.mark.parametrize("place", ["copy", "sandbox", "sandbox in place", "layers", "layers in place", "remote"])
 async def test_results_selection_and_log_are_the_same_in_every_place(world, place):
     write(world, SUITE)
     options = {"in_worktree": "in place" not in place, "log": world.root / "logs" / "check.log"}
-    if place == "far":
-        far_side(world)
+    if place == "remote":
+        remote_machine(world)
         options["machine"] = "box"
     elif place.startswith("layers"):
         await require_layers(world)

@@ -52,7 +52,7 @@ class Pending:
         self.write({"id": number, "method": method, "params": params})
         return done.reply if done.wait(timeout) else {"id": number, "gave_up": True}
 
-    def settle(self, frame):
+    def receive(self, frame):
         if done := self.waiting.pop(frame.get("id"), None):
             done.reply = frame
             done.set()
@@ -98,7 +98,7 @@ class Agent:
                 self.note("client", frame)
             session = self.sessions.get((frame.get("params") or {}).get("sessionId"))
             if "method" not in frame:
-                self.client.settle(frame)
+                self.client.receive(frame)
             elif "id" in frame:
                 if session and frame["method"] == "session/prompt":
                     if session.busy:
@@ -250,7 +250,7 @@ class Agent:
         process = subprocess.Popen([entry["command"], *entry["args"]], env=env, **pipes)
         server = Pending(lambda frame: process.stdin.write(json.dumps({"jsonrpc": "2.0", **frame}) + "\n"))
         threading.Thread(
-            target=lambda: [server.settle(json.loads(line)) for line in process.stdout], daemon=True
+            target=lambda: [server.receive(json.loads(line)) for line in process.stdout], daemon=True
         ).start()
         server.request("initialize", {"protocolVersion": "2025-06-18", "capabilities": {}})
         return server

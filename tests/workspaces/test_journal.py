@@ -221,14 +221,15 @@ async def test_a_journal_outlasts_discard_prune_and_a_clone_in_the_place_of_its_
 
 async def test_a_project_that_is_renamed_during_an_apply_is_put_right_in_its_new_place(world, monkeypatch):
     made, _ = await three_changes(world)
-    step, renamed = Journal._do, world.root / "renamed"
+    renamed = world.root / "renamed"
+    link = os.link
 
-    def rename(journal, each):
-        if each.name == "z.txt":
+    def link_and_rename(source, target, **options):
+        link(source, target, **options)
+        if target == "b.txt":
             world.project.rename(renamed)
-        step(journal, each)
 
-    monkeypatch.setattr(Journal, "_do", rename)
+    monkeypatch.setattr(os, "link", link_and_rename)
     with pytest.raises(Refused, match="stopped half-way"):
         await made.apply()
     recover(world.state, print)
@@ -280,8 +281,15 @@ async def test_any_next_command_rolls_back_says_so_and_keeps_both_of_what_was_ch
 
 async def test_a_file_that_the_user_saves_during_an_apply_is_not_overwritten(world, monkeypatch):
     world.make_repository()
-    made, stage = await attempt(world, {"a.txt": "new", "notes.txt": "child"}), Journal._stage
-    monkeypatch.setattr(Journal, "_stage", lambda journal: (stage(journal), put(world.project, {"notes.txt": "saved"})))
+    made = await attempt(world, {"a.txt": "new", "notes.txt": "child"})
+    fsync = os.fsync
+
+    def save_once_staged(descriptor):
+        fsync(descriptor)
+        if len(os.listdir(world.project)) > len([".git", "notes.txt"]):
+            put(world.project, {"notes.txt": "saved"})
+
+    monkeypatch.setattr(os, "fsync", save_once_staged)
 
     with pytest.raises(Refused, match=r"nothing was changed: notes\.txt was changed"):
         await made.apply()

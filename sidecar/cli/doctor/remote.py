@@ -1,4 +1,4 @@
-"""`doctor --on NAME`: the connection, and then what the far side's own `doctor` finds."""
+"""`doctor --on NAME`: the connection, and then what the remote machine's own `doctor` finds."""
 
 import json
 import os
@@ -20,14 +20,14 @@ from sidecar.version import __version__
 
 
 async def examine_remote(config: Config, name: str, engines: Sequence[str]) -> list[Finding] | None:
-    """`engines` are those that the far `doctor` is to try. None when it is interrupted."""
+    """`engines` are those that the remote `doctor` is to try. None when it is interrupted."""
     with anyio.CancelScope() as scope, on_signal(scope.cancel):
         return await _examine(config, name, engines)
     return None
 
 
 def with_sent_engines(config: Config) -> Config:
-    """On the far side: the engines that only the other side defines, which a child here would get from it too."""
+    """On the remote machine: the engines that only the other side defines, which a child here would get from it too."""
     sent = json.loads(os.environ.pop(SENT_ENGINES, "{}"))
     lacking = {name: entry | {"fallback": []} for name, entry in sent.items() if name not in config.engines}
     if lacking:

@@ -1,1 +1,1 @@
-"""Another machine as an environment: the near end of the connection to its worker."""
+"""Another machine as an environment: this machine's end of the connection to its worker."""

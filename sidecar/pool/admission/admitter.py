@@ -1,4 +1,4 @@
-"""Admitting a job: all that is settled, and all that the user is asked, before its first child starts."""
+"""Admitting a job: all that is decided, and all that the user is asked, before its first child starts."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -15,8 +15,8 @@ from sidecar.environments.remote import environment, transfer
 from sidecar.wire import rpc
 from tests.pool.helpers import QUOTA, leading
 from tests.support.editor import eventually
-from tests.support.far import far_side
 from tests.support.jail import require_layers, shell
+from tests.support.remote import remote_machine
 from tests.support.scripts import User, call, error_codes, read, start, terminal, write
 from tests.support.world import steps
 from tests.workspaces.helpers import contents, exactly, put
@@ -26,22 +26,22 @@ def workers(world):
     found = []
     for process in world.leftovers():
         with suppress(psutil.Error):
-            found += [process] * (process.cmdline()[-1:] == ["worker"] and "FAR" in process.environ())
+            found += [process] * (process.cmdline()[-1:] == ["worker"] and "REMOTE" in process.environ())
     return found
 
 
 @pytest.mark.parametrize("sandboxed", [False, True])
-async def test_a_far_child_is_checked_there_and_applied_here_and_no_secret_travels(world, monkeypatch, sandboxed):
+async def test_a_remote_child_is_checked_there_and_applied_here_and_no_secret_travels(world, monkeypatch, sandboxed):
     if sandboxed:
         await require_layers(world)
     monkeypatch.setenv("LISTED", "travels")
     monkeypatch.setenv("UNLISTED", "dummy-key")
-    home = far_side(world, forward_env=["LISTED"], setup="mkdir deps; echo ready > deps/tool")
+    home = remote_machine(world, forward_env=["LISTED"], setup="mkdir deps; echo ready > deps/tool")
     world.configure({"policies": {"edit": {"hidden": ["*.pem"]}}})
     put(world.project, {".gitignore": ".env\ndeps/\n", "gone": "dummy-key", "café \udcff": "odd"})
     world.make_repository()
     put(world.project, {".env": "dummy-key", "id.pem": "dummy-key", "gone": None})
-    look = shell("echo $FAR $LISTED $UNLISTED", "cat deps/tool caf*", "git log --format=%s", "ls -Ab")
+    look = shell("echo $REMOTE $LISTED $UNLISTED", "cat deps/tool caf*", "git log --format=%s", "ls -Ab")
     world.mock("child", rounds=[[look], [shell("echo beta > notes.txt; ln -s notes.txt link; rm caf*; echo x > .env")]])
     async with world.pool(on_event=(events := []).append) as pool:
         outcome = await pool.delegate("Fix it", on="box", check="cat deps/tool link")
@@ -63,9 +63,9 @@ async def test_a_far_child_is_checked_there_and_applied_here_and_no_secret_trave
 
 async def test_policy_questions_and_failover_stay_here_and_the_bridge_is_served_there(world):
     world.make_repository()
-    far_side(world)
+    remote_machine(world)
     relative = "agent.do_request(session, dict(request=%r, params=dict(path=session.params['cwd'] + %r, content='x')))"
-    bridged = [start("sh", "-c", "echo $FAR; ln -s .. up"), terminal("wait_for_exit"), terminal("output")]
+    bridged = [start("sh", "-c", "echo $REMOTE; ln -s .. up"), terminal("wait_for_exit"), terminal("output")]
     bridged += [{"python": relative % ("fs/write_text_file", name)} for name in ("/made.txt", "/up/up/escaped")]
     near = [read(world.project / "notes.txt"), write(world.project / "notes.txt")]
     first = world.mock("child", {"fallback": ["spare"]}, always=[*bridged, *near, call("switch_mode"), QUOTA])
@@ -73,7 +73,7 @@ async def test_policy_questions_and_failover_stay_here_and_the_bridge_is_served_
     async with leading(world, on_ask=(user := User(True, True, False))) as lead:
         outcome = await lead.delegate(task="Go", on="box")
 
-    assert "on box" in user.asked[0].question and "echo $FAR" in user.asked[1].command
+    assert "on box" in user.asked[0].question and "echo $REMOTE" in user.asked[1].command
     assert first.replies()[2]["result"]["output"] == "box\n" and error_codes(first)[3:7] == [None, 403, 403, 403]
     assert (outcome["changedFiles"], outcome["fallbackFrom"]) == (["made.txt"], ["child"]) and "\nx\n" in outcome[
         "answer"
@@ -83,7 +83,7 @@ async def test_policy_questions_and_failover_stay_here_and_the_bridge_is_served_
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "silent"])
 async def test_a_lost_stream_is_the_class_environment_and_the_work_so_far_is_kept(world, monkeypatch, number):
     world.make_repository()
-    far_side(world)
+    remote_machine(world)
     monkeypatch.setattr(environment, "_PULL_EVERY_S", 0.1)
     async with world.pool() as pool:
         await pool.spawn(steps(shell("echo half > notes.txt"), {"hang": True}), on="box")
@@ -124,7 +124,7 @@ FILE, WHOLE = [0o100644, BLOB], [[BLOB, "", True]]
         ({".claude/settings.json": FILE}, WHOLE, ""),
     ],
 )
-async def test_what_a_far_side_sends_back_harms_nothing_here(world, monkeypatch, files, batch, words):
+async def test_what_a_remote_machine_sends_back_harms_nothing_here(world, monkeypatch, files, batch, words):
     world.make_repository()
     monkeypatch.setattr(transfer, "MOST_BYTES", 1 << 20)
     command = [sys.executable, "-ISc", LIAR, json.dumps({"files": files, "batch": batch})]
@@ -159,8 +159,8 @@ async def test_an_environment_that_cannot_be_reached_is_named_with_the_fix(world
     assert list(world.state.glob("workspaces/[!.]*")) == []
 
 
-async def test_the_far_side_holds_the_limit_on_processes(world):
-    far_side(world)
+async def test_the_remote_machine_holds_the_limit_on_processes(world):
+    remote_machine(world)
     world.make_repository()
     world.configure({"limits": {"max_processes": 12}})
     outcome, _ = await world.run(shell("sleep 600 & " * 20 + "wait"), on="box", policy="full")
@@ -169,7 +169,7 @@ async def test_the_far_side_holds_the_limit_on_processes(world):
 
 
 def test_doctor_tries_an_engine_that_only_this_side_defines(world):
-    far_side(world)
+    remote_machine(world)
     world.mock("child", {"fallback": ["lead"]})
 
     done = world.cli("doctor", "--on", "box", "child")

@@ -45,18 +45,18 @@ def _running(*argv: object, port: int, env: Json | None = None) -> Iterator[subp
             process.terminate()
 
 
-def far_command(world: World, packages: object = "/mnt/packages", source: object = "/mnt/source") -> Path:
+def remote_command(world: World, packages: object = "/mnt/packages", source: object = "/mnt/source") -> Path:
     """Its `acp-sidecar`, with a home, logins and a state of its own."""
-    far = world.root / "far"
-    shutil.copytree(world.home, far / "home", symlinks=True)
-    env = {name: value.replace(str(world.home), str(far / "home")) for name, value in world.env.items()}
+    remote = world.root / "remote"
+    shutil.copytree(world.home, remote / "home", symlinks=True)
+    env = {name: value.replace(str(world.home), str(remote / "home")) for name, value in world.env.items()}
     env = {name: value for name, value in env.items() if not name.startswith(("ACP_SIDECAR", "VIRTUAL_ENV"))}
     env |= {"PYTHONPATH": f"{source}:{packages}", "PATH": env["PATH"].removeprefix(f"{world.project}/.venv/bin:")}
     own_python = {"engines": {"vibe": {"env": {"PYTHONPATH": None}}}}  # our packages are for another version
-    world.write(far / "home/.config/acp-sidecar/runtime.json", json.dumps(own_python))
+    world.write(remote / "home/.config/acp-sidecar/runtime.json", json.dumps(own_python))
     words = ["env", *(f"{name}={value}" for name, value in env.items()), PYTHON, "-Pm", "sidecar"]
-    world.write(far / "acp-sidecar", f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n').chmod(0o755)
-    return far / "acp-sidecar"
+    world.write(remote / "acp-sidecar", f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n').chmod(0o755)
+    return remote / "acp-sidecar"
 
 
 @contextmanager
@@ -76,7 +76,7 @@ def ssh_server(world: World, **more: object) -> Iterator[Path]:
         f"Host box\nHostName 127.0.0.1\nPort {PORT}\nIdentityFile {keys}/id\nIdentitiesOnly yes\nIdentityAgent none\n"
     )
     world.write(keys / "config", client + f"UserKnownHostsFile {keys}/known\n")
-    box = {"type": "ssh", "host": "box", "args": ["-F", str(keys / "config")], "sidecar": str(far_command(world))}
+    box = {"type": "ssh", "host": "box", "args": ["-F", str(keys / "config")], "sidecar": str(remote_command(world))}
     world.configure({"environments": {"box": box | more}})
     view = ["--dev-bind", "/", "/", "--tmpfs", "/mnt", "--ro-bind", sysconfig.get_path("purelib"), "/mnt/packages"]
     view += ["--ro-bind", TOP, "/mnt/source", "--chdir", "/", "--die-with-parent"]
@@ -115,7 +115,7 @@ def slurm(world: World, places: int) -> Iterator[Callable[[], str]]:
     }
     conf = world.write(home / "slurm.conf", "".join(f"{name}={value}\n" for name, value in settings.items()))
     world.env["SLURM_CONF"] = str(conf)
-    sidecar = far_command(world, sysconfig.get_path("purelib"), TOP)
+    sidecar = remote_command(world, sysconfig.get_path("purelib"), TOP)
     world.configure({"environments": {"cluster": {"type": "slurm", "sidecar": str(sidecar), "max_parallel": 100}}})
 
     def ask(*argv: str) -> str:

@@ -4,11 +4,11 @@ import asyncio
 import os
 import sys
 
+import anyio
 import pytest
 
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.permissions.patterns import matcher
-from sidecar.sandbox.overlays import Overlays
 from tests.pool.helpers import leading, tool
 from tests.support.jail import shell, unasked, writable
 from tests.support.scripts import User, call, decisions, error_codes, read, start, terminal, write
@@ -20,12 +20,14 @@ KINDS = [{"policy": "review"}, {"policy": "edit"}, {"policy": "edit", "worktree"
 
 @pytest.fixture
 def no_layers(layered, monkeypatch):
-    async def refuse(self, layers):
-        return "Invalid argument"
+    open_process = anyio.open_process
 
-    start = Overlays._start
-    monkeypatch.setattr(Overlays, "_cause", refuse)
-    monkeypatch.setattr(Overlays, "_start", lambda self, *args: start(Overlays("/bin/false"), *args))
+    async def refusing_to_mount(argv, **options):
+        if "hold" in argv:
+            argv = ["sh", "-c", "echo Invalid argument; exit 1"]
+        return await open_process(argv, **options)
+
+    monkeypatch.setattr(anyio, "open_process", refusing_to_mount)
     return layered
 
 

@@ -1,4 +1,4 @@
-"""What a far child costs this side."""
+"""What a remote child costs this side."""
 
 import json
 import re
@@ -32,14 +32,14 @@ def cost(rig: Rig, count: int) -> tuple[float, float]:
 def rows(rig: Rig) -> Iterator[Row]:
     file, most = Path(rig.env["ACP_SIDECAR_CONFIG"]), max(COUNTS)
     config = json.loads(file.read_text())
-    command = ["env", f"ACP_SIDECAR_STATE={rig.root / 'far'}"]
+    command = ["env", f"ACP_SIDECAR_STATE={rig.root / 'remote'}"]
     config["environments"] = {"box": {"type": "command", "command": command, "sidecar": SIDECAR, "max_parallel": most}}
     config["children"]["max_total"] = most
     file.write_text(json.dumps(config))
     (rig.project / "notes.txt").write_text("alpha\n")
     rig.run("git", "init", "-q")
     (few_mb, few_s), (many_mb, many_s) = (cost(rig, count) for count in COUNTS)
-    yield Row("Memory per far child, of 100", f"{many_mb:.2f} MB", f"of 10: {few_mb:.2f} MB", many_mb / few_mb, 1.2)
+    yield Row("Memory per remote child, of 100", f"{many_mb:.2f} MB", f"of 10: {few_mb:.2f} MB", many_mb / few_mb, 1.2)
     yield Row(
-        "CPU per far child, of 100", f"{many_s * 1e3:.0f} ms", f"of 10: {few_s * 1e3:.0f} ms", many_s / few_s, 1.5
+        "CPU per remote child, of 100", f"{many_s * 1e3:.0f} ms", f"of 10: {few_s * 1e3:.0f} ms", many_s / few_s, 1.5
     )
