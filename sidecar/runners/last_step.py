@@ -20,6 +20,11 @@ def _runs_no_tests(step: Step) -> bool:
     return any(" ".join(step.argv[:length]) in _RUN_NO_TESTS for length in (1, 2))
 
 
+def has_unknown_step(steps: Sequence[Step], runners: Sequence[Runner]) -> bool:
+    """Whether the command has a program that may start any runner."""
+    return not all(_runs_no_tests(step) or any(each.is_started_by(step.argv) for each in runners) for step in steps)
+
+
 def decides(steps: Sequence[Step], runners: Sequence[Runner], code: int | None) -> bool:
     """Whether a runner was the last of the steps, and its tests explain the exit code."""
     if code is None or not steps or not steps[-1].is_plain:
@@ -27,11 +32,10 @@ def decides(steps: Sequence[Step], runners: Sequence[Runner], code: int | None) 
     last = next((runner for runner in runners if runner.is_started_by(steps[-1].argv)), None)
     if last is None or not last.tally.invocations or last.tally.has_other_failure:
         return False
-    has_failures = any(case.status == "failed" for case in last.tally.cases.by_id.values())
+    has_failures = last.tally.has_failures
     if code == 0:
         return not has_failures
-    for step in steps:
-        if not _runs_no_tests(step) and not any(runner.is_started_by(step.argv) for runner in runners):
-            return False
+    if has_unknown_step(steps, runners):
+        return False
     starts = sum(last.is_started_by(step.argv) for step in steps)
     return has_failures and starts == len(last.tally.invocations)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sidecar.base.text import unstyled
 from sidecar.runners.cases import Cases, is_altered
-from sidecar.runners.last_step import decides
+from sidecar.runners.last_step import decides, has_unknown_step
 from sidecar.runners.records import Records
 from sidecar.runners.registry import RUNNERS
 from sidecar.runners.report import Report
@@ -51,9 +51,9 @@ class Recording:
         self._files = files
         self._steps = steps_of(line, project, folder)
         self._unread = b""
-        setting = Setting(project, folder, env, only, files.hooks)
+        setting = Setting(line, self._steps, project, folder, env, only, files.hooks)
         self._runners = [kind(setting) for kind in RUNNERS]
-        self._readers = [runner for runner in self._runners if type(runner).read_line is not Runner.read_line]
+        self._readers = list(filter(self._may_print_results, self._runners))
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(_HOOKS, files.hooks / "_acp_sidecar", ignore=ignored, copy_function=shutil.copyfile)
         self._additions = list(dict.fromkeys(each for runner in self._runners for each in runner.install()))
@@ -66,11 +66,20 @@ class Recording:
         (files.hooks / "_acp_sidecar" / "settings.json").write_text(json.dumps(settings))
         self.env = {_INSIDE: ""} if _INSIDE in env else {}
         """The variables to set for the command."""
+        for runner in self._runners:
+            self.env.update(runner.variables)
         for each in self._additions:
             own_value = env.get(each.variable) or each.default
             self.env[each.variable] = each.separator.join(filter(None, [each.piece, own_value]))
         self.line = self._prepared(line)
         """The command to run."""
+
+    def _may_print_results(self, runner: Runner) -> bool:
+        """What a failed test of another runner quotes is no result."""
+        if type(runner).read_line is Runner.read_line:
+            return False
+        is_started = any(runner.is_started_by(step.argv) for step in self._steps)
+        return is_started or has_unknown_step(self._steps, self._runners)
 
     def _prepared(self, line: str) -> str:
         if sys.platform == "win32":

@@ -1,6 +1,8 @@
 """The runners whose results are read. To add one, write its class and name it here."""
 
+from sidecar.runners.go import Go
+from sidecar.runners.javascript import Jest, NodeTest, Vitest
 from sidecar.runners.python import Pytest, Unittest
 from sidecar.runners.runner import Runner
 
-RUNNERS: tuple[type[Runner], ...] = (Pytest, Unittest)
+RUNNERS: tuple[type[Runner], ...] = (Pytest, Unittest, Vitest, Jest, NodeTest, Go)

@@ -8,7 +8,11 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from sidecar.runners.cases import Cases
+from sidecar.runners.shell.steps import Step
 from sidecar.toolchains.project import Project
+
+LONGEST_SELECTION = 20_000
+"""In characters. A longer one may not fit a command line, so every test runs."""
 
 
 class Addition(NamedTuple):
@@ -25,6 +29,8 @@ class Addition(NamedTuple):
 class Setting:
     """The circumstances of one command."""
 
+    line: str
+    steps: Sequence[Step]
     project: Project
     folder: str
     """The working folder, from the project's top."""
@@ -45,6 +51,10 @@ class Tally:
     has_other_failure: bool = False
     """Something other than a test has failed, such as a threshold of coverage."""
 
+    @property
+    def has_failures(self) -> bool:
+        return any(case.status == "failed" for case in self.cases.by_id.values())
+
 
 class Runner:
     """One object serves one command. It gets results from a hook's records, or else from the command's output."""
@@ -55,6 +65,8 @@ class Runner:
     """The first words of the commands that start it."""
     missing_name: ClassVar[str] = "(?!)"
     """A pattern for the message of an error that a missing name causes."""
+    variables: ClassVar[Mapping[str, str]] = {}
+    """Set for every command, whatever they were."""
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting

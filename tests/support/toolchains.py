@@ -15,7 +15,9 @@ from pathlib import Path
 import pytest
 
 _MACHINE = dict(os.environ)
-_PATH = os.pathsep.join([os.path.dirname(sys.executable), _MACHINE.get("PATH", os.defpath)])
+RUNNERS = Path(_MACHINE.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "acp-sidecar" / "runners"
+"""Where `tests/runners/install` puts Go, vitest and jest."""
+_PATH = os.pathsep.join([os.path.dirname(sys.executable), _MACHINE.get("PATH", os.defpath), f"{RUNNERS}/go/bin"])
 _HELPERS = ("as", "ld", "sed", "grep", "uname", "dirname", "tar", "gzip", "cp")
 
 
