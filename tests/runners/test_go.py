@@ -1,7 +1,7 @@
 import pytest
 
 from tests.runners.helpers import lacking_names, load_errors, run, statuses, write
-from tests.support.far import far_side
+from tests.support.remote import remote_machine
 from tests.support.toolchains import RUNNERS, require
 
 SUITE = {
@@ -116,9 +116,9 @@ async def test_a_wrapper_that_drops_the_flags_leaves_the_exit_code(world):
     assert (result.code, result.report) == (0, None)
 
 
-async def test_results_come_from_a_far_side(world):
+async def test_results_come_from_a_remote_machine(world):
     write(world, SUITE)
-    far_side(world)
+    remote_machine(world)
     line = f"GOCACHE={RUNNERS}/go-build XDG_CONFIG_HOME={world.home}/.config GOFLAGS=-mod=mod go test ./... | tail -1"
     result = await run(world, line, machine="box")
     assert (result.code, statuses(result)) == (1, FIRST_RUN)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.runners.helpers import lacking_names, load_errors, run, statuses, write
-from tests.support.far import far_side
+from tests.support.remote import remote_machine
 from tests.support.toolchains import RUNNERS, as_user, require
 
 COMMANDS = {"vitest": "vitest run --globals", "jest": "jest", "node": "node --test"}
@@ -124,11 +124,11 @@ async def test_an_error_outside_the_tests_is_not_put_down_to_them(world):
     assert (statuses(result), result.report.decides) == ({"it.test.js::fails": "failed"}, False)
 
 
-async def test_node_reports_modules_subtests_and_plain_scripts_on_a_far_side(world):
+async def test_node_reports_modules_subtests_and_plain_scripts_on_a_remote_machine(world):
     project(world, "node", {})
     nested = 'import test from "node:test"; test("a", async (t) => { await t.test("b", { todo: true }, () => x); });'
     write(world, {"test/nested.mjs": nested, "test/plain.js": "", "test/link.mjs": 'import { absent } from "fs";'})
-    far_side(world)
+    remote_machine(world)
     result = await run(world, "npm test | tail -1", machine="box")
     expected = {"test/nested.mjs::a": "passed", "test/nested.mjs::a > b": "skipped", "test/plain.js": "passed"}
     assert statuses(result) == expected | {"test/link.mjs": "failed"}
