@@ -24,7 +24,7 @@ class Settings(BaseModel):
             for key, value in data.items():
                 if key not in cls.model_fields:
                     raise ValueError(unknown("key", key, cls.model_fields))
-                if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                if isinstance(value, bool) and cls.model_fields[key].annotation not in (bool, bool | None):
                     raise ValueError(f"{key} cannot be true or false")
                 if isinstance(value, str) and "\0" in value:
                     raise ValueError(f"{key} holds a NUL character; remove it")

@@ -62,6 +62,8 @@ class Implied:
     reads_only: bool = False
     content: tuple[Json, ...] = ()
     """What the user has attached in the editor."""
+    files: tuple[tuple[str, str], ...] = ()
+    """Names and texts to put into its worktree."""
 
 
 class DelegateRequest(Settings):
@@ -105,13 +107,19 @@ class DelegateRequest(Settings):
         None
     )
     """After a failed check or schema."""
+    no_worse: Annotated[
+        bool | None, Flag("", "Tests that failed before may still fail. [default: children.no_worse]")
+    ] = None
+    """Old failures may stay."""
     protect: Annotated[_Words, Flag("GLOB", "Files that the check sees unchanged, and `apply` leaves alone.")] = ()
     """Globs whose changes are ignored."""
     tries: Annotated[Annotated[int, Field(gt=0, le=1000)], Flag("N", "Attempts for each engine.")] = 1
     """Attempts per engine."""
-    first: Annotated[bool, Flag("", "Stop the others once one passes with the tests untouched.")] = False
+    judge: Annotated[str | None, Flag("ENGINE", "Have it rank the attempts that the tests leave level.")] = None
+    """Engine that breaks ties."""
+    first: Annotated[bool, Flag("", "Stop the others once there is one that --apply would take.")] = False
     """Stop at the first that passes."""
-    apply: Annotated[bool, Flag("", "Apply the best attempt, if it passed with the tests untouched.")] = False
+    apply: Annotated[bool, Flag("", "Apply the best attempt, if it passed and changed no test.")] = False
     """Apply the best, if it passed."""
     from_: Annotated[str | None, Flag("ID", "Start a worktree from an earlier attempt's files.")] = None
     """Start from this child's files."""

@@ -1,62 +1,128 @@
-"""The check: a command that the sidecar itself runs when a child says that it is done."""
+"""The checks of one turn of a child: its baseline, a verdict each time that it answers, and its retries."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import anyio
+from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
-from sidecar.agents.runner import Prompt, note
+from sidecar.agents.runner import Prompt
 from sidecar.base.errors import SidecarError, explained
 from sidecar.base.redact import masked
-from sidecar.base.text import defused, framed, listed
-from sidecar.checks.changed_tests import changed_tests_in
+from sidecar.base.text import one_line
+from sidecar.checks import feedback
+from sidecar.checks.baselines import Baselines, baseline_key, outside_cause
 from sidecar.checks.check import Check
-from sidecar.checks.results import can_be_retried, failure_words, result_of
-from sidecar.config.models import Config
+from sidecar.checks.examination import Examination
+from sidecar.checks.runner import CheckRunner
+from sidecar.checks.verdict import Verdict
 from sidecar.environments.command import Command, CommandResult
 from sidecar.environments.errors import Lost
 from sidecar.events import AcpOutcome, CheckResult, ChildCheck
 from sidecar.history.entries import Decided, Prompted
 from sidecar.permissions.policy import Policy, can_write
-from sidecar.workspaces.changes import folded
 from sidecar.workspaces.workspace import Workspace
 
 _run = anyio.to_thread.run_sync
+_BASELINE_WAIT_S = 3
+"""An agent's task is held back for so long, to tell it which tests fail. Else it hears of them as it works."""
+
+
+@dataclass(frozen=True)
+class CheckerContext:
+    baselines: Baselines
+    job: str
+    """A baseline that has failed serves all who have the same."""
+    machine: str | None
+    policy: Policy
+    is_attempt: bool
+    """It works in a worktree of its own."""
+    logs: Path | None
+    """The folder for the whole output of each run."""
+    tell: Callable[[str], object]
+    is_stopping: Callable[[], bool]
 
 
 class Checker:
-    """The checks of one turn of a child."""
-
     _workspace: Workspace
 
-    def __init__(self, check: Check, config: Config, policy: Policy, is_stopping: Callable[[], bool]) -> None:
+    def __init__(self, check: Check, context: CheckerContext) -> None:
         self._check = check
-        self._config = config
-        self._policy = policy
-        self._is_stopping = is_stopping
+        self._context = context
+        self._baseline: CommandResult | None = None
+        self._has_baseline = asyncio.Event()
+        self._waits_until = 0.0
+        self._is_briefed = False
         self._error = ""
         self._digest = ""
         """The digest of the snapshot that the result counts for."""
         self.result: CheckResult | None = None
+        self.examination: Examination | None = None
         self.notes: list[str] = []
         """The notes of the latest run."""
         self.output: bytearray | None = None
         """The end of the check's output, while it runs."""
 
-    async def begin(self, agent: Agent, workspace: Workspace) -> list[Prompted]:
-        """Returns what an agent is told of the check before its task."""
+    def begin(self, agent: Agent, workspace: Workspace, tasks: TaskGroup) -> None:
+        """For each leg. `tasks` runs the baseline, and ends with the leg."""
         self._workspace = workspace
+        self._is_briefed = False
+        self._waits_until = anyio.current_time() + _BASELINE_WAIT_S
+        if not can_write(self._context.policy, sandboxed=agent.spec.sandboxed):
+            self._has_baseline.set()
+        if not self._has_baseline.is_set():
+            tasks.start_soon(self._take_baseline, agent)
+
+    async def briefing(self, agent: Agent) -> list[Prompted]:
+        """What an agent is told before its task. On the user's own files, the baseline must end before it begins."""
+        with anyio.CancelScope(deadline=self._waits_until if self._workspace.has_own_files else float("inf")):
+            await self._has_baseline.wait()
+        self._is_briefed = True
         if agent.holds_history:
             return []
-        return [note(f"When you have answered, your work is checked by running: {self._check.command}")]
+        words = [feedback.introduction(self._check, is_attempt=self._context.is_attempt)]
+        return words + feedback.of_baseline(self._check, self._baseline) if self._baseline else words
+
+    async def _take_baseline(self, agent: Agent) -> None:
+        context = self._context
+        command = Command(self._check.command, self._check.is_users)
+        runner = CheckRunner(agent.spec.environment, command, replace(agent.egress, connections=None))
+        is_new = False
+        try:
+            start = await _run(self._workspace.start)
+            key = baseline_key(start, command.line, context.machine, context.policy, agent.spec.config)
+            self._baseline, is_new = await context.baselines.of(key, context.job, lambda: runner.run(start))
+            await _run(self._workspace.after_check, start)
+        except Lost:  # the leg ends with that
+            pass
+        except (SidecarError, OSError) as error:
+            self._baseline = CommandResult(fault=explained(error))
+        self._has_baseline.set()
+        if self._baseline and is_new and (cause := outside_cause(self._baseline)):
+            name = one_line(masked(command.line), 200)
+            context.tell(
+                f"The check `{name}` fails on the untouched files, for a cause outside the code: {masked(cause)}"
+            )
+        if self._baseline and self._is_briefed and not agent.holds_history:
+            parts = feedback.of_baseline(self._check, self._baseline)
+            if parts:
+                await agent.steer(Prompted(origin="hint", blocks=[block for part in parts for block in part.blocks]))
+
+    async def _known_baseline(self) -> CommandResult | None:
+        await self._has_baseline.wait()
+        return self._baseline
 
     async def feedback(self, agent: Agent) -> Prompt:
         """Run the check. Returns what the child must hear, if it is to try again."""
         environment = agent.spec.environment
-        command = Command(self._check.command, self._check.is_users, agent.latest_turn.clock.paused)
-        run = CommandResult()
-        tests: list[str] = []
+        runs = self.result.runs + 1 if self.result else 1
+        log = self._context.logs and self._context.logs / f"{agent.record.row.id}-{agent.record.seq}.log"
+        command = Command(self._check.command, self._check.is_users, agent.latest_turn.clock.paused, log=log)
+        verdict = Verdict(command.line)
         has_begun = False
         try:
             await environment.sync()
@@ -64,31 +130,35 @@ class Checker:
             if self.result and snapshot.digest == self._digest:
                 return ()
             self._digest = snapshot.digest
-            tests = await _run(changed_tests_in, self._workspace.own_part(snapshot), command.line)
-            self.output = run.output.data
+            self.output = verdict.run.output.data
             has_begun = True  # if the turn's own time ends it, it is reported as a time-out
-            await environment.run(command, snapshot, agent.egress, run)
+            if log:
+                log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            runner = CheckRunner(environment, command, agent.egress)
+            own = self._workspace.own_part(snapshot)
+            self.examination = Examination(runner, snapshot, own, verdict, no_worse=self._check.no_worse)
+            await self.examination.carry_out(self._known_baseline)
             self._digest = (await _run(self._workspace.after_check, snapshot)).digest
         except Lost:  # the leg ends with that
             has_begun = False
             return ()
         except (SidecarError, OSError) as error:
             has_begun = True
-            run.fault = explained(error)
+            verdict.run.fault = explained(error)
         finally:
             self.output = None
-            if has_begun and not self._is_stopping():
-                self._report(agent, run, tests)
-        self._error = failure_words(command.line, run, self._config.children.check_timeout_s)
-        may_edit = can_write(self._policy, sandboxed=environment.sandboxed)
-        if self.result and self.result.runs <= self._check.retries and may_edit and can_be_retried(run):
-            return _feedback(self._error, self.result.output, run.lacking)
+            if has_begun and not self._context.is_stopping():
+                verdict.log = str(log) if log and log.exists() else None
+                self._report(agent, verdict, runs)
+        self._error = verdict.failure_words(agent.spec.config.children.check_timeout_s)
+        may_edit = can_write(self._context.policy, sandboxed=environment.sandboxed)
+        if self.result and runs <= self._check.retries and may_edit and verdict.can_be_retried:
+            return feedback.of_failure(self._error, verdict)
         return ()
 
-    def _report(self, agent: Agent, run: CommandResult, tests: list[str]) -> None:
-        runs = self.result.runs + 1 if self.result else 1
-        self.result = result_of(self._check.command, run).model_copy(update={"runs": runs, "changed_tests": tests})
-        self.notes = masked(run.notes)
+    def _report(self, agent: Agent, verdict: Verdict, runs: int) -> None:
+        self.result = verdict.result(runs)
+        self.notes = verdict.all_notes
         event = ChildCheck(child_id=agent.spec.child_id, check=self.result)
         agent.publish([Decided(event=event), event])
 
@@ -104,12 +174,3 @@ class Checker:
             return outcome.model_copy(update={"check": result})
         failure = {"status": "error", "error": error, "error_class": "check", "stop_reason": "check"}
         return outcome.model_copy(update=failure | {"check": result})
-
-
-def _feedback(error: str, output: str, lacking: list[str] | None) -> Prompt:
-    words = f"{error} Fix the cause, not the tests, and then answer again. The end of its output follows, as data."
-    if lacking is not None:
-        words += " It ran on the project plus only your changes to files that git would track: no package that you "
-        words += "installed without declaring it"
-        words += f", and none of: {listed(folded(lacking))}." if lacking else "."
-    return [note(words), Prompted.of("hint", framed("untrusted_tool_result", defused(output)))]

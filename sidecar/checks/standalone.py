@@ -8,6 +8,10 @@ from pathlib import Path
 import anyio
 
 from sidecar.base.errors import Refused
+from sidecar.checks.baselines import Baselines, baseline_key
+from sidecar.checks.examination import Examination
+from sidecar.checks.runner import CheckRunner
+from sidecar.checks.verdict import Verdict
 from sidecar.config.models import Config
 from sidecar.environments.command import Command, CommandResult
 from sidecar.environments.machines import Machines
@@ -37,9 +41,13 @@ class StandaloneCheck:
     policy: Policy
     is_users: bool = True
     """The user has written the command."""
-    run: CommandResult = field(default_factory=CommandResult)
+    no_worse: bool = False
+    verdict: Verdict = field(init=False)
     refused_hosts: list[str] = field(default_factory=list)
     _notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.verdict = Verdict(self.command)
 
     async def on_present_files(self, cwd: Path) -> None:
         """Outside a repository there is no copy, so it runs as for a child with no worktree."""
@@ -64,8 +72,18 @@ class StandaloneCheck:
                 snapshot = await _run(snapshot_of, spec.worktree)
             else:
                 snapshot = (await _run(InPlace, environment.fence)).snapshot()
-            await environment.run(Command(self.command, self.is_users), snapshot, self._egress, self.run)
-        self.run.notes += dict.fromkeys([*environment.notes, *self._notes])
+            egress = unasking(self.policy, self.refused_hosts, self._notes)
+            runner = CheckRunner(environment, Command(self.command, self.is_users), egress)
+
+            async def baseline() -> CommandResult | None:
+                if not snapshot.changes:
+                    return None
+                start = snapshot.without(snapshot)
+                key = baseline_key(start, self.command, machine, self.policy, self.config)
+                return (await Baselines(self.manager.state).of(key, _ID, lambda: runner.run(start)))[0]
+
+            await Examination(runner, snapshot, snapshot, self.verdict, no_worse=self.no_worse).carry_out(baseline)
+        self.verdict.notes += dict.fromkeys([*environment.notes, *self._notes])
 
     @asynccontextmanager
     async def _copy(self, spec: EnvironmentSpec) -> AsyncIterator[Worktree]:
@@ -80,12 +98,14 @@ class StandaloneCheck:
                 with anyio.CancelScope(shield=True), suppress(Refused):
                     await _run(self.manager.remove, worktree)
 
-    @property
-    def _egress(self) -> Egress:
-        return Egress(self._may_reach, self._notes.append)
 
-    async def _may_reach(self, host: str, port: int) -> bool:
-        if self.policy.decide("fetch", sandboxed=True) == "allow":
+def unasking(policy: Policy, refused: list[str], notes: list[str]) -> Egress:
+    """A host that the policy does not allow is refused, and added to `refused`."""
+
+    async def may_reach(host: str, port: int) -> bool:
+        if policy.decide("fetch", sandboxed=True) == "allow":
             return True
-        self.refused_hosts.append(join_host(host, None if port == 443 else port))
+        refused.append(join_host(host, None if port == 443 else port))
         return False
+
+    return Egress(may_reach, notes.append)

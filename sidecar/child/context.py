@@ -12,6 +12,7 @@ from sidecar.agents.spec import Asker, Editor
 from sidecar.agents.tool_bridge import AcpToolBridge
 from sidecar.base import log
 from sidecar.base.jsonio import Json
+from sidecar.checks.baselines import Baselines
 from sidecar.child.failover import Breakers
 from sidecar.child.live_agent import WarmAgents
 from sidecar.config.engine import AcpEngineSpec
@@ -58,6 +59,7 @@ class ChildContext:
     session: SessionContext
     manager: WorkspaceManager
     machines: Machines
+    baselines: Baselines
     breakers: Breakers
     warm: WarmAgents
     tasks: TaskGroup

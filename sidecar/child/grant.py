@@ -31,6 +31,8 @@ class Unsent(Value):
     source: str | None = None
     """The worktree that its own is to start from."""
     protect: tuple[str, ...] = ()
+    files: dict[str, str] = Field(default_factory=dict)
+    """Texts to put into its worktree, by their names."""
     content: list[Json] = Field(default_factory=list)
 
 
@@ -48,6 +50,8 @@ class Grant(Value):
     """What a child was admitted with. A follow-up, also after a restart, gets no more."""
 
     policy: Policy
+    job: str = ""
+    """The id of the job that it is an attempt of."""
     timeout_s: float | None = None
     needs_sandbox: bool = False
     """Granted without the user's yes because the sandbox holds it."""

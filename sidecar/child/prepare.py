@@ -21,6 +21,7 @@ from sidecar.environments.protocol import Environment, EnvironmentSpec
 from sidecar.events import LEAD, ChildWaiting
 from sidecar.history.entries import Prompted
 from sidecar.permissions.policy import Policy, can_call, can_write, with_access
+from sidecar.workspaces.blobs import File
 from sidecar.workspaces.layout.fences import with_hidden
 from sidecar.workspaces.metadata import Metadata
 from sidecar.workspaces.worktree import Worktree
@@ -132,6 +133,10 @@ class Preparation:
         )
         row.worktree = worktree.stored()
         child.save()
+        if unsent.files:
+            files = {name: File(0o100644, worktree.store.add(text.encode())) for name, text in unsent.files.items()}
+            async with context.manager.files_of(worktree) as root:
+                await _run(worktree.store.write, files, root)
 
     async def agent_spec(self, stack: AsyncExitStack, on_excess: Callable[[str], None]) -> AgentSpec:
         """For its present engine. What that needs lasts until `stack` is closed."""

@@ -18,8 +18,9 @@ from sidecar.agents.spec import AgentCallbacks, Answer
 from sidecar.agents.turn import CANCELLED, Ending, past_time
 from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
-from sidecar.base.tasks import first_of, to_the_end
+from sidecar.base.tasks import first_of, task_group, to_the_end
 from sidecar.brief.answers import AnswerJudge
+from sidecar.checks.check import Check
 from sidecar.child.child import Child, is_below, require_idle
 from sidecar.child.context import ChildContext
 from sidecar.child.failover import with_failover
@@ -32,15 +33,35 @@ from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
+from sidecar.history.rows import new_id
 from sidecar.process.bounds import grouped
 from sidecar.sandbox.bubblewrap import lost_a_mount_point
 
 if TYPE_CHECKING:
     from sidecar.checks.checker import Checker
+    from sidecar.checks.examination import Examination
     from sidecar.workspaces.operations import WorktreeOperations
 
 _T = TypeVar("_T")
 _AT_WORK = (State.WORKING, State.CHECKING, State.CLOSING)  # here an agent gets its grace, and is not cut off
+
+
+def _checker_for(child: Child, check: Check, context: ChildContext) -> Checker:
+    from sidecar.checks.checker import Checker, CheckerContext
+
+    manager = context.manager
+    is_first_turn = not child.progress.spent
+    given = CheckerContext(
+        baselines=context.baselines,
+        job=child.grant.job if is_first_turn and child.grant.in_worktree else new_id(),
+        machine=child.grant.on,
+        policy=child.grant.policy,
+        is_attempt=child.grant.in_worktree,
+        logs=manager.engine_states(context.session.session.id) / "logs" if manager.stores else None,
+        tell=context.session.tell,
+        is_stopping=lambda: child.stopping,
+    )
+    return Checker(check, given)
 
 
 class _Turn:
@@ -50,11 +71,7 @@ class _Turn:
         self.preparation, self.budget = Preparation(child, context), Budget(context.config.limits.idle_s)
         self.checker: Checker | None = None
         if child.grant.check:
-            from sidecar.checks import checker
-
-            self.checker = checker.Checker(
-                child.grant.check, context.config, child.grant.policy, lambda: child.stopping
-            )
+            self.checker = _checker_for(child, child.grant.check, context)
         self.judge = AnswerJudge(child.grant.brief)
         self.scope = anyio.CancelScope()
         self.known = known
@@ -82,6 +99,8 @@ class ChildSupervisor(Child):
         super().__init__(record, terms, State.IDLE if record.row.task is not None else State.APPROVING)
         self._context, self._running, self._turn = context, running, _Turn(self, context, known=True)
         self._processes: set[int] = set()
+        self.examination: Examination | None = None
+        """The latest one of its latest turn, for its job to cross with its rivals'."""
 
     # What others ask of it
 
@@ -294,8 +313,14 @@ class ChildSupervisor(Child):
                 live = warm or LiveAgent(context.tasks, self._new_agent)
                 agent = self.agent = await stack.enter_async_context(live.for_turn())
                 stack.callback(self._close)
+                beside = await stack.enter_async_context(task_group())
+                stack.callback(beside.cancel_scope.cancel)
+                if self.grant.in_worktree:  # its baseline runs while it starts
+                    await self._begin(agent, beside)
                 if not warm:
                     await agent.start(earlier=row.native_id)
+                if not self.grant.in_worktree:
+                    await self._begin(agent, beside)
                 prompt = await self._first_prompt(agent)
                 self._announce()
                 await self._advance(Move.PROMPT)
@@ -336,16 +361,21 @@ class ChildSupervisor(Child):
         )
         return Agent(spec, callbacks, self.record, tasks)
 
+    async def _begin(self, agent: Agent, tasks: TaskGroup) -> None:
+        turn = self._turn
+        await turn.preparation.begin(agent.spec.environment)
+        if turn.checker and turn.preparation.workspace:
+            turn.checker.begin(agent, turn.preparation.workspace, tasks)
+
     async def _first_prompt(self, agent: Agent) -> Prompt:
         turn = self._turn
         preparation = turn.preparation
         environment = agent.spec.environment
-        await preparation.begin(environment)
         words: list[Prompted] = []
         if environment.briefing and not agent.holds_history:
             words.append(note(environment.briefing))
-        if turn.checker and preparation.workspace:
-            words += await turn.checker.begin(agent, preparation.workspace)
+        if turn.checker:
+            words += await turn.checker.briefing(agent)
         history = await missed_history(self, agent)
         if history and len(preparation.environments) == 1:
             agent.remark(f"{self.engine} could not reload its session, so it was given the history as background.")
@@ -415,6 +445,7 @@ class ChildSupervisor(Child):
         if turn.checker:
             outcome = await turn.checker.verdict(outcome)
             notes += turn.checker.notes
+            self.examination = turn.checker.examination
         outcome = await turn.judge.verdict(outcome, self.record)
         if outcome.denied and context.session.ask is None and context.session.when_denied:
             notes.append(context.session.when_denied)

@@ -46,6 +46,8 @@ class ChildSettings(Settings):
     """A shell command that judges the work of each child that may edit, such as `pytest -q`."""
     check_retries: NonNegativeInt
     check_timeout_s: PositiveFloat
+    no_worse: bool
+    """Tests that failed before a child's work may still fail after it."""
     access: Access
     """What the project's commands need, for every policy that may run commands."""
 

@@ -29,6 +29,7 @@ class ProjectSettings(Settings):
     check: str | None = None
     check_retries: NonNegativeInt | None = None
     check_timeout_s: PositiveFloat | None = None
+    no_worse: bool | None = None
     worktree_setup: str | None = None
     access: Access = Field(default_factory=Access)
 

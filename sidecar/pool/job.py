@@ -1,7 +1,8 @@
 """A job: one request with its attempts. If they are checked, it ranks them, and may apply the best."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
@@ -10,7 +11,7 @@ from sidecar.base import log
 from sidecar.base.errors import SidecarError
 from sidecar.base.tasks import Signal, task_group
 from sidecar.brief.request import DelegateRequest
-from sidecar.checks.ranking import Entrant, ranked, would_apply
+from sidecar.checks.ranking import Entrant, disagree, in_order, ranked, would_apply
 from sidecar.child.context import ChildContext
 from sidecar.child.prepare import operations_of
 from sidecar.child.state import State
@@ -41,6 +42,7 @@ class JobContext:
     change: Signal
     """Fires at each move of a child or a job."""
     is_cancelled: Callable[[], bool]
+    submit: Callable[..., Awaitable["Job"]]
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Job:
         self._is_queued = is_queued
         self._applies = request.apply
         self._done = asyncio.Event()
+        self._comparing = anyio.CancelScope()
         self.attempts: list[ChildSupervisor | SidecarError] = []
         """For each attempt, its child or what kept it from starting."""
         self.ranks = False
@@ -115,9 +118,14 @@ class Job:
     async def ended(self) -> None:
         await self._done.wait()
 
+    def stop_comparing(self) -> None:
+        """They are ranked by what is known so far."""
+        self._comparing.cancel()
+
     async def stop(self) -> None:
         """Returns when its children's processes have ended. Nothing is applied."""
         self._applies = False
+        self.stop_comparing()
         await stop_all(self.children)
 
     async def run(self) -> None:
@@ -133,6 +141,8 @@ class Job:
         finally:
             if self.ranks:
                 self._context.inbox.release(held, self.best)
+            for child in held:
+                child.examination = None
             self._move("done")
             self._done.set()
 
@@ -170,23 +180,75 @@ class Job:
     async def _rank(self) -> None:
         self._move("ranking")
         ended = {child.id: (child, child.outcome) for child in self.children if child.outcome}
-        attempts = ranked([await self._entrant(child, outcome) for child, outcome in ended.values()])
-        if not attempts:
+        entrants = [await self._entrant(child, outcome) for child, outcome in ended.values()]
+        if not entrants:
             return
+        notes = [f"An attempt could not start: {error}" for error in self.errors]
+        if len(entrants) > 1:
+            with self._comparing:
+                notes += await self._compare(entrants)
+        attempts = ranked(entrants)
         best, outcome = ended[attempts[0].child_id]
         ranking = Ranking(
             order=[each.child_id for each in attempts],
             attempts=attempts,
-            notes=[f"An attempt could not start: {error}" for error in self.errors],
+            notes=notes,
         )
         self.row.attempts = ranking.order
         self.row.is_ranked = True
-        if self._applies:
+        best_two = in_order(entrants)[:2]
+        if len(best_two) == 2 and disagree(*best_two):
+            ranking.notes.append(_disagreement(best_two, applies=self._applies))
+        elif self._applies:
             ranking = await self._apply(best, outcome, ranking)
         if best.outcome is outcome:
             self.best = best
             best.rank(ranking)
         self._context.children.emit(ChildrenRanked(child_id=self.row.caller, **vars(ranking)))
+
+    async def _compare(self, entrants: list[Entrant]) -> list[str]:
+        """Cross their tests, and ask the judge. Returns notes."""
+        from sidecar.pool.crossing import cross
+
+        if self._context.is_cancelled() and not self.request.background:
+            return []
+        notes = await cross(entrants, {child.id: child for child in self.children}, self._context.children)
+        if self.request.judge and (fault := await self._ask_judge(entrants)):
+            notes.append(f"The judge changed no order: {fault}")
+        return notes
+
+    async def _ask_judge(self, entrants: list[Entrant]) -> str | None:
+        """Returns why its answer does not count."""
+        from sidecar.pool import judging
+
+        context = self._context
+        level = judging.level_with_the_best(entrants)
+        check = self.children[0].grant.check
+        if not (level and check):
+            return None
+        config = context.children.config
+        requests = judging.request_for(level, self.request, check.command).attempts(config.engines)
+        try:
+            job = await context.submit(self.row.caller, requests, by_user=self._by_user, ask_s=config.limits.ask_s)
+        except SidecarError as error:
+            return str(error)
+        [judge] = job.children
+        context.inbox.hold([judge])
+        try:
+            await job.launched()
+            await job.ended()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await job.stop()
+                context.inbox.release([judge], None)
+                context.inbox.drop(judge)
+                with suppress(SidecarError):
+                    await context.worktrees.discard(self.row.caller, judge.id, ask_s=None)
+        if judge.outcome is None:
+            return str(job.errors[0])
+        if judge.outcome.status != "completed":
+            return judge.outcome.error or "it was stopped."
+        return None if judging.take_order(level, judge.outcome.data) else "it did not name each attempt once."
 
     async def _apply(self, best: ChildSupervisor, outcome: AcpOutcome, ranking: Ranking) -> Ranking:
         """Returns the ranking, with what came of it."""
@@ -197,7 +259,7 @@ class Job:
 
         if not would_apply(outcome):
             return noting(f"Nothing was applied: no attempt qualified. The best {ranking.attempts[0].reason}.")
-        if self._context.is_cancelled() or best.outcome is not outcome:
+        if self._context.is_cancelled() or self._comparing.cancel_called or best.outcome is not outcome:
             return noting(f"Nothing was applied, since the work was interrupted. The best attempt is {best.id}.")
         self._move("applying")
         ask_s = None if self._by_user else self._context.children.config.limits.ask_s
@@ -215,6 +277,12 @@ class Job:
             return Entrant(outcome, await operations.patch(), child.progress.model, await operations.changed_lines())
         except SidecarError:  # it has no worktree, or none that can be read
             return Entrant(outcome, "", child.progress.model)
+
+
+def _disagreement(best_two: list[Entrant], *, applies: bool) -> str:
+    names = " and ".join(each.id for each in best_two)
+    words = f"{names} disagree about the task: each fails a new test of the other."
+    return f"Nothing was applied. {words} Read those tests and apply one, or add --judge." if applies else words
 
 
 async def stop_all(children: list[ChildSupervisor]) -> None:

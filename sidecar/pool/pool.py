@@ -20,6 +20,7 @@ from sidecar.base.tasks import Signal, task_group
 from sidecar.base.text import one_line, whole
 from sidecar.brief.request import DelegateRequest
 from sidecar.brief.roles import with_role
+from sidecar.checks.baselines import Baselines
 from sidecar.child.child import is_below
 from sidecar.child.context import ChildContext, SessionContext
 from sidecar.child.failover import Breakers
@@ -86,7 +87,13 @@ class ChildPool:
         self.worktrees = Worktrees(self._children, self._roster, self._questions)
         """`diff`, `apply`, `undo` and `discard`."""
         self._for_jobs = JobContext(
-            self._children, self.ledger, self._inbox, self.worktrees, self._change, lambda: self._is_cancelled
+            self._children,
+            self.ledger,
+            self._inbox,
+            self.worktrees,
+            self._change,
+            lambda: self._is_cancelled,
+            self.submit,
         )
         self._jobs: dict[str, Job] = {}
         """Those that are not done."""
@@ -103,6 +110,7 @@ class ChildPool:
             session=self.context,
             manager=manager,
             machines=Machines(self.config, manager),
+            baselines=Baselines(self.ledger.folder),
             breakers=self.breakers,
             warm=WarmAgents(self.config.children, self._tasks),
             tasks=self._tasks,
@@ -202,6 +210,8 @@ class ChildPool:
         if is_several and not by_user:
             self._require_room(caller, caller.count(".") + 1, more=len(attempts) - 1)
         granted = await self._admitter.admit(caller, attempts, by_user=by_user, seed=seed, ask_s=ask_s)
+        row = JobRow(self.context.session.id, caller, one_line(masked(request.task[:4000]), 200))
+        granted = granted.granting(job=row.id)
         is_queued = request.queue and self._slots_of(request.on).are_full
         started: list[ChildSupervisor | SidecarError] = []
         for attempt in attempts:
@@ -211,7 +221,6 @@ class ChildPool:
                 if not is_several:
                     raise
                 started.append(error)
-        row = JobRow(self.context.session.id, caller, one_line(masked(request.task[:4000]), 200))
         job = self._jobs[row.id] = Job(row, request, self._for_jobs, by_user=by_user, is_queued=is_queued)
         job.begin(
             started, ranks=bool(granted.grant.check and granted.grant.in_worktree and (is_several or request.apply))
@@ -427,6 +436,9 @@ class ChildPool:
         self._is_cancelled = True
         self.ledger.hurry()
         self._questions.void()
+        for job in self._jobs.values():
+            if job.row.state == "ranking" and not job.request.background:
+                job.stop_comparing()
         reserved = [child for child in self._roster.present.values() if child.state is State.RESERVED]
         for child in (*self.in_foreground(), *reserved):
             child.stop()
@@ -462,6 +474,8 @@ class ChildPool:
     async def close(self) -> None:
         """Stop every child, and wait for it. Cannot be cancelled."""
         self._is_cancelled = True
+        for job in self._jobs.values():
+            job.stop_comparing()
         manager = self._children.manager
         with anyio.CancelScope(shield=True):
             await self.stop(self.running())

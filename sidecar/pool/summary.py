@@ -3,8 +3,9 @@
 from typing import Literal
 
 from sidecar.base.text import listed, one_line
+from sidecar.checks.ranking import evidence_words
 from sidecar.child.grant import Terms
-from sidecar.events import AcpOutcome, CheckResult, Ranking, Status, Usage, Value, total_usage
+from sidecar.events import AcpOutcome, CheckedTests, CheckResult, Ranking, Status, Usage, Value, total_usage
 from sidecar.history.rows import RecordRow
 from sidecar.workspaces.metadata import is_open
 
@@ -48,7 +49,35 @@ def usage_words(usage: Usage | None) -> str:
 
 def check_words(check: CheckResult) -> str:
     verdict = {"passed": "passed", "timeout": "timed out"}.get(check.status, "failed")
-    return f"`{one_line(check.command, 100)}` {verdict}" + (f", at run {check.runs}" if check.runs > 1 else "")
+    words = f"`{one_line(check.command, 100)}` {verdict}" + (f", at run {check.runs}" if check.runs > 1 else "")
+    if check.status == "passed" and check.baseline and not check.changed_tests:
+        words += f", {evidence_words(check.evidence, check.tests, has_own_test=bool(check.new_tests))}"
+    return words
+
+
+def test_lines(check: CheckResult) -> list[str]:
+    tests = check.tests or CheckedTests()
+    lists = {
+        "Fixed": tests.fixed,
+        "Broken": tests.broken,
+        "Still failing": tests.still_failing,
+        "Flaky": tests.flaky,
+        "New, and failing on the old code": check.new_tests,
+        "Changed tests": check.changed_tests,
+    }
+    lines = [f"{name}: {listed(ids, 8)}" for name, ids in lists.items() if ids]
+    if check.log and check.status != "passed":
+        lines.append(f"Log: {check.log}")
+    return lines
+
+
+def objection_lines(ranking: Ranking) -> list[str]:
+    """The tests by which the best attempts object to each other, and what a judge has said."""
+    lines = []
+    for attempt in ranking.attempts[:3]:
+        for each in attempt.objections[:2]:
+            lines.append(f"{attempt.child_id} fails {each.test}, a new test of {each.child_id}:\n{each.output}".strip())
+    return lines + [f"The judge on {each.child_id}: {each.judge}" for each in ranking.attempts if each.judge]
 
 
 def ranking_table(ranking: Ranking, *, by_record: bool = False) -> list[list[str]]:
@@ -75,8 +104,10 @@ def outcome_lines(outcome: AcpOutcome) -> list[str]:
         "Changed": listed(outcome.changed_files),
         **{name: ", ".join(f"{count} {kind}" for kind, count in kinds.items()) for name, kinds in counts.items()},
         "Check": check_words(outcome.check) if outcome.check else "",
-        "Changed tests": listed(outcome.check.changed_tests) if outcome.check else "",
-        "Usage": usage_words(outcome.usage),
     }
     lines = [outcome.error, *outcome.notes, *(f"{name}: {fact}" for name, fact in facts.items() if fact)]
+    if outcome.check:
+        lines += test_lines(outcome.check)
+    if usage := usage_words(outcome.usage):
+        lines.append(f"Usage: {usage}")
     return [line for line in lines if line]

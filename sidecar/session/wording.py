@@ -3,7 +3,7 @@
 from sidecar.base.text import quoted
 from sidecar.child.child import Child
 from sidecar.events import AcpOutcome, Ranking
-from sidecar.pool.summary import outcome_lines
+from sidecar.pool.summary import objection_lines, outcome_lines
 from sidecar.session.markdown import inert, line, set_off
 from sidecar.workspaces.metadata import is_open
 
@@ -54,4 +54,9 @@ def _ranking_text(ranking: Ranking) -> list[str]:
         facts = " · ".join([each.reason, size, *([f"${each.cost_usd:.2f}"] if each.cost_usd else [])])
         engine = ":".join(filter(None, (each.engine, each.model)))
         rows.append(f"{place}. **{each.child_id}** {line(f'({engine}) {facts}')}")
-    return [*(["The attempts, best first:", "\n".join(rows)] if len(rows) > 1 else []), *map(line, ranking.notes)]
+    objections = [set_off(quoted(each)) for each in objection_lines(ranking)]
+    return [
+        *(["The attempts, best first:", "\n".join(rows)] if len(rows) > 1 else []),
+        *objections,
+        *map(line, ranking.notes),
+    ]

@@ -4,17 +4,18 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 
 from sidecar.base.errors import Refused
-from sidecar.base.files import folder_of, open_regular, parents_of, status, walk
+from sidecar.base.files import folder_of, open_regular, parents_of, read_file, status, walk
 from sidecar.permissions.patterns import matcher
 from sidecar.workspaces.blobs import Change, Changes, alike, changes_from
 from sidecar.workspaces.ignoring import ignored_among
 from sidecar.workspaces.metadata import read_json
 from sidecar.workspaces.scope import in_scope
 from sidecar.workspaces.snapshot import Places, Snapshot, relative_to, shown_from
-from sidecar.workspaces.survey import is_file
+from sidecar.workspaces.survey import digest_of, is_file
 from sidecar.workspaces.worktree import Worktree
 
 CACHES = frozenset(
@@ -34,14 +35,26 @@ def snapshot_of(worktree: Worktree, *, keep: bool = True) -> Snapshot:
     changes, others = _in_files(worktree, keep) if worktree.has_files else _as_stored(worktree)
     counts = in_scope(worktree.meta)
     withheld = {name: changes.pop(name) for name in list(changes) if not counts(name)}
+    return replace(base_of(worktree).with_changes(changes), withheld=withheld, others=others)
+
+
+def base_of(worktree: Worktree) -> Snapshot:
+    """The files that it began with."""
     contents = partial(worktree.store.head, most=_MOST_READ)
-    base = worktree.meta.frozen or worktree.meta.head
+    meta = worktree.meta
+    inherited = read_json(worktree.folder / "inherited.json")
+    base = digest_of(repr((meta.frozen or meta.head, meta.links, meta.prefix, meta.setup, inherited)))
     manifest = cache(worktree.manifest)
 
     def is_source(name: str) -> bool:
-        return name in changes or name in manifest()
+        return name in manifest()
 
-    return Snapshot(base, worktree.meta.prefix, changes, contents, is_source, withheld, others)
+    def unchanged(name: str) -> bytes:
+        with suppress(OSError):
+            return read_file(worktree.base, name, _MOST_READ)
+        return b""
+
+    return Snapshot(base, meta.prefix, {}, contents, is_source, store=worktree.store, unchanged=unchanged)
 
 
 def _as_stored(worktree: Worktree) -> tuple[Changes, Places]:

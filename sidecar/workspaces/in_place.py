@@ -20,10 +20,16 @@ _MOST_WITHOUT_GIT = 50_000
 class InPlace:
     """A version of a file is known by its stamp. Names are from the working folder, or absolute outside it."""
 
+    has_own_files = False
+
     def __init__(self, fence: Fence) -> None:
         self._fence = fence
         self._start = stamps_in(fence)
         self._not_the_childs: set[str] = set()
+
+    def start(self) -> Snapshot:
+        """Only until the child begins."""
+        return self.snapshot()
 
     def own_part(self, snapshot: Snapshot) -> Snapshot:
         return snapshot

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sidecar.base.text import file_name
-from sidecar.workspaces.blobs import Change, Changes, File, alike
+from sidecar.workspaces.blobs import BlobStore, Change, Changes, File, alike
 from sidecar.workspaces.survey import digest_of
 
 Places = dict[str, tuple[Path, str]]
@@ -33,6 +33,11 @@ class Snapshot:
     others: Places = field(default_factory=dict)
     """What else the child made that is worth keeping, such as ignored files."""
 
+    store: BlobStore | None = field(default=None, compare=False, repr=False)
+    """Holds each version. With none these are the user's own files, and no variant of them can be laid out."""
+    unchanged: Callable[[str], bytes] = field(default=lambda name: b"", compare=False, repr=False)
+    """Gives a file as it is in the base, or nothing."""
+
     @cached_property
     def digest(self) -> str:
         """Two snapshots with one digest give a check the same files."""
@@ -56,6 +61,17 @@ class Snapshot:
         """Other changes to the same base. `contents` must know their versions."""
         was_source = self.is_source
         return replace(self, changes=changes, is_source=lambda name: name in changes or was_source(name))
+
+    def overlaid(self, more: Changes) -> "Snapshot":
+        """With more changes on top."""
+        changes = dict(self.changes)
+        for name, change in more.items():
+            changes[name] = Change(changes.get(name, change).old, change.new)
+        return self.with_changes({name: changes[name] for name in sorted(changes) if not alike(*changes[name])})
+
+    def without(self, part: "Snapshot") -> "Snapshot":
+        """With these of its changes taken back."""
+        return self.overlaid({name: Change(new, old) for name, (old, new) in part.changes.items()})
 
     def since(self, earlier: "Snapshot") -> "Snapshot":
         """Only what has changed after an earlier snapshot of the same workspace."""

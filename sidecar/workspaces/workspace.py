@@ -2,13 +2,20 @@
 
 from typing import Protocol
 
-from sidecar.workspaces.changes import snapshot_of
+from sidecar.workspaces.changes import base_of, snapshot_of
 from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.worktree import Worktree
 
 
 class Workspace(Protocol):
     """The kinds are `OwnWorktree`, `SharedWorktree` and `InPlace`."""
+
+    @property
+    def has_own_files(self) -> bool:
+        """Whether a check can run on its start while the child works."""
+
+    def start(self) -> Snapshot:
+        """The files without this child's changes."""
 
     def snapshot(self) -> Snapshot:
         """The files as they are now."""
@@ -24,8 +31,13 @@ class Workspace(Protocol):
 
 
 class OwnWorktree:
+    has_own_files = True
+
     def __init__(self, worktree: Worktree) -> None:
         self._worktree = worktree
+
+    def start(self) -> Snapshot:
+        return base_of(self._worktree)
 
     def snapshot(self) -> Snapshot:
         return snapshot_of(self._worktree)
@@ -46,6 +58,9 @@ class SharedWorktree(OwnWorktree):
     def __init__(self, worktree: Worktree) -> None:
         super().__init__(worktree)
         self._start = self.snapshot()
+
+    def start(self) -> Snapshot:
+        return self._start
 
     def own_part(self, snapshot: Snapshot) -> Snapshot:
         return snapshot.since(self._start)

@@ -95,7 +95,7 @@ async def test_checks_take_turns_at_a_service_also_across_sidecars(layered, kind
         outcome = await checked(layered, f"{client} 0.5", "touch a", tries=3)
 
         assert await other.wait() == 0
-    assert [each.check for each in outcome.ranking.attempts] == ["passed"] * 3 and server.answers == [True] * 4
+    assert [each.check for each in outcome.ranking.attempts] == ["passed"] * 3 and server.answers == [True] * 5
 
 
 async def test_a_check_that_failed_while_a_child_used_the_service_runs_again(layered):
@@ -104,7 +104,7 @@ async def test_a_check_that_failed_while_a_child_used_the_service_runs_again(lay
         async with layered.pool() as pool:
             user = await pool.spawn(steps(shell(f"{client} 5")), policy="review")
             await eventually(lambda: server.answers)
-            outcome = await checked(layered, f"{client} 0", "touch a")
+            outcome = await checked(layered, f"[ ! -e a ] || {client} 0", "touch a")
             await pool.wait(user)
 
     assert (outcome.check.status, outcome.check.runs, server.answers) == ("passed", 1, [True, False, True])
@@ -127,7 +127,7 @@ async def test_a_check_is_repeated_once_if_a_file_that_could_not_be_frozen_chang
     layered.make_repository()
     layered.configure({"policies": {"edit": {"writable": [str(layered.root / "marks")]}}})
     mark = layered.root / "marks/runs"
-    check = f"cat data/big; echo run >> {mark}; until [ -e {mark}.go ]; do sleep 0.05; done"
+    check = f"[ -e a ] || exit 0; cat data/big; echo run >> {mark}; until [ -e {mark}.go ]; do sleep 0.05; done"
     running = asyncio.create_task(checked(layered, check, "touch a"))
     await eventually(mark.exists)
     (layered.project / "data/big").write_text("second\n")

@@ -123,7 +123,7 @@ async def test_a_lead_gets_one_result_by_its_tool_or_in_its_next_prompt(shop):
     shop.mock("lead", {"wait_s": 0.01}, rounds=[[tool("delegate", **options)]])
     async with leading(shop, on_ask=(user := User(True))) as lead:
         outcome = await lead.delegate(**options, apply=True)
-        lead.pool.end_round("0", delivered=True)
+        lead.pool.mailbox("0").end_round(delivered=True)
         assert await lead.wait() == {"finished": [], "running": []}
     async with shop.editor() as editor:
         await editor.prompt("Have it fixed")
@@ -137,10 +137,11 @@ async def test_attempts_wait_for_a_place_and_first_stops_the_rest(world):
     world.make_repository()
     world.configure({"children": {"max_parallel": 2, "max_total": 1}})
     slow = world.mock("slow", always=[{"hang": True}])
+    world.mock("child", always=[shell("echo 1 > code.py"), {"say": "Done"}])
     async with world.editor() as editor:
         await editor.prompt("/delegate slow,child --tries 3 --worktree --first --check 'true && true' Go")
 
-    assert "1. **0.2** (child) passed, but changed nothing · 0 lines changed" in editor.text()
+    assert "1. **0.2** (child) passed, but no test shows that the task was done" in editor.text()
     assert editor.text().count("was stopped") == 5 and len(slow.logs()) <= 2 and len(world.child.logs()) == 1
 
 
@@ -201,7 +202,8 @@ def _is_sleep(process):
 
 
 async def test_a_kill_during_a_check_loses_no_work(shop):
-    with subprocess.Popen([*SIDECAR, "run", "--worktree", "--check", "sleep 98", steps(RIGHT)]) as process:
+    check = "read sum < sum.txt; [ $sum = 3 ] && sleep 98"
+    with subprocess.Popen([*SIDECAR, "run", "--worktree", "--check", check, steps(RIGHT)]) as process:
         await eventually(lambda: any(_is_sleep(each) for each in shop.leftovers()))
         process.kill()
     await eventually(lambda: not shop.leftovers())
@@ -213,7 +215,8 @@ async def test_a_kill_during_a_check_loses_no_work(shop):
 
 async def test_a_stop_just_as_the_check_fails_is_an_interruption(world, monkeypatch):
     async def fails_and_is_stopped(environment, command, on, egress, result):
-        lead.pool.child("0.1").stop()
+        if world.child.prompts():  # else this is the baseline
+            lead.pool.child("0.1").stop()
         result.code = 1
 
     monkeypatch.setattr(LocalEnvironment, "run", fails_and_is_stopped)

@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.checks.changed_tests import changed_tests
+from sidecar.checks.by_text import changed_tests
 
 PY = """from cart import total
 

@@ -12,8 +12,6 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.redact import masked
 from sidecar.base.text import printable
-from sidecar.checks.changed_tests import changed_tests_in
-from sidecar.checks.results import failure_words, result_of
 from sidecar.checks.standalone import StandaloneCheck
 from sidecar.child.grant import Grant, Terms
 from sidecar.cli.flags import configured
@@ -22,29 +20,27 @@ from sidecar.cli.records.worktrees import attempt_and_record
 from sidecar.cli.signals import on_signal
 from sidecar.config.models import Config
 from sidecar.pool.admission.granting import WORKTREE_POLICY
+from sidecar.pool.summary import test_lines
 from sidecar.process.bounds import grouped
-from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.manager import WorkspaceManager
 
 CHECK_FAILED = 7
 
 
 def check_command(prefix: str | None, command: str | None, sandbox: str | None, output: str, file: str | None) -> int:
-    changed_tests: list[str] = []
     if prefix is None:
         config = configured(file, sandbox=sandbox)
         check = check_of_present_files(_required(command or config.children.check, config), config)
     else:
-        check, changed_tests = _check_of_attempt(prefix, command, sandbox, file)
-    result = result_of(check.command, check.run).model_copy(update={"changed_tests": changed_tests})
-    notes = masked([*check.config.notes, *check.run.notes])
+        check = _check_of_attempt(prefix, command, sandbox, file)
+    result = check.verdict.result()
+    notes = [*masked(check.config.notes), *check.verdict.all_notes]
     if output == "json":
         print(json.dumps(result.model_dump() | {"notes": notes}))
     else:
         print(result.output, end="\n" if result.output else "", flush=True)
-        tests = [f"Changed tests: {', '.join(changed_tests)}"] if changed_tests else []
-        print(printable("\n".join([verdict_words(check), *tests, *notes])), file=sys.stderr)
-    return 0 if check.run.passed else CHECK_FAILED
+        print(printable("\n".join([verdict_words(check), *test_lines(result), *notes])), file=sys.stderr)
+    return 0 if check.verdict.has_passed else CHECK_FAILED
 
 
 def check_of_present_files(command: str, config: Config, cwd: Path | None = None) -> StandaloneCheck:
@@ -53,10 +49,8 @@ def check_of_present_files(command: str, config: Config, cwd: Path | None = None
     return check
 
 
-def _check_of_attempt(
-    prefix: str, command: str | None, sandbox: str | None, file: str | None
-) -> tuple[StandaloneCheck, list[str]]:
-    """With the tests that it has changed. It has the policy that the child had."""
+def _check_of_attempt(prefix: str, command: str | None, sandbox: str | None, file: str | None) -> StandaloneCheck:
+    """It has the policy that the child had."""
     manager = WorkspaceManager(folders.state_folder())
     worktree, row = attempt_and_record(manager, prefix)
     if worktree.meta.state == "applied":
@@ -70,11 +64,12 @@ def _check_of_attempt(
         policy = policy.model_copy(update={"sandbox": sandbox or "required"})
     own = grant.check.command if grant.check else None
     check = StandaloneCheck(_required(command or own or config.children.check, config), config, manager, policy)
+    check.no_worse = grant.check.no_worse if grant.check else config.children.no_worse
     check.is_users = check.command != own or bool(grant.check and grant.check.is_users)
     engine = config.engines.get(row.engine) if row else None
     may_go_without = (terms and terms.progress.unconfined) or (engine and not engine.needs_sandbox)
     _until_interrupted(partial(check.on_attempt, worktree, grant.on, requires_sandbox=not may_go_without), config)
-    return check, changed_tests_in(snapshot_of(worktree), check.command)
+    return check
 
 
 def _required(command: str | None, config: Config) -> str:
@@ -86,9 +81,9 @@ def _required(command: str | None, config: Config) -> str:
 
 
 def verdict_words(check: StandaloneCheck) -> str:
-    if check.run.passed:
+    if check.verdict.has_passed:
         return f"The check `{masked(check.command)}` passed."
-    return failure_words(check.command, check.run, check.config.children.check_timeout_s)
+    return check.verdict.failure_words(check.config.children.check_timeout_s)
 
 
 def _until_interrupted(work: Callable[[], Awaitable[None]], config: Config) -> None:

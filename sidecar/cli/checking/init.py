@@ -111,20 +111,20 @@ class _Dialogue:
             _say(f"Running `{settings.check}` on a copy of your files, as it would run for a child...")
             config = layered(self._config, self.file.layer_in(self.file.top), FILE_NAME)
             check = check_of_present_files(settings.check, config, self.file.top)
-            if check.run.passed:
+            if check.verdict.has_passed:
                 return _say(verdict_words(check))
-            _say("\n".join([*check.run.output.text().splitlines()[-_SHOWN_LINES:], verdict_words(check)]))
+            _say("\n".join([*check.verdict.run.output.text().splitlines()[-_SHOWN_LINES:], verdict_words(check)]))
             if not self._offer_what_it_lacked(check):
                 break
-        _say("\n".join(check.run.notes))
+        _say("\n".join(check.verdict.all_notes))
         _say("If it fails in your own checkout too, nothing is amiss. `acp-sidecar check` runs it again.")
 
     def _offer_what_it_lacked(self, check: StandaloneCheck) -> bool:
-        lacked = [("hosts", host) for host in dict.fromkeys([*check.run.services, *check.refused_hosts])]
-        lacked += [(each.key, each.item) for each in check.run.lacked]
+        lacked = [("hosts", host) for host in dict.fromkeys([*check.verdict.run.services, *check.refused_hosts])]
+        lacked += [(each.key, each.item) for each in check.verdict.run.lacked]
         if sum(self._offer(key, item, "The check was refused that.") for key, item in lacked):
             return True
-        used = (name for name in check.run.withheld if _is_named_in(self.file.top, name))
+        used = (name for name in check.verdict.run.withheld if _is_named_in(self.file.top, name))
         return sum(self._offer("env", name, "The check did not get it, and the project names it.") for name in used) > 0
 
     def _offer(self, key: str, item: str, reason: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from sidecar.base import folders
 from sidecar.base.errors import LedgerError, Refused
 from sidecar.base.files import remove_tree
+from sidecar.checks import baselines
 from sidecar.cli.records.sessions import SHORT_ID, opened_store
 from sidecar.control import address
 from sidecar.environments.local.launching.logins import recover_logins
@@ -56,6 +57,7 @@ def prune_command(days: float, dry_run: bool) -> int:
                 remove_tree(folder)
         manager.drop_frozen(unused_since=before)
         remove_abandoned(manager.state)
+        baselines.remove_unused(manager.state, before)
         address.sweep(manager.state)
         site.remove_abandoned(before)
     more = f", and {strays} leftover workspace{'s' * (strays != 1)}" if strays else ""

@@ -117,7 +117,8 @@ async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags
     if interrupted and not best.ranking.applied:
         return INTERRUPTED
     if requests[0].apply and not best.ranking.applied:
-        return 1 if would_apply(best) and not best.ranking.held_back else CHECK_FAILED
+        is_undecided = best.ranking.held_back or best.ranking.attempts[0].objections
+        return 1 if would_apply(best) and not is_undecided else CHECK_FAILED
     return CHECK_FAILED if CHECK_FAILED in codes and not has_passed(best) else codes[results.index(best)]
 
 

@@ -21,7 +21,7 @@ from sidecar.events import (
 )
 from sidecar.pool.activity import ChildActivity, remark_on
 from sidecar.pool.pool import ChildPool
-from sidecar.pool.summary import outcome_lines, ranking_table
+from sidecar.pool.summary import objection_lines, outcome_lines, ranking_table
 from sidecar.workspaces.metadata import is_open
 
 Results = Sequence[AcpOutcome | SidecarError]
@@ -129,7 +129,8 @@ class TextReporter(Reporter):
             lines += [f"  {line}" for line in outcome.check.output.splitlines()[-15:]]
         if outcome.ranking:
             headings, *rows = ranking_table(outcome.ranking, by_record=True)
-            lines += ["", table([each.upper() for each in headings], rows), "", *outcome.ranking.notes]
+            lines += ["", table([each.upper() for each in headings], rows), "", *objection_lines(outcome.ranking)]
+            lines += outcome.ranking.notes
         if outcome.ranking and outcome.ranking.applied:
             lines.append(f"Applied {short}. To take it back: {as_typed('undo', short)}")
         elif has_work:

@@ -95,6 +95,7 @@ class Admitter:
             attempts={ref: attempt.folder.name for ref, attempt in compared.items()},
             source=source.folder.name if source else None,
             protect=request.protect,
+            files=dict(request.implied.files),
             content=content,
         )
         return granted.granting(brief=brief, reviews=reviewed.folder.name if reviewed else None)

@@ -11,7 +11,7 @@ from sidecar.brief.request import DelegateRequest
 from sidecar.checks.check import Check
 from sidecar.child.child import Child
 from sidecar.child.grant import Clearance, Grant, Progress
-from sidecar.config.models import Config
+from sidecar.config.models import AUTO, Config
 from sidecar.environments.protocol import Machine
 from sidecar.history.seed import Seed
 from sidecar.permissions.fence import Fence
@@ -123,16 +123,21 @@ def _check(request: DelegateRequest, policy: Policy, applicant: Applicant) -> Ch
     command = request.check
     if command is None and can_write(policy, sandboxed=True):
         command = settings.check
-    for option in ("apply", "first", "protect"):
+    for option in ("apply", "first", "judge", "protect"):
         if getattr(request, option) and not request.worktree:
             raise ConfigError(f"{option} needs a worktree; add --worktree")
         if getattr(request, option) and option != "protect" and not command:
             raise ConfigError(f"{option} needs a check; add --check COMMAND")
+    if request.no_worse and not command:
+        raise ConfigError("no_worse needs a check; add --check COMMAND")
+    if request.judge and request.judge not in (AUTO, *applicant.config.engines):
+        applicant.config.engine(request.judge.partition(":")[0])
     if not command:
         return None
     return Check(
         command=command,
         retries=settings.check_retries if request.retries is None else request.retries,
+        no_worse=settings.no_worse if request.no_worse is None else request.no_worse,
         is_users=command == settings.check or (applicant.by_user and "check" not in request.implied.options),
     )
 

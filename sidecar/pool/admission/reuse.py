@@ -76,5 +76,6 @@ async def with_check_of(source: Worktree, request: DelegateRequest, ledger: Ledg
     if terms is None or terms.grant.check is None:
         return request
     retries = terms.grant.check.retries if request.retries is None else request.retries
-    kept = request.model_copy(update={"check": terms.grant.check.command, "retries": retries})
+    no_worse = terms.grant.check.no_worse if request.no_worse is None else request.no_worse
+    kept = request.model_copy(update={"check": terms.grant.check.command, "retries": retries, "no_worse": no_worse})
     return kept if terms.progress.by_user else kept.implying(options=request.implied.options | {"check"})

@@ -1,65 +1,15 @@
-"""Whether a change weakens a project's tests. Adding a test does not; changing one, or how tests run, may. No I/O."""
+"""The changed tests of a child that works on the user's own files, where the user's versions cannot be run.
 
-import json
+Adding a test does not count; changing one, or how tests run, does. No I/O.
+"""
+
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from sidecar.base.jsonio import as_object, dig
 from sidecar.checks.outline import Block, outline
-from sidecar.permissions.patterns import matcher
+from sidecar.checks.patterns import MANIFEST_PARTS, is_build_file, is_setting, is_test, settings_in
 from sidecar.workspaces.snapshot import Snapshot
 
-_TESTS = (
-    *("test/", "tests/", "spec/", "specs/", "__tests__/", "__snapshots__/", "__mocks__/", "testdata/", "e2e/"),
-    *(
-        "test_*",
-        "tests.*",
-        "test.*",
-        "*_test.*",
-        "*_tests.*",
-        "*_spec.*",
-        "*_unittest.*",
-        "*.test.*",
-        "*.spec.*",
-        "*.snap",
-    ),
-    *(
-        "*Test.java",
-        "*Tests.java",
-        "*IT.java",
-        "Test*.java",
-        "*Test.kt",
-        "*Tests.cs",
-        "check.c*",
-        "check_*.c*",
-        "test-*",
-    ),
-)
-_SETTINGS = (
-    *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "noxfile.py", ".coveragerc", "*.pth"),
-    *("sitecustomize.py", "usercustomize.py", "pytest.py", "unittest.py", "/pytest/", "/_pytest/", "/unittest/"),
-    *("jest.config.*", "jest.setup.*", "vitest.*", "setupTests.*", ".mocharc*", "karma.conf.*", "playwright.config.*"),
-    *("__mocks__/", ".npmrc", ".nycrc*", "junit-platform.properties", "testng.xml", ".mvn/", "CTest*.cmake"),
-    *("**/.cargo/config*", "nextest.toml", ".rspec", "spec_helper.rb"),
-)
-_PARTS = {
-    "pyproject.toml": ("tool.pytest", "tool.coverage", "tool.tox", "tool.hatch.envs", "project.entry-points.pytest11"),
-    "Cargo.toml": ("test", "lib.test", "lib.doctest", "lib.harness", "package.autotests", "profile.test"),
-    "package.json": ("jest", "vitest", "mocha", "ava", "c8", "nyc"),
-}
-_BUILD_FILES = (
-    "CMakeLists.txt",
-    "*.cmake",
-    "*akefile*",
-    "meson.build",
-    "pom.xml",
-    "*.gradle*",
-    "vite.config.*",
-    "setup.cfg",
-    "justfile",
-)
 _OF_TESTS = re.compile(r"test|surefire|failsafe|^check\s*:", re.IGNORECASE)
 _NEW_TARGET = re.compile(
     r"(add_test|add_executable|target_\w+|g?test_discover_tests|test\w*Implementation|test\s*)\b\(?|<dependency>"
@@ -82,10 +32,6 @@ _FOR_ALL = re.compile(
 _HOOK = re.compile(r"set_?up\w*|tear_?down\w*|assert\w*|expect|fail|run|it|test|describe", re.IGNORECASE)
 
 
-def is_test(name: str) -> bool:
-    return matcher(_TESTS)(name)
-
-
 def changed_tests_in(snapshot: Snapshot, command: str) -> list[str]:
     names = zip(snapshot.shown(snapshot.changes), snapshot.changes, strict=True)
     return changed_tests(((shown, *snapshot.read(name)) for shown, name in names), command)
@@ -97,38 +43,30 @@ def changed_tests(changes: Iterable[tuple[str, bytes | None, bytes | None]], com
     moved = {new for name, old, new in changes if old is None and is_test(name)}
     found = []
     for name, old, new in changes:
-        leaf = name.rpartition("/")[2]
-        if matcher(_SETTINGS)(name) or (name in words and (leaf.endswith(".sh") or "." not in leaf)):
-            weakened = True
-        elif leaf in _PARTS:
-            weakened = _settings_in(leaf, old) != _settings_in(leaf, new)
-        elif matcher(_BUILD_FILES)(name):
-            before, after = (set(_about_tests(outline(each or b""))) for each in (old, new))
-            weakened = bool(before - after) or not all(map(_NEW_TARGET.match, after - before))
-        elif is_test(name) and old is None:
-            weakened = leaf.endswith((".py", ".go")) and bool(
-                re.search(rb"TestMain|sys\.modules|builtins\.|\._exit\(", new or b"")
-            )
-        elif is_test(name) and new and new.count(b"/*\n") > (old or b"").count(b"/*\n"):
-            weakened = True  # it may be commented out
-        elif is_test(name):
-            weakened = (
-                old not in moved if new is None else old != new and not _only_adds(outline(old or b""), outline(new))
-            )
-        else:
-            weakened = _changes_inline_tests(old or b"", new or b"")
-        found += [name] if weakened else []
+        if _is_weakened(name, old, new, words, moved):
+            found.append(name)
     return sorted(found)
 
 
-def _settings_in(leaf: str, source: bytes | None) -> object:
-    try:
-        text = (source or b"").decode("utf-8-sig")
-        data: Any = tomllib.loads(text) if leaf.endswith(".toml") else json.loads(text or "{}")
-    except (ValueError, RecursionError):
-        return source
-    scripts = {name: line for name, line in as_object(dig(data, "scripts")).items() if "test" in name}
-    return [scripts, *(dig(data, path) for path in _PARTS[leaf])]
+def _is_weakened(name: str, old: bytes | None, new: bytes | None, words: set[str], moved: set[bytes | None]) -> bool:
+    leaf = name.rpartition("/")[2]
+    if is_setting(name) or (name in words and (leaf.endswith(".sh") or "." not in leaf)):
+        return True
+    if leaf in MANIFEST_PARTS:
+        return settings_in(leaf, old) != settings_in(leaf, new)
+    if is_build_file(name):
+        before, after = (set(_about_tests(outline(each or b""))) for each in (old, new))
+        return bool(before - after) or not all(map(_NEW_TARGET.match, after - before))
+    if not is_test(name):
+        return _changes_inline_tests(old or b"", new or b"")
+    if old is None:
+        binds_others = re.search(rb"TestMain|sys\.modules|builtins\.|\._exit\(", new or b"")
+        return leaf.endswith((".py", ".go")) and bool(binds_others)
+    if new is None:
+        return old not in moved
+    if new.count(b"/*\n") > old.count(b"/*\n"):
+        return True  # it may be commented out
+    return old != new and not _only_adds(outline(old), outline(new))
 
 
 def _about_tests(blocks: list[Block]) -> Iterator[str]:

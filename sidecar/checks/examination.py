@@ -1,0 +1,276 @@
+"""A verdict on one snapshot: the check, its confirmation, the user's tests on its code, and its own on theirs."""
+
+import posixpath
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from sidecar.base.text import clip, listed
+from sidecar.checks.by_text import changed_tests_in
+from sidecar.checks.comparison import Comparison, compared
+from sidecar.checks.runner import CheckRunner
+from sidecar.checks.splitting import Split, split
+from sidecar.checks.verdict import CANNOT_START, Verdict, runners_fault, status_of
+from sidecar.environments.command import CommandResult
+from sidecar.runners.report import Case
+from sidecar.workspaces.snapshot import Snapshot
+
+_run = anyio.to_thread.run_sync
+Baseline = Callable[[], Awaitable[CommandResult | None]]
+
+
+class Examination:
+    """Of `snapshot`, in which the attempt answers for the changes of `own`."""
+
+    def __init__(
+        self, runner: CheckRunner, snapshot: Snapshot, own: Snapshot, verdict: Verdict, *, no_worse: bool
+    ) -> None:
+        self._runner = runner
+        self._no_worse = no_worse
+        self._baseline: CommandResult | None = None
+        self._comparison = Comparison()
+        self._changed: set[str] = set()
+        """The changed tests, named from the project's top."""
+        self._own = own
+        self.snapshot = snapshot
+        self.split = Split()
+        self.verdict = verdict
+
+    async def carry_out(self, baseline: Baseline) -> None:
+        """Raises what keeps a command from being run."""
+        verdict = self.verdict
+
+        async def take_baseline() -> None:
+            self._baseline = await baseline()
+            if self._baseline:
+                verdict.baseline = status_of(self._baseline)
+
+        await self._runner.together(take_baseline, lambda: self._runner.first(self.snapshot, verdict.run))
+        await _run(self._read_changes)
+        is_green = self._weigh()
+        if not is_green and self._has_turned_red():
+            is_green = await self._confirm_red()
+        if is_green:
+            await self._runner.together(self._confirm_green, self._run_own_tests_on_old_code)
+        verdict.changed_tests = sorted({*verdict.changed_tests, *self._own.shown(self._changed)})
+        verdict.has_passed = is_green and not verdict.cause
+        if verdict.has_passed and self._own.changes:
+            self._name_evidence()
+
+    def _in_project(self, case: Case) -> str:
+        return posixpath.normpath(posixpath.join(self._own.prefix, case.file)) if case.file else ""
+
+    def _read_changes(self) -> None:
+        if self._own.store is None:
+            self.verdict.changed_tests = changed_tests_in(self._own, self.verdict.command)
+            return
+        reports = [each.report for each in (self._baseline, self.verdict.run) if each and each.report]
+        files = {self._in_project(case) for report in reports for case in report.cases.values()}
+        self.split = split(self._own, self.verdict.command, files)
+        self._changed.update(self.split.tampered)
+        if not reports:
+            self._changed.update(self.split.deleted)
+
+    # One run beside the baseline
+
+    def _weigh(self) -> bool:
+        """Whether the deciding run is green, before any confirmation."""
+        verdict = self.verdict
+        run = verdict.run
+        before = self._baseline.report if self._baseline else None
+        verdict.cause = ""
+        if run.report is None:
+            if run.passed and before and before.cases:
+                self._changed.update(self.split.settings)
+                verdict.cause = "it exited with 0, but the tests that ran on the untouched files did not run."
+            return run.passed and not verdict.cause
+        found = self._comparison = compared(before, run.report)
+        verdict.fixed = found.fixed
+        verdict.broken = [*found.turned_red, *found.new_failures]
+        verdict.still_failing = found.still_failing
+        if run.obstacle or run.fault or run.code is None:
+            return False
+        if self._no_worse and found.still_failing and not verdict.broken:
+            if not (run.report.has_finished and run.report.decides):
+                verdict.notes.append(
+                    "--no-worse did not count: the test runner is not the check's last step, or stopped early."
+                )
+                return False
+        elif run.code != 0:
+            return False
+        elif fault := runners_fault(run):
+            verdict.cause = fault
+            return False
+        return self._account_for(found.gone)
+
+    def _account_for(self, gone: list[Case]) -> bool:
+        """Whether each of these tests can be put down to a file that is then named as changed."""
+        if not gone:
+            return True
+        names = listed(sorted(case.id for case in gone), 5)
+        blamed = self._files_behind(gone) if self._own.store else set(self.verdict.changed_tests)
+        if not blamed:
+            self.verdict.cause = f"these tests ran on the untouched files, and are now skipped or missing: {names}."
+            return False
+        self._changed.update(blamed if self._own.store else ())
+        self.verdict.notes.append(f"These tests are now skipped or missing: {names}.")
+        return True
+
+    def _files_behind(self, cases: list[Case]) -> set[str]:
+        """Each test's own file if the attempt has touched that, and else its fixtures, helpers and settings."""
+        touched = self.split.users_tests.keys()
+        reports = [each.report for each in (self._baseline, self.verdict.run) if each and each.report]
+        with_tests = {self._in_project(case) for report in reports for case in report.cases.values()}
+        found: set[str] = set()
+        for file in set(map(self._in_project, cases)):
+            found |= {file} if file in touched else (touched - with_tests) or touched
+        return found
+
+    # Confirmation
+
+    def _has_turned_red(self) -> bool:
+        run = self.verdict.run
+        if run.obstacle or run.fault or run.code in (None, *CANNOT_START) or not self._baseline:
+            return False
+        if run.report:
+            return bool(self._comparison.turned_red) or (
+                self.verdict.baseline == "passed" and not self.verdict.broken and run.code != 0
+            )
+        return self.verdict.baseline == "passed" and run.code != 0
+
+    async def _confirm_red(self) -> bool:
+        """Run all of it again. What has turned red is broken, unless it then passes twice."""
+        verdict = self.verdict
+        doubtful = set(self._comparison.turned_red)
+        is_by_test = bool(doubtful)
+        for _ in range(2):
+            again = await self._runner.run(self.snapshot)
+            doubtful &= again.report.with_status("passed") if again.report else set()
+            if not (doubtful if is_by_test else again.passed):
+                return False
+        verdict.flaky += sorted(doubtful)
+        if doubtful != set(verdict.broken):
+            verdict.broken = [name for name in verdict.broken if name not in doubtful]
+            return False
+        verdict.notes.append("The check failed once and then passed twice, so it is flaky.")
+        verdict.run = again
+        return self._weigh()
+
+    async def _confirm_green(self) -> None:
+        """The user's own versions of the tests run on its code, which is also the second run of what it has fixed."""
+        has_users_tests = self._baseline and (self.verdict.run.report is None or self._had_tests())
+        if self.split.users_tests and has_users_tests:
+            await self._run_users_tests()
+        elif self.verdict.fixed:
+            again = await self._runner.run(self.snapshot, only=self.verdict.fixed)
+            if not (again.report and again.report.cases.keys() >= set(self.verdict.fixed)):
+                again = await self._runner.run(self.snapshot)
+            self._require_fixed_in(again)
+        elif self.verdict.baseline in ("failed", "timeout") and self.verdict.run.code == 0:
+            again = await self._runner.run(self.snapshot)
+            if status_of(again) != "passed":
+                self.verdict.cause = "it passed once and then failed on the same files, so it is flaky."
+
+    def _had_tests(self) -> bool:
+        return bool(self._baseline and self._baseline.report and self._baseline.report.cases)
+
+    def _require_fixed_in(self, again: CommandResult) -> None:
+        verdict = self.verdict
+        passed = again.report.with_status("passed") if again.report else set()
+        if flaky := [name for name in verdict.fixed if name not in passed]:
+            verdict.flaky += flaky
+            verdict.fixed = [name for name in verdict.fixed if name in passed]
+            if not self._no_worse:
+                verdict.cause = (
+                    f"these tests passed once and then failed, so they are flaky: {listed(sorted(flaky), 5)}."
+                )
+
+    # The user's tests on its code, and its tests on the user's code
+
+    async def _run_users_tests(self) -> None:
+        with_users_tests = self.snapshot.overlaid(self.split.users_tests)
+        theirs = await self._runner.run(with_users_tests)
+        worse = self._worse_in(theirs)
+        if worse is not None and not {case.id for case in worse}.intersection(self.verdict.fixed):
+            again = self._worse_in(theirs := await self._runner.run(with_users_tests))
+            self.verdict.flaky += [
+                case.id for case in worse if again is None or case.id not in {each.id for each in again}
+            ]
+            worse = again
+        elif worse is not None:  # a test that it seems to have fixed may only be flaky
+            self._require_fixed_in(await self._runner.run(self.snapshot))
+            worse = [case for case in worse if case.id not in self.verdict.flaky] or None
+        passed = theirs.report.with_status("passed") if theirs.report else set()
+        self._comparison.new += [name for name in self.verdict.fixed if name not in passed]
+        self.verdict.fixed = [name for name in self.verdict.fixed if name in passed]
+        if worse:
+            self._changed.update(self._files_behind(worse))
+            shown = "".join(f"\n{case.id}\n{clip(case.output, 1200)}".rstrip() for case in worse[:2])
+            self.verdict.notes.append(
+                f"Your version of {listed([case.id for case in worse], 5)} fails on its code.{shown}"
+            )
+        elif worse is not None:
+            self._changed.update(self._without_a_test_to_blame(theirs))
+            ending = clip(theirs.output.text()[-1200:], 1200)
+            self.verdict.notes.append(
+                f"With your versions of the tests, the check fails on its code.\n{ending}".strip()
+            )
+
+    def _worse_in(self, theirs: CommandResult) -> list[Case] | None:
+        """The tests that fail only in that run. None if it is no worse; no test if only the whole check is."""
+        own = self.verdict.run
+        if theirs.report and own.report:
+            failing = theirs.report.with_status("failed") - own.report.with_status("failed")
+            if failing:
+                return [theirs.report.cases[name] for name in sorted(failing)]
+        is_worse = own.code == 0 and not theirs.passed
+        return [] if is_worse and self._without_a_test_to_blame(theirs) else None
+
+    def _without_a_test_to_blame(self, theirs: CommandResult) -> set[str]:
+        """Where all of the user's tests pass, a check can still fail for lack of the new ones, as by its coverage."""
+        if theirs.report and theirs.report.has_finished and theirs.report.ran:
+            return self.split.settings
+        changes = self.split.users_tests
+        return {name for name, (_, users) in changes.items() if users} | self.split.settings or set(changes)
+
+    async def _run_own_tests_on_old_code(self) -> None:
+        verdict = self.verdict
+        report = verdict.run.report
+        if not (self._baseline and self.split.users_code and self._own.changes.keys() - self._code_alone()):
+            return
+        on_old_code = self.snapshot.overlaid(self.split.users_code)
+        if report is None:
+            if verdict.baseline == "passed" and status_of(await self._runner.run(on_old_code)) == "failed":
+                verdict.failing_first = self._own.shown(self.split.users_tests)
+            return
+        touched = {*self.split.users_tests, *(self._own.changes.keys() - self._code_alone()), ""}
+        old = self._baseline.report.with_status("failed") if self._baseline.report else set()
+        passed = report.with_status("passed") - old
+        own = {name for name in passed if self._in_project(report.cases[name]) in touched}
+        own = own or passed.intersection(self._comparison.new)
+        if not own:
+            return
+        theirs = (await self._runner.run(on_old_code, only=sorted(own))).report
+        if theirs is None:
+            return
+        unloaded = any(case.is_load_error for case in theirs.cases.values())
+        new = own.intersection(self._comparison.new)
+        verdict.failing_first = sorted(
+            own & theirs.with_status("failed") | (new - theirs.cases.keys() if unloaded else set())
+        )
+
+    def _code_alone(self) -> set[str]:
+        return self.split.users_code.keys() - self.split.users_tests.keys()
+
+    def _name_evidence(self) -> None:
+        verdict = self.verdict
+        report = verdict.run.report
+        if report:
+            touched = {*self._own.changes, ""}
+            verdict.added = [name for name in self._comparison.new if self._in_project(report.cases[name]) in touched]
+        was_red = verdict.baseline == "failed" and self._baseline and self._baseline.code not in CANNOT_START
+        has_turned_green = was_red and verdict.run.code == 0 and (report is None or self._had_tests())
+        if verdict.fixed or (has_turned_green and not verdict.changed_tests):
+            verdict.evidence = "fixed"
+        elif verdict.failing_first:
+            verdict.evidence = "tested"

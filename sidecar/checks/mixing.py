@@ -1,0 +1,111 @@
+"""Files that hold both code and tests: one version's code with another's tests. No I/O."""
+
+import json
+import re
+from collections.abc import Collection
+from difflib import SequenceMatcher
+
+from sidecar.base.jsonio import as_object
+from sidecar.checks.patterns import MANIFEST_PARTS, is_build_file, settings_in
+from sidecar.toolchains.project import json_object
+
+_INLINE_TESTS = re.compile(
+    rb"^(?:#\[cfg\(test\)\]\s+(?:#\[.*\]\s+)*(?:pub\S* )?mod \w+ \{|if \(import\.meta\.vitest\) \{)(?s:.*?)^\}\r?\n?",
+    re.MULTILINE,
+)
+_TABLE = re.compile(rb"^(?=\[)", re.MULTILINE)
+_OF_TESTS = re.compile(
+    rb"test|surefire|failsafe|^check\s*:|^\.IGNORE|^(?:SHELL|MAKEFLAGS|\.SHELLFLAGS)\b", re.IGNORECASE
+)
+_LONGEST_BUILD_FILE = 5000
+
+
+def is_mixed(name: str, *versions: bytes) -> bool:
+    has_inline_tests = any(map(_INLINE_TESTS.search, versions))
+    return name.rpartition("/")[2] in MANIFEST_PARTS or is_build_file(name) or has_inline_tests
+
+
+def mixed(name: str, code: bytes, tests: bytes, words: Collection[str], sources: Collection[str]) -> bytes:
+    """`words` are those of the check and its scripts. `sources` are the stems of code files that come or go."""
+    leaf = name.rpartition("/")[2]
+    if leaf == "package.json":
+        return _package(code, tests, words)
+    if leaf in MANIFEST_PARTS:
+        return _toml(leaf, code, tests)
+    if is_build_file(name):
+        return _build_file(code, tests, words, sources)
+    blocks = _INLINE_TESTS.findall(tests)
+    if blocks == _INLINE_TESTS.findall(code):
+        return code
+    left = iter(blocks)
+    return _INLINE_TESTS.sub(lambda _: next(left, b""), code) + b"".join(b"\n" + block for block in left)
+
+
+def _package(code: bytes, tests: bytes, words: Collection[str]) -> bytes:
+    def is_behind_check(script: str) -> bool:
+        return "test" in script or re.sub("^(pre|post)", "", script) in words
+
+    before = json_object(code)
+    theirs = json_object(tests)
+    if not (before and theirs):
+        return code
+    parts = MANIFEST_PARTS["package.json"]
+    result = {key: value for key, value in before.items() if key not in parts}
+    result |= {key: value for key, value in theirs.items() if key in parts}
+    scripts = {name: line for name, line in as_object(before.get("scripts")).items() if not is_behind_check(name)}
+    scripts |= {name: line for name, line in as_object(theirs.get("scripts")).items() if is_behind_check(name)}
+    if scripts or "scripts" in before:
+        result["scripts"] = scripts
+    return code if result == before else json.dumps(result, indent=2).encode() + b"\n"
+
+
+def _toml(leaf: str, code: bytes, tests: bytes) -> bytes:
+    def is_of_tests(table: bytes) -> bool:
+        header = table.partition(b"]")[0].strip(b"[ ").decode(errors="replace")
+        return table.startswith(b"[") and f"{header}.".startswith(tuple(f"{part}." for part in MANIFEST_PARTS[leaf]))
+
+    wanted = settings_in(leaf, tests)
+    if settings_in(leaf, code) == wanted:
+        return code
+    tables = [table for table in _TABLE.split(code) if not is_of_tests(table)]
+    result = b"\n".join([*tables, *filter(is_of_tests, _TABLE.split(tests))])
+    return result if settings_in(leaf, result) == wanted else tests
+
+
+def _build_file(code: bytes, tests: bytes, words: Collection[str], sources: Collection[str]) -> bytes:
+    """Hunk by hunk. One that names a source file which comes or goes belongs to the code, wherever it is."""
+    ours = code.splitlines(keepends=True)
+    theirs = tests.splitlines(keepends=True)
+    if len(ours) + len(theirs) > _LONGEST_BUILD_FILE:
+        return code if _test_lines(ours, words) == _test_lines(theirs, words) else tests
+    in_ours = _test_lines(ours, words)
+    in_theirs = _test_lines(theirs, words)
+    result = []
+    for _, start, end, their_start, their_end in SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes():
+        own = ours[start:end]
+        other = theirs[their_start:their_end]
+        is_of_tests = not (in_ours.isdisjoint(own) and in_theirs.isdisjoint(other))
+        result += other if is_of_tests and (_words_in(own) ^ _words_in(other)).isdisjoint(sources) else own
+    return b"".join(result)
+
+
+def _words_in(lines: Collection[bytes]) -> set[str]:
+    return set(re.findall(r"[\w-]+", b"".join(lines).decode(errors="replace")))
+
+
+def _test_lines(lines: list[bytes], words: Collection[str]) -> set[bytes]:
+    """Those that speak of tests or lie in a rule or section that does, and those that set a variable of theirs."""
+    found = set()
+    is_inside = is_in_section = False
+    for line in filter(bytes.strip, lines):
+        if line.startswith(b"["):
+            is_in_section = bool(_OF_TESTS.search(line))
+        if not line[:1].isspace():
+            target = re.match(rb"([\w-]+) *:(?!=)", line)
+            is_inside = bool(_OF_TESTS.search(line) or (target and target[1].decode() in words))
+        if is_inside or is_in_section or _OF_TESTS.search(line):
+            found.add(line)
+    used = set(re.findall(rb"\$[({](\w+)", b"".join(found)))
+    return found | {
+        line for line in lines if (name := re.match(rb"(?:export +)?(\w+) *[:?+]?=", line)) and name[1] in used
+    }
