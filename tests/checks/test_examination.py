@@ -1,11 +1,11 @@
 """What a verdict says of an attempt, test by test."""
 
 import pytest
+from tests.support.far import far_side
 
 from tests.checks.cart import BUGGY, COUNT, FIXED, HEAD, TOTAL, case, make
 from tests.checks.helpers import judged, notes_of, writing
 from tests.runners.helpers import UNITTEST
-from tests.support.far import far_side
 from tests.support.jail import require_layers
 
 NAME = "test_cart.Cart.test_{}".format

@@ -3,11 +3,11 @@
 import json
 
 import pytest
+from tests.support.far import far_side
 
 from tests.checks.cart import COUNT, FIXED, HEAD, TOTAL, case, make
 from tests.checks.helpers import notes_of, rivals
 from tests.runners.helpers import UNITTEST
-from tests.support.far import far_side
 
 PREFERS = """
 import json, subprocess
