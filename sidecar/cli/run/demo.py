@@ -104,7 +104,7 @@ async def _play(project: Path) -> int:
 
 
 async def _best_of_three(pool: ChildPool, project: Path) -> bool:
-    _introduce(len(_SCENES) + 1, _Scene("The sidecar runs the test, and applies the attempt that is right", "edit", ()))
+    _introduce(len(_SCENES) + 1, _Scene("The sidecar runs the test, and applies the best attempt", "edit", ()))
     click.echo(f'Three children all say "Fixed. All tests pass." One {", one ".join(_ATTEMPTS)}.')
     git_line(project, "init", "--quiet")
     check = shlex.join([sys.executable, "-B", "test_cart.py"])
