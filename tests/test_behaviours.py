@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from sidecar.base.errors import Refused
-from sidecar.config.loading import shipped_config
 from tests.pool.helpers import HANG, tool
 from tests.support.doors import DOORS, door_to
 from tests.support.editor import eventually
@@ -165,14 +164,14 @@ async def test_remote_follow_ups_take_their_machines_slots_and_no_local_one(worl
 
 async def test_an_engine_with_a_command_of_the_users_keeps_its_arguments_and_its_strict_profile(world):
     seen = world.root / "arguments"
-    program = plant(world.root / "my-qwen", f'#!/bin/sh\necho "$@" > {seen}\n')
+    program = plant(world.root / "my-qwen", f'#!/bin/sh\necho "$@ $QWEN_CODE_SYSTEM_SETTINGS_PATH" > {seen}\n')
     program.chmod(0o755)
     world.configure({"engines": {"qwen": {"command": str(program)}}})
-    shipped = shipped_config().engines["qwen"]
 
     await asyncio.to_thread(world.cli, "run", "-e", "qwen", "Hello")
 
-    assert shipped.strict.args and {"--acp", *shipped.strict.args} <= set(seen.read_text().split())
+    *arguments, settings = seen.read_text().split()
+    assert "--acp" in arguments and settings.endswith("/qwen.json")
 
 
 async def test_a_new_file_that_the_policy_hides_does_not_land(either):

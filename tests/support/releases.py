@@ -35,7 +35,10 @@ def released(world, commit):
         command = [sys.executable, "-P", "-m", "sidecar", *map(str, args)]
         env = os.environ | {"PYTHONPATH": str(folder)}
         present = world.config_file.read_text()
-        world.config_file.write_text(present.replace('"state": [], "shared":', '"state":'))  # as they named the log
+        older = present.replace('"state": [], "shared":', '"state":')  # as they named the log
+        if commit == FIRST:
+            older = older.replace('"late_text_s": 0', "")
+        world.config_file.write_text(older)
         try:
             return subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         finally:
