@@ -53,6 +53,9 @@ class Recording:
         self._unread = b""
         setting = Setting(line, self._steps, project, folder, env, only, files.hooks)
         self._runners = [kind(setting) for kind in RUNNERS]
+        self._has_unknown_step = has_unknown_step(self._steps, self._runners)
+        if not self._has_unknown_step:
+            self._runners = [runner for runner in self._runners if not runner.is_fallback]
         self._readers = list(filter(self._may_print_results, self._runners))
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(_HOOKS, files.hooks / "_acp_sidecar", ignore=ignored, copy_function=shutil.copyfile)
@@ -79,7 +82,7 @@ class Recording:
         if type(runner).read_line is Runner.read_line:
             return False
         is_started = any(runner.is_started_by(step.argv) for step in self._steps)
-        return is_started or has_unknown_step(self._steps, self._runners)
+        return is_started or self._has_unknown_step
 
     def _prepared(self, line: str) -> str:
         if sys.platform == "win32":
@@ -141,9 +144,12 @@ class Recording:
         """It blocks. `code` is the command's exit code, or None at its time limit."""
         self.read_output(b"\n")
         is_whole = Records(self._files.records, {runner.name: runner for runner in self._runners}).read()
+        heard: list[Runner] = []
         for runner in self._runners:
-            runner.finish()
-        heard = [runner for runner in self._runners if runner.tally.invocations]
+            if not (runner.is_fallback and heard):
+                runner.finish()
+            if runner.tally.invocations:
+                heard.append(runner)
         if not heard:
             return None
         cases = Cases()

@@ -67,6 +67,8 @@ class Runner:
     """A pattern for the message of an error that a missing name causes."""
     variables: ClassVar[Mapping[str, str]] = {}
     """Set for every command, whatever they were."""
+    is_fallback: ClassVar[bool] = False
+    """It may repeat what another runner has said, so it counts only where the others are silent."""
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting

@@ -7,14 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from sidecar.base.files import walk
+from sidecar.base.jsonio import as_text
 from sidecar.toolchains import python
 from sidecar.toolchains.products import Products, go_package_of, is_library
-from sidecar.toolchains.project import Project, is_within, relative, upwards
+from sidecar.toolchains.project import Project, is_within, relative, toml_table, upwards, value_at
 from sidecar.toolchains.steps import Step, names_program
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 MANIFESTS = ("Cargo.toml", "CMakeLists.txt", "meson.build")
 """Of the tools that keep a build folder."""
+_BACKDATED_S = 2
 _RUN_BY = {"cmake": r"cmake\s+--build|ninja", "meson": r"meson\s+(?:test|compile)|ninja", "cargo": "cargo"}
 """A check that has these words builds the tool's folder itself."""
 _BUILDERS = "|".join([*_RUN_BY.values(), r"g?make|go\s+(?:test|build|run)|mvnw?|gradlew?|dotnet|sbt|tox|nox|swift|zig"])
@@ -94,6 +96,19 @@ def _cargo_steps(project: Project, target: str, sources: list[str]) -> Iterator[
     for profile, command in (("debug", "cargo build"), ("release", "cargo build --release")):
         if any(name.endswith(".d") for name in project.names_in(f"{target}/{profile}")):
             yield Step(crate, (command,), command)
+
+
+def forgetting_steps(project: Project, sources: list[str]) -> Iterator[Step]:
+    """cargo goes by the time of the last write, so it would miss a file that was put in place with an old one."""
+    crates = set()
+    for name in sources:
+        found = project.status(name)
+        if name.endswith(".rs") and found and found.st_mtime < found.st_ctime - _BACKDATED_S:
+            crates.add(project.nearest(posixpath.dirname(name), ["Cargo.toml"]))
+    for folder, manifest in sorted(filter(None, crates)):
+        if package := as_text(value_at(toml_table(project.read(folder, manifest)), "package.name")):
+            clean = shlex.join(["cargo", "clean", "--offline", f"--package={package}"])
+            yield Step(folder, (f"{clean} && {clean} --release",), clean, required=False)
 
 
 def loose_steps(project: Project, stale: list[str], others: list[str], check: str) -> list[Step]:

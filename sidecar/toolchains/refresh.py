@@ -58,6 +58,8 @@ def builds_for(project: Project, changed: Changed, check: str = "") -> Builds:
             elif newer:
                 others.append(name)
         inputs = [*sources, *builds.recorded_inputs(project, products, other_files)]
+        if check:
+            found.steps += builds.forgetting_steps(project, sources)
         found.steps += builds.folder_steps(project, products, inputs, check)
         found.steps += builds.loose_steps(project, found.stale, others, check)
     code = {name: time for name, time in written.items() if not _TEST_FILE.search(name)}

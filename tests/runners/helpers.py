@@ -32,8 +32,8 @@ async def _refuse(host, port):
     return False
 
 
-async def run(world, line, *, in_worktree=False, machine=None, **options):
-    """Its result. In place and without a sandbox, what it writes is kept."""
+async def run(world, line, *, in_worktree=False, machine=None, edit=None, **options):
+    """Its result. In place and without a sandbox, what it writes is kept. `edit` changes the files first."""
     config = configured(None)
     machines = Machines(config, WorkspaceManager(world.state))
     spec = EnvironmentSpec("check", config.policy("edit"), (world.project,))
@@ -48,7 +48,12 @@ async def run(world, line, *, in_worktree=False, machine=None, **options):
             stack.enter_context(worktree.claimed())
             spec = replace(spec, worktree=worktree)
         environment = await stack.enter_async_context(machines.named(machine).open_environment(spec))
-        snapshot = snapshot_of(spec.worktree) if spec.worktree else InPlace(environment.fence).snapshot()
+        in_place = None if spec.worktree else InPlace(environment.fence)
+        if edit and in_place:
+            edit(world.project)
+        elif edit:
+            edit(worktree.written if worktree.is_layered else worktree.tree)
+        snapshot = in_place.snapshot() if in_place else snapshot_of(spec.worktree)
         await environment.run(Command(line, True, **options), snapshot, Egress(_refuse, result.notes.append), result)
     return result
 

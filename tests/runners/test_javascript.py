@@ -140,3 +140,21 @@ async def test_any_other_node_program_has_no_report(world):
     require(world, "node")
     result = await run(world, "node -e 'process.exit(3)'")
     assert (result.code, result.report) == (3, None)
+
+
+async def test_a_file_that_throws_after_it_has_declared_tests_did_not_load(world):
+    project(world, "node", {"it.test.js": 'it("never runs", () => {}); throw new Error("at the top");'})
+    result = await run(world, "node --test")
+    assert (result.code, statuses(result)["it.test.js"]) == (1, "failed")
+    assert "at the top" in result.report.cases["it.test.js"].output
+
+
+async def test_a_file_whose_tests_are_all_filtered_out_has_finished(world):
+    project(world, "node", {"it.test.js": 'it("a", () => {}); describe.skip("b", () => {});'})
+    report = (await run(world, "node --test --test-name-pattern=nothing")).report
+    assert (report.ran, report.has_finished) == (set(), True)
+
+
+async def test_results_come_out_of_the_sandbox_and_build_caches_are_off(layered):
+    project(layered, "node", SUITE, '[ "$TURBO_FORCE$NX_SKIP_NX_CACHE" = truetrue ] && node --test')
+    assert statuses(await run(layered, "npm test", in_worktree=True)) == FIRST_RUN

@@ -24,7 +24,7 @@ _HELPERS = ("as", "ld", "sed", "grep", "uname", "dirname", "tar", "gzip", "cp")
 @cache
 def _find(tool):
     """Rustup's own `cargo` needs the real home folder, so the toolchain's is taken."""
-    if tool in ("cargo", "rustc") and (rustup := shutil.which("rustup", path=_PATH)):
+    if tool in ("cargo", "rustc", "rustdoc") and (rustup := shutil.which("rustup", path=_PATH)):
         return subprocess.run([rustup, "which", tool], env=_MACHINE, capture_output=True, text=True).stdout.strip()
     return shutil.which(tool, path=_PATH)
 

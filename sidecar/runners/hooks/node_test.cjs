@@ -6,6 +6,8 @@ const { Readable } = require("stream");
 const { inspect } = require("util");
 const { Recorder, relative, seclude, selection } = require("./recorder.cjs");
 
+const MOST_PRINTED = 100000;
+
 exports.install = () => {
   const options = process.execArgv.join(" ");
   if (process.env.NODE_TEST_CONTEXT) {
@@ -44,7 +46,11 @@ function isLastEvent(type, data) {
 
 function described(error) {
   const cause = error?.code === "ERR_TEST_FAILURE" ? (error.cause ?? error.message) : error;
-  return (typeof cause === "string" ? cause : inspect(cause)).replace(/\n\s+at .*\bnode:.*?( \{)?$/gm, "$1");
+  return withoutNodesFrames(typeof cause === "string" ? cause : inspect(cause));
+}
+
+function withoutNodesFrames(text) {
+  return text.replace(/\n\s+at .*\bnode:.*?( \{)?$/gm, "$1");
 }
 
 /** A listener that records each test under the titles of those around it. */
@@ -62,15 +68,37 @@ function recording(recorder, fileOf) {
   };
 }
 
+/** A listener that records the files whose process has failed though none of their tests has. */
+function recordingCrashes(recorder) {
+  const printed = new Map();
+  const loaded = new Set();
+  return (type, data) => {
+    if (!data.file) return;
+    const file = relative(path.resolve(data.file));
+    if (type === "test:stderr") {
+      const earlier = printed.get(file) ?? "";
+      if (earlier.length < MOST_PRINTED) printed.set(file, earlier + data.message.replace(/\n?$/, "\n"));
+    } else if (type !== "test:pass" && type !== "test:fail") {
+      return;
+    } else if (data.nesting > 0 || relative(path.resolve(data.name)) !== file) {
+      loaded.add(file);
+    } else if (type === "test:fail") {
+      const failure = withoutNodesFrames(printed.get(file) ?? inspect(data.details.error));
+      recorder.case(file, [], "failed", { failure, isLoadError: !loaded.has(file) });
+    }
+  };
+}
+
 function watchRun(options, runsTests) {
   const recorder = new Recorder("node", String(process.pid));
-  const record = recording(recorder, (data) => relative(data.file));
+  const record = runsTests ? recording(recorder, (data) => relative(data.file)) : recordingCrashes(recorder);
+  const hasThreshold = /--test-coverage-(lines|branches|functions)/.test(options);
   let hasEnded = false;
   listen((type, data) => {
     hasEnded ||= isLastEvent(type, data);
-    if (runsTests) record(type, data);
+    record(type, data);
   });
-  process.on("exit", (code) => recorder.end(hasEnded, code && /--test-coverage-(lines|branches|functions)/.test(options)));
+  process.on("exit", (code) => recorder.end(hasEnded, code && hasThreshold));
 }
 
 function watchFile(file) {
@@ -81,22 +109,14 @@ function watchFile(file) {
   const record = recording(recorder, () => file);
   let hasTests = false;
   let hasEnded = false;
-  let hasDrained = false;
-  let crash = "";
   listen((type, data) => {
-    hasTests ||= type === "test:enqueue" || type === "test:start";
+    hasTests = true;
     hasEnded ||= isLastEvent(type, data);
     record(type, data);
   });
-  process.on("uncaughtExceptionMonitor", (error) => (crash = described(error)));
-  process.on("beforeExit", () => (hasDrained = true));
+  process.on("beforeExit", () => (hasEnded = true));
   process.on("exit", (code) => {
-    if (code && !recorder.failures) {
-      const failure = crash || `Its process exited with ${code}.`;
-      recorder.case(file, [], "failed", { failure, isLoadError: !hasTests });
-    } else if (!code && !hasTests && hasDrained) {
-      recorder.case(file, [], "passed"); // to Node, a plain script is one test
-    }
-    recorder.end(hasEnded || (!hasTests && (hasDrained || code !== 0)));
+    if (!code && !hasTests && hasEnded) recorder.case(file, [], "passed"); // to Node, a plain script is one test
+    recorder.end(hasEnded || (!hasTests && code !== 0));
   });
 }
