@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from sidecar.base.jsonio import as_text
@@ -135,8 +136,7 @@ class Go(Runner):
     def _end_package(self, package: _Package, verdict: str, name: str, remark: str) -> None:
         self._has_packages = True
         if remark.endswith("failed]"):
-            errors = [self._builds[name]] if name in self._builds else [*self._builds.values(), package.outputs[""]]
-            output = "\n".join(each.text() for each in errors[:10])
+            output = self._build_errors(name) or package.outputs[""].text()
             self._is_heard = True
             self.tally.cases.add(Case(name, "failed", "", output, True, self.lacks_name(output)))
             return
@@ -151,6 +151,13 @@ class Go(Runner):
                 self.tally.cases.add(Case(f"{name}::{test}", status or "failed", output=output))
         if has_failed and not {"failed", None}.intersection(package.statuses.values()):
             self.tally.cases.add(Case(name, "failed", "", package.outputs[""].text(), not package.statuses))
+
+    def _build_errors(self, package: str) -> str:
+        """Its own, or else those that may be of a package which it imports."""
+        if package in self._builds:
+            return self._builds[package].text()
+        texts = (each.text() for each in self._builds.values())
+        return "\n".join(islice((text for text in texts if "_test.go:" not in text), 10))
 
     def finish(self) -> None:
         """A wrapper may have dropped our flags, so there a package that names no test is no sign of an early end."""
@@ -181,9 +188,9 @@ class Go(Runner):
             tails.insert(0, package.removeprefix(module[1]).lstrip("/"))
         for tail in tails if ".." not in parts and all(parts) else ():
             folder = posixpath.join(top, tail).rstrip("/")
-            if names := [name for name in project.names_in(folder) if name.endswith("_test.go")]:
+            if names := [name for name in project.names_in(folder) if name.endswith(".go")]:
                 files = {"": relative(folder, self.setting.folder)}
-                for name in names:
+                for name in (name for name in names if name.endswith("_test.go")):
                     file = relative(posixpath.join(folder, name), self.setting.folder)
                     files |= dict.fromkeys(re.findall(r"(?m)^func (\w+)\(", project.text(folder, name)), file)
                 return files

@@ -122,3 +122,12 @@ async def test_results_come_from_a_remote_machine(world):
     line = f"GOCACHE={RUNNERS}/go-build XDG_CONFIG_HOME={world.home}/.config GOFLAGS=-mod=mod go test ./... | tail -1"
     result = await run(world, line, machine="box")
     assert (result.code, statuses(result)) == (1, FIRST_RUN)
+
+
+async def test_a_package_whose_import_does_not_compile_lacks_no_name(world):
+    write(world, SUITE | {"bare/bare.go": "package bare\nvar X = misspelt\n"})
+    write(world, {"user/user_test.go": 'package user\nimport _ "example.com/calc/bare"\n'})
+    result = await run(world, "go test ./bare ./broken ./user")
+    assert load_errors(result) == {f"example.com/calc/{name}": name for name in ("bare", "broken", "user")}
+    assert lacking_names(result) == {"example.com/calc/broken"}
+    assert "misspelt" in result.report.cases["example.com/calc/user"].output
