@@ -10,7 +10,6 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
-import psutil
 
 from sidecar.base.files import read_file
 from sidecar.base.tasks import task_group
@@ -115,6 +114,8 @@ class Covers:
 
     def _sandboxes(self) -> list[int]:
         """The first process of each that runs on these terms: the agent's, and those of its bridged commands."""
+        import psutil  # not at the top, where it would slow every start
+
         ours = os.readlink("/proc/self/ns/pid")
         found = []
         for process in psutil.Process().children(recursive=True):

@@ -64,18 +64,19 @@ async def test_a_start_that_fails_names_the_key_that_was_withheld(world, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("code", "line"),
+    ("code", "shown", "line"),
     [
-        ("open('{}/.config/agent/log', 'w')", '{"footprint": {"state": ["~/.config/agent"]}}'),
-        ("open('{}/.aws/config')", '{"login": {"files": ["~/.aws"]}}'),
+        ("open('{}/.config/agent/log', 'w')", [], '{"login": {"files": ["~/.config/agent/log"]}}'),
+        ("open('{}/.config/agent/log', 'w')", ["~/.config/agent/log"], '{"footprint": {"state": ["~/.config/agent"]}}'),
+        ("open('{}/.aws/config')", [], '{"login": {"files": ["~/.aws/config"]}}'),
     ],
 )
-async def test_a_start_that_fails_names_the_path_that_the_sandbox_refused(world, code, line):
+async def test_a_start_that_fails_names_the_path_that_the_sandbox_refused(world, code, shown, line):
     await require_bubblewrap(world)
     for name in (".config/agent/log", ".aws/config"):
         plant(world.home / name)
     entry = {"command": sys.executable, "args": ["-c", code.format(world.home)], "footprint": {"state": []}}
-    world.configure({"engines": {"mine": entry}})
+    world.configure({"engines": {"mine": entry | {"login": {"files": shown}}}})
 
     with pytest.raises(AcpUnavailable) as failed:
         await world.run("Hello", engine="mine")

@@ -56,13 +56,13 @@ def test_broken_settings_say_nothing(world, text):
     assert needs(world, "claude").hosts == ["api.anthropic.com", "platform.claude.com"]
 
 
-async def test_the_keys_of_secondary_engines_stay_with_every_child(world, monkeypatch):
+async def test_the_keys_of_secondary_engines_are_withheld_from_other_children(world, monkeypatch):
     for name in ("GITHUB_TOKEN", "MISTRAL_API_KEY", "DASHSCOPE_API_KEY"):
-        monkeypatch.setenv(name, "kept")
+        monkeypatch.setenv(name, "dummy-key")
 
-    outcome, _ = await world.run(shell("echo $GITHUB_TOKEN $MISTRAL_API_KEY $DASHSCOPE_API_KEY"))
+    outcome, _ = await world.run(shell("echo none $GITHUB_TOKEN $MISTRAL_API_KEY $DASHSCOPE_API_KEY"))
 
-    assert outcome.answer == "kept kept kept"
+    assert outcome.answer == "none"
 
 
 async def test_the_projects_rules_are_passed_on_but_no_hidden_file(world):

@@ -133,7 +133,7 @@ async def test_a_lead_gets_one_result_by_its_tool_or_in_its_next_prompt(shop):
     assert len(delivered(shop.lead)) == 1 and '"ranking":{"order"' in shop.lead.prompts()[-1]
 
 
-async def test_attempts_wait_for_a_place_and_first_stops_the_rest(world):
+async def test_attempts_wait_for_a_slot_and_first_stops_the_rest(world):
     world.make_repository()
     world.configure({"children": {"max_parallel": 2, "max_total": 1}})
     slow = world.mock("slow", always=[{"hang": True}])

@@ -148,7 +148,8 @@ def test_closed_streams_are_no_fault(world):
 @pytest.mark.parametrize("args", [["run", "Hello"], ["serve"]], ids=["run", "serve"])
 def test_a_start_imports_no_feature_that_it_does_not_use(world, args):
     done = subprocess.run([sys.executable, "-X", "importtime", *SIDECAR[1:], *args], input=b"", capture_output=True)
-    unused = rb"sidecar\.(environments|child\.check|workspaces\.(applying|checking|making))\S*|jsonschema|yaml|psutil"
+    features = rb"environments\.remote|commands\.running|checks\.checker|workspaces\.(apply|create)"
+    unused = features + rb"|jsonschema|yaml|psutil"
 
     assert done.returncode == 0 and b"sidecar.pool.pool" in done.stderr
     assert re.search(unused, done.stderr) is None

@@ -47,10 +47,12 @@ def test_an_entry_changes_a_shipped_engine_and_keeps_its_strict_profile():
     assert (found["vibe"].strict.mode, found["copilot"].args) == ("ask", ("--acp",))
 
 
-def test_a_bare_command_of_a_shipped_agent_gets_its_login_and_no_state():
+def test_a_bare_command_of_a_shipped_agent_gets_its_login_and_state_but_not_its_profile():
     mine = configured(mine={"command": "/opt/bin/vibe-acp"}).engines["mine"]
 
-    assert mine.login.files == shipped_config().engines["vibe"].login.files and not mine.footprint.is_known
+    vibe = shipped_config().engines["vibe"]
+    assert (mine.login.files, mine.footprint.state) == (vibe.login.files, vibe.footprint.state)
+    assert mine.strict != vibe.strict
 
 
 @pytest.mark.parametrize(

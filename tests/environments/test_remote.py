@@ -12,6 +12,7 @@ import pytest
 from sidecar.base.errors import AcpUnavailable, Refused
 from sidecar.brief.request import DelegateRequest
 from sidecar.environments.remote import environment, transfer
+from sidecar.environments.remote.connection import PROTOCOL
 from sidecar.wire import rpc
 from tests.pool.helpers import QUOTA, leading
 from tests.support.editor import eventually
@@ -102,7 +103,7 @@ async def test_a_lost_stream_is_the_class_environment_and_the_work_so_far_is_kep
 LIAR = """
 import json, sys
 def say(**message): print(json.dumps(message), flush=True)
-say(method="hello", params=dict(version="0", protocol=2))
+say(method="hello", params=dict(version="0", protocol=int(sys.argv[2])))
 for line in sys.stdin:
     asked = json.loads(line)
     if "id" in asked and asked["method"] == "start":
@@ -127,7 +128,7 @@ FILE, WHOLE = [0o100644, BLOB], [[BLOB, "", True]]
 async def test_what_a_remote_machine_sends_back_harms_nothing_here(world, monkeypatch, files, batch, words):
     world.make_repository()
     monkeypatch.setattr(transfer, "MOST_BYTES", 1 << 20)
-    command = [sys.executable, "-ISc", LIAR, json.dumps({"files": files, "batch": batch})]
+    command = [sys.executable, "-ISc", LIAR, json.dumps({"files": files, "batch": batch}), str(PROTOCOL)]
     world.configure({"environments": {"box": {"type": "command", "command": command}}})
     before = exactly(world.project)
     async with leading(world, on_ask=lambda ask: True) as lead:

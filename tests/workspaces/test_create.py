@@ -245,15 +245,17 @@ async def test_ignored_files_are_copy_on_write_and_stay_for_a_follow_up(layered,
     monkeypatch.setattr(large_ignored, "_MOST_ENTRIES", 0 if ignored == "mounted" else 100)
     put(layered.project, {".gitignore": "node_modules/\n.env\n", "node_modules/a/index.js": "a\n", ".env": "A=1\n"})
     layered.make_repository()
+    cache = layered.home / ".cache/pip"
+    cache.mkdir(parents=True)
     before = exactly(layered.project)
-    install = shell("mv node_modules/a node_modules/b", "echo B=2 >> .env", "mkdir ~/.cache/builder")
+    install = shell("mv node_modules/a node_modules/b", "echo B=2 >> .env", "mkdir ~/.cache/pip/builder")
     async with layered.pool() as pool:
         first = await pool.delegate(steps(install), worktree=True)
-        later = await pool.send("0.1", steps(shell("cat .env node_modules/*/*", "ls node_modules ~/.cache")))
+        later = await pool.send("0.1", steps(shell("cat .env node_modules/*/*", "ls node_modules ~/.cache/pip")))
 
     assert (first.answer, first.changed_files) == ("", []) and first.notes[-1].endswith(": .env.")
-    assert later.answer.split() == ["A=1", "B=2", "a", f"{layered.home}/.cache:", "builder", "node_modules:", "b"]
-    assert exactly(layered.project) == before and os.listdir(layered.home) == []
+    assert later.answer.split() == ["A=1", "B=2", "a", f"{cache}:", "builder", "node_modules:", "b"]
+    assert exactly(layered.project) == before and os.listdir(cache) == []
 
 
 async def test_a_large_ignored_folder_can_be_removed_and_made_again_and_shows_nothing_hidden(layered, monkeypatch):

@@ -21,7 +21,7 @@ from sidecar.workspaces.apply.journal import Journal
 from sidecar.workspaces.apply.recovery import recover
 from sidecar.workspaces.blobs import BlobStore
 from sidecar.workspaces.changes import snapshot_of
-from sidecar.workspaces.worktree import Worktree
+from sidecar.workspaces.kinds import worktree_at
 from tests.support.world import SIDECAR
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, put
 
@@ -133,7 +133,7 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
     work = snapshot_of(made.worktree, keep=False).changes
 
     def stored():
-        return Worktree.at(made.worktree.folder)
+        return worktree_at(made.worktree.folder)
 
     def copy(source, to):
         """All that an apply can change."""

@@ -62,7 +62,7 @@ async def test_caches_in_the_home_folder_are_written_privately_and_keys_in_them_
     layered.make_repository()
     before = exactly(layered.home)
     script = (
-        "mkdir ~/.cache/builder",
+        "mkdir -p ~/.cache/builder",
         "echo more >> ~/.cargo/registry/crate",
         "cat ~/.cargo/*/* ~/.cargo/*.toml 2>/dev/null",
     )
@@ -86,6 +86,17 @@ async def test_hidden_files_stay_hidden_and_protected_ones_protected_in_every_la
     assert outcome.answer == "" and error_codes(layered.child) == [403]
     assert "dummy-key" not in layered.child.prompts()[0] and exactly(layered.project) == before
     assert not any(b"dummy-key" in data for data in contents(layered.state / "workspaces").values())
+
+
+@pytest.mark.parametrize("options", KINDS, ids=str)
+async def test_a_cache_inside_a_writable_path_reaches_the_disk(layered, options):
+    layered.configure({"policies": {options["policy"]: {"writable": ["~/.cache"]}}})
+    put(layered.home, {".cache/pip/wheel": "cached"})
+    layered.make_repository()
+
+    await layered.run(shell("echo new > ~/.cache/pip/wheel"), **options)
+
+    assert (layered.home / ".cache/pip/wheel").read_text() == "new\n"
 
 
 @pytest.mark.parametrize("options", KINDS, ids=str)
@@ -181,7 +192,7 @@ async def test_the_state_folder_may_lie_in_the_project_or_in_a_cache(layered, mo
     monkeypatch.setenv("ACP_SIDECAR_STATE", str(layered.state))
     put(layered.state, {"private.txt": "dummy-key"})
     peek = f"cat {layered.state}/private.txt 2>/dev/null"
-    script = shell("touch ~/.cache/x", peek, "git status --short", "git log --format=%s")
+    script = shell("mkdir -p ~/.cache; touch ~/.cache/x", peek, "git status --short", "git log --format=%s")
     outcome, _ = await layered.run(script, **options)
 
     assert (outcome.answer, outcome.notes) == ("Begin", []) and not (layered.home / ".cache/x").exists()

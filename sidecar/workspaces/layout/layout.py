@@ -308,12 +308,21 @@ class _LocalLayout(Layout):
 
     def _take(self, mounted: Mounted, *, private: bool) -> None:
         self._mounted = [mounted]
-        self._places |= {layer.path: layer.merged for layer in mounted.layers}
-        self._private += [layer.path for layer in mounted.layers if private]
+        layers = [layer for layer in mounted.layers if not self._is_writable_cache(layer.path)]
+        self._places |= {layer.path: layer.merged for layer in layers}
+        if private:
+            self._private += [layer.path for layer in layers]
         if failed := {layer.path: cause for layer, cause in mounted.failed.items()}:
             self._show([path for path in failed if any(layer.path in path.parents for layer in mounted.layers)])
             effect = f"commands could not write in {listed(list(map(str, failed)), 5)}"
             self.notes.append(briefing.NO_LAYERS.format(cause=next(iter(failed.values())), effect=effect))
+
+    def _is_writable_cache(self, path: Path) -> bool:
+        """A worktree has a layer over each cache, also over one whose writes the policy lets reach the disk."""
+        worktree = self._spec.worktree or self._spec.setting_up
+        if worktree is None or path.is_relative_to(worktree.project):
+            return False
+        return any(path.is_relative_to(each.resolve()) for each in self.fence.writable)
 
     def _show(self, paths: list[Path]) -> None:
         """As they are on the disk, and read-only."""

@@ -88,9 +88,9 @@ def _refused_paths(launch: Launch, words: str) -> tuple[list[str], list[str]]:
     lines = [line for line in words.splitlines() if REFUSED_FILE.search(line) or _MISSING.search(line)]
     mentions = {Path(os.path.expanduser(text.rstrip("."))): line for line in lines for text in _PATH.findall(line)}
     for path, line in list(mentions.items())[:200]:
-        if path in terms.programs or any(map(path.is_relative_to, (*ours, *terms.shared, *terms.granted))):
+        if path in terms.programs or any(map(path.is_relative_to, (*ours, *terms.shared))):
             continue
-        if terms.hides(path):
+        if terms.hides(path) and not any(map(path.is_relative_to, terms.granted)):
             is_missed = os.path.exists(path) and not _is_socket(path) and not _holds_what_it_has(terms, path)
             if is_missed:
                 hidden.append(path)
