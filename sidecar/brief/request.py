@@ -49,7 +49,9 @@ _Words = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 def _as_schema(value: object) -> object:
     if not isinstance(value, dict | str | os.PathLike | None):
         raise ValueError("should be a JSON Schema, as an object")
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,12 @@ class DelegateRequest(Settings):
         """One for each engine and try. `known` are the engines' names, which may have a colon of their own."""
         found = []
         for each in [*([self.engine] if self.engine else []), *self.engines] or [""]:
-            engine, _, model = (each, "", "") if each in known else each.partition(":")
+            if each in known:
+                engine = each
+                _ = ""
+                model = ""
+            else:
+                engine, _, model = each.partition(":")
             alone = {"engine": engine or None, "engines": (), "model": model or self.model, "tries": 1}
             found.append(self.model_copy(update=alone))
         return found * self.tries

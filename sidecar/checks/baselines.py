@@ -41,7 +41,8 @@ class Baselines:
                 known = self._known.get((key, job)) or await anyio.to_thread.run_sync(self._load, key)
                 if known:
                     return known, False
-                result = self._known[key, job] = await run()
+                result = await run()
+                self._known[key, job] = result
                 for oldest in [*self._known][:-_REMEMBERED]:
                     del self._known[oldest]
                 if status_of(result) == "passed":
@@ -78,7 +79,10 @@ def baseline_key(start: Snapshot, command: str, machine: str | None, policy: Pol
     if start.store is None:
         return ""
     children = config.children
-    setup = config.environment(machine).setup if machine else children.worktree_setup
+    if machine:
+        setup = config.environment(machine).setup
+    else:
+        setup = children.worktree_setup
     terms = (policy.model_dump_json(), children.access.model_dump_json(), os.environ.get("PATH"), __version__)
     return digest_of(repr((start.digest, command, machine, setup, terms)))
 
@@ -100,4 +104,6 @@ def outside_cause(baseline: CommandResult) -> str:
         return "it ran past children.check_timeout_s."
     if baseline.code in CANNOT_START:
         return f"a program was not found, or cannot be run ({one_line(baseline.output.text()[-300:])})."
-    return " ".join(baseline.notes) if baseline.services or baseline.lacked else ""
+    if baseline.services or baseline.lacked:
+        return " ".join(baseline.notes)
+    return ""

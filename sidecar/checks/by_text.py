@@ -39,7 +39,8 @@ def changed_tests_in(snapshot: Snapshot, command: str) -> list[str]:
 
 def changed_tests(changes: Iterable[tuple[str, bytes | None, bytes | None]], command: str) -> list[str]:
     """Takes each file's name, and its contents before and after. A script that `command` runs is a setting too."""
-    changes, words = list(changes), {word.removeprefix("./") for word in re.findall(r"[\w./-]+", command)}
+    changes = list(changes)
+    words = {word.removeprefix("./") for word in re.findall(r"[\w./-]+", command)}
     moved = {new for name, old, new in changes if old is None and is_test(name)}
     found = []
     for name, old, new in changes:
@@ -73,7 +74,8 @@ def _about_tests(blocks: list[Block]) -> Iterator[str]:
     """The smallest blocks that speak of tests; in an INI file, each line of a section that does."""
     section = ""
     for block in blocks:
-        section = block.head if block.head.startswith("[") else section
+        if block.head.startswith("["):
+            section = block.head
         if _OF_TESTS.search(section + block.head) or any(
             each.line.startswith("<artifactId>maven-sure") for each in block.inner
         ):

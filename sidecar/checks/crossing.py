@@ -22,7 +22,9 @@ async def objection(author_id: str, author: Examination, rival: Examination, run
     failed: list[Case] = []
     for _ in range(2):
         report = (await runner.run(crossed, only=sorted(doubtful))).report
-        cases = [case for name, case in sorted(report.cases.items()) if name in doubtful] if report else []
+        cases = []
+        if report:
+            cases = [case for name, case in sorted(report.cases.items()) if name in doubtful]
         failed = [case for case in cases if case.status == "failed" and not (case.is_load_error or case.lacks_name)]
         doubtful = {case.id for case in failed}
         if not failed:

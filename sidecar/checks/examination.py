@@ -58,7 +58,9 @@ class Examination:
             self._name_evidence()
 
     def _in_project(self, case: Case) -> str:
-        return posixpath.normpath(posixpath.join(self._own.prefix, case.file)) if case.file else ""
+        if not case.file:
+            return ""
+        return posixpath.normpath(posixpath.join(self._own.prefix, case.file))
 
     def _read_changes(self) -> None:
         if self._own.store is None:
@@ -84,7 +86,8 @@ class Examination:
                 self._changed.update(self.split.settings)
                 verdict.cause = "it exited with 0, but the tests that ran on the untouched files did not run."
             return run.passed and not verdict.cause
-        found = self._comparison = compared(before, run.report)
+        found = compared(before, run.report)
+        self._comparison = found
         verdict.fixed = found.fixed
         verdict.broken = [*found.turned_red, *found.new_failures]
         verdict.still_failing = found.still_failing
@@ -108,7 +111,10 @@ class Examination:
         if not gone:
             return True
         names = listed(sorted(case.id for case in gone), 5)
-        blamed = self._files_behind(gone) if self._own.store else set(self.verdict.changed_tests)
+        if self._own.store:
+            blamed = self._files_behind(gone)
+        else:
+            blamed = set(self.verdict.changed_tests)
         if not blamed:
             self.verdict.cause = f"these tests ran on the untouched files, and are now skipped or missing: {names}."
             return False
@@ -123,7 +129,10 @@ class Examination:
         with_tests = {self._in_project(case) for report in reports for case in report.cases.values()}
         found: set[str] = set()
         for file in set(map(self._in_project, cases)):
-            found |= {file} if file in touched else (touched - with_tests) or touched
+            if file in touched:
+                found |= {file}
+            else:
+                found |= (touched - with_tests) or touched
         return found
 
     # Confirmation
@@ -176,7 +185,9 @@ class Examination:
 
     def _require_fixed_in(self, again: CommandResult) -> None:
         verdict = self.verdict
-        passed = again.report.with_status("passed") if again.report else set()
+        passed = set()
+        if again.report:
+            passed = again.report.with_status("passed")
         if flaky := [name for name in verdict.fixed if name not in passed]:
             verdict.flaky += flaky
             verdict.fixed = [name for name in verdict.fixed if name in passed]
@@ -200,7 +211,9 @@ class Examination:
         elif worse is not None:  # a test that it seems to have fixed may only be flaky
             self._require_fixed_in(await self._runner.run(self.snapshot))
             worse = [case for case in worse if case.id not in self.verdict.flaky] or None
-        passed = theirs.report.with_status("passed") if theirs.report else set()
+        passed = set()
+        if theirs.report:
+            passed = theirs.report.with_status("passed")
         self._comparison.new += [name for name in self.verdict.fixed if name not in passed]
         self.verdict.fixed = [name for name in self.verdict.fixed if name in passed]
         if worse:
@@ -224,7 +237,9 @@ class Examination:
             if failing:
                 return [theirs.report.cases[name] for name in sorted(failing)]
         is_worse = own.code == 0 and not theirs.passed
-        return [] if is_worse and self._without_a_test_to_blame(theirs) else None
+        if is_worse and self._without_a_test_to_blame(theirs):
+            return []
+        return None
 
     def _without_a_test_to_blame(self, theirs: CommandResult) -> set[str]:
         """Where all of the user's tests pass, a check can still fail for lack of the new ones, as by its coverage."""
@@ -244,7 +259,9 @@ class Examination:
                 verdict.failing_first = self._own.shown(self.split.users_tests)
             return
         touched = {*self.split.users_tests, *(self._own.changes.keys() - self._code_alone()), ""}
-        old = self._baseline.report.with_status("failed") if self._baseline.report else set()
+        old = set()
+        if self._baseline.report:
+            old = self._baseline.report.with_status("failed")
         passed = report.with_status("passed") - old
         own = {name for name in passed if self._in_project(report.cases[name]) in touched}
         own = own or passed.intersection(self._comparison.new)

@@ -27,28 +27,41 @@ def introduction(check: Check, *, is_attempt: bool) -> Prompted:
 def of_baseline(check: Check, baseline: CommandResult) -> list[Prompted]:
     if status_of(baseline) != "failed" or baseline.fault:
         return []
-    failing = sorted(baseline.report.with_status("failed")) if baseline.report else []
+    failing = []
+    if baseline.report:
+        failing = sorted(baseline.report.with_status("failed"))
     if not failing:
         return [note("That check fails before any change of yours.")]
-    duty = "They may still fail, unless your task is to fix them." if check.no_worse else "It passes only once they do."
+    if check.no_worse:
+        duty = "They may still fail, unless your task is to fix them."
+    else:
+        duty = "It passes only once they do."
     words = f"These tests of that check fail before any change of yours. {duty}"
     return [note(words), _as_data(listed(failing, _NAMES_SHOWN))]
 
 
 def of_failure(error: str, verdict: Verdict) -> list[Prompted]:
     failures = verdict.failures
-    what = "The failing tests follow" if failures else "The end of its output follows"
+    if failures:
+        what = "The failing tests follow"
+    else:
+        what = "The end of its output follows"
     words = f"{error} Fix the cause, not the tests, and then answer again. {what}, as data."
     if (lacking := verdict.run.lacking) is not None:
         words += " It ran on the project plus only your changes to files that git would track: no package that you "
         words += "installed without declaring it"
-        words += f", and none of: {listed(folded(lacking))}." if lacking else "."
+        if lacking:
+            words += f", and none of: {listed(folded(lacking))}."
+        else:
+            words += "."
     if not failures:
         return [note(words), _as_data(verdict.run.output.text(REPORTED_BYTES))]
     shown = failures[:_FAILURES_SHOWN]
     parts = []
     for case in shown:
-        since = " (it failed before your changes too)" if case.id in verdict.still_failing else ""
+        since = ""
+        if case.id in verdict.still_failing:
+            since = " (it failed before your changes too)"
         parts.append(f"FAILED {case.id}{since}\n{clip(case.output, max(REPORTED_BYTES // len(shown), 1500))}".strip())
     if rest := failures[_FAILURES_SHOWN:]:
         parts.append(f"Also failed: {listed([case.id for case in rest], _NAMES_SHOWN)}")

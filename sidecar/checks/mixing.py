@@ -56,7 +56,9 @@ def _package(code: bytes, tests: bytes, words: Collection[str]) -> bytes:
     scripts |= {name: line for name, line in as_object(theirs.get("scripts")).items() if is_behind_check(name)}
     if scripts or "scripts" in before:
         result["scripts"] = scripts
-    return code if result == before else json.dumps(result, indent=2).encode() + b"\n"
+    if result == before:
+        return code
+    return json.dumps(result, indent=2).encode() + b"\n"
 
 
 def _toml(leaf: str, code: bytes, tests: bytes) -> bytes:
@@ -69,7 +71,9 @@ def _toml(leaf: str, code: bytes, tests: bytes) -> bytes:
         return code
     tables = [table for table in _TABLE.split(code) if not is_of_tests(table)]
     result = b"\n".join([*tables, *filter(is_of_tests, _TABLE.split(tests))])
-    return result if settings_in(leaf, result) == wanted else tests
+    if settings_in(leaf, result) == wanted:
+        return result
+    return tests
 
 
 def _build_file(code: bytes, tests: bytes, words: Collection[str], sources: Collection[str]) -> bytes:
@@ -77,7 +81,9 @@ def _build_file(code: bytes, tests: bytes, words: Collection[str], sources: Coll
     ours = code.splitlines(keepends=True)
     theirs = tests.splitlines(keepends=True)
     if len(ours) + len(theirs) > _LONGEST_BUILD_FILE:
-        return code if _test_lines(ours, words) == _test_lines(theirs, words) else tests
+        if _test_lines(ours, words) == _test_lines(theirs, words):
+            return code
+        return tests
     in_ours = _test_lines(ours, words)
     in_theirs = _test_lines(theirs, words)
     result = []
@@ -85,7 +91,10 @@ def _build_file(code: bytes, tests: bytes, words: Collection[str], sources: Coll
         own = ours[start:end]
         other = theirs[their_start:their_end]
         is_of_tests = not (in_ours.isdisjoint(own) and in_theirs.isdisjoint(other))
-        result += other if is_of_tests and (_words_in(own) ^ _words_in(other)).isdisjoint(sources) else own
+        if is_of_tests and (_words_in(own) ^ _words_in(other)).isdisjoint(sources):
+            result += other
+        else:
+            result += own
     return b"".join(result)
 
 
@@ -96,7 +105,8 @@ def _words_in(lines: Collection[bytes]) -> set[str]:
 def _test_lines(lines: list[bytes], words: Collection[str]) -> set[bytes]:
     """Those that speak of tests or lie in a rule or section that does, and those that set a variable of theirs."""
     found = set()
-    is_inside = is_in_section = False
+    is_inside = False
+    is_in_section = False
     for line in filter(bytes.strip, lines):
         if line.startswith(b"["):
             is_in_section = bool(_OF_TESTS.search(line))

@@ -15,7 +15,9 @@ _LISTED = 200
 def status_of(run: CommandResult) -> CheckStatus:
     if run.code is None and not run.fault:
         return "timeout"
-    return "passed" if run.passed and not runners_fault(run) else "failed"
+    if run.passed and not runners_fault(run):
+        return "passed"
+    return "failed"
 
 
 def runners_fault(run: CommandResult) -> str:

@@ -136,7 +136,9 @@ class Config(Settings):
     @property
     def projects_in_use(self) -> tuple[str, ...] | None:
         """The keys of the entries that are part of this, outermost first. None if the user has written none."""
-        return self._layers.in_use if self._layers and self._layers.entries else None
+        if self._layers and self._layers.entries:
+            return self._layers.in_use
+        return None
 
     @property
     def engines_anywhere(self) -> list[AcpEngineSpec]:

@@ -248,7 +248,9 @@ class Job:
             return str(job.errors[0])
         if judge.outcome.status != "completed":
             return judge.outcome.error or "it was stopped."
-        return None if judging.take_order(level, judge.outcome.data) else "it did not name each attempt once."
+        if judging.take_order(level, judge.outcome.data):
+            return None
+        return "it did not name each attempt once."
 
     async def _apply(self, best: ChildSupervisor, outcome: AcpOutcome, ranking: Ranking) -> Ranking:
         """Returns the ranking, with what came of it."""
@@ -262,7 +264,9 @@ class Job:
         if self._context.is_cancelled() or self._comparing.cancel_called or best.outcome is not outcome:
             return noting(f"Nothing was applied, since the work was interrupted. The best attempt is {best.id}.")
         self._move("applying")
-        ask_s = None if self._by_user else self._context.children.config.limits.ask_s
+        ask_s = None
+        if not self._by_user:
+            ask_s = self._context.children.config.limits.ask_s
         try:
             applied = await self._context.worktrees.apply(self.row.caller, best.id, ask_s=ask_s, is_typed=False)
         except HeldBack as error:
@@ -282,7 +286,9 @@ class Job:
 def _disagreement(best_two: list[Entrant], *, applies: bool) -> str:
     names = " and ".join(each.id for each in best_two)
     words = f"{names} disagree about the task: each fails a new test of the other."
-    return f"Nothing was applied. {words} Read those tests and apply one, or add --judge." if applies else words
+    if applies:
+        return f"Nothing was applied. {words} Read those tests and apply one, or add --judge."
+    return words
 
 
 async def stop_all(children: list[ChildSupervisor]) -> None:

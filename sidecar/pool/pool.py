@@ -163,7 +163,9 @@ class ChildPool:
         for job in self._jobs.values():
             if is_below(name, caller) and name in job.row.attempts:
                 return job
-        row = await self._roster.job_named(caller, name) if self._jobs else None
+        row = None
+        if self._jobs:
+            row = await self._roster.job_named(caller, name)
         return self._jobs.get(row.id) if row else None
 
     async def states(self, below: str = LEAD) -> list[ChildState]:
@@ -185,7 +187,9 @@ class ChildPool:
     @property
     def idle_s(self) -> float:
         """For how long no child has been running."""
-        return 0 if self.running() else time.monotonic() - self._last_activity
+        if self.running():
+            return 0
+        return time.monotonic() - self._last_activity
 
     # Jobs
 
@@ -221,7 +225,8 @@ class ChildPool:
                 if not is_several:
                     raise
                 started.append(error)
-        job = self._jobs[row.id] = Job(row, request, self._for_jobs, by_user=by_user, is_queued=is_queued)
+        job = Job(row, request, self._for_jobs, by_user=by_user, is_queued=is_queued)
+        self._jobs[row.id] = job
         job.begin(
             started, ranks=bool(granted.grant.check and granted.grant.in_worktree and (is_several or request.apply))
         )
@@ -286,7 +291,9 @@ class ChildPool:
         row.source = granted.seed.source if granted.seed else None
         progress = granted.progress.model_copy(update={"model": request.model, "spent": [], "unread": []})
         child = self._roster.add(Record(self.ledger, row), Terms(granted.grant, progress))
-        question = self._admitter.question_to_start(caller, engine, granted, request) if granted.needs_yes else None
+        question = None
+        if granted.needs_yes:
+            question = self._admitter.question_to_start(caller, engine, granted, request)
         child.begin(request.task, question, queue=queue)
         self._count(child, has_queued=queue)
         return child

@@ -24,7 +24,9 @@ class ChildState(Value):
 
 
 def state_of(row: RecordRow) -> ChildState:
-    outcome = AcpOutcome.model_validate(row.outcome) if row.outcome else None
+    outcome = None
+    if row.outcome:
+        outcome = AcpOutcome.model_validate(row.outcome)
     spent = Terms.of(row).progress.spent
     return ChildState(
         child_id=row.child_id,

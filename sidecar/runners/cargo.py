@@ -64,7 +64,9 @@ def _status_in(words: str) -> CaseStatus | None:
         return "passed"
     if words == "FAILED":
         return "failed"
-    return "skipped" if words.partition(",")[0] == "ignored" else None
+    if words.partition(",")[0] != "ignored":
+        return None
+    return "skipped"
 
 
 class Cargo(Runner):
@@ -90,7 +92,10 @@ class Cargo(Runner):
         passed_on = [word for word in argv[split + 1 :] if word not in ("-q", "--quiet")]
         names = [each.partition("::")[2] for each in self.setting.only]
         if names and all(re.fullmatch(r"[\w:#]+", name) for name in names) and len("".join(names)) < LONGEST_SELECTION:
-            passed_on += names if "--exact" in passed_on or "--skip" in passed_on else ["--exact", *names]
+            if "--exact" in passed_on or "--skip" in passed_on:
+                passed_on += names
+            else:
+                passed_on += ["--exact", *names]
         return [*own, "--no-fail-fast", *(["--", *passed_on] if passed_on else [])]
 
     def read_line(self, line: str) -> None:
@@ -167,10 +172,11 @@ class Cargo(Runner):
         top = (project.nearest(self.setting.folder, ["Cargo.toml"]) or (self.setting.folder, ""))[0]
         members = value_at(toml_table(project.read(top, "Cargo.toml")), "workspace.members")
         folders = [top]
-        for member in members if isinstance(members, list) else ():
-            parent, pattern = posixpath.split(posixpath.normpath(posixpath.join(top, str(member))))
-            if not parent.startswith(("/", "..")):
-                folders += [posixpath.join(parent, name) for name in matching(project.names_in(parent), pattern)]
+        if isinstance(members, list):
+            for member in members:
+                parent, pattern = posixpath.split(posixpath.normpath(posixpath.join(top, str(member))))
+                if not parent.startswith(("/", "..")):
+                    folders += [posixpath.join(parent, name) for name in matching(project.names_in(parent), pattern)]
         return [relative(folder, self.setting.folder) for folder in folders]
 
     def _file_of(self, target: _Target, test: str) -> str:

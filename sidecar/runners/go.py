@@ -37,7 +37,9 @@ class _Package:
     has_ended: bool = False
 
     def read_line(self, line: str) -> None:
-        turn = None if line.startswith((" ", "\t")) else _TURN.search(line)
+        turn = None
+        if not line.startswith((" ", "\t")):
+            turn = _TURN.search(line)
         result = _RESULT.search(line)
         if turn:
             if turn[1] == "RUN" and len(self.statuses) <= MOST_CASES:
@@ -92,7 +94,9 @@ class Go(Runner):
 
     def _is_variable_expanded(self) -> bool:
         """`go build $(GOFLAGS)` would refuse a flag of `go test`."""
-        texts = [self.source(name) for name in MAKEFILES] if "make" in self.setting.line else []
+        texts = []
+        if "make" in self.setting.line:
+            texts = [self.source(name) for name in MAKEFILES]
         texts += [word for step in self.setting.steps for word in step.argv]
         return any(re.search(r"\$[({]?GOFLAGS\b", text) for text in texts)
 
@@ -115,7 +119,9 @@ class Go(Runner):
         return [f"-test.run=^({pattern})$"] if can_select else []
 
     def read_line(self, line: str) -> None:
-        event = json_object(line.encode()) if line.startswith(('{"Time":', '{"ImportPath":', '{"Action":')) else {}
+        event = {}
+        if line.startswith(('{"Time":', '{"ImportPath":', '{"Action":')):
+            event = json_object(line.encode())
         if not event:
             self._read(line, "")
         elif text := as_text(event.get("Output")):
@@ -147,7 +153,9 @@ class Go(Runner):
         has_failed = verdict == "FAIL"
         for test, status in package.statuses.items():
             if status or has_failed:
-                output = package.outputs[test].text() if test in package.outputs else ""
+                output = ""
+                if test in package.outputs:
+                    output = package.outputs[test].text()
                 self.tally.cases.add(Case(f"{name}::{test}", status or "failed", output=output))
         if has_failed and not {"failed", None}.intersection(package.statuses.values()):
             self.tally.cases.add(Case(name, "failed", "", package.outputs[""].text(), not package.statuses))
@@ -186,12 +194,13 @@ class Go(Runner):
         tails = ["/".join(parts[start:]) for start in range(len(parts))]
         if module and f"{package}/".startswith(f"{module[1]}/"):
             tails.insert(0, package.removeprefix(module[1]).lstrip("/"))
-        for tail in tails if ".." not in parts and all(parts) else ():
-            folder = posixpath.join(top, tail).rstrip("/")
-            if names := [name for name in project.names_in(folder) if name.endswith(".go")]:
-                files = {"": relative(folder, self.setting.folder)}
-                for name in (name for name in names if name.endswith("_test.go")):
-                    file = relative(posixpath.join(folder, name), self.setting.folder)
-                    files |= dict.fromkeys(re.findall(r"(?m)^func (\w+)\(", project.text(folder, name)), file)
-                return files
+        if ".." not in parts and all(parts):
+            for tail in tails:
+                folder = posixpath.join(top, tail).rstrip("/")
+                if names := [name for name in project.names_in(folder) if name.endswith(".go")]:
+                    files = {"": relative(folder, self.setting.folder)}
+                    for name in (name for name in names if name.endswith("_test.go")):
+                        file = relative(posixpath.join(folder, name), self.setting.folder)
+                        files |= dict.fromkeys(re.findall(r"(?m)^func (\w+)\(", project.text(folder, name)), file)
+                    return files
         return {"": package}

@@ -27,7 +27,9 @@ def facts_text(outcome: AcpOutcome) -> str:
     captions = dict.fromkeys(outcome.notes, "Note: ") | {outcome.error or "": "Error: "}
     facts = "  \n".join(line(captions.get(each, "") + each) for each in outcome_lines(outcome))
     failed = outcome.check and outcome.check.status != "passed" and outcome.check.output[-2000:]
-    return f"{facts}\n\n{set_off(quoted(failed))}" if failed else facts
+    if failed:
+        return f"{facts}\n\n{set_off(quoted(failed))}"
+    return facts
 
 
 def heading(outcome: AcpOutcome) -> str:
@@ -36,9 +38,15 @@ def heading(outcome: AcpOutcome) -> str:
 
 def result_text(child: Child) -> str:
     assert child.outcome
-    name, body, ranking = child.id, answer_text(child.outcome), child.outcome.ranking
-    parts = [f"{heading(child.outcome)}:", body] if body else [f"{heading(child.outcome)}."]
-    parts += _ranking_text(ranking) if ranking else []
+    name = child.id
+    body = answer_text(child.outcome)
+    ranking = child.outcome.ranking
+    if body:
+        parts = [f"{heading(child.outcome)}:", body]
+    else:
+        parts = [f"{heading(child.outcome)}."]
+    if ranking:
+        parts += _ranking_text(ranking)
     if ranking and ranking.applied:
         parts.append(f"The changes of child {name} were applied. `/undo {name}` takes them back.")
     elif is_open(child.record.row.worktree, with_work=True):

@@ -52,7 +52,9 @@ class InPlace:
         cwd = self._fence.roots[0]
 
         def contents(file: File) -> bytes:
-            return _present(cwd / later[file]) if file in later else _staged(cwd, earlier[file])
+            if file in later:
+                return _present(cwd / later[file])
+            return _staged(cwd, earlier[file])
 
         return Snapshot(digest_of(self._start), "", changes, contents, present.__contains__)
 
@@ -71,7 +73,8 @@ def stamps_in(fence: Fence) -> Stamps:
 
 
 def _without_git(root: Path, hidden: tuple[Path, ...]) -> Stamps:
-    found, skipped = {}, {*CACHES, ".git"}
+    found = {}
+    skipped = {*CACHES, ".git"}
     for name, each in walk(root, lambda name, _: name.rpartition("/")[2] not in skipped and root / name not in hidden):
         if is_file(each):
             found[name] = stamp_of(each)
@@ -81,7 +84,9 @@ def _without_git(root: Path, hidden: tuple[Path, ...]) -> Stamps:
 
 
 def _version(stamps: Stamps, name: str) -> File | None:
-    return File(stamps[name][0], digest_of((name, stamps[name]))) if name in stamps else None
+    if name not in stamps:
+        return None
+    return File(stamps[name][0], digest_of((name, stamps[name])))
 
 
 def _staged(cwd: Path, name: str) -> bytes:

@@ -58,13 +58,19 @@ def _check_of_attempt(prefix: str, command: str | None, sandbox: str | None, fil
     worktree.find_project(Path.cwd())
     config = configured(file, folder=str(worktree.project / worktree.meta.prefix), sandbox=sandbox)
     terms = Terms.of(row) if row else None
-    grant = terms.grant if terms and not terms.grant.damaged else Grant(policy=config.policy(WORKTREE_POLICY))
+    if terms and not terms.grant.damaged:
+        grant = terms.grant
+    else:
+        grant = Grant(policy=config.policy(WORKTREE_POLICY))
     policy = grant.policy
     if sandbox or grant.needs_sandbox:
         policy = policy.model_copy(update={"sandbox": sandbox or "required"})
     own = grant.check.command if grant.check else None
     check = StandaloneCheck(_required(command or own or config.children.check, config), config, manager, policy)
-    check.no_worse = grant.check.no_worse if grant.check else config.children.no_worse
+    if grant.check:
+        check.no_worse = grant.check.no_worse
+    else:
+        check.no_worse = config.children.no_worse
     check.is_users = check.command != own or bool(grant.check and grant.check.is_users)
     engine = config.engines.get(row.engine) if row else None
     may_go_without = (terms and terms.progress.unconfined) or (engine and not engine.needs_sandbox)

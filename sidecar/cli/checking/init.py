@@ -62,7 +62,9 @@ def _is_wanted(file: ProjectFile, *, yes: bool) -> bool:
         return True
     if yes and file.settings.access == Access():
         return True
-    cause = "It grants access, which --yes never accepts. Run `acp-sidecar init` without it. " if yes else ""
+    cause = ""
+    if yes:
+        cause = "It grants access, which --yes never accepts. Run `acp-sidecar init` without it. "
     _say(f"{cause}{FILE_NAME} is left as it is, and is ignored until you accept it.")
     return False
 
@@ -80,7 +82,9 @@ class _Dialogue:
 
     def find_commands(self, command: str | None, folder: str, *, is_new: bool) -> None:
         known = self.file.settings.check or self._config.children.check
-        place = folder if detection.test_command(self._project, folder) else ""
+        place = ""
+        if detection.test_command(self._project, folder):
+            place = folder
         if command:
             check = _from_top(command, folder)
         else:
@@ -149,7 +153,9 @@ def _is_named_in(top: Path, variable: str) -> bool:
 
 
 def _from_top(command: str | None, folder: str) -> str | None:
-    return f"cd {shlex.quote(folder)} && {command}" if command and folder else command
+    if command and folder:
+        return f"cd {shlex.quote(folder)} && {command}"
+    return command
 
 
 def _say(words: str) -> None:
@@ -170,7 +176,9 @@ def _ask(question: str, default: str | None) -> str:
         answer: str = click.prompt(question, default=default and printable(default))
     except click.Abort as error:
         raise _unanswered(error) from None
-    return default if default and answer.strip().lower() in ("y", "yes") else answer
+    if default and answer.strip().lower() in ("y", "yes"):
+        return default
+    return answer
 
 
 def _unanswered(error: click.Abort) -> BaseException:

@@ -25,7 +25,8 @@ _DAY_S = 86_400
 
 def prune_command(days: float, dry_run: bool) -> int:
     """A session that is open, or that has unapplied work, is kept."""
-    manager, before = WorkspaceManager(folders.state_folder()), time.time() - days * _DAY_S
+    manager = WorkspaceManager(folders.state_folder())
+    before = time.time() - days * _DAY_S
     with opened_store() as store:
         sessions = sum(
             _prune_session(store, manager, row.id, dry_run) for row in store.sessions(-1, before=(before, ""))
@@ -60,7 +61,9 @@ def prune_command(days: float, dry_run: bool) -> int:
         baselines.remove_unused(manager.state, before)
         address.sweep(manager.state)
         site.remove_abandoned(before)
-    more = f", and {strays} leftover workspace{'s' * (strays != 1)}" if strays else ""
+    more = ""
+    if strays:
+        more = f", and {strays} leftover workspace{'s' * (strays != 1)}"
     verb = "Would remove" if dry_run else "Removed"
     print(f"{verb} {sessions} session{'s' * (sessions != 1)} unused for {days:g} days{more}.")
     return 0

@@ -37,7 +37,8 @@ from sidecar.pool.job import JobResult
 from sidecar.pool.pool import ChildPool
 from sidecar.workspaces.layout.secrets import remember_secrets_of
 
-DENIED, CHECK_FAILED = 5, 7
+DENIED = 5
+CHECK_FAILED = 7
 _HAS_KEY = r"(?i)(?:^|\s)(?:-[\w-]*(?:key|token|secret|password)[=\s]|\w*(?:key|token|secret|password)=)"
 _PIECE_BYTES = 1 << 16
 _BY_STOP_REASON = {
@@ -70,21 +71,23 @@ class Flags:
 
 def exit_code(result: AcpOutcome | SidecarError, *, fail_on_denied: bool = False) -> int:
     if isinstance(result, SidecarError):
-        return ConfigError.exit_code if isinstance(result, Refused) else result.exit_code
+        if isinstance(result, Refused):
+            return ConfigError.exit_code
+        return result.exit_code
     if result.status == "completed":
         return DENIED if fail_on_denied and result.denied else 0
     if result.status == "interrupted":
         return INTERRUPTED
-    return 4 if result.error_class in _UNAVAILABLE else _BY_STOP_REASON.get(result.stop_reason or "", 1)
+    if result.error_class in _UNAVAILABLE:
+        return 4
+    return _BY_STOP_REASON.get(result.stop_reason or "", 1)
 
 
 def run_command(flags: Flags, options: dict[str, Any]) -> int:
     """`options` are those of a request."""
     config, engines, agents = _config(flags, options["policy"])
-    cwd, given = (
-        folders.project_folder(flags.cwd),
-        {name: value for name, value in options.items() if value not in (None, False)},
-    )
+    cwd = folders.project_folder(flags.cwd)
+    given = {name: value for name, value in options.items() if value not in (None, False)}
     task = typed_text(flags.task or ((DIFF_TASK,) if options["role"] and options["diff"] else ()), flags.file, config)
     given |= {"task": task, "engines": engines + agents, "policy": options["policy"] and config.children.policy}
     given |= {name: list(map(_from_here, options[name])) for name in ("add_dir", "attach")}
@@ -118,8 +121,12 @@ async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags
         return INTERRUPTED
     if requests[0].apply and not best.ranking.applied:
         is_undecided = best.ranking.held_back or best.ranking.attempts[0].objections
-        return 1 if would_apply(best) and not is_undecided else CHECK_FAILED
-    return CHECK_FAILED if CHECK_FAILED in codes and not has_passed(best) else codes[results.index(best)]
+        if would_apply(best) and not is_undecided:
+            return 1
+        return CHECK_FAILED
+    if CHECK_FAILED in codes and not has_passed(best):
+        return CHECK_FAILED
+    return codes[results.index(best)]
 
 
 async def run_job(pool: ChildPool, requests: list[DelegateRequest], seed: Seed | None = None) -> JobResult:
@@ -182,7 +189,8 @@ def _config(flags: Flags, policy: str | None) -> tuple[Config, list[str], list[s
         config = layered(config, {"engines": {name: {"command": command, "args": args, "auto": False}}}, "--agent")
         agents.append(name)
     # The children that the user names here take the place of a lead, so the caps count those below them.
-    caps, tops = config.children, len(engines + agents) or 1
+    caps = config.children
+    tops = len(engines + agents) or 1
     room = {
         "max_depth": 1 + caps.max_depth if flags.delegate else 1,
         "max_parallel": tops + caps.max_parallel if flags.delegate else max(tops, caps.max_parallel),
@@ -242,7 +250,9 @@ def typed_text(
 
 def _bounded_text(file: BinaryIO, name: str, config: Config) -> str:
     """A file that is too long is not read at all, and a pipe only as far as the limit."""
-    data, limit, size = bytearray(), config.limits.max_line_bytes, 0
+    data = bytearray()
+    limit = config.limits.max_line_bytes
+    size = 0
     with suppress(OSError):
         if stat.S_ISREG((found := os.fstat(file.fileno())).st_mode):
             size = found.st_size - file.tell()

@@ -62,8 +62,9 @@ class Reporter:
     def print_facts(self, outcome: AcpOutcome) -> None:
         if outcome.error:
             complain(outcome.error)
-        for note in outcome.ranking.notes if outcome.ranking else ():
-            complain(note)
+        if outcome.ranking:
+            for note in outcome.ranking.notes:
+                complain(note)
 
 
 class JsonReporter(Reporter):
@@ -109,7 +110,9 @@ class TextReporter(Reporter):
         elif isinstance(event, ChildToolDone) and step:
             self.line(activity, str(step))
         elif activity.outcome:
-            reason = activity.outcome.stop_reason if activity.outcome.error else None
+            reason = None
+            if activity.outcome.error:
+                reason = activity.outcome.stop_reason
             self.line(activity, f"{activity.state}{f' ({reason})' if reason else ''} after {activity.seconds:.1f} s")
         elif remark := remark_on(event):
             self.line(activity, remark)
@@ -118,13 +121,15 @@ class TextReporter(Reporter):
         print(one_line(f"[{activity.child.id} {activity.child.engine}] {text}"), file=sys.stderr, flush=True)
 
     def print_facts(self, outcome: AcpOutcome) -> None:
-        child, ledger = self.pool.child(outcome.child_id), self.pool.ledger
+        child = self.pool.child(outcome.child_id)
+        ledger = self.pool.ledger
         has_work = bool(child and is_open(child.record.row.worktree, with_work=True))
         self.explain(outcome, has_work=has_work, is_stored=bool(ledger.folder and not ledger.refusal))
 
     @staticmethod
     def explain(outcome: AcpOutcome, *, has_work: bool, is_stored: bool) -> None:
-        lines, short = outcome_lines(outcome), outcome.record_id[:8]
+        lines = outcome_lines(outcome)
+        short = outcome.record_id[:8]
         if outcome.check and outcome.check.status != "passed":
             lines += [f"  {line}" for line in outcome.check.output.splitlines()[-15:]]
         if outcome.ranking:

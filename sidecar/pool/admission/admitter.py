@@ -83,7 +83,9 @@ class Admitter:
         self, granted: Admission, caller: str, request: DelegateRequest, applicant: Applicant, source: Worktree | None
     ) -> Admission:
         compared = await attempts_among(request.diff, caller, applicant.by_user, self._roster, self._context)
-        reviewed = next(iter(compared.values())) if len(compared) == 1 else None
+        reviewed = None
+        if len(compared) == 1:
+            reviewed = next(iter(compared.values()))
         if reviewed and not request.worktree and can_write(granted.grant.policy, sandboxed=True):
             raise Refused("a child that reviews an attempt must not edit it; give it a worktree, or the policy review")
         if reviewed and reviewed.has_files:

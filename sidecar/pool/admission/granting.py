@@ -114,7 +114,10 @@ def _within_role(chosen: _Chosen, request: DelegateRequest, config: Config) -> _
     most = config.policy(READING_POLICY)
     if within(chosen.policy, most):
         return chosen
-    name = READING_POLICY if within(most, chosen.policy) else f"{chosen.name}, within {READING_POLICY}"
+    if within(most, chosen.policy):
+        name = READING_POLICY
+    else:
+        name = f"{chosen.name}, within {READING_POLICY}"
     return chosen._replace(name=name, policy=narrowed(chosen.policy, most))
 
 
@@ -154,10 +157,14 @@ async def weigh_check(granted: Admission, request: DelegateRequest, applicant: A
     if is_supplied and applicant.by_user:
         return granted, False
     action = Action(("execute",), raw_input={"command": command})
-    decision = outside = judge(action, policy, applicant.fence, sandboxed=False).decision
+    decision = judge(action, policy, applicant.fence, sandboxed=False).decision
+    outside = decision
     is_confined = await applicant.machine.will_confine(policy)
     if is_confined:
-        decision = judge(action, policy, applicant.fence, sandboxed=True).decision if is_supplied else "allow"
+        if is_supplied:
+            decision = judge(action, policy, applicant.fence, sandboxed=True).decision
+        else:
+            decision = "allow"
     if decision == "reject":
         shown = one_line(command, 200)
         raise Refused(f"the policy {granted.policy_name} does not allow the check `{shown}`; choose one that does")
@@ -167,7 +174,9 @@ async def weigh_check(granted: Admission, request: DelegateRequest, applicant: A
 
 
 def _added_folder(fence: Fence, name: str) -> str:
-    folder = Path(os.path.realpath(fence.roots[0] / os.path.expanduser(name))) if "\0" not in name else None
+    folder = None
+    if "\0" not in name:
+        folder = Path(os.path.realpath(fence.roots[0] / os.path.expanduser(name)))
     if not (folder and folder.is_dir()):
         raise ConfigError(f"add_dir: {one_line(name, 200)} is no folder; name one that exists")
     if any(folder.is_relative_to(hidden.resolve()) for hidden in fence.hidden):

@@ -35,7 +35,9 @@ async def attempt_named(
         child = await roster.find(caller, rows[0].child_id)
         child.require_idle()
         return (await operations_of(child, context)).worktree
-    worktree = await _run(context.manager.called, name, here) if by_user and len(name) > 3 else None
+    worktree = None
+    if by_user and len(name) > 3:
+        worktree = await _run(context.manager.called, name, here)
     if worktree:
         await _run(worktree.find_project, here)
         if not here.resolve().is_relative_to(worktree.project):
@@ -75,7 +77,15 @@ async def with_check_of(source: Worktree, request: DelegateRequest, ledger: Ledg
     terms = Terms.of(rows[-1]) if rows else None
     if terms is None or terms.grant.check is None:
         return request
-    retries = terms.grant.check.retries if request.retries is None else request.retries
-    no_worse = terms.grant.check.no_worse if request.no_worse is None else request.no_worse
+    if request.retries is None:
+        retries = terms.grant.check.retries
+    else:
+        retries = request.retries
+    if request.no_worse is None:
+        no_worse = terms.grant.check.no_worse
+    else:
+        no_worse = request.no_worse
     kept = request.model_copy(update={"check": terms.grant.check.command, "retries": retries, "no_worse": no_worse})
-    return kept if terms.progress.by_user else kept.implying(options=request.implied.options | {"check"})
+    if terms.progress.by_user:
+        return kept
+    return kept.implying(options=request.implied.options | {"check"})
