@@ -134,7 +134,9 @@ class Agent:
             return doing, self._bridge.running_output() or call.output() or ""
         said = self._reader.prose.open_block()
         ended = self._reader.last_ended
-        return "", said.text if said else self._bridge.running_output() or (ended and ended.output()) or ""
+        if said:
+            return "", said.text
+        return "", self._bridge.running_output() or (ended and ended.output()) or ""
 
     def remark(self, text: str) -> None:
         """Add to the notes of the turn's outcome."""

@@ -257,11 +257,10 @@ class Runner:
                     await turn.stopped.wait()
             elif judging:
                 mute = limit == "idle" and not (self._made_calls(turn) or self._reader.said > turn.said_before)
-                self.stop(
-                    never_answered(self._spec.engine_name, turn.clock)
-                    if mute
-                    else past_time(self._spec.engine_name, turn.clock, limit)
-                )
+                if mute:
+                    self.stop(never_answered(self._spec.engine_name, turn.clock))
+                else:
+                    self.stop(past_time(self._spec.engine_name, turn.clock, limit))
             else:
                 await awake.read_waiting_input()
             judging = seconds <= 0

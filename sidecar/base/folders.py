@@ -52,7 +52,9 @@ def scratch_root() -> Path:
         return Path(tempfile.gettempdir())
     name = f"acp-sidecar-{os.getuid()}"
     root = Path(tempfile.gettempdir(), name)
-    return (root if len(os.fsencode(root)) <= _LONGEST_SCRATCH_ROOT else Path("/tmp", name)).parent.resolve() / name
+    if len(os.fsencode(root)) > _LONGEST_SCRATCH_ROOT:
+        root = Path("/tmp", name)
+    return root.parent.resolve() / name
 
 
 def private_root() -> Path:

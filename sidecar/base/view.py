@@ -85,7 +85,8 @@ class View:
     def _followed(self, path: Path | str, passed: dict[str, str]) -> Path:
         whole = os.fspath(path)
         done = ""
-        left = (whole if whole.startswith("/") else f"{os.getcwd()}/{whole}").split("/")[::-1]
+        absolute = whole if whole.startswith("/") else f"{os.getcwd()}/{whole}"
+        left = absolute.split("/")[::-1]
         followed = 0
         while left:
             if (name := left.pop()) in ("", "."):

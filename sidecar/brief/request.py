@@ -150,10 +150,12 @@ class DelegateRequest(Settings):
     def attempts(self, known: Container[str]) -> list["DelegateRequest"]:
         """One for each engine and try. `known` are the engines' names, which may have a colon of their own."""
         found = []
-        for each in [*([self.engine] if self.engine else []), *self.engines] or [""]:
+        named = list(self.engines)
+        if self.engine:
+            named.insert(0, self.engine)
+        for each in named or [""]:
             if each in known:
                 engine = each
-                _ = ""
                 model = ""
             else:
                 engine, _, model = each.partition(":")

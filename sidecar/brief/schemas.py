@@ -89,7 +89,10 @@ def value_in(answer: str) -> Any:
     blocks = _FENCED.findall(answer)
     opening = re.search(r"(?:^|(?<=: ))[{\[]", text, re.MULTILINE)
     cause = ""
-    for candidate in (text, *([text[opening.start() :]] if opening else []), *blocks[-1:]):
+    candidates = [text]
+    if opening:
+        candidates.append(text[opening.start() :])
+    for candidate in (*candidates, *blocks[-1:]):
         try:
             return _plain(json.loads(candidate))
         except (ValueError, RecursionError) as error:

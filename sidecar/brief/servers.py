@@ -32,7 +32,11 @@ def servers_named(names: Iterable[str], config: Config, editors: Iterable[Json])
             else:
                 cause = f"there is no MCP server {name!r}"
             raise ConfigError(f"mcp: {cause}. Servers come from mcp_servers in the config, and from the editor")
-        found.append(_entry(name, each) if isinstance(each := known[name], McpServer) else each | {"name": name})
+        server = known[name]
+        if isinstance(server, McpServer):
+            found.append(_entry(name, server))
+        else:
+            found.append(server | {"name": name})
     return found
 
 

@@ -19,7 +19,10 @@ _PASSTHROUGH = "For the lead only: no strict profile, fence or sandbox. Its requ
 def policies_command(wanted: str | None, output: str, file: str | None) -> int:
     config = configured(file)
     if wanted == PASSTHROUGH:
-        print(json.dumps({"policy": wanted, "description": _PASSTHROUGH}) if output == "json" else _PASSTHROUGH)
+        if output == "json":
+            print(json.dumps({"policy": wanted, "description": _PASSTHROUGH}))
+        else:
+            print(_PASSTHROUGH)
         return 0
     chosen = config.policies
     if wanted:

@@ -143,7 +143,10 @@ class Config(Settings):
     @property
     def engines_anywhere(self) -> list[AcpEngineSpec]:
         """With those of other folders, whose logins, keys and settings need guarding here too."""
-        return [*self.engines.values(), *(self._layers.engines if self._layers else ())]
+        engines = list(self.engines.values())
+        if self._layers:
+            engines += self._layers.engines
+        return engines
 
     def engine(self, name: str) -> AcpEngineSpec:
         if name not in self.engines:

@@ -96,7 +96,9 @@ def state_of_engine(engine: AcpEngineSpec, variables: Mapping[str, str]) -> list
 
 def fence_for(config: Config, engine: AcpEngineSpec | None, roots: Iterable[Path], state: Path | None = None) -> Fence:
     """The fence of an agent that runs on `engine`, in `roots`."""
-    engines = [*config.engines_anywhere, *([engine] if engine else [])]
+    engines = list(config.engines_anywhere)
+    if engine:
+        engines.append(engine)
     roots = tuple(roots)
     needed = []
     if engine:
@@ -105,7 +107,7 @@ def fence_for(config: Config, engine: AcpEngineSpec | None, roots: Iterable[Path
     logins += [path for each in engines for path in _paths_of(each, each.login.files)]
     settings = [path for each in engines for path in _paths_of(each, each.footprint.settings)]
     project_settings = [name for each in engines for name in each.footprint.project_settings]
-    ours = [folders.state_folder(), *([state] if state else []), folders.scratch_root()]
+    ours = [folder for folder in (folders.state_folder(), state, folders.scratch_root()) if folder]
     return Fence(
         roots=roots,
         read_only=tuple(dict.fromkeys([folders.config_folder(), *config.files, *_own_code(roots), *settings])),

@@ -55,12 +55,14 @@ def ended(call_id: str, task: str, outcome: AcpOutcome, steps: str = "") -> Json
 
 
 def _steps(activity: ChildActivity) -> str:
-    return "  \n".join(
-        f"{each.mark} {each.kind} {code(each.subject) if each.subject else ''}".rstrip()
-        if isinstance(each, StepLine)
-        else line(each)
-        for each in activity.lines
-    )
+    rows = []
+    for each in activity.lines:
+        if isinstance(each, StepLine):
+            subject = code(each.subject) if each.subject else ""
+            rows.append(f"{each.mark} {each.kind} {subject}".rstrip())
+        else:
+            rows.append(line(each))
+    return "  \n".join(rows)
 
 
 def ended_session(parent: str, task: str, outcome: AcpOutcome) -> list[tuple[str, Json]]:
@@ -68,12 +70,14 @@ def ended_session(parent: str, task: str, outcome: AcpOutcome) -> list[tuple[str
     own = f"{parent}:{outcome.child_id}"
     title = title_of(outcome.child_id, outcome.engine, task)
     text = answer_text(outcome, _ANSWER_SHOWN)
-    return [
+    updates = [
         (parent, frames.subagent(own, title=title, capabilities={"cancel": {}}, state={"state": "running"})),
         (own, frames.task_message(parent, task)),
-        *([(own, frames.own_words(text))] if text else []),
-        (parent, frames.subagent(own, state={"state": "idle", "stopReason": _STOP_REASONS[outcome.status]})),
     ]
+    if text:
+        updates.append((own, frames.own_words(text)))
+    updates.append((parent, frames.subagent(own, state={"state": "idle", "stopReason": _STOP_REASONS[outcome.status]})))
+    return updates
 
 
 @dataclass

@@ -28,12 +28,11 @@ def greeting(hello: Json, leads: Json, spec: AcpEngineSpec | None) -> Json:
 
 def _auth_methods(hello: Json, leads: Json, spec: AcpEngineSpec | None) -> list[Json]:
     """A terminal method reruns our command, not the lead's, so its arguments go behind our flag."""
-    methods = [
-        method | {"args": [LOGIN_FLAG, "--", *(method.get("args") or ())]}
-        if method.get("type") == "terminal"
-        else method
-        for method in as_objects(leads.get("authMethods"))
-    ]
+    methods = []
+    for method in as_objects(leads.get("authMethods")):
+        if method.get("type") == "terminal":
+            method = method | {"args": [LOGIN_FLAG, "--", *(method.get("args") or ())]}
+        methods.append(method)
     name = f"Log in to {spec.name}" if spec else "Set up an agent"
     if spec:
         hint = spec.login.hint

@@ -148,7 +148,9 @@ class _Server:
                 "session/set_mode": session.set_mode,
                 "session/set_config_option": session.set_option,
             }
-            return await (own[method](fields) if method in own else session.forward(method, fields))
+            if method in own:
+                return await own[method](fields)
+            return await session.forward(method, fields)
         if link := self._link_with(session_id):
             return await link.request(method, params)
         if session_id is not None:

@@ -57,7 +57,10 @@ def messages_of(entries: Iterable[tuple[int, float, Entry]]) -> list[Message]:
             done += current.messages()
             current = _Round()
         if others:
-            (current.afterwards if current.waiting else done).extend(others)
+            if current.waiting:
+                current.afterwards.extend(others)
+            else:
+                done.extend(others)
         elif isinstance(entry, CallFinished) and entry.call_id in current.waiting:
             step = call_step(entry)
             call_id = current.waiting.pop(entry.call_id)

@@ -98,7 +98,9 @@ class Fence:
             return "holds secrets, so it cannot be changed in place; the user can, or a child in a worktree"
         if access == "write" or (access == "read" and not write):
             return None
-        folders = (*self.roots, *self.writable, *(() if write else self.readable))
+        folders = (*self.roots, *self.writable)
+        if not write:
+            folders += self.readable
         if not any(real.is_relative_to(self.view.real(folder)) for folder in folders):
             return "is outside the session's folders"
         if access == "none":

@@ -29,7 +29,12 @@ class RecordedStep(BaseModel):
             who = str(self.subagent)
         call = Step(self.name or "", self.kind or "other", self.input, self.status, self.output, subagent=who)
         is_call = self.name or self.kind or self.input is not None
-        return [*([Step(text=self.text, subagent=who)] if self.text else []), *([call] if is_call else [])]
+        steps = []
+        if self.text:
+            steps.append(Step(text=self.text, subagent=who))
+        if is_call:
+            steps.append(call)
+        return steps
 
 
 class Run(BaseModel):

@@ -63,7 +63,10 @@ class Bubblewrap:
 
         def wrap(argv: list[str], cwd: Path) -> list[str]:
             inside = [*mounts.arguments(), "--chdir", str(terms.view.real(cwd)), "--", *relay, *argv]
-            return [*([JOIN, str(terms.view.holder)] if terms.view.holder else []), self.program, *_APART, *inside]
+            command = [self.program, *_APART, *inside]
+            if terms.view.holder:
+                return [JOIN, str(terms.view.holder), *command]
+            return command
 
         def sweep() -> None:
             held.sweep()

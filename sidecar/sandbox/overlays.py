@@ -102,9 +102,6 @@ class Overlays:
                 try:
                     if layers:
                         process, holder = await self._start(layers, trash, within)
-                    else:
-                        process = None
-                        holder = None
                 except _NotMounted:
                     failed = await self._causes(layers)
                     if rest := [layer for layer in layers if layer not in failed]:

@@ -88,7 +88,8 @@ def make_state(terms: Confinement) -> None:
         return
     for path, is_folder in terms.own_settings.items():
         if (is_folder or any(map(path.is_relative_to, terms.shared))) and path not in terms.never_made:
-            _neutral(path, None if is_folder else "{}\n" if path.suffix == ".json" else "")
+            text = "{}\n" if path.suffix == ".json" else ""
+            _neutral(path, None if is_folder else text)
     for path, text in terms.needed_files.items():
         _neutral(path, text)
 

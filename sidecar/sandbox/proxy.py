@@ -170,7 +170,9 @@ class Proxy:
             if upstream and upstream.hostname:
                 tls = upstream.scheme == "https"
                 where = upstream.hostname, upstream.port or (443 if tls else 80)
-                return await (anyio.connect_tcp(*where, tls=True) if tls else anyio.connect_tcp(*where)), upstream
+                if tls:
+                    return await anyio.connect_tcp(*where, tls=True), upstream
+                return await anyio.connect_tcp(*where), upstream
             for address in addresses[:-1]:  # the addresses that were checked: the name could give others next time
                 with suppress(OSError), anyio.move_on_after(5):
                     return await anyio.connect_tcp(address, port), None

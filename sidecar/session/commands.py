@@ -226,7 +226,10 @@ class Commands:
         total = usage_words(total_usage(each.usage for each in states))
         footer = f"\nIn all: {total}" if total else ""
         table = ["| Child | Engine | State | Usage | Task |", "|---|---|---|---|---|", *rows, footer]
-        self._say("\n".join(table) if rows else "This session has no children yet. Start one with `/delegate TASK`.")
+        if rows:
+            self._say("\n".join(table))
+        else:
+            self._say("This session has no children yet. Start one with `/delegate TASK`.")
 
     async def _stop(self, rest: str) -> None:
         if rest:
@@ -235,7 +238,10 @@ class Commands:
             named = self._pool.running()
         running = [child for child in named if child.running]
         await self._pool.stop(running)
-        self._say(f"Stopped {', '.join(child.id for child in running)}." if running else "Nothing was running.")
+        if running:
+            self._say(f"Stopped {', '.join(child.id for child in running)}.")
+        else:
+            self._say("Nothing was running.")
 
     async def _diff(self, rest: str) -> None:
         rest, as_patch = re.subn(r"(?:^|\s)(?:--|[—–])patch(?!\S)", "", rest)

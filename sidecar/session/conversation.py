@@ -241,7 +241,10 @@ class Conversation:
             nonlocal said
             try:
                 with self.interruptible():
-                    agent = await (self.lead.ready() if engine == self.lead.engine else self.lead.hand_over(engine))
+                    if engine == self.lead.engine:
+                        agent = await self.lead.ready()
+                    else:
+                        agent = await self.lead.hand_over(engine)
                     prompt = await self._opening(agent, said)
             except (AcpUnavailable, RpcError) as error:
                 return _Leg(f"{engine} cannot start, so", error), class_of_start(error)
@@ -286,7 +289,10 @@ class Conversation:
         notes = [note("\n".join(self._notes))] if self._notes else []
         self._notes_sent = len(self._notes)
         results = await self.pool.mailbox(LEAD).deliveries()
-        return [*context, *notes, *results, *([_fitted(agent, said)] if said else [])]
+        prompt = [*context, *notes, *results]
+        if said:
+            prompt.append(_fitted(agent, said))
+        return prompt
 
     async def _follow_up(self) -> Prompt:
         """The turn stays open for foreground children, and results come between its rounds."""
@@ -328,7 +334,9 @@ class Conversation:
             self.say(label(outcome.error, 600))
             return turn.reply | ENDED
         if turn.rpc_error:
-            raise RpcError(LOGIN_NEEDED, outcome.error or "", turn.rpc_error.data) if needs_login else turn.rpc_error
+            if needs_login:
+                raise RpcError(LOGIN_NEEDED, outcome.error or "", turn.rpc_error.data)
+            raise turn.rpc_error
         if outcome.error_class in ("crash", "limit"):
             raise SidecarError(f"{outcome.error} Your next message starts it again.")
         return ENDED | turn.reply

@@ -141,7 +141,10 @@ def _python_setup(project: Project, folder: str, environment: python.Environment
     if environment.uses(["pytest"]):
         targets.append("pytest")
     place = shlex.quote(relative(environment.folder, folder))
-    return [f"python3 -m venv {place}", *([f"{place}/bin/pip install {' '.join(targets)}"] if targets else [])]
+    commands = [f"python3 -m venv {place}"]
+    if targets:
+        commands.append(f"{place}/bin/pip install {' '.join(targets)}")
+    return commands
 
 
 def registries(project: Project, folder: str) -> list[str]:

@@ -27,7 +27,8 @@ def ignored_among(worktree: Worktree, new: Iterable[str], written: Collection[st
         with empty_repository() as git_dir:
             tree = git_dir.with_name("tree")
             for rule in rules:
-                if source := worktree.written if rule in written else _source_of(worktree, rule):
+                source = worktree.written if rule in written else _source_of(worktree, rule)
+                if source:
                     copy_files(source, [rule], tree)
             (tree / prefix).mkdir(parents=True, exist_ok=True)
             _lend_settings(worktree, prefix, git_dir)

@@ -129,7 +129,10 @@ class Link:
             await process.wait()
             await self.ready.wait()
             for _ in range(10):
-                await (self.pace() if self.pace else anyio.lowlevel.checkpoint())
+                if self.pace:
+                    await self.pace()
+                else:
+                    await anyio.lowlevel.checkpoint()
                 await anyio.sleep(0.1)
 
         async with anyio.create_task_group() as tasks:

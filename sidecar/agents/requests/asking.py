@@ -66,6 +66,9 @@ async def ask_about(spec: AgentSpec, kind: ToolKind, action: Action, call: Call 
         command = None
     elif not (command or diffs):
         detail = _arguments(action) or (call.title if call else None)  # some engines say nothing but a title
+    edits = []
+    if sum(len(text) for diff in diffs for text in diff.values()) < _EDITED:
+        edits = [_edit(diff) for diff in diffs]
     return Ask(
         child_id=spec.child_id,
         engine=spec.engine_name,
@@ -75,7 +78,7 @@ async def ask_about(spec: AgentSpec, kind: ToolKind, action: Action, call: Call 
         command=command and printable(command),  # never cut: its danger may be anywhere
         diff=_shown("".join(map(unified, diffs[:20]))),
         detail=_shown(detail),
-        edits=list(map(_edit, diffs)) if sum(len(text) for diff in diffs for text in diff.values()) < _EDITED else [],
+        edits=edits,
         repeatable=True,
     )
 

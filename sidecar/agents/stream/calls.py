@@ -142,7 +142,9 @@ class Call:
         raw_input = self.fields.get("rawInput")
         if target := self.mcp_target():
             return Action(("other",), tuple(self.paths), raw_input, tool="/".join(target))
-        named = () if "fetch" in self.kinds else (as_text(as_object(raw_input).get(key)) for key in _PATH_ARGUMENTS)
+        named = []
+        if "fetch" not in self.kinds:
+            named = [as_text(as_object(raw_input).get(key)) for key in _PATH_ARGUMENTS]
         return Action(tuple(self.kinds), tuple(dict.fromkeys([*self.paths, *filter(None, named)])), raw_input)
 
     def exit_code(self) -> int | None:
@@ -180,7 +182,8 @@ class Call:
             return self.streamed
         for path in self.dialect.output:
             value = dig(self.fields, path)
-            if text := value if isinstance(value, str) else _texts(as_objects(value)):
+            text = value if isinstance(value, str) else _texts(as_objects(value))
+            if text:
                 return text
         return _texts([as_object(item.get("content")) for item in as_objects(self.fields.get("content"))]) or None
 

@@ -130,7 +130,7 @@ class ProseStream:
         while self._run_size > self._answer_chars and len(self._blocks) > 1:
             chars, size = self._blocks.popleft()
             self._run[: size + len(_CUT) * self._cut] = _CUT
-            self._run_size = self._run_size - chars
+            self._run_size -= chars
             self._cut = True
 
     def last_words(self) -> str:

@@ -73,6 +73,14 @@ def frame(every: Collection[ChildStatus], width: int, height: int) -> list[Text]
     return lines
 
 
+def _check_mark(check: str | None) -> tuple[str, str]:
+    if check is None:
+        return " ", ""
+    if check == "passed":
+        return "✓", "green"
+    return "✗", "red"
+
+
 def _grid(children: list[ChildStatus], columns: int) -> list[Text]:
     """For more than have a line each."""
     cells = [
@@ -81,7 +89,7 @@ def _grid(children: list[ChildStatus], columns: int) -> list[Text]:
             f"{_cut(each.engine, 6)} ",
             (_cut(each.state, 9), _COLOURS.get(each.state, "cyan")),
             f"{_clock(each.seconds):>5}{_cost(each.cost_usd):>7} ",
-            " " if each.check is None else ("✓", "green") if each.check == "passed" else ("✗", "red"),
+            _check_mark(each.check),
         )
         for each in children
     ]

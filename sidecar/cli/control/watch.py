@@ -127,7 +127,8 @@ def watch_command(prefix: str | None) -> int:
         watcher = Watcher(state, only, _Lines())
         anyio.run(lambda: watcher.run(lambda: None, forever=False))
     if not watcher.children:
-        print(
-            f"It is not running. See `acp-sidecar show {prefix}`." if only else "No child is running.", file=sys.stderr
-        )
+        if only:
+            print(f"It is not running. See `acp-sidecar show {prefix}`.", file=sys.stderr)
+        else:
+            print("No child is running.", file=sys.stderr)
     return 0

@@ -250,7 +250,11 @@ def _login(spec: AcpEngineSpec, tried: EngineProbe, env: dict[str, str]) -> tupl
         return ("yes", _said(tried.auth_status, "label"))
     key = next((key for key in spec.login.all_keys if env.get(key)), None)
     has_login = spec.login.hint or dig(tried.greeting, "authMethods")
-    return "unknown", f"{key} is set" if key else "only a prompt would tell" if has_login else None
+    if key:
+        return "unknown", f"{key} is set"
+    if has_login:
+        return "unknown", "only a prompt would tell"
+    return "unknown", None
 
 
 def _verdict(

@@ -63,6 +63,8 @@ async def _examine(config: Config, name: str, engines: Sequence[str]) -> list[Fi
 
 def _finding(row: Json) -> Finding | None:
     try:
-        return (EngineFinding if row.get("check") == "engine" else Finding).model_validate(row)
+        if row.get("check") == "engine":
+            return EngineFinding.model_validate(row)
+        return Finding.model_validate(row)
     except ValidationError:
         return None

@@ -163,7 +163,10 @@ def reporter_for(output: str, pool: ChildPool) -> Iterator[Reporter]:
 async def _seed(pool: ChildPool, prefix: str) -> Seed | None:
     row = await pool.ledger.read(lambda store: store.find(prefix))
     source = await pool.ledger.read(lambda store: store.session(row.session_id))
-    for folder in {pool.context.roots[0], *([Path(source.cwd)] if source else [])}:
+    used = {pool.context.roots[0]}
+    if source:
+        used.add(Path(source.cwd))
+    for folder in used:
         await anyio.to_thread.run_sync(remember_secrets_of, (folder,))
     seed = seed_from(row, await pool.ledger.read(lambda store: whole_history(store, row)))
     if seed is None:

@@ -100,14 +100,10 @@ def _row(activity: ChildActivity) -> Text:
     step = activity.current() or (activity.lines[-1] if activity.lines else "")
     if outcome:
         doing = outcome.stop_reason if outcome.error else ""
+        usage = outcome.usage
     else:
         doing = activity.text[-80:] or str(step)
-    if outcome:
-        usage = outcome.usage
-    elif child.agent:
-        usage = child.agent.usage_so_far
-    else:
-        usage = None
+        usage = child.agent.usage_so_far if child.agent else None
     facts = [f"{activity.seconds:.1f} s", f"{activity.calls} call{'s' * (activity.calls != 1)}", usage_words(usage)]
     return Text.assemble(
         "  " * (child.id.count(".") - 2) + "└ " * (child.id.count(".") > 1),

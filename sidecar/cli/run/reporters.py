@@ -53,7 +53,10 @@ class Reporter:
     def print_answer(outcome: AcpOutcome, *, headed: bool) -> None:
         if headed:
             print(f"== {outcome.child_id} {outcome.engine}: {outcome.status} ==")
-        if answer := outcome.answer if outcome.data is None else json.dumps(outcome.data, indent=2, ensure_ascii=False):
+        answer = outcome.answer
+        if outcome.data is not None:
+            answer = json.dumps(outcome.data, indent=2, ensure_ascii=False)
+        if answer:
             text = printable(answer) if sys.stdout.isatty() else answer
             for start in range(0, len(text), PIECE_CHARS):  # encoding a long answer at once would copy it
                 sys.stdout.write(text[start : start + PIECE_CHARS])

@@ -38,7 +38,7 @@ class ProseLoop(Rule):
             counts = zip(sentences, self._sentences.add_each(map(hash, sentences)), strict=True)
             repeated = sum([len(each) + 2 for each, times in counts if times >= _TIMES_SAID])
         if repeated >= _MOSTLY * len(read):
-            self._repeated = self._repeated + len(read)
+            self._repeated += len(read)
         else:
             self._repeated = 0
         by_length = graded(self._repeated, stop=self.settings.prose_loop, warn=self.settings.prose_loop // 2)

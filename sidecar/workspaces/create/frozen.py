@@ -246,7 +246,7 @@ def _sorted_by_size(top: Path, found: Survey, left_out: set[str]) -> tuple[Stamp
             for inner, inside in walk(top, lambda each, _: each not in left_out, name):
                 if inner not in left_out:
                     contents[inner] = inside
-                    size = size + inside.st_size
+                    size += inside.st_size
                 if len(contents) > _SMALL_FILES or size > _SMALL_BYTES:
                     break
         room = min(_SMALL_FILES, _ALL_SMALL_FILES - len(small)), min(_SMALL_BYTES, _ALL_SMALL_BYTES - total)

@@ -20,7 +20,9 @@ async def throwaway_layers(
     overlays: Overlays, lowers: Mapping[Path, tuple[Path, ...]], state: Path | None
 ) -> AsyncIterator[Mounted]:
     """A build can be large, so they go on the state's disk where they can, and else in the temporary folder."""
-    homes = [*([state / FOLDER] if state else []), folders.private_root()]
+    homes = [folders.private_root()]
+    if state:
+        homes.insert(0, state / FOLDER)
     homes.sort(key=lambda home: any(map(home.is_relative_to, lowers)))  # the kernel mounts no layer that holds itself
     for home in homes:
         async with AsyncExitStack() as stack:

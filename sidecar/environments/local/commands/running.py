@@ -203,7 +203,8 @@ class _Run:
             names = listed(shown_from(cwd, spoilers or unbuilt), 5)
             words = f"{names} was built from the old source, and could not be built again."
             result.obstacle = words if result.code == 0 else ""
-            result.notes.append(f"{words} {_SET_UP}" if self._worktree else f"{words} Build it, or use a worktree.")
+            fix = _SET_UP if self._worktree else "Build it, or use a worktree."
+            result.notes.append(f"{words} {fix}")
         return unbuilt
 
     def _offline(self, project: Project, cwd: str) -> dict[str, str]:

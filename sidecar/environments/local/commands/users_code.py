@@ -37,7 +37,10 @@ def by_the_command(command: str, project: Path, *, set_up: bool) -> str | None:
         return None
     words = [os.path.expanduser(word) for word in re.findall(r"[^\s;&|]+", command)]
     names = [word for word in words if "/" not in word or os.path.isabs(word)]
-    pythons = {python for name in (*names, *(() if set_up else ("python3", "python"))) for python in _python_of(name)}
+    programs = list(names)
+    if not set_up:
+        programs += ["python3", "python"]
+    pythons = {python for name in programs for python in _python_of(name)}
     causes = (_editable_install(site, project) for python in sorted(pythons) for site in _sites_of(python, project))
     return next(filter(None, causes), None)
 

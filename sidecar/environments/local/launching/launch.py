@@ -121,7 +121,6 @@ async def prepared(spec: LocalSpec, egress: Egress | None) -> AsyncIterator[Laun
         rules = ""
         if has_rules:
             rules = await anyio.to_thread.run_sync(rules_text, spec)
-        if has_rules:
             Path(scratch or "", "rules.md").write_text(rules, encoding="utf-8")
         known = variables(ACP_SIDECAR_RUN=str(scratch or ""), ACP_SIDECAR_PROJECT=str(spec.cwd))
         ours = {name: value for name, value in known.items() if name.startswith("ACP_SIDECAR_")}

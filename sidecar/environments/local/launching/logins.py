@@ -34,7 +34,9 @@ def saved_logins(
 ) -> dict[Path, bool]:
     """The files in its state that it needs from the user's, each with whether it is known to be a login."""
     named = expand_paths([*engine.login.saved, *engine.login.files], env)
-    unknown = [*of_providers, *(() if "saved" in engine.login.model_fields_set else state)]
+    unknown = list(of_providers)
+    if "saved" not in engine.login.model_fields_set:
+        unknown += state
     guessed = [file for folder in unknown for file in _entries(folder) if not _NO_LOGIN.search(file.name)]
     missing = [file for file in expand_paths(engine.login.saved, env) if not os.path.lexists(file)]
     found = dict.fromkeys(guessed, False) | dict.fromkeys(named, True)

@@ -57,7 +57,10 @@ def needs_of(engine: AcpEngineSpec, model: str | None, env: Mapping[str, str]) -
             needs.keys += [key for key in keys if name in by_user or key.endswith("_API_KEY")]
             if name in named or _any_set(keys, env):
                 for host in hosts_in([_filled(as_text(as_object(entry).get("api")), env)]):
-                    (needs.base_urls if is_plainly_private(split_host(host)[0]) else needs.hosts).append(host)
+                    if is_plainly_private(split_host(host)[0]):
+                        needs.base_urls.append(host)
+                    else:
+                        needs.hosts.append(host)
     return needs
 
 

@@ -49,9 +49,10 @@ class Variables(NamedTuple):
 def environment_for(spec: LocalSpec) -> Variables:
     """A child gets no secret but its engine's login and what its policy names."""
     engine = spec.engine
-    env = own_environment(
-        engine, os.environ if spec.is_lead else plain_environment() | {PARENT_VARIABLE: spec.child_id}
-    )
+    if spec.is_lead:
+        env = own_environment(engine, os.environ)
+    else:
+        env = own_environment(engine, plain_environment() | {PARENT_VARIABLE: spec.child_id})
     if spec.policy:
         found = {name: value for name, value in login_variables(spec, env).items() if name not in engine.env}
         redact.remember(value for name, value in found.items() if KEY_LIKE.search(name))
