@@ -68,7 +68,8 @@ class _Turn:
     """What lasts from a task or a follow-up to its outcome."""
 
     def __init__(self, child: Child, context: ChildContext, *, known: bool) -> None:
-        self.preparation, self.budget = Preparation(child, context), Budget(context.config.limits.idle_s)
+        self.preparation = Preparation(child, context)
+        self.budget = Budget(context.config.limits.idle_s)
         self.checker: Checker | None = None
         if child.grant.check:
             self.checker = _checker_for(child, child.grant.check, context)
@@ -83,7 +84,8 @@ class _Turn:
         self.answers: list[str] = []
         self.engines = 1
         """How many it has gone to."""
-        self.prompted = self.queues = False
+        self.prompted = False
+        self.queues = False
 
     @property
     def unaccounted(self) -> bool:
@@ -97,7 +99,9 @@ class ChildSupervisor(Child):
     ) -> None:
         """A new one, or a stored one if the record has a task. `running` gives the session's running children."""
         super().__init__(record, terms, State.IDLE if record.row.task is not None else State.APPROVING)
-        self._context, self._running, self._turn = context, running, _Turn(self, context, known=True)
+        self._context = context
+        self._running = running
+        self._turn = _Turn(self, context, known=True)
         self._processes: set[int] = set()
         self.examination: Examination | None = None
         """The latest one of its latest turn, for its job to cross with its rivals'."""
@@ -122,12 +126,16 @@ class ChildSupervisor(Child):
 
     async def launched(self, ask_s: float | None = None, handshake_s: float | None = None) -> None:
         """Wait for its approval and handshake, and raise what kept it from starting. A later failure is an outcome."""
-        turn, begun = self._turn, (State.WORKING, State.CHECKING, *ENDED)
+        turn = self._turn
+        begun = (State.WORKING, State.CHECKING, *ENDED)
         try:
             with awake.move_on_after(ask_s):
                 await self.wait_for(*(set(State) - {State.APPROVING}))
                 with awake.move_on_after(handshake_s):
-                    await (anyio.lowlevel.checkpoint() if turn.prompted else self.wait_for(*begun))
+                    if turn.prompted:
+                        await anyio.lowlevel.checkpoint()
+                    else:
+                        await self.wait_for(*begun)
         finally:
             turn.known = True
         if self.state is State.DROPPED and turn.start_error:
@@ -149,8 +157,11 @@ class ChildSupervisor(Child):
         """It and all its descendants, at once. `ended` waits for their processes."""
         if self.state is State.RESERVED:
             self._turn.scope.cancel()
-        for child in (self, *self._below()) if self.running else ():
-            why, at_work = reason if child is self else CANCELLED, child.state in _AT_WORK
+        if not self.running:
+            return
+        for child in (self, *self._below()):
+            why = reason if child is self else CANCELLED
+            at_work = child.state in _AT_WORK
             child._turn.stop = child._turn.stop or why
             child._close()
             if not at_work:
@@ -191,7 +202,8 @@ class ChildSupervisor(Child):
 
     def conclude(self, outcome: AcpOutcome) -> None:
         """Also for a stored child that was running when its sidecar died."""
-        self.outcome, self.agent = outcome, None
+        self.outcome = outcome
+        self.agent = None
         self.progress.spent.append(outcome.usage)
         self._context.changed(self.id, True)
 
@@ -229,13 +241,17 @@ class ChildSupervisor(Child):
     # One turn
 
     def _start_turn(self, task: str, question: Ask | None, *, known: bool) -> None:
-        self.record.row.task, self.outcome, self.began = task, None, time.monotonic()
+        self.record.row.task = task
+        self.outcome = None
+        self.began = time.monotonic()
         self._turn = _Turn(self, self._context, known=known)
         self._context.tasks.start_soon(self._run, question)
 
     async def _run(self, question: Ask | None) -> None:
         """Never raises, unless cancelled: one child's fault must not reach the others."""
-        turn, context, ending = self._turn, self._context, None
+        turn = self._turn
+        context = self._context
+        ending = None
         try:
             with turn.scope:
                 async with grouped(self._processes) as bound:
@@ -246,7 +262,8 @@ class ChildSupervisor(Child):
             if not isinstance(error, SidecarError):
                 log.survived("a child could not be run", child=self.id)
                 error = SidecarError(f"acp-sidecar could not run this child: {explained(error)}")
-            turn.start_error, ending = error, ending_for(error)
+            turn.start_error = error
+            ending = ending_for(error)
         finally:
             if ending or turn.unaccounted:
                 turn.legs.append(bare_outcome(self.record.row, ending or turn.stop or CANCELLED))
@@ -277,17 +294,23 @@ class ChildSupervisor(Child):
 
     @property
     def _timeout_s(self) -> float:
-        config, asked = self._context.config, self.grant.timeout_s
+        config = self._context.config
+        asked = self.grant.timeout_s
         longest = config.engine(self.engine).timeout_s or config.limits.timeout_s
-        return (asked or longest) if self.progress.by_user else min(asked or longest, longest)
+        if self.progress.by_user:
+            return asked or longest
+        return min(asked or longest, longest)
 
     @property
     def _ask_s(self) -> float | None:
         """Nobody is waiting for a background child, nor for those that work for one."""
-        running, child = {each.id: each for each in self._running()}, self
+        running = {each.id: each for each in self._running()}
+        child = self
         while not child.progress.background and child.parent in running:
             child = running[child.parent]
-        return self._context.config.limits.ask_s if child.progress.background else None
+        if not child.progress.background:
+            return None
+        return self._context.config.limits.ask_s
 
     async def _ask(self, question: Ask) -> Answer:
         """The clocks of its ancestors stand still too, since they are waiting for it."""
@@ -300,7 +323,9 @@ class ChildSupervisor(Child):
 
     async def _leg(self, engine: str, shunned: bool, starts: int = 3) -> tuple[AcpOutcome, str | None]:
         """The turn on one engine. Its outcome is kept before anything else is waited for."""
-        turn, context, row = self._turn, self._context, self.record.row
+        turn = self._turn
+        context = self._context
+        row = self.record.row
         opened_before = len(turn.preparation.environments)
         await anyio.lowlevel.checkpoint_if_cancelled()
         try:
@@ -311,7 +336,8 @@ class ChildSupervisor(Child):
             async with AsyncExitStack() as stack:
                 stack.callback(context.end_round, self.id, False, None)
                 live = warm or LiveAgent(context.tasks, self._new_agent)
-                agent = self.agent = await stack.enter_async_context(live.for_turn())
+                agent = await stack.enter_async_context(live.for_turn())
+                self.agent = agent
                 stack.callback(self._close)
                 beside = await stack.enter_async_context(task_group())
                 stack.callback(beside.cancel_scope.cancel)
@@ -384,22 +410,27 @@ class ChildSupervisor(Child):
         return first_prompt(self, agent, history, preparation.background, words, taking_over=turn.prompted)
 
     def _announce(self) -> None:
-        turn, row = self._turn, self.record.row
+        turn = self._turn
+        row = self.record.row
         if self.progress.spent and not turn.legs:
             self._context.emit(ChildResumed(child_id=self.id))
         else:
-            facts = {
-                "policy": row.policy,
-                "sandboxed": self.sandboxed,
-                "depth": self.id.count("."),
-                "record_id": row.id,
-            }
-            self._context.emit(ChildSpawned(child_id=self.id, engine=self.engine, task=self.task, **facts))
+            spawned = ChildSpawned(
+                child_id=self.id,
+                engine=self.engine,
+                task=self.task,
+                policy=row.policy,
+                sandboxed=self.sandboxed,
+                depth=self.id.count("."),
+                record_id=row.id,
+            )
+            self._context.emit(spawned)
         turn.known = True
 
     async def _next_round(self) -> Prompt:
         """Its turn goes on while it has messages to read, or children of its own to hear from."""
-        turn, context = self._turn, self._context
+        turn = self._turn
+        context = self._context
         self._move(Move.ANSWER)
         context.end_round(self.id, True, self.agent)
         await context.results_due(self.id, lambda: turn.messages)
@@ -411,8 +442,10 @@ class ChildSupervisor(Child):
         if self.state is State.CLOSING or not (results or turn.messages):
             self._close()
             return ()
-        messages, turn.messages = turn.messages, []
-        turn.answers += [self.agent.answer_so_far] if messages and self.agent else []
+        messages = turn.messages
+        turn.messages = []
+        if messages and self.agent:
+            turn.answers.append(self.agent.answer_so_far)
         self._move(Move.PROMPT)
         return [*results, *(Prompted.of("user", text) for text in messages)]
 
@@ -428,7 +461,9 @@ class ChildSupervisor(Child):
         await self._advance(Move.START)
 
     async def _finish(self) -> None:
-        turn, context, row = self._turn, self._context, self.record.row
+        turn = self._turn
+        context = self._context
+        row = self.record.row
         self._wind_down()
         for child in self._below():
             await child.ended()

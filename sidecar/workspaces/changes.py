@@ -32,7 +32,10 @@ _MOST_READ = 4 << 20
 
 def snapshot_of(worktree: Worktree, *, keep: bool = True) -> Snapshot:
     """With `keep`, both versions of each change are in the workspace's store afterwards."""
-    changes, others = _in_files(worktree, keep) if worktree.has_files else _as_stored(worktree)
+    if worktree.has_files:
+        changes, others = _in_files(worktree, keep)
+    else:
+        changes, others = _as_stored(worktree)
     counts = in_scope(worktree.meta)
     withheld = {name: changes.pop(name) for name in list(changes) if not counts(name)}
     return replace(base_of(worktree).with_changes(changes), withheld=withheld, others=others)
@@ -118,7 +121,8 @@ def _worth_keeping(worktree: Worktree, ignored: set[str]) -> Places:
 
 def _is_cache(worktree: Worktree, name: str, marked: set[str]) -> bool:
     for folder in parents_of(name):
-        leaf, users = folder.rpartition("/")[2], worktree.project / folder
+        leaf = folder.rpartition("/")[2]
+        users = worktree.project / folder
         copied = any((given / folder).is_dir() for given in worktree.ignored)  # not what came to be there since
         had = folder in worktree.meta.large or (copied and not (worktree.base / folder).exists())
         if leaf in CACHES or leaf.endswith(".egg-info") or folder in marked or (leaf in _BUILD_FOLDERS and had):
@@ -133,7 +137,8 @@ def _git_work(worktree: Worktree, written: Iterable[str]) -> Places:
     found = set()
     for name in written:
         top, is_git, rest = f"/{name}".partition("/.git/")
-        top, folder = top.removeprefix("/"), f"{top}/.git".removeprefix("/")
+        folder = f"{top}/.git".removeprefix("/")
+        top = top.removeprefix("/")
         if is_git and top not in worktree.meta.repositories:
             found.add(f"{folder}/")
         elif rest == "refs/stash" or (rest.startswith("refs/heads/") and rest not in _heads(worktree, folder)):

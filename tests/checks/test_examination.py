@@ -1,12 +1,12 @@
 """What a verdict says of an attempt, test by test."""
 
 import pytest
-from tests.support.far import far_side
 
 from tests.checks.cart import BUGGY, COUNT, FIXED, HEAD, TOTAL, case, make
 from tests.checks.helpers import judged, notes_of, writing
 from tests.runners.helpers import UNITTEST
 from tests.support.jail import require_layers
+from tests.support.remote import remote_machine
 
 NAME = "test_cart.Cart.test_{}".format
 OLD_FAILURE = case("old", "self.fail('known')")
@@ -29,7 +29,7 @@ async def test_a_fixed_test_and_a_new_one_are_named(world, where):
     if where == "overlay":
         await require_layers(world)
     if where == "remote":
-        far_side(world)
+        remote_machine(world)
     tests = HEAD + COUNT + TOTAL + case("one", "self.assertEqual(cart.total([5]), 5)")
     options = {"on": "box"} if where == "remote" else {}
     check = (await judged(world, UNITTEST, {"cart.py": FIXED, "test_cart.py": tests}, **options)).check

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from tests.support.far import far_side
 
 from tests.checks.cart import COUNT, FIXED, HEAD, TOTAL, case, make
 from tests.checks.helpers import notes_of, rivals
 from tests.runners.helpers import UNITTEST
+from tests.support.remote import remote_machine
 
 PREFERS = """
 import json, subprocess
@@ -38,7 +38,7 @@ async def best_of(world, engines, **options):
 @pytest.mark.parametrize("on", [None, "box"])
 async def test_two_that_object_to_each_other_are_not_applied(world, on):
     make(world, COUNT, TOTAL)
-    far_side(world)
+    remote_machine(world)
     best = await best_of(world, rivals(world, one=with_empty_as(None), other=with_empty_as(False)), apply=True, on=on)
 
     assert best.ranking.applied is None and "disagree about the task" in notes_of(best)
