@@ -35,6 +35,7 @@ __all__ = [  # noqa: F405
     "ChildWaiting",
     "ChildrenRanked",
     "ConfigError",
+    "LandResult",
     "Message",
     "Pool",
     "ProgressCircuit",

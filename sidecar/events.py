@@ -17,6 +17,7 @@ GuardAction = Literal["warn", "block", "recover", "reset", "stop"]
 Phase = Literal["active", "warned", "blocked", "stopped"]
 CheckStatus = Literal["passed", "failed", "timeout"]
 Evidence = Literal["fixed", "tested", "none"]
+Obstacle = Literal["conflict", "check", "held_back", "elsewhere", "refused"]
 LEAD = "0"
 
 
@@ -114,11 +115,38 @@ class RankedAttempt(Value):
     """What the judge said of it."""
 
 
+class SetAside(Value):
+    """An attempt that did not land."""
+
+    child_id: str
+    record_id: str
+    reason: Obstacle
+    message: str
+
+
+class Landed(Value):
+    child_id: str
+    record_id: str
+    files: list[str]
+    notes: list[str] = Field(default_factory=list)
+
+
+class LandResult(Value):
+    landed: list[Landed] = Field(default_factory=list)
+    set_aside: list[SetAside] = Field(default_factory=list)
+    checks: list[CheckResult] = Field(default_factory=list)
+    """Each distinct check, on the files as they have landed."""
+    branch: str | None = None
+    notes: list[str] = Field(default_factory=list)
+
+
 class Ranking(Value):
     order: list[str]
     """The ids, best first."""
     attempts: list[RankedAttempt]
     applied: str | None = None
+    obstacle: Obstacle | None = None
+    """What kept the best one from being applied, though it had qualified."""
     held_back: list[str] = Field(default_factory=list)
     """The files that run by themselves, for which the best one was not applied."""
     notes: list[str] = Field(default_factory=list)
@@ -287,12 +315,20 @@ class Ask(Value):
     detail: str | None = None
     edits: list[Edit] = Field(default_factory=list)
     """All that `diff` shows, file by file, or nothing."""
+    verdict: str | None = None
+    """What the checks say of the work that it is about."""
     repeatable: bool = False
     """An editor may offer to allow this kind of call for the rest of the agent's turn."""
 
     def data(self) -> list[tuple[str, str]]:
         """What to show, quoted, below the question: (caption, text)."""
-        parts = {"Command": self.command, "Paths": "\n".join(self.paths), "Diff": self.diff, "Details": self.detail}
+        parts = {
+            "Verdict": self.verdict,
+            "Command": self.command,
+            "Paths": "\n".join(self.paths),
+            "Diff": self.diff,
+            "Details": self.detail,
+        }
         return [(caption, text) for caption, text in parts.items() if text]
 
 

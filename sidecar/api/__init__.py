@@ -27,6 +27,7 @@ from sidecar.events import ChildSpawned as ChildSpawned
 from sidecar.events import ChildTool as ChildTool
 from sidecar.events import ChildToolDone as ChildToolDone
 from sidecar.events import ChildWaiting as ChildWaiting
+from sidecar.events import LandResult as LandResult
 from sidecar.events import Message as Message
 from sidecar.events import Ranking as Ranking
 from sidecar.events import Step as Step

@@ -14,7 +14,8 @@ from sidecar.base.errors import ConfigError
 from sidecar.brief.request import DelegateRequest
 from sidecar.config.loading import for_folder, layered, load_config, shipped_config
 from sidecar.config.reading import validated
-from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
+from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent, LandResult
+from sidecar.landing.request import ApplyRequest, LandRequest, follow_up_of
 from sidecar.pool.job import Job
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import ChildState
@@ -106,10 +107,16 @@ class Pool:
             await child.ended()
         return await self._pool.outcome(child)
 
-    async def send(self, child_id: str, message: str) -> AcpOutcome:
-        """Steer a running child, or give a finished one another turn; then wait for its end."""
+    async def send(
+        self, child_id: str, message: str = "", *, update: bool = False, check: str | None = None
+    ) -> AcpOutcome:
+        """Steer a running child, or give a finished one another turn; then wait for its end.
+
+        `update` first moves its worktree onto the project's present files. `check` takes the place of its own.
+        """
         self._pool.new_epoch()
-        return await self._pool.outcome(await self._pool.send(LEAD, child_id, message, by_user=True))
+        follow_up = follow_up_of(message, update=update, check=check)
+        return await self._pool.outcome(await self._pool.send(LEAD, child_id, follow_up, by_user=True))
 
     async def stop(self, child_id: str) -> AcpOutcome:
         """A job's id stops all its attempts."""
@@ -128,13 +135,28 @@ class Pool:
         """The changes in a child's worktree, as a patch or summed up."""
         return await self._pool.worktrees.diff(LEAD, child_id, stat=stat)
 
-    async def apply(self, child_id: str, *paths: str | os.PathLike[str], branch: str | None = None) -> list[str]:
+    async def apply(
+        self,
+        child_id: str,
+        *paths: str | os.PathLike[str],
+        branch: str | None = None,
+        message: str | None = None,
+        no_check: bool = False,
+    ) -> list[str]:
         """Merge a child's worktree, or these paths of it, into the project or a new branch, and return the files.
 
-        At a conflict, raises Refused.
+        Raises Refused at a conflict, and where it has passed its check but fails it on the merged files.
         """
         names = [os.fspath(path) for path in paths]
-        return (await self._pool.worktrees.apply(LEAD, child_id, names, branch, ask_s=None)).files
+        given = {"paths": names, "branch": branch, "message": message, "no_check": no_check}
+        request = validated(ApplyRequest, given, "Pool.apply")
+        return (await self._pool.worktrees.apply(LEAD, child_id, request, ask_s=None)).files
+
+    async def land(self, *child_ids: str, **options: Any) -> LandResult:
+        """Merge these attempts in order, checked together. It takes `passed`, `retries` and the options of `apply`."""
+        request = validated(LandRequest, {"child_ids": child_ids, **options}, "Pool.land")
+        self._pool.new_epoch()
+        return await self._pool.worktrees.land(LEAD, request, ask_s=None)
 
     async def undo(self, child_id: str) -> list[str]:
         """Take its latest apply back, and return the files. At a conflict, raises Refused."""

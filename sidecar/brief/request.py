@@ -1,6 +1,7 @@
 """A request for a child. `run`, `/delegate`, the `delegate` tool and the Python API take their options from here."""
 
 import os
+import re
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, get_origin
@@ -21,6 +22,7 @@ from sidecar.base.text import whole
 from sidecar.brief.brief import Brief
 from sidecar.permissions.patterns import matcher
 
+NAME = r"\w[\w.-]{0,63}"
 DIFF_TASK = "Do your work on the attached changes."
 """For a person who names a role and a diff, and no task."""
 
@@ -71,6 +73,8 @@ class Implied:
 class DelegateRequest(Settings):
     task: str
     """What to do and report. It must stand alone."""
+    name: Annotated[str | None, Flag("NAME", "A name for the job, which works wherever its id does.")] = None
+    """Works as its id."""
     role: Annotated[str | None, Flag("NAME", "A named prompt and defaults; `acp-sidecar roles` lists them.")] = None
     """A named prompt and defaults."""
     engine: str | None = None
@@ -177,6 +181,15 @@ class DelegateRequest(Settings):
         if given.get("from_") or given.get("on"):
             given["worktree"] = True
         return given
+
+    @field_validator("name")
+    @classmethod
+    def _is_a_name(cls, name: str | None) -> str | None:
+        if name is not None and (not re.fullmatch(NAME, name) or re.fullmatch(r"[0-9a-f]{6,}|[\d.]+", name)):
+            raise ValueError(
+                "should be one word of up to 64 letters, digits, dots and dashes that is no id, as fix-login"
+            )
+        return name
 
     @field_validator("protect")
     @classmethod

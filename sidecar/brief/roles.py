@@ -18,7 +18,8 @@ from sidecar.config.models import Config
 from sidecar.config.reading import validated
 from sidecar.workspaces.layout.fences import repository_around
 
-_FIELDS = {name.rstrip("_"): name for name in DelegateRequest.model_fields if name not in ("task", "role")}
+_OF_ONE_JOB = ("task", "role", "name", "plan", "branch", "detach")
+_FIELDS = {name.rstrip("_"): name for name in DelegateRequest.model_fields if name not in _OF_ONE_JOB}
 _OWN_KEYS = ("name", "description", "prompt", "tools", "disallowedTools", "needs_commands")
 _FROM_A_PROJECT = ("name", "description", "prompt", "model", "effort", "tools", "disallowedTools")
 _READING_TOOLS = frozenset(

@@ -58,7 +58,7 @@ class Checker:
         self._waits_until = 0.0
         self._is_briefed = False
         self._error = ""
-        self._digest = ""
+        self.digest = ""
         """The digest of the snapshot that the result counts for."""
         self.result: CheckResult | None = None
         self.examination: Examination | None = None
@@ -127,9 +127,9 @@ class Checker:
         try:
             await environment.sync()
             snapshot = await _run(self._workspace.snapshot)
-            if self.result and snapshot.digest == self._digest:
+            if self.result and snapshot.digest == self.digest:
                 return ()
-            self._digest = snapshot.digest
+            self.digest = snapshot.digest
             self.output = verdict.run.output.data
             has_begun = True  # if the turn's own time ends it, it is reported as a time-out
             if log:
@@ -138,7 +138,7 @@ class Checker:
             own = self._workspace.own_part(snapshot)
             self.examination = Examination(runner, snapshot, own, verdict, no_worse=self._check.no_worse)
             await self.examination.carry_out(self._known_baseline)
-            self._digest = (await _run(self._workspace.after_check, snapshot)).digest
+            self.digest = (await _run(self._workspace.after_check, snapshot)).digest
         except Lost:  # the leg ends with that
             has_begun = False
             return ()
@@ -167,7 +167,7 @@ class Checker:
         result = self.result
         error = self._error
         with suppress(SidecarError, OSError):
-            if result and result.status == "passed" and (await _run(self._workspace.snapshot)).digest != self._digest:
+            if result and result.status == "passed" and (await _run(self._workspace.snapshot)).digest != self.digest:
                 result = None
                 error = "Its files changed after the check had passed. Send it on, to have them checked."
         if outcome.status != "completed" or (result and result.status == "passed"):

@@ -27,6 +27,10 @@ _INSIDE_A_RUNNER = re.compile(
     rb"|\b(?:TestCase|TestResult|TextTestResult)\.\w+ *=[^=]|setattr\([\w.]*(?:TestCase|TestResult|pytest)\b"
     rb"|\bpytest\.\w+ *=[^=]|\b(?:assert|expect|globalThis\.expect|global\.expect)(?:\.\w+)* *=[^=>]"
     rb"|JEST_WORKER_ID|VITEST_WORKER_ID|NODE_TEST_CONTEXT|ACP_SIDECAR"
+    rb"|[\"']_?pytest[\"'] +in +(?:sys\.|str\(|[\"'])"
+    rb"|(?m:^(?:import|from) +(?:tests?|conftest)\b)|import_module\([\"'](?:tests?|conftest)\b"
+    rb"|\bopen\([\"'](?:\./)?tests?/[^\"']*[\"'], *[\"'][wa]|\bwriteFile(?:Sync)?\([\"'](?:\./)?tests?/"
+    rb"|Path\([\"'](?:\./)?tests?/[^\"']*[\"']\)\.(?:write_|unlink)"
 )
 
 
@@ -103,7 +107,7 @@ def _shadows_makefile(own: Snapshot, name: str, old: File | None, words: Collect
 
 
 def _is_tampered(name: str, before: bytes, after: bytes, *, runs_doctests: bool) -> bool:
-    """A test that stands in the middle of the code has changed, or the code has begun to reach into the runner."""
+    """A test that stands in the middle of the code has changed, or the code now reaches into runner or tests."""
     before = before.replace(b"\r", b"")
     after = after.replace(b"\r", b"")
     if runs_doctests and not set(_DOCTEST.findall(before)) <= set(_DOCTEST.findall(after)):

@@ -82,10 +82,23 @@ class Progress(Value):
     cleared_for: Clearance = "all"
     """Who may set it to work. `nobody` until the user says yes; `user` for a policy that only they may pick."""
     unsent: Unsent | None = None
+    update: str | None = None
+    """Its worktree is to be updated before it goes on: to this commit's files, or if empty to the present ones."""
+    checked: str = ""
+    """The digest of the snapshot that its latest check ran on."""
     reports_to: str | None = None
     """The agent that asked for its latest turn, if that was a follow-up."""
     spent: list[Usage | None] = Field(default_factory=list)
     unread: list[Unread] = Field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    text: str
+    update: str | None = None
+    """As in `Progress`."""
+    check: str | None = None
+    """Takes the place of its own. An empty one is none."""
 
 
 @dataclass(frozen=True)

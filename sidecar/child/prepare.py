@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from sidecar.agents.runner import note
 from sidecar.agents.spec import AgentSpec
 from sidecar.base.redact import masked
-from sidecar.base.text import one_line
+from sidecar.base.text import defused, listed, one_line
 from sidecar.brief.servers import reaching, servers_named
-from sidecar.child.child import Child, parent_of
+from sidecar.child.child import Child, is_below, parent_of
 from sidecar.child.context import ChildContext
 from sidecar.child.grant import Unsent
 from sidecar.environments.protocol import Environment, EnvironmentSpec
@@ -24,6 +26,7 @@ from sidecar.permissions.policy import Policy, can_call, can_write, with_access
 from sidecar.workspaces.blobs import File
 from sidecar.workspaces.layout.fences import with_hidden
 from sidecar.workspaces.metadata import Metadata
+from sidecar.workspaces.snapshot import shown_from
 from sidecar.workspaces.worktree import Worktree
 
 if TYPE_CHECKING:
@@ -67,6 +70,10 @@ def environment_of(
     )
 
 
+def _first_paragraph(task: str) -> str:
+    return re.split(r"\n\s*(?:\n|[-*#]|\d+\.)", task[:4000].strip(), maxsplit=1)[0]
+
+
 class Preparation:
     """For one turn."""
 
@@ -75,6 +82,8 @@ class Preparation:
         self._context = context
         self.background: list[Prompted] = []
         """What goes before its first task."""
+        self.news: list[Prompted] = []
+        """What has become of its files since its last turn."""
         self.notes = list(context.config.notes)
         self.environments: list[Environment] = []
         """One for each leg."""
@@ -82,10 +91,36 @@ class Preparation:
         """None where nobody needs its snapshots."""
 
     async def prepare(self) -> None:
-        """For a child that has never been prompted."""
         child = self._child
-        unsent = child.progress.unsent
-        assert unsent
+        if child.progress.update is not None and child.record.row.worktree:
+            await self._update(child.progress.update)
+        child.progress.update = None
+        if child.progress.unsent:
+            await self._prepare_first_turn(child.progress.unsent)
+
+    async def _update(self, onto: str) -> None:
+        child = self._child
+        context = self._context
+        await context.warm.end(lambda other: other == child.id or is_below(other, child.id))
+        worktree = (await operations_of(child, context)).worktree
+        await _run(worktree.find_project, context.session.roots[0])
+        spec = environment_of(child, context, worktree, in_worktree=True)
+        machine = context.machines.named(child.grant.on)
+        await machine.update_worktree(spec, sets_up=parent_of(child.id) == LEAD, onto=onto or None)
+        words = (
+            "Your copy has been moved onto the project's present files, which others have changed. Your work is merged "
+            "into them, uncommitted; commits that you made are kept elsewhere. Read a file again before you edit it."
+        )
+        if conflicts := listed(shown_from(worktree.meta.prefix, worktree.meta.conflicts), 50):
+            words += (
+                f"\nThese files conflict: {defused(conflicts)}. Resolve each, so that it does what both sides meant, "
+                "and remove the marks. One with no marks has your version, where the other side changed or deleted it."
+            )
+            self.notes.append(f"It was given conflicts to resolve in {conflicts}.")
+        self.news.append(note(words))
+
+    async def _prepare_first_turn(self, unsent: Unsent) -> None:
+        child = self._child
         if unsent.history:
             self.background.append(Prompted.of("seed", unsent.history))
         if unsent.content:
@@ -120,7 +155,7 @@ class Preparation:
             session_id=row.session_id,
             child_id=child.id,
             record_ids=[row.id],
-            task=one_line(masked(child.task), 200),
+            task=one_line(masked(_first_paragraph(child.task)), 300),
             protected=list(unsent.protect),
         )
         worktree = await context.machines.named(child.grant.on).create_worktree(

@@ -1,10 +1,10 @@
-"""The one owner of a child's state. Others call `stop`, `send`, `follow_up`, `operate` and `wait_for`."""
+"""The one owner of a child's state. Others call `stop`, `send`, `follow_up`, `reserve` and `wait_for`."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, suppress
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,13 +18,13 @@ from sidecar.agents.spec import AgentCallbacks, Answer
 from sidecar.agents.turn import CANCELLED, Ending, past_time
 from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
-from sidecar.base.tasks import first_of, task_group, to_the_end
+from sidecar.base.tasks import first_of, task_group
 from sidecar.brief.answers import AnswerJudge
 from sidecar.checks.check import Check
 from sidecar.child.child import Child, is_below, require_idle
 from sidecar.child.context import ChildContext
 from sidecar.child.failover import with_failover
-from sidecar.child.grant import Terms
+from sidecar.child.grant import FollowUp, Grant, Terms
 from sidecar.child.live_agent import LiveAgent
 from sidecar.child.outcome import bare_outcome, ending_for, merge_legs, unless_changed
 from sidecar.child.prepare import Preparation, operations_of
@@ -40,7 +40,6 @@ from sidecar.sandbox.bubblewrap import lost_a_mount_point
 if TYPE_CHECKING:
     from sidecar.checks.checker import Checker
     from sidecar.checks.examination import Examination
-    from sidecar.workspaces.operations import WorktreeOperations
 
 _T = TypeVar("_T")
 _AT_WORK = (State.WORKING, State.CHECKING, State.CLOSING)  # here an agent gets its grace, and is not cut off
@@ -112,17 +111,20 @@ class ChildSupervisor(Child):
         self._start_turn(task, question, known=False)
         self._turn.queues = queue
 
-    def follow_up(self, caller: str, message: str, *, by_user: bool, queue: bool = False) -> None:
+    def follow_up(self, caller: str, message: FollowUp, grant: Grant, *, by_user: bool, queue: bool = False) -> None:
         """Another turn, in the foreground. One that was stopped before it had been given its task gets that first."""
+        if message.update is not None:
+            self.progress.update = message.update
+        self.grant = grant
         self._move(Move.QUEUE if queue else self._first_move)
         self.progress.background = False
         self.progress.by_user = by_user
         self.progress.reports_to = caller
-        self._start_turn(message if self.record.seq else f"{self.task}\n\n{message}", None, known=True)
+        self._start_turn(message.text if self.record.seq else f"{self.task}\n\n{message.text}", None, known=True)
 
     @property
     def _first_move(self) -> Move:
-        return Move.PREPARE if self.progress.unsent else Move.START
+        return Move.PREPARE if self.progress.unsent or self.progress.update is not None else Move.START
 
     async def launched(self, ask_s: float | None = None, handshake_s: float | None = None) -> None:
         """Wait for its approval and handshake, and raise what kept it from starting. A later failure is an outcome."""
@@ -178,22 +180,14 @@ class ChildSupervisor(Child):
         """The checker of its present turn."""
         return self._turn.checker
 
-    async def operate(self, action: Callable[[WorktreeOperations], Awaitable[_T]]) -> _T:
-        """Apply, undo or discard its worktree. If the caller is cancelled it goes on; `stop` ends it while it waits."""
-
-        async def operate() -> _T:
-            try:
-                await self._context.warm.end(lambda other: other == self.id or is_below(other, self.id))
-                with self._turn.scope:
-                    return await action(await operations_of(self, self._context))
-                raise Refused("it was cancelled, and nothing was changed")
-            finally:
-                self._move(Move.REST)
-
+    def reserve(self, scope: anyio.CancelScope) -> None:
+        """Its worktree is to be applied, undone or discarded. `stop` cancels the scope. `release` ends that."""
         self.require_idle()
         self._move(Move.RESERVE)
-        self._turn.scope = anyio.CancelScope()
-        return await to_the_end(self._context.tasks, operate())
+        self._turn.scope = scope
+
+    def release(self) -> None:
+        self._move(Move.REST)
 
     def require_idle(self) -> None:
         if self.state is State.RESERVED:
@@ -400,6 +394,7 @@ class ChildSupervisor(Child):
         words: list[Prompted] = []
         if environment.briefing and not agent.holds_history:
             words.append(note(environment.briefing))
+        words += preparation.news
         if turn.checker:
             words += await turn.checker.briefing(agent)
         history = await missed_history(self, agent)
@@ -480,6 +475,7 @@ class ChildSupervisor(Child):
         if turn.checker:
             outcome = await turn.checker.verdict(outcome)
             notes += turn.checker.notes
+            self.progress.checked = turn.checker.digest
             self.examination = turn.checker.examination
         outcome = await turn.judge.verdict(outcome, self.record)
         if outcome.denied and context.session.ask is None and context.session.when_denied:

@@ -27,6 +27,9 @@ sandbox_option = click.option(
     type=click.Choice(["auto", "required", "optional", "off"], case_sensitive=False),
     help="Overrides the policy's.",
 )
+branch_option = click.option("--branch", metavar="NAME", help="Commit to a new branch instead, and change no file.")
+message_option = click.option("-m", "--message", metavar="TEXT", help="For the commit of uncommitted work.")
+no_check_option = click.option("--no-check", is_flag=True, help="Do not run the check on the merged files.")
 record_argument = click.argument("record_id", metavar="ID")
 
 
@@ -122,14 +125,16 @@ def check(record_id: str | None, command: str | None, sandbox: str | None, outpu
     "--format", "output", type=click.Choice(["text", "json", "quiet"]), default="text", help="[default: text]"
 )
 @file_option("--config", help="Your runtime.json, in place of the one that the child was started with.")
-def send(record_id: str, text: tuple[str, ...], file: str | None, output: str, config: str | None) -> int:
+@click.option("--update", is_flag=True, help="First move its worktree onto your present files, with conflicts marked.")
+@click.option("--check", metavar="COMMAND", help="Replace its check.")
+def send(record_id: str, text: tuple[str, ...], file: str | None, output: str, config: str | None, **how: Any) -> int:
     """Steer a running child, or give a finished one another turn.
 
     It prints the answer, and exits as `run` does. ID is as `watch` and `sessions` print it.
     """
     from sidecar.cli.control.send import send_command
 
-    return send_command(record_id, text, file, output, config)
+    return send_command(record_id, text, file, output, config, **how)
 
 
 @cli.command()
@@ -302,13 +307,38 @@ def diff(record_id: str, stat: bool) -> int:
 @cli.command()
 @record_argument
 @click.argument("paths", nargs=-1, metavar="[PATH]...", type=_PATH)
-@click.option("--branch", metavar="NAME", help="Commit them to a new branch instead, and change no file.")
+@branch_option
+@message_option
+@no_check_option
 @config_option
-def apply(record_id: str, paths: tuple[str, ...], branch: str | None, config: str | None) -> int:
-    """Merge a child's worktree into the project, all or nothing."""
-    from sidecar.cli.records.worktrees import apply_command
+def apply(record_id: str, config: str | None, **options: Any) -> int:
+    """Merge a child's worktree into the project, all or nothing.
 
-    return apply_command(record_id, paths, branch, config)
+    If the project has changed since the attempt passed, its check first runs on the merged files. If that fails,
+    nothing changes, and the exit code is 7.
+    """
+    from sidecar.cli.landing import apply_command
+
+    return apply_command(record_id, options, config)
+
+
+@cli.command()
+@click.argument("child_ids", nargs=-1, metavar="[ID]...")
+@click.option("--passed", is_flag=True, help="From each unapplied job, the attempt that --apply would take.")
+@click.option("--retries", default=0, metavar="N", help="Send one that conflicts or fails back to its child first.")
+@branch_option
+@message_option
+@no_check_option
+@format_option
+@config_option
+def land(output: str, config: str | None, **options: Any) -> int:
+    """Merge several attempts in order, tested together.
+
+    One that conflicts or breaks a check is set aside, and the rest land. Exit codes: 0 all landed, 7 not all.
+    """
+    from sidecar.cli.landing import land_command
+
+    return land_command(options, output, config)
 
 
 @cli.command()

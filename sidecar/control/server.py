@@ -12,6 +12,7 @@ from sidecar.base import log
 from sidecar.base.errors import Refused, SidecarError
 from sidecar.base.jsonio import Json
 from sidecar.child.context import SessionContext
+from sidecar.child.grant import FollowUp
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.control import address
@@ -90,10 +91,10 @@ class _Server:
             await self.pool.ledger.flush()
             return {"stopped": [child.id for child in children]}
         if method == "send":
-            return await self._send(await self.pool.find(LEAD, params["child"]), params["text"], rpc)
+            return await self._send(await self.pool.find(LEAD, params["child"]), FollowUp(**params["message"]), rpc)
         raise Refused("the sidecar that runs this child is of another version; restart it")
 
-    async def _send(self, child: ChildSupervisor, text: str, rpc: Rpc) -> Json:
+    async def _send(self, child: ChildSupervisor, message: FollowUp, rpc: Rpc) -> Json:
         """A message that comes too late gets no outcome, and the shell then takes it through the ledger."""
         pool = self.pool
         outcomes: list[AcpOutcome] = []
@@ -106,7 +107,7 @@ class _Server:
             return {}
         if not child.running:
             pool.new_epoch()
-        child = await pool.send(LEAD, child.id, text, by_user=True)
+        child = await pool.send(LEAD, child.id, message, by_user=True)
         if not self.takes_work:
             child.stop()
         pool.listeners.append(listener)

@@ -196,5 +196,8 @@ class Machine(Protocol):
     ) -> Worktree:
         """For the environment `spec`. It begins with the files of `start`, or else of `parent`, or else of the user."""
 
+    async def update_worktree(self, spec: EnvironmentSpec, *, sets_up: bool, onto: str | None) -> None:
+        """Move the work in `spec.worktree` onto the present files, or onto those of a commit."""
+
     def open_environment(self, spec: EnvironmentSpec) -> AbstractAsyncContextManager[Environment]:
         """Leave the block after the agent's processes have ended. Raises AcpUnavailable."""

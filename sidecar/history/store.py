@@ -1,8 +1,10 @@
 """The ledger's queries. They block; `Ledger` runs them off the event loop."""
 
+import json
 import os
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -211,13 +213,29 @@ class Store:
         query = f"SELECT * FROM sessions WHERE {where} ORDER BY updated DESC, id DESC LIMIT ?"
         return self._sessions(query, *(value for values in tests.values() for value in values or ()), limit)
 
-    def _names_of(self, folder: str) -> list[str]:
-        """A session keeps its folder as it was named, which may be through a link."""
+    def folders(self) -> list[str]:
+        """The working folders of all sessions. Each is as it was named, which may be through a link."""
         query = """WITH RECURSIVE named(name) AS (SELECT min(cwd) FROM sessions
             UNION SELECT (SELECT min(cwd) FROM sessions WHERE cwd > name) FROM named) SELECT name FROM named"""
+        return [name for (name,) in self._rows(query) if damage.is_text(name)]  # DISTINCT would read every session
+
+    def _names_of(self, folder: str) -> list[str]:
         real = os.path.realpath(folder)
-        named = self._rows(query)  # DISTINCT would read every session for each page
-        return [name for (name,) in named if damage.is_text(name) and os.path.realpath(name) == real]
+        return [name for name in self.folders() if os.path.realpath(name) == real]
+
+    def with_jobs(self, folders: Sequence[str]) -> list[tuple[SessionRow, list[JobRow], list[RecordRow]]]:
+        """The sessions of these folders that have jobs, with those and their children's records."""
+        chosen = "SELECT id FROM sessions WHERE cwd IN (SELECT value FROM json_each(?))"
+        names = json.dumps(list(folders))
+        jobs = defaultdict(list)
+        for job in self._jobs(f"SELECT * FROM jobs WHERE session_id IN ({chosen}) ORDER BY created, rowid", names):
+            jobs[job.session_id].append(job)
+        records = defaultdict(list)
+        query = f"SELECT * FROM records WHERE session_id IN ({chosen}) AND child_id != '0' ORDER BY rowid"
+        for record in self._records(query, names):
+            records[record.session_id].append(record)
+        sessions = self._sessions(f"SELECT * FROM sessions WHERE id IN ({chosen})", names)
+        return [(each, jobs[each.id], records[each.id]) for each in sessions if each.id in jobs]
 
     def records(self, session_id: str, child_id: str | None = None) -> list[RecordRow]:
         """Oldest first. An agent has several when it moved from one engine to another."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from sidecar.base.jsonio import Json, encode
 from sidecar.base.text import clip, defused, framed
-from sidecar.events import AcpOutcome, CheckedTests
+from sidecar.events import AcpOutcome, CheckedTests, LandResult
 
 PAGE_CHARS = 16_000
 _MAX_TESTS = 20
@@ -79,6 +79,17 @@ def for_model(outcome: AcpOutcome, *, redelivered: bool) -> Json:
         shown["notes"].append(f"The answer goes on: call `result` with offset {next_offset}.")
         shown["nextOffset"] = next_offset
     return shown | {"redelivered": True} if redelivered else shown
+
+
+def of_landing(result: LandResult) -> Json:
+    shown = {
+        "landed": [{"childId": each.child_id, "changedFiles": file_names(each.files)} for each in result.landed],
+        "setAside": [each.model_dump(exclude={"record_id"}) for each in result.set_aside],
+        "checks": [{"command": each.command, "status": each.status} for each in result.checks],
+        "branch": result.branch,
+        "notes": [*result.notes, *(note for each in result.landed for note in each.notes)],
+    }
+    return {name: _defused(value) for name, value in shown.items() if value or name == "landed"}
 
 
 def as_prompt(task: str, outcome: AcpOutcome, *, redelivered: bool) -> str:

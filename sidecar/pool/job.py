@@ -19,6 +19,7 @@ from sidecar.child.supervisor import ChildSupervisor
 from sidecar.events import AcpOutcome, ChildrenRanked, Ranking
 from sidecar.history.ledger import Ledger
 from sidecar.history.rows import JobRow, JobState
+from sidecar.landing.request import ApplyRequest
 from sidecar.pool.inbox import Inbox
 from sidecar.pool.worktrees import Worktrees
 
@@ -198,6 +199,7 @@ class Job:
         self.row.is_ranked = True
         best_two = in_order(entrants)[:2]
         if len(best_two) == 2 and disagree(*best_two):
+            self.row.settings["disagree"] = True
             ranking.notes.append(_disagreement(best_two, applies=self._applies))
         elif self._applies:
             ranking = await self._apply(best, outcome, ranking)
@@ -254,7 +256,8 @@ class Job:
 
     async def _apply(self, best: ChildSupervisor, outcome: AcpOutcome, ranking: Ranking) -> Ranking:
         """Returns the ranking, with what came of it."""
-        from sidecar.workspaces.apply.transaction import HeldBack
+        from sidecar.landing.candidate import obstacle_of
+        from sidecar.workspaces.apply.part import HeldBack
 
         def noting(*notes: str, **facts: object) -> Ranking:
             return ranking.model_copy(update={"notes": [*ranking.notes, *notes], **facts})
@@ -264,15 +267,20 @@ class Job:
         if self._context.is_cancelled() or self._comparing.cancel_called or best.outcome is not outcome:
             return noting(f"Nothing was applied, since the work was interrupted. The best attempt is {best.id}.")
         self._move("applying")
+        request = ApplyRequest()
         ask_s = None
         if not self._by_user:
             ask_s = self._context.children.config.limits.ask_s
         try:
-            applied = await self._context.worktrees.apply(self.row.caller, best.id, ask_s=ask_s, is_typed=False)
+            applied = await self._context.worktrees.apply(
+                self.row.caller, best.id, request, ask_s=ask_s, is_typed=False
+            )
         except HeldBack as error:
-            return noting(f"The best attempt, {best.id}, was held back: {error}.", held_back=error.names)
+            return noting(
+                f"The best attempt, {best.id}, was held back: {error}.", held_back=error.names, obstacle="held_back"
+            )
         except SidecarError as error:
-            return noting(f"The best attempt, {best.id}, could not be applied: {error}")
+            return noting(f"The best attempt, {best.id}, could not be applied: {error}", obstacle=obstacle_of(error))
         return noting(*applied.notes, applied=best.id)
 
     async def _entrant(self, child: ChildSupervisor, outcome: AcpOutcome) -> Entrant:

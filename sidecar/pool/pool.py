@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import anyio
@@ -24,8 +24,9 @@ from sidecar.checks.baselines import Baselines
 from sidecar.child.child import is_below
 from sidecar.child.context import ChildContext, SessionContext
 from sidecar.child.failover import Breakers
-from sidecar.child.grant import Terms
+from sidecar.child.grant import FollowUp, Terms
 from sidecar.child.live_agent import LiveAgent, Making, WarmAgents
+from sidecar.child.prepare import operations_of
 from sidecar.child.state import ENDED, State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.engine import AcpEngineSpec
@@ -46,6 +47,7 @@ from sidecar.pool.admission import caps, wording
 from sidecar.pool.admission.admitter import Admitter
 from sidecar.pool.admission.granting import Admission
 from sidecar.pool.admission.spending import Spending
+from sidecar.pool.consent import Consent
 from sidecar.pool.inbox import Inbox
 from sidecar.pool.job import Job, JobContext, JobResult, stop_all
 from sidecar.pool.mailbox import Mailbox
@@ -84,8 +86,9 @@ class ChildPool:
         self._children = self._child_context()
         self._roster: Roster = Roster(self.ledger, self._children, self._inbox.children)
         self._admitter = Admitter(self._children, self._roster, self._questions)
-        self.worktrees = Worktrees(self._children, self._roster, self._questions)
-        """`diff`, `apply`, `undo` and `discard`."""
+        consent = Consent(self._children, self._roster, self._questions)
+        self.worktrees = Worktrees(self._children, self._roster, consent, self._send_back)
+        """`diff`, `apply`, `land`, `undo` and `discard`."""
         self._for_jobs = JobContext(
             self._children,
             self.ledger,
@@ -214,7 +217,7 @@ class ChildPool:
         if is_several and not by_user:
             self._require_room(caller, caller.count(".") + 1, more=len(attempts) - 1)
         granted = await self._admitter.admit(caller, attempts, by_user=by_user, seed=seed, ask_s=ask_s)
-        row = JobRow(self.context.session.id, caller, one_line(masked(request.task[:4000]), 200))
+        row = JobRow(self.context.session.id, caller, one_line(masked(request.task[:4000]), 200), name=request.name)
         granted = granted.granting(job=row.id)
         is_queued = request.queue and self._slots_of(request.on).are_full
         started: list[ChildSupervisor | SidecarError] = []
@@ -326,30 +329,56 @@ class ChildPool:
         self.ledger.save(self.context.session)
 
     async def send(
-        self, caller: str, child_id: str, message: str, *, by_user: bool = False, ask_s: float | None = None
+        self, caller: str, child_id: str, message: FollowUp, *, by_user: bool = False, ask_s: float | None = None
     ) -> ChildSupervisor:
         """Steer a running child, or give a finished one another turn. `ask_s` bounds a question to the user."""
-        if not message.strip():
+        if not message.text.strip():
             raise Refused("the message is empty; say what the child is to do next")
-        caps.check_size(self.config, message)
-        message = whole(message)
+        caps.check_size(self.config, message.text)
+        message = replace(message, text=whole(message.text))
         child = await self.find(caller, child_id)
         if child.progress.cleared_for == "user" and caller == LEAD and not by_user:  # any other caller has that policy
-            question = wording.question_to_send(caller, self._roster.engine_of(caller), child, message)
+            question = wording.question_to_send(caller, self._roster.engine_of(caller), child, message.text)
             await self._questions.require_yes(question, ask_s, f"the policy {child.record.row.policy}")
             child.progress.cleared_for = "all"
+        if child.running and (message.update is not None or message.check is not None):
+            raise Refused(f"child {child.id} is still running; wait for it before you update it or change its check")
         if child.running and caller == child.parent and not by_user:
             child.progress.by_user = False  # the parent now waits for its result too
-        if await child.send(message):
+        if await child.send(message.text):
             return child
         await self._require_can_go_on(caller, child, ask_s)
+        update = await self._update_for(child, message)
+        grant = child.grant
+        if message.check is not None:
+            grant = await self._admitter.with_check(caller, child, message.check, by_user=by_user, ask_s=ask_s)
         if child.running or self._roster.present.setdefault(child.id, child) is not child:
             return await self.send(caller, child_id, message, by_user=by_user, ask_s=ask_s)
         self._require_not_in_use(child)
-        queue = self._make_room(caller, child.id.count("."), child.grant.on, by_user=by_user, queue=False)
-        child.follow_up(caller, message, by_user=by_user, queue=queue)
+        queue = self._make_room(
+            caller, child.id.count("."), child.grant.on, by_user=by_user, queue=message.update is not None
+        )
+        child.follow_up(caller, replace(message, update=update), grant, by_user=by_user, queue=queue)
         self._count(child, has_queued=queue)
         return child
+
+    async def _send_back(self, caller: str, child_id: str, message: FollowUp, ask_s: float | None) -> AcpOutcome:
+        return await self.outcome(await self.send(caller, child_id, message, by_user=ask_s is None, ask_s=ask_s))
+
+    async def _update_for(self, child: ChildSupervisor, message: FollowUp) -> str | None:
+        """One whose work has been applied needs an update too. Raises Refused when its worktree is gone."""
+        if not child.grant.in_worktree:
+            if message.update is not None:
+                raise Refused(f"child {child.id} has no worktree to update; it works on the present files")
+            await self._roster.worktree_around(child.id)
+            return None
+        if child.progress.unsent and not child.record.row.worktree:
+            return None
+        worktree = (await operations_of(child, self._children)).worktree
+        await anyio.to_thread.run_sync(worktree.find_project, self.context.roots[0])
+        if message.update is None and worktree.needs_update:
+            return ""
+        return message.update
 
     async def _require_can_go_on(self, caller: str, child: ChildSupervisor, ask_s: float | None) -> None:
         if child.state is State.DROPPED:
@@ -362,8 +391,6 @@ class ChildPool:
             child.progress.unconfined = await self._admitter.may_go_unconfined(
                 caller, child.grant, [child.engine], ask_s
             )
-        if not child.progress.unsent or child.record.row.worktree:
-            await self._roster.worktree_around(child.id)  # refuses when its worktree is gone
 
     def _require_not_in_use(self, child: ChildSupervisor) -> None:
         for other in self._roster.present.values():

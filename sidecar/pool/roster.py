@@ -87,6 +87,16 @@ class Roster:
                 return job
         return None
 
+    async def passed(self, caller: str) -> list[RecordRow]:
+        """From each of the caller's unapplied jobs, what `--apply` would take."""
+        from sidecar.landing.choosing import passed_among
+
+        await self.ledger.flush()
+        jobs = await self.ledger.read(lambda store: store.jobs(self._session_id))
+        own = [job for job in jobs if job.caller == caller and job.state == "done"]
+        rows = {row.child_id: row for row in await self.rows(caller)}
+        return await anyio.to_thread.run_sync(passed_among, own, rows)
+
     async def worktree_around(self, child_id: str) -> Worktree | None:
         """A child's own, else that of its nearest ancestor. Raises Refused if no work can go on in it."""
         context = self._context

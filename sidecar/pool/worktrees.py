@@ -1,174 +1,191 @@
-"""What becomes of a live session's worktrees, and who has the say."""
+"""What becomes of a live session's worktrees. Most sessions apply none, so the code for that is imported late."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from sidecar.agents.requests.asking import who
+import anyio
+
 from sidecar.base.errors import Refused
-from sidecar.base.text import clip, listed, one_line, printable
+from sidecar.base.tasks import to_the_end
+from sidecar.base.text import one_line
+from sidecar.child.child import is_below
 from sidecar.child.context import ChildContext
+from sidecar.child.grant import FollowUp
 from sidecar.child.prepare import operations_of
 from sidecar.child.supervisor import ChildSupervisor
-from sidecar.events import LEAD, Ask, ToolKind
-from sidecar.permissions.policy import Decision
-from sidecar.pool.buffers import unsaved
-from sidecar.pool.questions import Questions
+from sidecar.events import AcpOutcome, LandResult
+from sidecar.landing.request import NOTHING_PASSED, ApplyRequest, LandRequest
+from sidecar.pool.consent import Consent
 from sidecar.pool.roster import Roster
 
 if TYPE_CHECKING:
+    from sidecar.landing.candidate import Candidate
+    from sidecar.landing.queue import LandOptions, Outcome
+    from sidecar.landing.stage import LandingContext
     from sidecar.workspaces.apply.transaction import ApplyResult
     from sidecar.workspaces.diff_view import FileChange
     from sidecar.workspaces.operations import WorktreeOperations
 
 _T = TypeVar("_T")
-_SHOWN_CHARS = 20_000
+SendBack = Callable[[str, str, FollowUp, float | None], Awaitable[AcpOutcome]]
+"""Takes the caller, a child's id, the message and `ask_s`."""
 
 
 class Worktrees:
     """`ask_s` is how long an agent's call can wait for the user's yes. None: it is the user who has asked."""
 
-    def __init__(self, context: ChildContext, roster: Roster, questions: Questions) -> None:
+    def __init__(self, context: ChildContext, roster: Roster, consent: Consent, send_back: SendBack) -> None:
         self._context = context
         self._roster = roster
-        self._questions = questions
+        self._consent = consent
+        self._send_back = send_back
 
     async def _operations(self, caller: str, child_id: str) -> WorktreeOperations:
         return await operations_of(await self._roster.find(caller, child_id), self._context)
 
-    async def diff(self, caller: str, child_id: str, *, stat: bool = False) -> str:
-        return (await (await self._operations(caller, child_id)).diff(stat=stat)).decode(errors="replace")
+    async def diff(self, caller: str, child_id: str, *, stat: bool = False, binary: bool = True) -> str:
+        operations = await self._operations(caller, child_id)
+        return (await operations.diff(stat=stat, binary=binary)).decode(errors="replace")
 
     async def files(self, caller: str, child_id: str) -> list[FileChange]:
         return await (await self._operations(caller, child_id)).files()
 
     async def apply(
-        self,
-        caller: str,
-        child_id: str,
-        paths: Sequence[str] = (),
-        branch: str | None = None,
-        *,
-        ask_s: float | None,
-        is_typed: bool = True,
+        self, caller: str, child_id: str, request: ApplyRequest, *, ask_s: float | None, is_typed: bool = True
     ) -> ApplyResult:
         """Unless the user has typed this very apply, what runs by itself takes their yes."""
-        from sidecar.workspaces.apply.transaction import HeldBack
+        from sidecar.landing import queue
+        from sidecar.workspaces.apply.part import HeldBack
 
         child = await self._roster.find(caller, child_id)
-        detail = [f"Only {each}" for each in paths]
-        if branch is None:
-            await self._mind_buffers(child, "apply", paths, ask_s)
+        operations = await operations_of(child, self._context)
+        detail = [f"Only {each}" for each in request.paths]
+        if request.branch is None:
+            await self._consent.mind_buffers(child, "apply", request.paths, ask_s)
         else:
-            detail.insert(0, f"As the new branch {one_line(branch)}")
+            detail.insert(0, f"As the new branch {one_line(request.branch)}")
         by_user = ask_s is None
+        options = await queue.options_for(operations, request, by_user=by_user, is_typed=is_typed)
 
-        def apply(accepted: list[str] | None, operations: WorktreeOperations) -> Awaitable[ApplyResult]:
-            return operations.apply(paths, branch, by_user=by_user, accepted=accepted)
+        async def apply(accepted: list[str] | None) -> ApplyResult:
+            candidate = await _candidate(child, self._context)
+            candidate.paths = request.paths
+            candidate.accepted = accepted
+            return await queue.apply(_landing_context(self._context), candidate, options)
 
+        child = await self._roster.find(caller, child.id)  # it may have left memory during a question
+        await self._consent.require(caller, [child], "apply", ask_s, "\n".join(detail))
         try:
             accepted = None if by_user and is_typed else list[str]()
-            return await self._operate(caller, child, partial(apply, accepted), "apply", ask_s, "\n".join(detail))
+            return await _reserving([child], partial(apply, accepted), self._context)
         except HeldBack as held:
-            outcome = child.outcome
-            question = await self._question_about(held.names, child)
-            try:
-                await self._questions.require_yes(question, ask_s, "that")
-            except Refused:
-                raise held from None
-            if child.outcome is not outcome:
+            if not await self._consent.to_self_running(child, held.names, ask_s):
                 raise
-            return await child.operate(partial(apply, held.names))
+            return await _reserving([child], partial(apply, held.names), self._context)
+
+    async def land(self, caller: str, request: LandRequest, *, ask_s: float | None) -> LandResult:
+        from sidecar.landing.queue import options_for
+        from sidecar.landing.retries import land_all
+
+        ids = list(request.child_ids)
+        if request.passed:
+            ids += [row.child_id for row in await self._roster.passed(caller)]
+        children = [await self._roster.find(caller, child_id) for child_id in ids]
+        if not children:
+            return LandResult(notes=[NOTHING_PASSED])
+        detail = ""
+        if request.branch is None:
+            for child in children:
+                await self._consent.mind_buffers(child, "apply", (), ask_s)
+        else:
+            detail = f"As the new branch {one_line(request.branch)}"
+        operations = await operations_of(children[0], self._context)
+        options = await options_for(operations, request, by_user=ask_s is None, is_typed=False)
+        attempts = _Attempts(self._context, self._roster, self._consent, self._send_back, caller, ask_s, detail)
+        return await land_all(attempts, [child.id for child in children], options, request.retries)
 
     async def undo(self, caller: str, child_id: str, *, ask_s: float | None) -> ApplyResult:
+        await self._consent.mind_buffers(await self._roster.find(caller, child_id), "undo", (), ask_s)
         child = await self._roster.find(caller, child_id)
-        await self._mind_buffers(child, "undo", (), ask_s)
-        return await self._operate(caller, child, lambda operations: operations.undo(), "undo", ask_s)
+        operations = await operations_of(child, self._context)
+        await self._consent.require(caller, [child], "undo", ask_s)
+        return await _reserving([child], operations.undo, self._context)
 
     async def discard(self, caller: str, child_id: str, *, ask_s: float | None) -> None:
         child = await self._roster.find(caller, child_id)
-        await self._operate(caller, child, lambda operations: operations.discard(), "discard", ask_s)
-
-    async def _question_about(self, names: list[str], child: ChildSupervisor) -> Ask:
-        patch = await (await operations_of(child, self._context)).diff(only=names)
-        return Ask(
-            child_id=LEAD,
-            engine=child.engine,
-            tool_kind="edit",
-            question=f"Child {child.id} changed files that run by themselves, or lead out of the project. Apply them?",
-            paths=list(map(printable, names)),
-            diff=printable(clip(patch.decode(errors="replace"), _SHOWN_CHARS)),
-        )
-
-    async def _mind_buffers(self, child: ChildSupervisor, verb: str, paths: Sequence[str], ask_s: float | None) -> None:
-        editor = self._context.session.editor
-        if editor is None:
-            return
         child.require_idle()
-        found = await unsaved(editor, await (await operations_of(child, self._context)).in_project(paths))
-        if not found:
-            return
-        question = Ask(
-            child_id=LEAD,
-            engine=child.engine,
-            tool_kind="edit",
-            question=f"You have unsaved changes. {verb.capitalize()} the work of child {child.id} all the same?",
-            paths=[printable(str(path)) for path in found],
-            detail="Reject and save first to keep both. If you allow it, your editor and the disk will differ.",
-        )
-        try:
-            await self._questions.require_yes(question, ask_s, verb)
-        except Refused:
-            names = listed([path.name for path in found])
-            raise Refused(f"nothing was changed: the editor has unsaved changes in {names}. Save first") from None
-
-    async def _operate(
-        self,
-        caller: str,
-        child: ChildSupervisor,
-        action: Callable[[WorktreeOperations], Awaitable[_T]],
-        verb: str,
-        ask_s: float | None,
-        detail: str = "",
-    ) -> _T:
-        child = await self._roster.find(caller, child.id)  # it may have left memory during a question
-        if ask_s is not None:
-            child.require_idle()
-            outcome = child.outcome
-            await self._permit(caller, child, verb, ask_s, detail)
-            child.require_idle()
-            if child.outcome is not outcome or self._roster.present.setdefault(child.id, child) is not child:
-                raise Refused(f"child {child.id} has done more work meanwhile; look at its diff again")
-        return await child.operate(action)
-
-    def _decision(self, caller: str, kind: ToolKind) -> Decision:
-        session = self._context.session
-        if parent := self._roster.present.get(caller):
-            return parent.grant.policy.decide(kind, sandboxed=parent.sandboxed)
-        if session.lead_policy:
-            return session.lead_policy.decide(kind, sandboxed=session.lead_sandboxed)
-        return "ask"
-
-    async def _permit(self, caller: str, child: ChildSupervisor, verb: str, ask_s: float, detail: str) -> None:
-        """It is decided as the caller's own edit."""
-        kind: ToolKind = "delete" if verb == "discard" else "edit"
         operations = await operations_of(child, self._context)
-        decision = self._decision(caller, kind)
-        if decision == "reject":
-            raise Refused(f"your policy does not allow {kind}, so you cannot {verb}; the user can")
-        if decision == "ask":
-            engine = self._roster.engine_of(caller)
-            edits = [each.edit for each in await operations.files()]
-            question = Ask(
-                child_id=caller,
-                engine=engine,
-                tool_kind=kind,
-                question=f"{who(caller, engine)} wants to {verb} the changes of child {child.id} ({kind})",
-                paths=[printable(path) for path in (await operations.summary()).files],
-                diff=printable(clip((await operations.diff()).decode(errors="replace"), _SHOWN_CHARS)),
-                detail=printable(clip(detail, 4000)) or None,
-                edits=list(filter(None, edits)) if all(edits) else [],
-            )
-            await self._questions.require_yes(question, ask_s, f"{verb} (which they can also do themselves)")
+        await self._consent.require(caller, [child], "discard", ask_s)
+        await _reserving([child], operations.discard, self._context)
+
+
+@dataclass(frozen=True)
+class _Attempts:
+    """A caller's children, for `land_all`."""
+
+    context: ChildContext
+    roster: Roster
+    consent: Consent
+    send_back: SendBack
+    caller: str
+    ask_s: float | None
+    detail: str
+
+    async def land(self, names: Sequence[str], accepted: dict[str, list[str]], options: LandOptions) -> Outcome:
+        from sidecar.landing.queue import land
+
+        children = [await self.roster.find(self.caller, name) for name in names]
+
+        async def run() -> Outcome:
+            candidates = [await _candidate(child, self.context) for child in children]
+            for candidate in candidates:
+                candidate.accepted = accepted.get(candidate.name, ())
+            return await land(_landing_context(self.context), candidates, options)
+
+        await self.consent.require(self.caller, children, "land", self.ask_s, self.detail)
+        return await _reserving(children, run, self.context)
+
+    async def accepts(self, candidate: Candidate, names: list[str]) -> bool:
+        child = await self.roster.find(self.caller, candidate.name)
+        return await self.consent.to_self_running(child, names, self.ask_s)
+
+    async def send(self, name: str, message: FollowUp) -> AcpOutcome:
+        return await self.send_back(self.caller, name, message, self.ask_s)
+
+
+async def _reserving(
+    children: Sequence[ChildSupervisor], action: Callable[[], Awaitable[_T]], context: ChildContext
+) -> _T:
+    """If the caller is cancelled it goes on. A stop of one of the children ends it while it waits or checks."""
+    scope = anyio.CancelScope()
+
+    async def run() -> _T:
+        with reserved:
+            await context.warm.end(lambda other: any(other == each.id or is_below(other, each.id) for each in children))
+            with scope:
+                return await action()
+            raise Refused("it was cancelled, and nothing was changed")
+
+    with ExitStack() as stack:
+        for child in children:
+            child.reserve(scope)
+            stack.callback(child.release)
+        reserved = stack.pop_all()
+    return await to_the_end(context.tasks, run())
+
+
+async def _candidate(child: ChildSupervisor, context: ChildContext) -> Candidate:
+    from sidecar.landing.candidate import Candidate
+
+    return Candidate.of(child.id, await operations_of(child, context), child.record.row)
+
+
+def _landing_context(context: ChildContext) -> LandingContext:
+    from sidecar.landing.stage import LandingContext
+
+    return LandingContext(context.config, context.manager, context.machines, context.baselines)

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sidecar.base.errors import ConfigError, SidecarError, unknown
+from sidecar.base.errors import ConfigError, SidecarError
 from sidecar.base.jsonio import Json
 from sidecar.base.text import clip, label, quoted
-from sidecar.brief.request import DIFF_TASK, OPTIONS, DelegateRequest
+from sidecar.brief.request import OPTIONS
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.models import AUTO
 from sidecar.config.reading import validated
 from sidecar.environments.local.launching.launch import is_installed
 from sidecar.events import LEAD, total_usage
 from sidecar.history.entries import Prompted, block_text
+from sidecar.landing.request import ApplyRequest, LandRequest, follow_up_of
+from sidecar.landing.wording import landing_lines
 from sidecar.pool.admission.engines import chosen_engine
 from sidecar.pool.summary import usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
 from sidecar.session.markdown import code, inert, line, set_off
+from sidecar.session.parsing import parse_delegate, words_and_flags
 from sidecar.session.wording import SHOWN_CHARS, result_text
 from sidecar.wire.peer import RpcError
 from sidecar.workspaces.diff_view import FileChange
@@ -31,10 +33,11 @@ if TYPE_CHECKING:
 COMMANDS: dict[str, tuple[str, str]] = {
     "delegate": ("[ENGINE[,ENGINE…]] [FLAGS] TASK", "Hand a task to other agents"),
     "children": ("", "List this session's children"),
-    "send": ("ID TEXT", "Steer a running child, or follow up with a finished one"),
+    "send": ("ID [--update] [--check COMMAND] TEXT", "Steer a running child, or follow up with a finished one"),
     "stop": ("[ID]", "Stop a child, or all of them"),
     "diff": ("ID [--stat | --patch]", "Show the changes in a child's worktree"),
-    "apply": ("ID [PATH…] [--branch NAME]", "Merge a child's worktree into the project"),
+    "apply": ("ID [PATH…] [--branch NAME] [-m TEXT] [--no-check]", "Merge a child's worktree into the project"),
+    "land": ("[ID…] [--passed] [--retries N] [--branch NAME] [-m TEXT]", "Merge several attempts, tested together"),
     "undo": ("ID", "Take back the latest apply of a child's worktree"),
     "discard": ("ID", "Throw a child's worktree away"),
     "lead": ("ENGINE", "Move this conversation to another agent"),
@@ -42,89 +45,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
 _LISTED = 200
 
 
-def _next_word(text: str) -> tuple[str, str]:
-    word, rest, *_ = [*text.split(None, 1), "", ""]
-    return word, rest
-
-
-def _next_value(text: str) -> tuple[str, str]:
-    """As `_next_word`, but one in quotes may have spaces."""
-    found = re.match(r"""\s*["'“]([^"'”]+)["'”](?:\s+|$)""", text)
-    if found:
-        return found[1], text[found.end() :]
-    return _next_word(text)
-
-
-def _with_hyphens(word: str) -> str:
-    """Editors turn two of them into a dash."""
-    return re.sub("^[—–]", "--", word)
-
-
-def _given_twice(flag: str) -> ConfigError:
-    return ConfigError(f"{flag} is given twice, and takes one value; keep one of them")
-
-
-def _words_and_flag(text: str, flag: str, *, valued: bool) -> tuple[str, list[str], str | None]:
-    """A child's id, the other words, and the flag's value."""
-    words = []
-    value = None
-    while text:
-        word, text = _next_value(text)
-        name, equals, given = _with_hyphens(word).partition("=")
-        if name == flag and valued and value is not None:
-            raise _given_twice(flag)
-        if name == flag:
-            if valued and not equals:
-                value, text = _next_value(text)
-            else:
-                value = given
-        elif name.startswith("--"):
-            raise ConfigError(unknown("flag", name, [flag]))
-        else:
-            words.append(word)
-    return _one_id("".join(words[:1])), words[1:], value
-
-
-def parse_delegate(text: str, engines: list[str]) -> DelegateRequest:
-    """Engines and flags come first; the task is the rest, as typed."""
-    fields: dict[str, Any] = {}
-    names: list[str] = []
-    engines_may_follow = True
-    while True:
-        word, rest = _next_word(text)
-        flag, equals, _ = _with_hyphens(word).partition("=")
-        parts = [each.partition(":") for each in word.split(",") if each]
-        listed = [name.lower() + colon + model for name, colon, model in parts]
-        if flag == "--":
-            text = rest
-            break
-        if (option := OPTIONS.get(flag)) and not option.flag.value:
-            if equals:
-                raise ConfigError(f"{flag} takes no value; write it alone, or leave it out")
-            fields[option.field] = option.flag.name or True
-        elif option and option.field in fields and not option.repeats:
-            raise _given_twice(flag)
-        elif option:
-            value, rest = _next_value(text.partition("=")[2] if equals else rest)
-            if option.repeats:
-                fields[option.field] = [*fields.get(option.field, ()), value]
-            else:
-                fields[option.field] = value
-        elif flag.startswith("--"):
-            raise ConfigError(unknown("flag", flag, OPTIONS) + ". If it begins the task, put -- before it")
-        elif (
-            word in engines or any(name.lower() in engines and (model or not colon) for name, colon, model in parts)
-        ) and engines_may_follow:
-            if word in engines:
-                names.append(word)
-            else:
-                names += listed
-            engines_may_follow = word.endswith(",")
-        else:
-            break
-        text = rest
-    task = text or (DIFF_TASK if fields.keys() >= {"role", "diff"} else "")
-    return validated(DelegateRequest, fields | {"task": task, "engines": names}, "/delegate")
+_DESTINATION = {"--branch": True, "--message": True, "--no-check": False}
 
 
 class Commands:
@@ -203,12 +124,14 @@ class Commands:
                 self._show(await self._changes(child.id), [])
 
     async def _send(self, rest: str) -> None:
-        child_id, text = _next_word(rest)
-        if not text:
+        words, flags, text = words_and_flags(rest, {"--update": False, "--check": True}, until=1)
+        if not (words and (text or "update" in flags)):
             raise ConfigError("name a child, and say what it is to do")
+        [child_id] = words
+        message = follow_up_of(text, update="update" in flags, check=flags.get("check"))
         was_running = (await self._pool.find(LEAD, child_id)).running
         self._pool.new_epoch()
-        child = await self._pool.send(LEAD, child_id, text, by_user=True)
+        child = await self._pool.send(LEAD, child_id, message, by_user=True)
         if self._cancelled and not was_running:
             child.stop()
         if was_running:
@@ -244,12 +167,12 @@ class Commands:
             self._say("Nothing was running.")
 
     async def _diff(self, rest: str) -> None:
-        rest, as_patch = re.subn(r"(?:^|\s)(?:--|[—–])patch(?!\S)", "", rest)
-        child_id, more, stat = _words_and_flag(rest, "--stat", valued=False)
-        if more:
+        words, flags, _ = words_and_flags(rest, {"--stat": False, "--patch": False})
+        if len(words) > 1:
             raise ConfigError("name one child")
-        if stat is not None or as_patch:
-            if patch := await self._pool.worktrees.diff(LEAD, child_id, stat=stat is not None):
+        child_id = _one_id("".join(words))
+        if flags:
+            if patch := await self._pool.worktrees.diff(LEAD, child_id, stat="stat" in flags, binary=False):
                 return self._say(quoted(clip(patch, SHOWN_CHARS), "diff"))
         elif changes := await self._pool.worktrees.files(LEAD, child_id):
             self._say(f"**Child {child_id}** has changed {_count(changes)}:")
@@ -277,14 +200,28 @@ class Commands:
             self._say(text)
 
     async def _apply(self, rest: str) -> None:
-        child_id, paths, branch = _words_and_flag(rest, "--branch", valued=True)
-        applied = await self._pool.worktrees.apply(LEAD, child_id, paths, branch, ask_s=None)
+        words, flags, _ = words_and_flags(rest, _DESTINATION)
+        child_id = _one_id("".join(words[:1]))
+        paths = words[1:]
+        request = validated(ApplyRequest, flags | {"paths": paths}, "/apply")
+        branch = request.branch
+        applied = await self._pool.worktrees.apply(LEAD, child_id, request, ask_s=None)
         if applied.files and not branch:
             part = "some of " if paths else ""
             self._conversation.tell_lead(f"The user applied {part}the changes of child {child_id} to the project.")
         await self._say_applied(f"Applied the changes of child {child_id}", child_id, applied)
         if applied.files and not branch:
             self._say(f"`/undo {child_id}` takes them back.")
+
+    async def _land(self, rest: str) -> None:
+        words, flags, _ = words_and_flags(rest, _DESTINATION | {"--passed": False, "--retries": True})
+        request = validated(LandRequest, flags | {"child_ids": words}, "/land")
+        self._pool.new_epoch()
+        result = await self._pool.worktrees.land(LEAD, request, ask_s=None)
+        if result.landed and not result.branch:
+            ids = ", ".join(each.child_id for each in result.landed)
+            self._conversation.tell_lead(f"The user applied the changes of these children to the project: {ids}.")
+        self._say("  \n".join(map(line, landing_lines(result, by_record=False))))
 
     async def _undo(self, rest: str) -> None:
         applied = await self._pool.worktrees.undo(LEAD, _one_id(rest), ask_s=None)

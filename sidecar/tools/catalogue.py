@@ -13,6 +13,7 @@ from sidecar.brief.servers import on_offer
 from sidecar.child.context import SessionContext
 from sidecar.config.models import Config
 from sidecar.environments.local.launching.launch import is_installed
+from sidecar.landing.request import ApplyRequest, LandRequest
 
 
 class Nothing(Settings):
@@ -31,13 +32,13 @@ class Wait(Settings):
 
 class Send(OneChild):
     message: str
+    update: bool = False
+    """First move its worktree onto the present files, as after a conflict."""
+    check: str | None = None
 
 
-class Apply(OneChild):
-    paths: tuple[str, ...] = ()
-    """Only these."""
-    branch: str | None = None
-    """Make this git branch instead."""
+class Apply(ApplyRequest):
+    child_id: str
 
 
 class Result(OneChild):
@@ -65,6 +66,7 @@ TOOLS: dict[str, tuple[type[Settings], str]] = {
     "result": (Result, "Read a page of a child's long answer or of its worktree's diff."),
     "stop": (OneChild, "Stop a child."),
     "apply": (Apply, "Merge a child's worktree into the project, all or nothing. Read its diff first."),
+    "land": (LandRequest, "Apply several children, tested together. One that conflicts or fails is set aside."),
     "undo": (OneChild, "Take back a child's latest `apply`."),
     "discard": (OneChild, "Throw a child's worktree away."),
 }
@@ -74,7 +76,9 @@ _LATER = {
 }
 _DESCRIBED_ROLES = 20
 _NAMED_ROLES = 200
-_DESTRUCTIVE = frozenset({"apply", "undo", "discard"})
+_USERS_OWN = frozenset({"no_check"})
+"""Options that only the user's doors have."""
+_DESTRUCTIVE = frozenset({"apply", "land", "undo", "discard"})
 _READ_ONLY = frozenset({"wait", "children", "result"})
 
 
@@ -123,6 +127,7 @@ def _plain_schema(arguments: type[Settings]) -> Json:
             if key in ("type", "enum", "items", "description")
         }
         for name, field in schema["properties"].items()
+        if name not in _USERS_OWN
     }
     return {"type": "object", "properties": properties} | (
         {"required": schema["required"]} if "required" in schema else {}

@@ -16,6 +16,7 @@ from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.reading import validated
 from sidecar.events import total_usage
+from sidecar.landing.request import LandRequest, follow_up_of
 from sidecar.pool import envelope
 from sidecar.pool.pool import ChildPool
 from sidecar.tools.arguments import ids_sent_as_numbers, understood
@@ -97,7 +98,8 @@ class _Call:
         return {"finished": list(map(self._offer, due)), "running": running, **errors}
 
     async def send(self, args: Send) -> Json:
-        child = await self.pool.send(self.caller, args.child_id, args.message, ask_s=self._wait_s)
+        message = follow_up_of(args.message, update=args.update, check=args.check)
+        child = await self.pool.send(self.caller, args.child_id, message, ask_s=self._wait_s)
         return await self._outcome_in_time(child)
 
     async def _outcome_in_time(self, child: ChildSupervisor) -> Json:
@@ -157,9 +159,11 @@ class _Call:
         return await self._outcome_in_time(child)
 
     async def apply(self, args: Apply) -> Json:
-        asked = (args.child_id, args.paths, args.branch)
-        applied = await self.pool.worktrees.apply(self.caller, *asked, ask_s=self._wait_s)
+        applied = await self.pool.worktrees.apply(self.caller, args.child_id, args, ask_s=self._wait_s)
         return {"childId": args.child_id, "applied": True, **_applied(applied)}
+
+    async def land(self, args: LandRequest) -> Json:
+        return envelope.of_landing(await self.pool.worktrees.land(self.caller, args, ask_s=self._wait_s))
 
     async def undo(self, args: OneChild) -> Json:
         applied = await self.pool.worktrees.undo(self.caller, args.child_id, ask_s=self._wait_s)

@@ -3,9 +3,10 @@
 import hashlib
 import io
 import os
+import shutil
 import stat
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -47,6 +48,16 @@ def alike(one: File | None, other: File | None) -> bool:
     return one is other
 
 
+def composed(first: Changes, second: Changes) -> Changes:
+    """One after the other, less what they leave as it was."""
+    both = first | {name: Change(first.get(name, change).old, change.new) for name, change in second.items()}
+    return {name: change for name, change in both.items() if not alike(*change)}
+
+
+def versions_in(changes: Changes) -> list[File]:
+    return [file for change in changes.values() for file in change if file]
+
+
 def changes_from(stored: Mapping[str, list[list[int | str] | None]]) -> Changes:
     """From JSON."""
     return {
@@ -73,6 +84,22 @@ class BlobStore:
 
     def add_from(self, file: IO[bytes]) -> str:
         return self._add(file, True)
+
+    def adopt(self, other: "BlobStore", files: Iterable[File | None]) -> None:
+        """Have these versions too. One that `other` lacks is missed only when it is read."""
+        if other.folder == self.folder:
+            return
+        make_repository(self.folder)
+        for blob in {file.blob for file in files if file}:
+            source = other._path(blob)
+            target = self._path(blob)
+            if target.exists() or not source.exists():
+                continue
+            target.parent.mkdir(exist_ok=True)
+            try:
+                os.link(source, target)
+            except (OSError, NotImplementedError):
+                os.replace(shutil.copyfile(source, self.folder / "objects" / f"tmp_{os.urandom(6).hex()}"), target)
 
     def has(self, blob: str) -> bool:
         """It counts as a use, by which a cache of them knows what to keep."""

@@ -92,7 +92,7 @@ def _in_files(worktree: Worktree, keep: bool) -> tuple[Changes, Places]:
             if alike(*change):
                 break
             changes[name] = change
-    inherited = changes_from(read_json(worktree.folder / "inherited.json") or {})
+    inherited = worktree.inherited()
     others = _worth_keeping(worktree, ignored) | _git_work(worktree, written)
     if worktree.meta.parent:
         since = worktree.meta.created

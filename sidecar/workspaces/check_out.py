@@ -12,12 +12,11 @@ from sidecar.base.errors import Refused
 from sidecar.base.files import walk
 from sidecar.history.rows import new_id
 from sidecar.sandbox.overlays import Overlays
-from sidecar.workspaces.blobs import Change, changes_from
+from sidecar.workspaces.blobs import Change
 from sidecar.workspaces.create import creation
 from sidecar.workspaces.kinds import worktree_for
 from sidecar.workspaces.locks import explained
 from sidecar.workspaces.manager import WorkspaceManager
-from sidecar.workspaces.metadata import read_json
 from sidecar.workspaces.scope import in_scope
 from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.survey import is_file
@@ -77,7 +76,7 @@ async def checked_out(
 def with_inherited(worktree: Worktree, work: Snapshot) -> Snapshot:
     """With the changes of the worktree that `worktree` was made from, as far as a check counts them."""
     counts = in_scope(worktree.meta)
-    stored = changes_from(read_json(worktree.folder / "inherited.json") or {})
+    stored = worktree.inherited()
     changes = {name: change for name, change in stored.items() if counts(name)}
     for name, change in work.changes.items():
         changes[name] = Change(changes.get(name, change).old, change.new)

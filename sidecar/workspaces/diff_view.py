@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sidecar.base.text import file_name
 from sidecar.events import Edit
+from sidecar.workspaces.apply.accounts import with_earlier
 from sidecar.workspaces.blobs import BlobStore, Change, File
 from sidecar.workspaces.changes import shown, snapshot_of
 from sidecar.workspaces.worktree import Worktree
@@ -24,7 +25,7 @@ class FileChange(NamedTuple):
 
 def file_changes(worktree: Worktree) -> list[FileChange]:
     """It blocks."""
-    changes = snapshot_of(worktree).all_changes
+    changes = with_earlier(worktree, snapshot_of(worktree).all_changes)
     found = list[FileChange]()
     room = _ALL_CHARS
     for name, (inner, change) in zip(shown(worktree, sorted(changes)), sorted(changes.items()), strict=True):

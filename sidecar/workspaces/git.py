@@ -142,3 +142,13 @@ def git_dirs(top: Path) -> tuple[Path, Path]:
     """A checkout's own git folder, and the one that it shares with its linked worktrees."""
     own, common = (git_line(top, "rev-parse", option) for option in ("--absolute-git-dir", "--git-common-dir"))
     return Path(own), Path(os.path.realpath(top / common))
+
+
+def branch_of(top: Path) -> str:
+    """Nothing for a detached `HEAD`."""
+    return git_line(top, "symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1))
+
+
+def head_of(top: Path) -> str:
+    """Nothing before the first commit."""
+    return git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))

@@ -19,3 +19,13 @@ def worktree_at(folder: Path) -> Worktree | None:
     if meta and meta.kind in _KINDS:
         return worktree_for(folder, meta)
     return None
+
+
+def parent_of(worktree: Worktree) -> Worktree | None:
+    """The nearest of those that it was made from in which work can still go on."""
+    if not worktree.meta.parent:
+        return None
+    parent = worktree_at(worktree.folder.with_name(worktree.meta.parent))
+    if parent is None or parent.has_files:
+        return parent
+    return parent_of(parent)

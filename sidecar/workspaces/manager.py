@@ -26,6 +26,7 @@ from sidecar.workspaces.git import top_of
 from sidecar.workspaces.kinds import worktree_at, worktree_for
 from sidecar.workspaces.locks import explained, in_turn
 from sidecar.workspaces.metadata import FILE_NAME, FOLDER, Metadata, folder_of
+from sidecar.workspaces.reserve import keep_reserve
 from sidecar.workspaces.scope import fenced_patterns
 from sidecar.workspaces.survey import names_below
 from sidecar.workspaces.worktree import COPY, FROZEN, LOCKS, InUse, Worktree
@@ -89,6 +90,7 @@ class WorkspaceManager:
             with worktree.claimed():
                 try:
                     worktree.folder.mkdir()
+                    keep_reserve(self.state)
                     worktree.save()
                     overlays = sandbox.overlays if sandbox else None
                     if origin:
@@ -107,6 +109,20 @@ class WorkspaceManager:
                         await _run(self.remove, worktree)
                     raise
         return worktree
+
+    async def fill_again(
+        self,
+        worktree: Worktree,
+        hidden: tuple[Path, ...],
+        sandbox: Backend | None,
+        set_up: Callable[[Worktree], Awaitable[None]] | None,
+        parent: Worktree | None,
+    ) -> None:
+        """For an update."""
+        in_place = bool(sandbox and sandbox.overlays)
+        await _fill(worktree, hidden, set_up, parent, None, in_place=in_place, since=time.time())
+        if worktree.is_layered:
+            worktree.written.mkdir(parents=True, exist_ok=True)
 
     async def _holds_layers(self, overlays: Overlays, trial: Path) -> bool:
         async with self._trying:
@@ -129,7 +145,7 @@ class WorkspaceManager:
         if row.terms.get("inWorktree"):
             if found := next((each for each in self.all() if row.id in each.meta.record_ids), None):
                 return found  # the record's own mention of it is damaged
-            raise Refused(f"the worktree of child {row.child_id} has been applied or discarded; start a new child")
+            raise Refused(f"the worktree of child {row.child_id} has been discarded; start a new child")
         raise Refused(f"child {row.child_id} has no worktree; whatever it changed is in the project already")
 
     def load(self, row: RecordRow, here: Path) -> Worktree | None:

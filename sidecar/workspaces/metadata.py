@@ -34,6 +34,8 @@ class Metadata:
     """The project's device and inode, which a rename keeps."""
     head: str = ""
     """A commit of the project's, by which it is known on another disk."""
+    branch: str | None = None
+    """The branch that the user was on. Nothing for a detached `HEAD`, and None if that was not recorded."""
     frozen: str | None = None
     links: str | None = None
     """The folder beside the frozen copy that holds the large ignored files and folders."""
@@ -65,6 +67,14 @@ class Metadata:
     """Known to hold no work that is nowhere else."""
     landings: list[str] = field(default_factory=list)
     """The applies that have not been undone, oldest first."""
+    earlier: list[str] = field(default_factory=list)
+    """The applies that were in effect at its latest update, so that the files which it began with hold them."""
+    conflicts: list[str] = field(default_factory=list)
+    """The files in which that update has marked conflicts."""
+    on_branch: str = ""
+    """The branch that has been given all of its changes."""
+    is_plan: bool = False
+    """It is a plan's copy of the project, so its changes are those of the worktrees that were applied to it."""
     undone_in_vain: str = ""
     """An apply whose undo found some of its changes gone, as on another branch. It can be undone again."""
     settled: str = ""

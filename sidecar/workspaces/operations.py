@@ -13,15 +13,19 @@ from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.files import parents_of
 from sidecar.permissions.fence import Fence
 from sidecar.workspaces.apply import transaction
-from sidecar.workspaces.apply.branch import make_branch
+from sidecar.workspaces.apply.accounts import with_earlier
+from sidecar.workspaces.apply.part import Part, Selection, part_of
 from sidecar.workspaces.apply.recovery import recover
-from sidecar.workspaces.apply.transaction import ApplyResult, Target
+from sidecar.workspaces.apply.target import Target
+from sidecar.workspaces.apply.transaction import ApplyResult
 from sidecar.workspaces.changes import folded, snapshot_of
 from sidecar.workspaces.diff_view import FileChange, file_changes
 from sidecar.workspaces.git import GitFailed
+from sidecar.workspaces.kinds import parent_of
 from sidecar.workspaces.locks import Tell, checkpoint, explained
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import JOURNALS
+from sidecar.workspaces.reserve import free_reserve
 from sidecar.workspaces.worktree import InUse, Worktree
 
 _run = anyio.to_thread.run_sync
@@ -37,15 +41,15 @@ class WorktreeOperations:
     """The folder that the caller names paths from, and where a renamed project is sought."""
     tell: Tell = log.warning
 
-    async def diff(self, *, stat: bool = False, only: Collection[str] = ()) -> bytes:
+    async def diff(self, *, stat: bool = False, only: Collection[str] = (), binary: bool = True) -> bytes:
         """All of the child's changes, applied or not; or those to some files, named from the project's top."""
-        if stat:
-            options = ("--stat=100", "--summary")
-        else:
-            options = ("--patch", "--binary")
+        options = ["--stat=100", "--summary"] if stat else ["--patch"]
+        if binary and not stat:
+            options.append("--binary")
         with explained("the changes could not be read"):
+            free_reserve(self.manager.state)
             await _run(_drop_damaged, self.worktree)
-            changes = (await _run(snapshot_of, self.worktree)).all_changes
+            changes = with_earlier(self.worktree, (await _run(snapshot_of, self.worktree)).all_changes)
             changes = {name: change for name, change in changes.items() if name in only or not only}
             try:
                 return await _run(self.worktree.store.compared, changes, *options)
@@ -77,7 +81,7 @@ class WorktreeOperations:
 
     async def in_project(self, paths: Sequence[str] = ()) -> list[Path]:
         """The user's files that it has changed, of those at or below `paths`."""
-        if self.worktree.parent:
+        if parent_of(self.worktree):
             return []
         await _run(self.worktree.find_project, self.here)
         with explained("the changes could not be read"):
@@ -107,30 +111,18 @@ class WorktreeOperations:
             )
         return ApplyResult(work.shown(work.changes), notes)
 
-    async def apply(
-        self,
-        paths: Sequence[str] = (),
-        branch: str | None = None,
-        *,
-        by_user: bool = True,
-        accepted: Collection[str] | None = None,
-    ) -> ApplyResult:
-        """`accepted` is as a `Target`'s. Raises HeldBack if there are more."""
+    @asynccontextmanager
+    async def part(self, selection: Selection) -> AsyncIterator[Part]:
+        """What is to be applied. It is claimed until the block ends. The paths are as the caller names them."""
         worktree = self.worktree
-        async with self._claimed(by_user=by_user) as target:
-            target = replace(target, accepted=accepted)
-            names = list(map(self._name, paths))
-            await _run(_drop_damaged, worktree)
-            if branch is not None:
-                if target.parent:
-                    raise Refused(f"no branch was made: this work belongs in {target.name}. Apply it there first")
-                return await _run(make_branch, worktree, branch, target, names)
-            if worktree.meta.state == "applied" and not names:
-                raise Refused(f"the worktree of child {worktree.meta.child_id} has been applied or discarded already")
-            applied = await _run(transaction.apply, worktree, target, names)
-            with anyio.CancelScope(shield=True), suppress(OSError, Refused):  # it stands, and `prune` can do this
-                await _run(self.manager.drop_frozen)
-            return applied
+        async with self._claimed() as target:
+            selection = replace(selection, paths=list(map(self._name, selection.paths)))
+            if worktree.meta.state == "applied" and not (selection.paths or selection.with_applied):
+                raise Refused(f"the worktree of child {worktree.meta.child_id} has been applied already")
+            with explained("nothing was applied"):
+                await _run(_drop_damaged, worktree)
+                part = await _run(part_of, worktree, target, selection)
+            yield part
 
     async def undo(self) -> ApplyResult:
         async with self._claimed() as target:
@@ -138,7 +130,7 @@ class WorktreeOperations:
 
     async def discard(self) -> None:
         await _run(recover, self.manager.state, self.tell)
-        await self._recover_in(self.worktree.parent)
+        await self._recover_in(parent_of(self.worktree))
         with explained("it was not discarded"), self.worktree.claimed():
             await anyio.lowlevel.checkpoint()
             with anyio.CancelScope(shield=True):
@@ -152,8 +144,9 @@ class WorktreeOperations:
                     self.tell(f"An apply to child {worktree.meta.child_id} was cut short, and has been put right.")
 
     @asynccontextmanager
-    async def _claimed(self, *, by_user: bool = True) -> AsyncIterator[Target]:
+    async def _claimed(self) -> AsyncIterator[Target]:
         worktree = self.worktree
+        free_reserve(self.manager.state)
         await _run(worktree.find_project, self.here)
         await _run(recover, self.manager.state, self.tell, worktree.project)
         await self._recover_in(worktree)
@@ -161,11 +154,11 @@ class WorktreeOperations:
             worktree.reload()
             meta = worktree.meta
             fence = self.fence_of([worktree.project / name for name in (meta.prefix, *meta.added, "")])
-            if parent := worktree.parent:
+            if parent := parent_of(worktree):
                 async with self.manager.files_of(parent) as root:
-                    yield Target(root, fence, self.tell, parent, by_user)
+                    yield Target(root, fence, self.tell, parent)
             else:
-                yield Target(worktree.project, fence, self.tell, by_user=by_user)
+                yield Target(worktree.project, fence, self.tell)
 
     def _name(self, path: str) -> str:
         """From the project's top. A caller who stands outside the project names it from the session's folder."""

@@ -7,6 +7,7 @@ store/           the contents of its changes, as git objects
 changes.json     its changes, once its files are gone
 inherited.json   the changes that it began with, if it was made from another
 kept/, kept.json what `apply` did not land, and its names
+commits.json     the commits that its child had made, once its files are gone
 landings/        what each apply did to the project
 files/
   tree/          a whole copy: the child's own (`copy`), or the lowest layer after a set-up (`overlay`)
@@ -31,7 +32,7 @@ from sidecar.base.errors import Refused
 from sidecar.base.files import remove_tree
 from sidecar.base.jsonio import Json
 from sidecar.sandbox.overlays import Layer, Mounted
-from sidecar.workspaces.blobs import BlobStore
+from sidecar.workspaces.blobs import BlobStore, Changes, changes_from
 from sidecar.workspaces.git import GitFailed, git_dirs, git_line, top_of
 from sidecar.workspaces.locks import Tell, in_turn, key_of
 from sidecar.workspaces.metadata import Metadata, read_json, read_metadata, write_metadata
@@ -68,6 +69,8 @@ class Worktree(ABC):
         self.meta = meta
         self.files = folder / "files"
         self.store = BlobStore(folder / "store")
+        self.is_being_updated = False
+        """This process is laying its files out anew. For all others, `changes.json` holds its work meanwhile."""
 
     def reload(self) -> None:
         """Another sidecar may have applied or discarded it."""
@@ -82,6 +85,7 @@ class Worktree(ABC):
     def mark_touched(self) -> None:
         """Before a child may write in it, so that no kill can leave work that is taken for none."""
         self.meta.untouched = False
+        self.meta.on_branch = ""
         self.save()
 
     def save_copy(self) -> None:
@@ -138,18 +142,28 @@ class Worktree(ABC):
 
     @property
     def has_files(self) -> bool:
-        """A child can go on in it only until all of it has been applied."""
-        return not (self.folder / "changes.json").exists()
+        """They go when all of it has been applied, and an update lays them out again."""
+        return self.is_being_updated or not (self.folder / "changes.json").exists()
 
     def is_called(self, prefix: str) -> bool:
         return self.meta.state != "making" and any(
             each.startswith(prefix) for each in (self.meta.session_id, *self.meta.record_ids)
         )
 
+    @property
+    def can_be_worked_in(self) -> bool:
+        return self.meta.state != "applied" and (self.has_files or bool(self.meta.far and self.frozen))
+
+    @property
+    def needs_update(self) -> bool:
+        """Before its child goes on. It does also if it began with an apply of its own that has been undone since."""
+        return not (self.can_be_worked_in and set(self.meta.earlier) <= set(self.meta.landings))
+
     def require_files(self) -> None:
-        if self.meta.state == "applied" or not (self.has_files or self.meta.far):
+        if not self.can_be_worked_in:
             raise Refused(
-                f"the worktree of child {self.meta.child_id} has been applied or discarded; start a new child"
+                f"the worktree of child {self.meta.child_id} has been applied; `send` lets that child go on, or "
+                "start a new one"
             )
 
     @abstractmethod
@@ -207,16 +221,9 @@ class Worktree(ABC):
             links = sorted((self.frozen / "origin").iterdir())
         return {link: link.readlink() for link in links}
 
-    @property
-    def parent(self) -> "Worktree | None":
-        """The nearest of those that it was made from in which work can still go on."""
-        meta = None
-        if self.meta.parent:
-            meta = metadata_in(self.folder.with_name(self.meta.parent))
-        if not (meta and self.meta.parent):
-            return None
-        parent = type(self)(self.folder.with_name(self.meta.parent), meta)  # it was made of the same kind
-        return parent if parent.has_files else parent.parent
+    def inherited(self) -> Changes:
+        """What it began with on top of its base: the changes of the worktree or the commit that it was made from."""
+        return changes_from(read_json(self.folder / "inherited.json") or {})
 
     def alone_in_project(self, tell: Tell = log.warning) -> AbstractContextManager[None]:
         """No frozen copy holds half an apply, and no two applies miss each other's changes."""

@@ -2,6 +2,7 @@ import pytest
 
 from sidecar.base.errors import AcpUnavailable
 from sidecar.child.failover import Breakers
+from sidecar.child.grant import FollowUp
 from sidecar.cli.flags import configured
 from sidecar.pool.admission.engines import chosen_engine
 from tests.pool.helpers import QUOTA, answer, leading, says, tool, writes
@@ -68,7 +69,7 @@ async def test_a_message_reaches_the_engine_that_takes_over(world):
     async with leading(world) as lead:
         await lead.delegate(task="Mend it", background=True)
         await eventually(lambda: spare.received("session/new"))
-        await lead.pool.send("0", "0.1", says("heard"))
+        await lead.pool.send("0", "0.1", FollowUp(says("heard")))
         gate.touch()
         [outcome] = (await lead.wait())["finished"]
 

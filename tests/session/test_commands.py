@@ -1,7 +1,7 @@
 import pytest
 
 from sidecar.base.errors import ConfigError
-from sidecar.session.commands import parse_delegate
+from sidecar.session.parsing import parse_delegate
 from tests.pool.helpers import HANG, delivered, says, writes
 from tests.support.editor import eventually
 from tests.support.world import steps

@@ -7,12 +7,18 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+from sidecar.checks.baselines import Baselines
 from sidecar.cli.flags import configured
 from sidecar.config.loading import layered
 from sidecar.config.protected import fence_for
 from sidecar.environments.local.machine import LocalMachine
+from sidecar.environments.machines import Machines
 from sidecar.environments.protocol import EnvironmentSpec
 from sidecar.history.rows import new_id
+from sidecar.landing import queue
+from sidecar.landing.candidate import Candidate
+from sidecar.landing.request import ApplyRequest
+from sidecar.landing.stage import LandingContext
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import Metadata
 from sidecar.workspaces.operations import WorktreeOperations
@@ -62,6 +68,12 @@ class Attempt(WorktreeOperations):
         """The folder in which a child would work."""
         async with self.manager.files_of(self.worktree) as root:
             yield root
+
+    async def apply(self, paths=(), branch=None, *, by_user=True, accepted=None):
+        config = configured(None)
+        context = LandingContext(config, self.manager, Machines(config, self.manager), Baselines(None))
+        options = await queue.options_for(self, ApplyRequest(branch=branch), by_user=by_user, is_typed=True)
+        return await queue.apply(context, Candidate("0.1", self, paths=paths, accepted=accepted), options)
 
     async def put(self, files):
         async with self.files() as root:

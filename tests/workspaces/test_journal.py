@@ -18,7 +18,9 @@ from sidecar.permissions.fence import Fence
 from sidecar.workspaces import changes
 from sidecar.workspaces.apply import merging, transaction
 from sidecar.workspaces.apply.journal import Journal
+from sidecar.workspaces.apply.part import Selection, part_of
 from sidecar.workspaces.apply.recovery import recover
+from sidecar.workspaces.apply.target import Target
 from sidecar.workspaces.blobs import BlobStore
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.kinds import worktree_at
@@ -92,6 +94,10 @@ def edit_at_random(dice, child, project, files):
                 ours.rename(f"{ours}-moved")
 
 
+def apply(worktree, target):
+    return transaction.apply([part_of(worktree, target, Selection())])
+
+
 def ask_once(monkeypatch):
     """These only read, and git and the fence are most of what a fault costs."""
     answers = {}
@@ -106,10 +112,10 @@ def ask_once(monkeypatch):
         monkeypatch.setattr(owner, name, once)
 
     remember(Fence, "objection_to_resolved", lambda _, path: path)
-    remember(merging, "_merged_lines", lambda *args: args)
+    remember(merging.Merge, "_merged_lines", lambda _, *args: args)
     remember(BlobStore, "renames", lambda _, *sides: [sorted(side.items()) for side in sides])
     remember(changes, "ignored_among", lambda _, new, *rest: sorted(new))
-    remember(transaction, "survey", lambda top, _: sorted(exactly(top, git=False)))
+    remember(Target, "state", lambda target: sorted(exactly(target.root, git=False)))
 
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
@@ -128,7 +134,7 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
     shutil.rmtree(made.worktree.tree / "was-folder")
     await made.put({"was-folder": "a file", "kept.log": "precious"})
     edit_at_random(dice, made.worktree.tree, project, files)
-    target, faults = transaction.Target(project, made.fence_of([project]), print), 0
+    target, faults = Target(project, made.fence_of([project]), print), 0
     ask_once(monkeypatch)
     work = snapshot_of(made.worktree, keep=False).changes
 
@@ -143,7 +149,7 @@ async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, f
             shutil.copytree(source / name, to / name, symlinks=True)
 
     first = exactly(project)
-    for action in (transaction.apply, transaction.undo):
+    for action in (apply, transaction.undo):
         copy(world.root, saved := world.root / "saved")
         old, landings = exactly(project), stored().meta.landings
         action(stored(), target)
@@ -184,12 +190,12 @@ async def three_changes(world):
     put(world.project, {"a.txt": "old a", "z.txt": "old z"})
     world.make_repository()
     made = await attempt(world, {"a.txt": "new a", "b.txt": "new b", "z.txt": "new z"})
-    return made, transaction.Target(world.project, made.fence_of([world.project]), print)
+    return made, Target(world.project, made.fence_of([world.project]), print)
 
 
 async def killed_half_way(world, monkeypatch):
     made, target = await three_changes(world)
-    kill_half_way(lambda: transaction.apply(made.worktree, target), monkeypatch)
+    kill_half_way(lambda: apply(made.worktree, target), monkeypatch)
     return made
 
 
@@ -239,9 +245,9 @@ async def test_a_project_that_is_renamed_during_an_apply_is_put_right_in_its_new
 async def test_an_apply_that_waited_for_one_that_was_killed_starts_from_whole_files(world, monkeypatch):
     made, target = await three_changes(world)
     other = await attempt(world, {"a.txt": "other a"})
-    kill_half_way(lambda: transaction.apply(made.worktree, target), monkeypatch)
+    kill_half_way(lambda: apply(made.worktree, target), monkeypatch)
 
-    transaction.apply(other.worktree, target)
+    apply(other.worktree, target)
     assert contents(world.project) == OLD | {"a.txt": b"other a"}
 
 

@@ -1,4 +1,4 @@
-"""`diff`, `apply`, `undo` and `discard`: what becomes of a stored child's worktree."""
+"""`diff`, `undo` and `discard`: what becomes of a stored child's worktree."""
 
 import sys
 from collections.abc import Awaitable, Callable
@@ -24,6 +24,7 @@ from sidecar.workspaces.apply.transaction import ApplyResult
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import folder_of, is_open
 from sidecar.workspaces.operations import WorktreeOperations
+from sidecar.workspaces.reserve import free_reserve
 from sidecar.workspaces.worktree import Worktree
 
 _T = TypeVar("_T")
@@ -32,6 +33,7 @@ _T = TypeVar("_T")
 def attempt_and_record(
     manager: WorkspaceManager, prefix: str, *, idle: bool = True
 ) -> tuple[Worktree, RecordRow | None]:
+    free_reserve(manager.state)
     try:
         with opened_store() as store:
             row = _holder(store, prefix)
@@ -44,9 +46,7 @@ def attempt_and_record(
         raise
 
 
-def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> WorktreeOperations:
-    manager = WorkspaceManager(folders.state_folder())
-    worktree, _ = attempt_and_record(manager, prefix, idle=idle)
+def operations_on(worktree: Worktree, manager: WorkspaceManager, file: str | None = None) -> WorktreeOperations:
     return WorktreeOperations(
         manager,
         worktree,
@@ -54,6 +54,12 @@ def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> Worktr
         Path.cwd(),
         complain,
     )
+
+
+def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> WorktreeOperations:
+    manager = WorkspaceManager(folders.state_folder())
+    worktree, _ = attempt_and_record(manager, prefix, idle=idle)
+    return operations_on(worktree, manager, file)
 
 
 def _holder(store: Store, prefix: str) -> RecordRow:
@@ -71,7 +77,7 @@ def _holder(store: Store, prefix: str) -> RecordRow:
     return store.records(named.session_id, named.child_id)[-1]
 
 
-def _patiently(work: Callable[[], Awaitable[_T]], effect: str) -> _T:
+def patiently(work: Callable[[], Awaitable[_T]], effect: str) -> _T:
     """A signal ends it only where that leaves nothing half done."""
 
     async def run() -> _T:
@@ -92,17 +98,12 @@ def diff_command(prefix: str, stat: bool) -> int:
     return 0
 
 
-def apply_command(prefix: str, paths: tuple[str, ...], branch: str | None, file: str | None) -> int:
-    applied = _patiently(partial(_found(prefix, file).apply, paths, branch), "nothing was applied")
-    return _report(applied, "Applied:", "Nothing was applied." if applied.notes else "There were no changes to apply.")
-
-
 def undo_command(prefix: str, file: str | None) -> int:
-    applied = _patiently(_found(prefix, file).undo, "nothing was undone")
-    return _report(applied, "Undone:", "No file had to change.")
+    applied = patiently(_found(prefix, file).undo, "nothing was undone")
+    return report(applied, "Undone:", "No file had to change.")
 
 
-def _report(applied: ApplyResult, heading: str, otherwise: str) -> int:
+def report(applied: ApplyResult, heading: str, otherwise: str) -> int:
     print(
         printable("\n".join(["\n  ".join([heading, *applied.files]) if applied.files else otherwise, *applied.notes]))
     )
@@ -110,6 +111,6 @@ def _report(applied: ApplyResult, heading: str, otherwise: str) -> int:
 
 
 def discard_command(prefix: str) -> int:
-    _patiently(_found(prefix).discard, "nothing was discarded")
+    patiently(_found(prefix).discard, "nothing was discarded")
     print("Discarded.")
     return 0

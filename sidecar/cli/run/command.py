@@ -5,8 +5,7 @@ import re
 import shlex
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -21,10 +20,10 @@ from sidecar.base.redact import masked
 from sidecar.base.text import one_line
 from sidecar.brief.request import DIFF_TASK, DelegateRequest
 from sidecar.brief.roles import with_role
-from sidecar.checks.ranking import has_passed, would_apply
+from sidecar.checks.ranking import has_passed
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED, complain, started_up
-from sidecar.cli.run.reporters import JsonReporter, Reporter, TextReporter
+from sidecar.cli.run.reporting import reporter_for
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import layered
 from sidecar.config.models import AUTO, Config
@@ -120,10 +119,7 @@ async def _run(config: Config, cwd: Path, requests: list[DelegateRequest], flags
     if interrupted and not best.ranking.applied:
         return INTERRUPTED
     if requests[0].apply and not best.ranking.applied:
-        is_undecided = best.ranking.held_back or best.ranking.attempts[0].objections
-        if would_apply(best) and not is_undecided:
-            return 1
-        return CHECK_FAILED
+        return 1 if best.ranking.obstacle in ("conflict", "refused") else CHECK_FAILED
     if CHECK_FAILED in codes and not has_passed(best):
         return CHECK_FAILED
     return codes[results.index(best)]
@@ -141,23 +137,6 @@ async def run_job(pool: ChildPool, requests: list[DelegateRequest], seed: Seed |
         result = await pool.result(job)
         await pool.until_idle()  # a shell may have sent one of them on
         return result
-
-
-@contextmanager
-def reporter_for(output: str, pool: ChildPool) -> Iterator[Reporter]:
-    """It follows the pool's events, and on a terminal asks its questions, until the block ends."""
-    if output == "text" and sys.stderr.isatty():
-        from sidecar.cli.run.live import LiveReporter
-
-        reporter: Reporter = LiveReporter(pool)
-    else:
-        reporter = {"text": TextReporter, "json": JsonReporter, "quiet": Reporter}[output](pool)
-    pool.listeners.append(reporter.on_event)
-    try:
-        yield reporter
-    finally:
-        pool.listeners.remove(reporter.on_event)
-        reporter.close()
 
 
 async def _seed(pool: ChildPool, prefix: str) -> Seed | None:

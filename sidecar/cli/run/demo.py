@@ -18,7 +18,8 @@ from sidecar.base.text import printable
 from sidecar.brief.request import DelegateRequest
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
-from sidecar.cli.run.command import exit_code, reporter_for, run_job
+from sidecar.cli.run.command import exit_code, run_job
+from sidecar.cli.run.reporting import reporter_for
 from sidecar.cli.tables import table
 from sidecar.config.loading import layered, load_config, shipped_config
 from sidecar.events import AcpOutcome

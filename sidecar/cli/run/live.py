@@ -1,9 +1,6 @@
 """`run` on a terminal: a live tree of the children, and their questions."""
 
 import asyncio
-import os
-import sys
-from collections.abc import Callable
 
 import anyio
 from rich.console import Console, Group
@@ -12,6 +9,7 @@ from rich.text import Text
 
 from sidecar.base.text import one_line, printable
 from sidecar.cli.run.reporters import TextReporter
+from sidecar.cli.terminal import typed_line
 from sidecar.events import Ask
 from sidecar.pool.activity import ChildActivity
 from sidecar.pool.pool import ChildPool
@@ -83,7 +81,7 @@ class LiveReporter(TextReporter):
                 for caption, data in ask.data():
                     quoted = "\n".join(f"  │ {line}" for line in printable(data).splitlines())
                     self._console.print(Text.assemble((f"{caption}:\n", "dim"), quoted))
-                typed = await _typed_line(lambda: self._console.print(Text("Allow? [y/N] ", style="bold"), end=""))
+                typed = await typed_line(lambda: self._console.print(Text("Allow? [y/N] ", style="bold"), end=""))
                 return typed.strip().lower() in ("y", "yes")
             finally:
                 if not typed.endswith("\n"):  # withdrawn, or the end of input
@@ -115,26 +113,3 @@ def _row(activity: ChildActivity) -> Text:
         no_wrap=True,
         overflow="ellipsis",
     )
-
-
-async def _typed_line(prompt: Callable[[], None]) -> str:
-    """From the terminal itself, since stdin may have carried the task. What was typed before `prompt` is dropped."""
-    if sys.platform == "win32":
-        prompt()
-        return await anyio.to_thread.run_sync(sys.stdin.readline, abandon_on_cancel=True)
-    import termios
-
-    try:
-        if os.isatty(0):
-            terminal = os.dup(0)
-        else:
-            terminal = os.open("/dev/tty", os.O_RDONLY)
-    except OSError:
-        return ""
-    try:
-        termios.tcflush(terminal, termios.TCIFLUSH)
-        prompt()
-        await anyio.wait_readable(terminal)
-        return os.read(terminal, 1024).decode(errors="replace")
-    finally:
-        os.close(terminal)

@@ -1,6 +1,6 @@
 """This machine."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -84,16 +84,34 @@ class LocalMachine:
     ) -> Worktree:
         assert spec.policy
         sandbox, _ = await self._sandbox(spec)
-        context = self._command_context(spec, sandbox)
         source = await _run(with_hidden, self.fence(None, spec.roots), spec.policy)
         meta.passed = list(spec.policy.env)
-        set_up = None
-        if sets_up and self._config.children.worktree_setup:
-            from sidecar.environments.local.commands.set_up import SetUp
+        meta.setup = self._config.children.worktree_setup if sets_up else None
+        return await self._manager.create(meta, source, sandbox, self._set_up(meta, spec, sandbox), parent, start)
 
-            meta.setup = self._config.children.worktree_setup
-            set_up = SetUp(meta.setup, context).on_users_files
-        return await self._manager.create(meta, source, sandbox, set_up, parent, start)
+    async def update_worktree(self, spec: EnvironmentSpec, *, sets_up: bool, onto: str | None) -> None:
+        from sidecar.workspaces.updating import update
+
+        worktree = spec.worktree
+        assert spec.policy and worktree
+        sandbox, _ = await self._sandbox(spec)
+        hidden = (await _run(with_hidden, self.fence(None, spec.roots), spec.policy)).hidden
+
+        async def fill(parent: Worktree | None) -> None:
+            worktree.meta.setup = self._config.children.worktree_setup if sets_up else None
+            set_up = self._set_up(worktree.meta, replace(spec, worktree=None), sandbox)
+            await self._manager.fill_again(worktree, hidden, sandbox, set_up, parent)
+
+        await update(self._manager, worktree, fill, hidden, onto)
+
+    def _set_up(
+        self, meta: Metadata, spec: EnvironmentSpec, sandbox: Backend | None
+    ) -> Callable[[Worktree], Awaitable[None]] | None:
+        if not meta.setup:
+            return None
+        from sidecar.environments.local.commands.set_up import SetUp
+
+        return SetUp(meta.setup, self._command_context(spec, sandbox)).on_users_files
 
     @asynccontextmanager
     async def open_environment(self, spec: EnvironmentSpec) -> AsyncIterator[LocalEnvironment]:

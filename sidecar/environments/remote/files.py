@@ -34,7 +34,8 @@ class RemoteFiles:
         self._base = await _run(transfer.base_of, worktree)
         snapshot = await _run(snapshot_of, worktree)
         self._pulled = {name: change.new for name, change in snapshot.all_changes.items()}
-        names = {file.blob: name for name, file in self._base.items()}
+        inherited = worktree.inherited()
+        names = {file.blob: name for name, file in self._base.items() if name not in inherited}
 
         def chunks_of(blob: str) -> Iterator[bytes]:
             if blob in names:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -14,6 +15,7 @@ from sidecar.environments.errors import Lost
 from sidecar.environments.protocol import EnvironmentSpec
 from sidecar.environments.remote.connection import ConnectionLimits, connected
 from sidecar.environments.remote.environment import RemoteEnvironment
+from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
 from sidecar.process.bounds import Bound
 from sidecar.workspaces.layout.fences import with_hidden
@@ -63,11 +65,22 @@ class RemoteMachine:
         start: Worktree | None = None,
     ) -> Worktree:
         assert spec.policy
-        fence = fence_for(self._config, None, spec.roots, self._manager.state)
         meta.far = True
         meta.passed = list(spec.policy.env)
-        source = await anyio.to_thread.run_sync(with_hidden, fence, spec.policy)
-        return await self._manager.create(meta, source, None, None, parent, start)
+        return await self._manager.create(meta, await self._source(spec), None, None, parent, start)
+
+    async def update_worktree(self, spec: EnvironmentSpec, *, sets_up: bool, onto: str | None) -> None:
+        from sidecar.workspaces.updating import update
+
+        assert spec.worktree
+        hidden = (await self._source(spec)).hidden
+        fill = partial(self._manager.fill_again, spec.worktree, hidden, None, None)
+        await update(self._manager, spec.worktree, fill, hidden, onto)
+
+    async def _source(self, spec: EnvironmentSpec) -> Fence:
+        assert spec.policy
+        fence = fence_for(self._config, None, spec.roots, self._manager.state)
+        return await anyio.to_thread.run_sync(with_hidden, fence, spec.policy)
 
     @asynccontextmanager
     async def open_environment(self, spec: EnvironmentSpec) -> AsyncIterator[RemoteEnvironment]:

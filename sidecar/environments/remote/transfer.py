@@ -130,14 +130,20 @@ def base_of(worktree: Worktree) -> dict[str, File]:
                 checkpoint()
                 known[name] = worktree.store.take(worktree.base, name, keep=False)
             write_json(listing, known)
-    return {name: File(*file) for name, file in known.items()}
+    files: Files = {name: File(*file) for name, file in known.items()}
+    files |= {name: change.new for name, change in worktree.inherited().items()}
+    return {name: file for name, file in files.items() if file}
 
 
 def keep_work(worktree: Worktree, base: Mapping[str, File], files: Files) -> None:
     """Their contents are in its store. No file that came from elsewhere is laid out here before `apply`."""
     protects = matcher(tuple(worktree.meta.protected))
     changes = {}
+    inherited = worktree.inherited()
     for name, short in zip(files, shown(worktree, files), strict=True):
         if not (protects(short) or alike(base.get(name), files[name])):
-            changes[name] = Change(worktree.store.take(worktree.base, name) if name in base else None, files[name])
+            old = base.get(name)
+            if old and name not in inherited:
+                old = worktree.store.take(worktree.base, name)
+            changes[name] = Change(old, files[name])
     write_json(worktree.folder / "changes.json", dict(sorted(changes.items())))

@@ -6,9 +6,12 @@ from dataclasses import replace
 import anyio
 
 from sidecar.base.errors import Refused
+from sidecar.base.jsonio import Json
 from sidecar.brief.request import DelegateRequest
+from sidecar.child.child import Child
 from sidecar.child.context import ChildContext
 from sidecar.child.grant import Grant, Unsent
+from sidecar.config.reading import validated
 from sidecar.environments.local.launching.confinement import without_sandbox
 from sidecar.events import Ask
 from sidecar.history.seed import Seed, seed_from
@@ -43,14 +46,7 @@ class Admitter:
         context = self._context
         request = attempts[0]
         record = self._roster.record_of(caller)
-        applicant = Applicant(
-            context.config,
-            context.session.child_policy,
-            self._roster.present.get(caller),
-            by_user,
-            context.fence(context.session.roots),
-            context.machines.named(request.on),
-        )
+        applicant = self._applicant(caller, request.on, by_user=by_user)
         caps.check_size(context.config, request.task)
         source = None
         if request.from_:
@@ -64,16 +60,44 @@ class Admitter:
         granted = await self._with_inputs(replace(granted, seed=seed), caller, request, applicant, source)
         engines = [self.engine_for(caller, each) for each in attempts]
         granted.progress.unconfined = await self.may_go_unconfined(caller, granted.grant, engines, ask_s)
-        granted, asks = await granting.weigh_check(granted, request, applicant)
-        if asks:
-            question = wording.question_to_check(caller, self._roster.engine_of(caller), granted)
-            await self._questions.require_yes(question, ask_s, "that check")
+        granted = await self._weighed(caller, granted, request, applicant, ask_s)
         if granted.needs_yes and len(attempts) > 1:
             names = f"{len(attempts)} attempts ({', '.join(dict.fromkeys(engines))})"
             question = self.question_to_start(caller, names, granted, request)
             await self._questions.require_yes(question, ask_s, f"the policy {granted.policy_name}")
             granted.progress.cleared_for = "all"
         return granted
+
+    def _applicant(self, caller: str, machine: str | None, *, by_user: bool) -> Applicant:
+        context = self._context
+        return Applicant(
+            context.config,
+            context.session.child_policy,
+            self._roster.present.get(caller),
+            by_user,
+            context.fence(context.session.roots),
+            context.machines.named(machine),
+        )
+
+    async def _weighed(
+        self, caller: str, granted: Admission, request: DelegateRequest, applicant: Applicant, ask_s: float | None
+    ) -> Admission:
+        granted, asks = await granting.weigh_check(granted, request, applicant)
+        if asks:
+            question = wording.question_to_check(caller, self._roster.engine_of(caller), granted)
+            await self._questions.require_yes(question, ask_s, "that check")
+        return granted
+
+    async def with_check(self, caller: str, child: Child, command: str, *, by_user: bool, ask_s: float | None) -> Grant:
+        """A child's grant with another check, which is weighed as a new child's would be."""
+        given: Json = {"task": "check", "check": command}
+        if (earlier := child.grant.check) and command.strip():
+            given |= {"retries": earlier.retries, "no_worse": earlier.no_worse}
+        request = validated(DelegateRequest, given, "send")
+        applicant = self._applicant(caller, child.grant.on, by_user=by_user)
+        granted = Admission(child.record.row.policy, child.grant, child.progress)
+        granted = granted.granting(check=granting.check_for(request, child.grant.policy, applicant))
+        return (await self._weighed(caller, granted, request, applicant, ask_s)).grant
 
     def question_to_start(self, caller: str, engine: str, granted: Admission, request: DelegateRequest) -> Ask:
         where = self._context.machines.named(request.on).where

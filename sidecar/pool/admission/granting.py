@@ -79,7 +79,7 @@ async def grant(request: DelegateRequest, applicant: Applicant) -> Admission:
         added += parent.grant.added
         policy = policy.model_copy(update={"hidden": tuple(dict.fromkeys(parent.grant.policy.hidden + policy.hidden))})
     granted = Grant(
-        check=_check(request, policy, applicant),
+        check=check_for(request, policy, applicant),
         policy=policy,
         added=tuple(dict.fromkeys(added)),
         timeout_s=request.timeout_s,
@@ -121,7 +121,7 @@ def _within_role(chosen: _Chosen, request: DelegateRequest, config: Config) -> _
     return chosen._replace(name=name, policy=narrowed(chosen.policy, most))
 
 
-def _check(request: DelegateRequest, policy: Policy, applicant: Applicant) -> Check | None:
+def check_for(request: DelegateRequest, policy: Policy, applicant: Applicant) -> Check | None:
     settings = applicant.config.children
     command = request.check
     if command is None and can_write(policy, sandboxed=True):

@@ -2,8 +2,8 @@
 
 1. The steps are written to a journal, `ID.staging`, and each new file is staged beside its target.
 2. The journal becomes `ID.swapping`. Each old file is renamed aside and checked, and the new one put in its place.
-3. The workspace's description is replaced by one that names the journal. From this moment the change stands.
-4. What was set aside is removed, and then the journal.
+3. The first worktree's metadata is replaced by one that names the journal. From this moment the change stands.
+4. That of the other worktrees follows. What was set aside is removed, and then the journal.
 
 Before 3, the steps are taken back in reverse. That only renames, so it works on a full disk, and it can be repeated.
 """
@@ -13,9 +13,9 @@ import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sidecar.base.errors import Refused
 from sidecar.base.files import PLAIN, folder_of, parents_of, status, walk
@@ -23,7 +23,7 @@ from sidecar.base.tasks import NO_EXIT
 from sidecar.base.text import file_name
 from sidecar.workspaces.blobs import Changes, File, alike
 from sidecar.workspaces.locks import checkpoint
-from sidecar.workspaces.metadata import FILE_NAME, Metadata, draft_json, write_json
+from sidecar.workspaces.metadata import FILE_NAME, draft_json, write_json
 from sidecar.workspaces.survey import is_file
 from sidecar.workspaces.worktree import Worktree
 from sidecar.workspaces.written import DRAFT
@@ -42,6 +42,14 @@ class Step(NamedTuple):
     """Of a folder that is made again."""
 
 
+class Update(NamedTuple):
+    """What a journal makes of a worktree."""
+
+    worktree: Worktree
+    fields: dict[str, Any]
+    """Of its metadata."""
+
+
 @dataclass
 class Journal:
     _worktree: Worktree
@@ -50,6 +58,8 @@ class Journal:
     _steps: list[Step]
     _spared: Sequence[str]
     """The folders that stay even if they are left empty."""
+    _followers: Sequence[Update] = ()
+    """The other worktrees whose changes it writes."""
     kept: list[str] = field(default_factory=list)
     """Sentences on the files that somebody changed meanwhile."""
 
@@ -82,13 +92,16 @@ class Journal:
             steps.append(step("put", each, moves[each].new))
         return cls(worktree, root, file, steps, list(folders))
 
-    def carry_out(self, meta: Metadata) -> None:
-        """`meta` becomes the workspace's description, and its `settled` is this journal's name."""
+    def carry_out(self, updates: Sequence[Update]) -> None:
+        """The first is of its own worktree."""
+        meta = replace(self._worktree.meta, settled=self._file.stem, untouched=False, **updates[0].fields)
+        self._followers = updates[1:]
+        followers = {each.worktree.folder.name: each.fields for each in self._followers}
         with NO_EXIT:
             try:
                 self._file.parent.mkdir(mode=0o700, exist_ok=True)
                 place = {"workspace": str(self._worktree.folder), "root": str(self._root), "inode": self._inode}
-                write_json(self._file, place | {"steps": self._steps, "spared": self._spared})
+                write_json(self._file, place | {"steps": self._steps, "spared": self._spared, "followers": followers})
                 self._stage()
                 draft = draft_json(self._worktree.folder / FILE_NAME, asdict(meta))
                 self._mark(".swapping")
@@ -249,6 +262,10 @@ class Journal:
 
     def clear_up(self) -> None:
         self._worktree.save_copy()
+        for worktree, fields in self._followers:
+            if worktree.meta.settled != self._file.stem:
+                worktree.meta = replace(worktree.meta, settled=self._file.stem, untouched=False, **fields)
+                worktree.save()
         taken = [step for step in self._steps if step.action == "take"]
         for step in taken:
             if status(self._root, step.spare) and not self._is_intact(step.spare, step.file):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sidecar.base import log
 from sidecar.base.errors import Refused
@@ -11,7 +11,7 @@ from sidecar.base.files import status
 from sidecar.base.folders import in_state_folder
 from sidecar.base.tasks import NO_EXIT
 from sidecar.base.text import listed
-from sidecar.workspaces.apply.journal import Journal, Step
+from sidecar.workspaces.apply.journal import Journal, Step, Update
 from sidecar.workspaces.blobs import File
 from sidecar.workspaces.git import GitFailed, top_of
 from sidecar.workspaces.kinds import worktree_at
@@ -28,6 +28,7 @@ class _Unfinished(NamedTuple):
     inode: int
     steps: list[Step]
     spared: list[str]
+    followers: dict[str, dict[str, Any]]
 
     @property
     def opening(self) -> str:
@@ -54,7 +55,9 @@ class _Unfinished(NamedTuple):
     def finish(self, root: Path, tell: Tell) -> None:
         """The caller holds the lock under which it was written, so its writer is gone."""
         worktree = self.worktree()
-        journal = Journal(worktree, root, self.file, self.steps, self.spared)
+        others = [(worktree_at(self.folder.with_name(name)), fields) for name, fields in self.followers.items()]
+        followers = [Update(other, fields) for other, fields in others if other]
+        journal = Journal(worktree, root, self.file, self.steps, self.spared, followers)
         stands = worktree.meta.settled == self.file.stem
         try:
             with NO_EXIT:
@@ -79,7 +82,8 @@ def _unfinished(journals: Path, tell: Tell = log.warning) -> Iterator[_Unfinishe
             steps = [Step(do, name, spare, it and File(*it), mode) for do, name, spare, it, mode in stored["steps"]]
             holder = journals.parent
             folder = in_state_folder(holder.parents[1] if read_metadata(holder) else holder, stored["workspace"])
-            found = _Unfinished(file, folder, Path(stored["root"]), stored["inode"], steps, stored["spared"])
+            followers = stored.get("followers", {})
+            found = _Unfinished(file, folder, Path(stored["root"]), stored["inode"], steps, stored["spared"], followers)
         except (TypeError, LookupError, ValueError):
             if file.exists():
                 tell(
@@ -125,5 +129,5 @@ def require_finished(worktree: Worktree) -> None:
     """Without its workspace, a journal could not be finished."""
     for journals in (worktree.folder.parent.parent / JOURNALS, *worktree.folder.parent.glob(f"*/{JOURNALS}")):
         for each in _unfinished(journals, lambda words: None):
-            if each.folder == worktree.folder:
+            if each.folder == worktree.folder or worktree.folder.name in each.followers:
                 raise each.stuck("its worktree is needed to put that right")

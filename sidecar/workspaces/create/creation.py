@@ -15,17 +15,27 @@ from sidecar.base.files import walk
 from sidecar.config.reading import read_text
 from sidecar.permissions.patterns import matcher
 from sidecar.permissions.secrets import is_env_file
+from sidecar.workspaces.blobs import composed, versions_in
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.copying import copy_files, copy_tree, make_opaque
 from sidecar.workspaces.create.frozen import freeze
 from sidecar.workspaces.create.private_git import relink
 from sidecar.workspaces.env_files import put_stand_ins
-from sidecar.workspaces.git import GitFailed, git_line
+from sidecar.workspaces.git import GitFailed, branch_of, head_of
 from sidecar.workspaces.metadata import read_json, write_json
 from sidecar.workspaces.survey import Stamps, is_file, names_below, stamps_below, survey
 from sidecar.workspaces.worktree import FROZEN, SET_UP_LAYERS, Worktree, identity_of
 
 INCLUDE_FILE = ".worktreeinclude"
+_OWN_FIELDS = (
+    *("session_id", "child_id", "record_ids", "task", "added", "state", "untouched", "is_plan"),
+    *("landings", "earlier", "settled", "undone_in_vain", "on_branch"),
+)
+"""What a worktree does not take from the one that it is made from."""
+_OF_THE_FROZEN_COPY = (
+    *("frozen", "repositories", "identity", "head", "branch"),
+    *("prefix", "passed", "env_files", "stand_ins"),
+)
 SetUp = Callable[[Worktree], Awaitable[None]]
 """Runs the user's set-up in a workspace's copy, and commits what that has changed."""
 
@@ -106,7 +116,8 @@ def _freeze(worktree: Worktree, hidden: tuple[Path, ...], with_ignored: bool, si
         meta.large = [name for name in frozen.large if name not in frozen.linked]
         meta.notes = meta.notes + frozen.notes
         meta.identity = identity_of(top)
-        meta.head = git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
+        meta.head = head_of(top)
+        meta.branch = branch_of(top)
         worktree.save()  # under the lock, so that the frozen copy is never seen to be unused
     assert worktree.frozen
     copy_files(worktree.frozen, ["manifest.json"], worktree.folder, worktree.frozen, {"manifest.json"})
@@ -157,18 +168,18 @@ def _add_ignored(worktree: Worktree, in_place: bool) -> None:
 
 def from_worktree(worktree: Worktree, source: Worktree, *, carries_on: bool) -> None:
     """It starts with the files that `source` has now, whose changes are its own if it `carries_on`. It blocks."""
-    own = {key: getattr(worktree.meta, key) for key in ("session_id", "child_id", "record_ids", "task", "added")}
-    own["protected"] = [*source.meta.protected, *worktree.meta.protected]
+    with worktree.alone_in_project():  # nothing is applied to `source` meanwhile
+        _from_worktree(worktree, source, carries_on=carries_on)
+
+
+def _from_worktree(worktree: Worktree, source: Worktree, *, carries_on: bool) -> None:
+    own = {key: getattr(worktree.meta, key) for key in _OWN_FIELDS}
+    own["protected"] = list(dict.fromkeys([*source.meta.protected, *worktree.meta.protected]))
     own["fenced"] = list(dict.fromkeys([*source.meta.fenced, *worktree.meta.fenced]))
-    if carries_on:
-        parent = source.meta.parent
-    else:
-        parent = source.folder.name
-    worktree.meta = replace(source.meta, **own, parent=parent, state="making", landings=[])
-    worktree.meta.settled = ""
-    worktree.meta.undone_in_vain = ""
-    with worktree.alone_in_project():
-        worktree.save()
+    own["parent"] = source.meta.parent if carries_on else source.folder.name
+    own["conflicts"] = source.meta.conflicts if carries_on else []
+    worktree.meta = replace(source.meta, **own)
+    worktree.save()
     shutil.copyfile(source.folder / "manifest.json", worktree.folder / "manifest.json")
     for part in ("base", "large", "tree"):
         if (source.files / part).is_dir():
@@ -185,7 +196,7 @@ def from_worktree(worktree: Worktree, source: Worktree, *, carries_on: bool) -> 
         write_json(worktree.files / "given.json", kept)
     if not carries_on:
         write_json(worktree.folder / "inherited.json", snapshot_of(worktree).all_changes)
-    elif source.meta.parent:
+    elif source.inherited():
         shutil.copyfile(source.folder / "inherited.json", worktree.folder / "inherited.json")
         copy_tree(source.store.folder, worktree.store.folder, frozen=True)
     worktree.meta.created = time.time()
@@ -194,25 +205,32 @@ def from_worktree(worktree: Worktree, source: Worktree, *, carries_on: bool) -> 
 def for_remote_child(
     worktree: Worktree, hidden: tuple[Path, ...], since: float, start: Worktree | None, parent: Worktree | None
 ) -> None:
-    """The frozen files, and the changes of `start`. It blocks."""
+    """The frozen files, with the changes of `start` as its own, or those of `parent` to build on. It blocks."""
     meta = worktree.meta
     if not meta.far:
         raise Refused("that attempt's files are not on this machine. Add --on, or apply it first")
-    if parent or (start and start.meta.parent):
-        raise Refused("a child in a worktree cannot start one on another machine; have the lead do that")
-    if start:
+    origin = start or parent
+    changes = {}
+    if origin:
         with worktree.alone_in_project():
-            for key in ("frozen", "repositories", "identity", "head", "prefix", "passed", "env_files", "stand_ins"):
-                setattr(meta, key, getattr(start.meta, key))
+            for key in _OF_THE_FROZEN_COPY:
+                setattr(meta, key, getattr(origin.meta, key))
+            meta.parent = start.meta.parent if start else origin.folder.name
             worktree.save()
+            changes = snapshot_of(origin).all_changes
         assert worktree.frozen
         copy_files(worktree.frozen, ["manifest.json"], worktree.folder)
+        inherited = origin.inherited()
+        if not start:
+            inherited = composed(inherited, changes)
+            changes = {}
+        worktree.store.adopt(origin.store, [*versions_in(changes), *versions_in(inherited)])
+        write_json(worktree.folder / "inherited.json", inherited)
     else:
         _freeze(worktree, hidden, False, since)
-    write_json(worktree.folder / "kept.json", [])
-    write_json(worktree.folder / "changes.json", snapshot_of(start).all_changes if start else {})
-    if start and start.store.folder.exists():
-        copy_tree(start.store.folder, worktree.store.folder, frozen=True)
+    if not worktree.is_being_updated:
+        write_json(worktree.folder / "kept.json", [])
+        write_json(worktree.folder / "changes.json", changes)
 
 
 def follow_state_folder(worktree: Worktree) -> None:

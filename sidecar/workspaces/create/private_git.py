@@ -16,6 +16,7 @@ from sidecar.workspaces.env_files import put_stand_ins
 from sidecar.workspaces.git import IDENTITY, GitFailed, as_listing, git_dirs, git_line, names_in, run_git
 from sidecar.workspaces.survey import make_repository
 
+UNCOMMITTED = "Uncommitted work"
 _OWN = ("index", "info/sparse-checkout", "config.worktree", "MERGE_HEAD", "MERGE_MSG", "git-crypt")
 _SHARED = ("hooks", "info/exclude", "info/attributes", "shallow", "git-crypt")
 _LARGEST_CONFIG = 1 << 20
@@ -155,7 +156,7 @@ def commit_all(top: Path, left_out: list[str]) -> str | None:
         tree = git_line(top, "write-tree", "--missing-ok")
         parent = git_line(top, "rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
         if not parent or tree != git_line(top, "rev-parse", "HEAD^{tree}"):
-            words = ("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", *(("-p", parent) if parent else ()))
+            words = ("commit-tree", "--no-gpg-sign", "-m", UNCOMMITTED, *(("-p", parent) if parent else ()))
             run_git(top, *quietly, "update-ref", "HEAD", git_line(top, *words, tree, env=IDENTITY))
     except GitFailed as error:
         return str(error)

@@ -1,0 +1,1 @@
+"""Landing attempts, tested as they land: `apply` and the merge queue."""
