@@ -4,10 +4,16 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-agents test-editors lint bench
+.PHONY: demo demo-lowest test test-agents test-editors lint bench
 
 demo: .venv/.runtime
 	@$(BIN)/acp-sidecar demo
+
+# The demo, on the lowest version of each dependency that pyproject.toml allows.
+demo-lowest: .venv/.test
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct -r pyproject.toml -e .
+	build/lowest/bin/acp-sidecar demo
 
 test: .venv/.test
 	$(BIN)/python -m pytest -q -n 4 $(ARGS)

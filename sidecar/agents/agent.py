@@ -91,6 +91,11 @@ class Agent:
         return self.link.alive and not (self._runner.abandoned or self._closed)
 
     @property
+    def has_system_prompt(self) -> bool:
+        """Whether its engine has taken that of its spec."""
+        return handshake.takes_system_prompt(self.link, self.spec)
+
+    @property
     def latest_turn(self) -> Turn:
         return self._runner.turn
 

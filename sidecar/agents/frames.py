@@ -30,6 +30,11 @@ def new_session(cwd: str) -> Json:
     return sdk.dump(sdk.schema.NewSessionRequest(cwd=cwd, mcp_servers=[]))
 
 
+def system_prompt(text: str) -> Json:
+    block = sdk.schema.TextContentBlock(type="text", text=text)
+    return sdk.dump(sdk.schema.SystemPrompt(mode="append", content=[block]))
+
+
 def set_mode(session_id: str, mode: str) -> Json:
     return sdk.dump(sdk.schema.SetSessionModeRequest(session_id=session_id, mode_id=mode))
 

@@ -45,6 +45,8 @@ class SessionRelay(Relay, Protocol):
 @dataclass(frozen=True, kw_only=True)
 class AgentSpec(LaunchSpec):
     environment: Environment
+    system_prompt: str = ""
+    """Added to the engine's own, where it takes one."""
     effort: str | None = None
     wishes: dict[str, str] = field(default_factory=dict)
     """A model and an effort that are dropped where the engine has no such thing."""

@@ -26,9 +26,9 @@ class Brief(Value):
         wishes = self.wishes | ({"effort": self.effort} if self.effort else {})
         return self.model_copy(update={"effort": None, "wishes": wishes})
 
-    def words(self, *, reloaded: bool) -> list[Prompted]:
+    def words(self, *, knows_role: bool) -> list[Prompted]:
         parts = []
-        if self.prompt and not reloaded:
+        if self.prompt and not knows_role:
             parts = [f"Work in this role:\n\n{self.prompt}"]
         if self.answer_schema is not None:
             parts.append(

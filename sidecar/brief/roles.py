@@ -22,9 +22,7 @@ _OF_ONE_JOB = ("task", "role", "name", "plan", "branch", "detach")
 _FIELDS = {name.rstrip("_"): name for name in DelegateRequest.model_fields if name not in _OF_ONE_JOB}
 _OWN_KEYS = ("name", "description", "prompt", "tools", "disallowedTools", "needs_commands")
 _FROM_A_PROJECT = ("name", "description", "prompt", "model", "effort", "tools", "disallowedTools")
-_READING_TOOLS = frozenset(
-    {"read", "grep", "glob", "ls", "lsp", "notebookread", "webfetch", "websearch", "todoread", "todowrite"}
-)
+_EDITING_TOOLS = frozenset({"write", "edit", "multiedit", "notebookedit", "*"})
 
 
 @dataclass(frozen=True)
@@ -100,6 +98,9 @@ def _role(name: str, source: str, written: Json | ConfigError, *, trusted: bool)
     if isinstance(written, ConfigError):
         return Role(name, source, fault=str(written))
     keys = {key.replace("-", "_"): value for key, value in written.items() if value is not None}
+    only_plans = keys.get("permissionMode") == "plan"
+    if only_plans:
+        del keys["permissionMode"]
     if trusted and keys.get("isolation") == "worktree":
         keys.setdefault("worktree", bool(keys.pop("isolation")))
     ignored = tuple(key for key in keys if key not in ((*_FIELDS, *_OWN_KEYS) if trusted else _FROM_A_PROJECT))
@@ -114,7 +115,7 @@ def _role(name: str, source: str, written: Json | ConfigError, *, trusted: bool)
         del options["engine"]
     brief = Brief(prompt=_text(keys.get("prompt")), wishes=wishes, needs_commands=keys.get("needs_commands") is True)
     description = one_line(_text(keys.get("description")).replace("\\n", " "))
-    role = Role(name, source, description, brief, options, _reads_only(keys), ignored)
+    role = Role(name, source, description, brief, options, only_plans or _reads_only(keys), ignored)
     try:
         validated(DelegateRequest, options | {"task": "-"}, source)
     except ConfigError as error:
@@ -131,7 +132,9 @@ def _reads_only(keys: Json) -> bool:
         return set(re.findall(r"[\w*-]+", re.sub(r"\([^()]*\)", "", " ".join(map(_text, listed)).lower())))
 
     lists_tools = keys.get("tools") == [] or bool(names("tools"))
-    return (lists_tools and names("tools") <= _READING_TOOLS) or {"write", "edit"} <= names("disallowedTools")
+    if lists_tools and names("tools").isdisjoint(_EDITING_TOOLS - names("disallowedTools")):
+        return True
+    return {"write", "edit"} <= names("disallowedTools")
 
 
 def _text(value: Any) -> str:

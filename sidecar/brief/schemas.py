@@ -20,6 +20,15 @@ from sidecar.config.reading import parse_object, read_text
 _DEEPEST = 100
 _FITTING_S = 30
 _FENCED = re.compile(r"^ *```[\w ]*\r?\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+_DRAFTS = {
+    "draft-03/schema": "http://json-schema.org/draft-03/schema#",
+    "draft-04/schema": "http://json-schema.org/draft-04/schema#",
+    "draft-06/schema": "http://json-schema.org/draft-06/schema#",
+    "draft-07/schema": "http://json-schema.org/draft-07/schema#",
+    "draft/2019-09/schema": "https://json-schema.org/draft/2019-09/schema",
+    "draft/2020-12/schema": "https://json-schema.org/draft/2020-12/schema",
+    "schema": "https://json-schema.org/draft/2020-12/schema",
+}
 
 
 def schema_from(given: Json | str, cwd: Path, *, may_read: bool) -> Json:
@@ -45,16 +54,40 @@ def schema_from(given: Json | str, cwd: Path, *, may_read: bool) -> Json:
     return plain
 
 
+def _settle_draft(schema: Json, source: str) -> None:
+    """Spell its `$schema` as the validator knows it, which would take any other for the newest draft."""
+    if "$schema" not in schema:
+        return
+    address = one_line(str(schema["$schema"]), 200)
+    found = re.fullmatch(r"https?://json-schema\.org/(.*?)#?", address)
+    if not found or found[1] not in _DRAFTS:
+        raise ConfigError(
+            f"{source}: $schema {address} is not the address of a known draft; "
+            f"write {_DRAFTS['schema']} or that of an earlier one, or leave it out"
+        )
+    schema["$schema"] = _DRAFTS[found[1]]
+
+
 def _check(schema: Json, source: str) -> None:
-    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema import Draft202012Validator, FormatChecker, SchemaError
     from jsonschema.validators import validator_for
     from referencing import Registry, Resource
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
+    from regress import RegressError
+
+    from sidecar.brief.validator import compiled
+
+    formats = FormatChecker(())
+
+    @formats.checks("regex", raises=RegressError)
+    def is_pattern(value: object) -> bool:
+        return not isinstance(value, str) or bool(compiled(value))
 
     def follow(resource: Resource[Any], resolver: Any) -> None:
         resolver = resolver.in_subresource(resource)
         if isinstance(resource.contents, dict):
+            _settle_draft(resource.contents, source)
             for key in ("$ref", "$dynamicRef"):
                 if isinstance(target := resource.contents.get(key), str):
                     try:
@@ -67,10 +100,10 @@ def _check(schema: Json, source: str) -> None:
         for each in resource.subresources():
             follow(each, resolver)
 
-    if not isinstance(schema.get("$schema", ""), str):
-        raise ConfigError(f"{source}: $schema should be the address of a draft; correct it, or leave it out")
+    _settle_draft(schema, source)
     try:
-        validator_for(schema, default=Draft202012Validator).check_schema(schema)
+        draft: Any = validator_for(schema, default=Draft202012Validator)  # its protocol lacks the next argument
+        draft.check_schema(schema, format_checker=formats)
         root = Resource.from_contents(schema, DRAFT202012)
         follow(root, Registry().resolver_with_root(root))
     except ConfigError:
@@ -78,6 +111,8 @@ def _check(schema: Json, source: str) -> None:
     except (SchemaError, ValueError, RecursionError) as error:
         if isinstance(error, SchemaError):
             cause = f"at {error.json_path}, {error.message}"
+            if error.validator == "format":
+                cause += f" in ECMAScript's dialect ({error.cause})"
         else:
             cause = str(error)
         raise ConfigError(f"{source} is no valid JSON Schema: {one_line(cause, 400)}; correct it") from None

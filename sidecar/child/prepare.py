@@ -202,6 +202,7 @@ class Preparation:
             model=child.progress.model,
             session_params={"mcpServers": servers},
             state_folder=context.manager.engine_states(context.session.session.id) / child.id,
+            system_prompt=brief.prompt,
             effort=brief.effort,
             wishes=brief.wishes,
         )

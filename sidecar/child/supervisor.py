@@ -400,7 +400,7 @@ class ChildSupervisor(Child):
         history = await missed_history(self, agent)
         if history and len(preparation.environments) == 1:
             agent.remark(f"{self.engine} could not reload its session, so it was given the history as background.")
-        words += self.grant.brief.words(reloaded=agent.holds_history)
+        words += self.grant.brief.words(knows_role=agent.holds_history or agent.has_system_prompt)
         words += await self._context.deliveries(self.id)
         return first_prompt(self, agent, history, preparation.background, words, taking_over=turn.prompted)
 

@@ -82,6 +82,36 @@ async def test_a_role_that_only_reads_narrows_the_default_and_never_widens_it(wo
     assert choices(world.child) == ["yes", "no", "no", "no"]
 
 
+@pytest.mark.parametrize(
+    ("keys", "reads_only"),
+    [
+        ("tools: Read, Skill, mcp__docs__search", True),
+        ("tools: Read, Grep, Glob, Bash", True),
+        ("tools: Read, Bash(git diff:*)", True),
+        ("tools: Read, Edit\ndisallowedTools: Edit", True),
+        ("permissionMode: plan", True),
+        ("permissionMode: acceptEdits", False),
+        ("tools: Read, NotebookEdit", False),
+        ("tools: Read, Edit(docs/**)", False),
+        ("tools: '*'", False),
+    ],
+)
+def test_a_role_edits_only_if_its_file_gives_it_a_tool_for_that(world, keys, reads_only):
+    save(world.project, "scout", f"---\n{keys}\n---\nLook around.")
+
+    assert roles_for(configured(None), world.project)["scout"].reads_only == reads_only
+
+
+async def test_a_roles_prompt_is_the_system_prompt_of_an_engine_that_takes_one(world):
+    save(world.project, "scout", PLAIN.format("Scouts"))
+    child = world.mock("child", greeting={"agentCapabilities": {"sessionCapabilities": {"systemPrompt": {}}}})
+    await world.run("Go", role="scout")
+
+    [opened] = child.received("session/new")
+    assert opened["systemPrompt"] == {"mode": "append", "content": [{"type": "text", "text": "Look around."}]}
+    assert "Look around." not in child.prompts()[0]
+
+
 async def test_a_roles_policy_and_check_need_approval_and_explicit_options_win(world):
     world.configure({"roles": {"bold": {"policy": "full", "prompt": "${KEPT}"}, "checked": {"check": "touch ran"}}})
     async with leading(world) as lead:

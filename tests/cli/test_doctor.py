@@ -62,6 +62,18 @@ def test_the_login_is_what_the_agent_says_and_none_is_made(world, doctor, monkey
     assert keyed.received("authenticate") == []
 
 
+def test_an_agent_that_has_auth_status_is_asked(world, doctor):
+    accounts = [{"label": "Old key"}, {"label": "Team plan", "active": True}]
+    answers = {"in": {"state": "authenticated", "accounts": accounts}, "out": {"state": "unauthenticated"}}
+    for name, answer in answers.items():
+        on = {"auth/status": [{"end": answer}]}
+        world.mock(name, greeting={"agentCapabilities": {"auth": {"status": {}}}}, on=on)
+
+    _, found = doctor("in", "out")
+
+    assert (found["in"]["login"], found["in"]["loginDetail"], found["out"]["login"]) == ("yes", "Team plan", "no")
+
+
 def test_each_broken_installation_gets_its_own_fix(world, doctor, program):
     program(world.bin / "claude")
     program(world.bin / "node", "echo v18.20.0")

@@ -61,6 +61,9 @@ def test_a_sub_agent_file_with_attachments_and_a_misfit_that_is_mended(world: Wo
     last = world.requests(marker)[-1]
     for part in ("You are a careful scout.", PIXEL, "oops-7", "is not of type 'integer'"):
         assert part in str(last.body).replace("\\'", "'")
+    conversation = last.body.get("messages") or last.body.get("input") or last.body["contents"]
+    from_user = [each for each in conversation if each.get("role") == "user"]
+    assert ("careful scout" in str(from_user)) == (engine not in ("claude", "codex")), "theirs is the system prompt"
     dropped = any("'haiku' was dropped" in note for note in run.outcome["notes"])
     assert ("haiku" in last.model, dropped) == (engine == "claude", engine != "claude")
 

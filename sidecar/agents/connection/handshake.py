@@ -83,6 +83,10 @@ def takes(link: Link, block: Json) -> bool:
     return not capability or offers(link, f"promptCapabilities.{capability}")
 
 
+def takes_system_prompt(link: Link, spec: AgentSpec) -> bool:
+    return bool(spec.system_prompt) and offers(link, "sessionCapabilities.systemPrompt")
+
+
 async def open_session(
     link: Link, spec: AgentSpec, attach: Callable[[str], None], earlier: str | None, *, fork: bool
 ) -> Opened:
@@ -152,6 +156,8 @@ def _session_params(link: Link, spec: AgentSpec) -> Json:
             params["_meta"] = merged(spec.engine.tools.session_meta, as_object(params.get("_meta")))
     if len(spec.fence.roots) > 1:
         params["additionalDirectories"] = [str(root) for root in spec.fence.roots[1:]]
+    if takes_system_prompt(link, spec):
+        params["systemPrompt"] = frames.system_prompt(spec.system_prompt)
     for optional in ("additionalDirectories", "systemPrompt"):
         if not offers(link, f"sessionCapabilities.{optional}"):
             params.pop(optional, None)

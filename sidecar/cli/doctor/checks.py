@@ -14,7 +14,7 @@ from pydantic import Field
 
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable, ConfigError, LedgerError
-from sidecar.base.jsonio import Json, as_text, dig
+from sidecar.base.jsonio import Json, as_objects, as_text, dig
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
 from sidecar.cli.doctor.live import Step, try_task
@@ -244,6 +244,14 @@ def _login(spec: AcpEngineSpec, tried: EngineProbe, env: dict[str, str]) -> tupl
         if way:
             return "unknown", f"the first run logs in with {way}"
         return "no", None
+    state = _said(tried.auth, "state")
+    if state == "authenticated":
+        active = (each for each in as_objects(dig(tried.auth, "accounts")) if each.get("active"))
+        return "yes", _said(next(active, None), "label")
+    if state == "unauthenticated":
+        return "no", None
+    if state == "not_required":
+        return "yes", "it needs none"
     if kind:
         if kind == "none":
             return "no", None

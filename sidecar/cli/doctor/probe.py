@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from sidecar.environments.machines import Machines
 from sidecar.environments.protocol import EnvironmentSpec
 from sidecar.sandbox import Egress
 from sidecar.wire import sdk
-from sidecar.wire.peer import no_such_method
+from sidecar.wire.peer import RpcError, no_such_method
 from sidecar.workspaces.manager import WorkspaceManager
 
 _STATUS_WAIT_S = 6
@@ -35,6 +36,8 @@ class EngineProbe:
     greeting: Json | None = None
     auth_status: Json | None = None
     """What the agent said of its login by the `authStatus` extension, if it has that."""
+    auth: Json | None = None
+    """Its answer to `auth/status`, if it has that."""
     model: str | None = None
     seconds: float | None = None
     """Until its session was ready."""
@@ -92,12 +95,16 @@ async def _shake_hands(spec: AgentSpec, tried: EngineProbe) -> None:
             async with handshake.explained(link):
                 hello = frames.initialize(offered_parts(spec, AgentCallbacks(lambda event: None)))
                 tried.greeting = await handshake.greet(link, hello)
+                if handshake.offers(link, "auth.status"):
+                    with suppress(RpcError):
+                        tried.auth = as_object(await link.request("auth/status", {}))
                 opened = await handshake.open_session(
                     link, spec, lambda id: link.attach(id, listener), None, fork=False
                 )
             tried.seconds = time.monotonic() - began
             tried.model = handshake.model_of(opened.reply)
-            if handshake.offers(link, "_meta.authStatus"):
+            has_told = dig(tried.auth, "state") in ("authenticated", "unauthenticated")
+            if handshake.offers(link, "_meta.authStatus") and not has_told:
                 with awake.move_on_after(_STATUS_WAIT_S):
                     await listener.told.wait()
         finally:
