@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import anyio
@@ -19,7 +20,7 @@ from sidecar.editor.server import serve
 from sidecar.environments.local.launching.launch import find_program, not_installed
 from sidecar.environments.local.launching.variables import own_environment, variables
 from sidecar.history.ledger import open_ledger
-from sidecar.pool.pool import SharedServices
+from sidecar.pool.pool import ChildPool, SharedServices
 from sidecar.session.links import default_lead
 from sidecar.tools.hub import issue_tools
 from sidecar.wire.stdio import protocol_stdio
@@ -60,22 +61,31 @@ def mcp_command(file: str | None, child_policy: str | None, allowed: tuple[str, 
     from sidecar.tools import restart
     from sidecar.tools.standalone import StandaloneServer
 
-    config = configured(file, child_policy=child_policy, allowed=allowed)
+    def config_in(folder: Path) -> Config:
+        return configured(file, folder=str(folder), child_policy=child_policy, allowed=allowed)
+
+    @asynccontextmanager
+    async def opened(config: Config, folder: Path, client: str) -> AsyncIterator[ChildPool]:
+        names = [config.children.policy, *config.children.allowed_policies]
+        marks = restart.marks(client, names)
+        earlier = restart.earlier(str(folder), marks)
+        async with hosted_pool(config, "mcp", folder, folders.state_folder(), take_up=earlier) as pool:
+            pool.context.session.settings["mcp"] = marks
+            free = map(config.policy, names)
+            # An agent that may have a child edit the project may as well apply a worktree to it.
+            pool.context.lead_policy = next((each for each in free if each.decide("edit") == "allow"), None)
+            yield pool
+
+    config = config_in(Path.cwd())
 
     async def main() -> None:
         quit = anyio.Event()
         with on_signal(quit.set), protocol_stdio() as (stdin, sink):
             source = restart.Greeted(stdin)
-            names = [config.children.policy, *config.children.allowed_policies]
             await first_of(source.read_greeting, quit.wait)
-            marks = restart.marks(source.client, names)
-            earlier = restart.earlier(os.getcwd(), marks)
-            async with hosted_pool(config, "mcp", Path.cwd(), folders.state_folder(), take_up=earlier) as pool:
-                pool.context.session.settings["mcp"] = marks
-                free = map(config.policy, names)
-                # An agent that may have a child edit the project may as well apply a worktree to it.
-                pool.context.lead_policy = next((each for each in free if each.decide("edit") == "allow"), None)
-                await first_of(lambda: StandaloneServer(pool).serve(source, sink), quit.wait)
+            async with opened(config, Path.cwd(), source.client) as pool:
+                server = StandaloneServer(pool, lambda root: opened(config_in(root), root, source.client))
+                await first_of(lambda: server.serve(source, sink), quit.wait)
 
     started_up()
     anyio.run(main)

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from sidecar.base.jsonio import Json, as_object, as_text, decode, dig
-from sidecar.base.text import one_line
+from sidecar.base.jsonio import Json, as_object, decode, dig
 from sidecar.events import LEAD
 from sidecar.history import locks
 from sidecar.history.rows import SessionRow
 from sidecar.history.store import Store
+from sidecar.tools.server import client_name
 from sidecar.wire.channel import GONE, Source
 
 RECENT_S = 86_400
@@ -30,7 +30,7 @@ class Greeted:
         with suppress(*GONE, ValueError):
             while b"\n" not in self._held and len(self._held) < _LONGEST_GREETING:
                 self._held += await self._source.receive()
-            self.client = one_line(as_text(dig(decode(self._held.partition(b"\n")[0]), "params.clientInfo.name")), 200)
+            self.client = client_name(as_object(dig(decode(self._held.partition(b"\n")[0]), "params")))
 
     async def receive(self) -> bytes:
         held = self._held

@@ -1,10 +1,17 @@
 """`acp-sidecar mcp`: the tools for an agent that we do not run, and so can neither prompt nor watch."""
 
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
 
+import anyio
+from anyio.abc import TaskStatus
+
+from sidecar.base import awake
 from sidecar.base.errors import LedgerError
-from sidecar.base.jsonio import Json, as_text, dig
+from sidecar.base.jsonio import Json, as_object, as_text
+from sidecar.base.tasks import task_group
 from sidecar.base.text import one_line
 from sidecar.brief.request import DelegateRequest
 from sidecar.events import LEAD, Ask
@@ -13,15 +20,25 @@ from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
 from sidecar.permissions.policy import PASSTHROUGH
 from sidecar.pool.pool import ChildPool
+from sidecar.tools import roots
 from sidecar.tools.arguments import understood
 from sidecar.tools.restart import id_before_first
-from sidecar.tools.server import McpServer
+from sidecar.tools.retries import Call, Retries
+from sidecar.tools.server import Client, McpServer, tool_result
 from sidecar.tools.toolbox import Toolbox
+from sidecar.wire.channel import Sink, Source
 from sidecar.wire.peer import RpcError
 
 WAIT_S = 25
 QUIET_S = 300
 """The user's messages cannot be seen from here, so a pause this long with no child running stands for one."""
+_ROOTS_S = 10
+PoolOpener = Callable[[Path], AbstractAsyncContextManager[ChildPool]]
+
+
+def _shows_forms(client: Client) -> bool:
+    modes = client.capabilities.get("elicitation")
+    return modes is not None and ("form" in as_object(modes) or "url" not in as_object(modes))
 
 
 def _forks(given: Json) -> bool:
@@ -32,7 +49,15 @@ def _forks(given: Json) -> bool:
 class StandaloneServer(McpServer):
     can_be_prompted = False
 
-    def __init__(self, pool: ChildPool) -> None:
+    def __init__(self, pool: ChildPool, pool_in: PoolOpener | None = None) -> None:
+        """`pool_in` opens the pool to use instead, if the project turns out to be in another folder."""
+        self._pool_in = pool_in
+        self._client = Client()
+        self._moving = anyio.Lock()
+        self._served = anyio.Event()
+        self._use(pool)
+
+    def _use(self, pool: ChildPool) -> None:
         super().__init__(Toolbox(pool, LEAD, WAIT_S, flushes=False))
         pool.context.nobody_to_ask = (
             "start `acp-sidecar mcp` with --allow-policy and that policy's name (edit, for apply)"
@@ -44,17 +69,70 @@ class StandaloneServer(McpServer):
         pool.mailbox(
             LEAD
         ).open_round()  # its rounds cannot be seen, so a result is delivered once a call has returned it
-        self._client = "mcp"
         self._restarted = pool.context.lead_record is not None
         self._warnings = list(pool.ledger.trouble)
         pool.ledger.listeners.append(self._warnings.append)
 
-    def initialize(self, params: Json) -> Json:
-        client = one_line(as_text(dig(params, "clientInfo.name")), 60)
-        self._client = next((name for name in self.pool.config.engines if name in client.lower()), client or "mcp")
-        if dig(params, "capabilities.elicitation") is not None:
+    async def serve(self, source: Source, sink: Sink) -> None:
+        async with task_group() as self._tasks:
+            self._retries = Retries(self._tasks)
+            try:
+                await super().serve(source, sink)
+            finally:
+                self._served.set()
+                self._retries.close()
+
+    def meet(self, client: Client) -> None:
+        self._client = client
+        if _shows_forms(client):
             self.pool.context.ask = self._elicit
-        return super().initialize(params)
+
+    async def _request(self, method: str, params: Json) -> Json:
+        """Of the client. The result is empty if it fails."""
+        if not self._client.takes_requests:
+            return await self._retries.request(method, params)
+        try:
+            return as_object(await self.peer.request(method, params))
+        except (RpcError, ConnectionError):
+            return {}
+
+    async def _move_to_project(self) -> None:
+        """Some clients start their servers in the home folder, and name the project only as a root."""
+        async with self._moving:
+            if self._pool_in is None or self._client.capabilities.get("roots") is None:
+                return
+            cwd = self.pool.context.roots[0]
+            if not await anyio.to_thread.run_sync(roots.is_project, cwd):
+                listed = {}
+                with awake.move_on_after(_ROOTS_S):
+                    listed = await self._request("roots/list", {})
+                if root := await anyio.to_thread.run_sync(roots.root_to_move_to, cwd, listed):
+                    self._use(await self._tasks.start(self._hold, self._pool_in(root)))
+                    self.meet(self._client)
+            self._pool_in = None
+
+    async def _hold(self, opening: AbstractAsyncContextManager[ChildPool], task_status: TaskStatus[ChildPool]) -> None:
+        async with opening as pool:
+            task_status.started(pool)
+            await self._served.wait()
+
+    async def list_tools(self) -> Json:
+        if self._client.takes_requests:  # any other can be asked only in a call
+            await self._move_to_project()
+        return await super().list_tools()
+
+    async def call_tool(self, params: Json) -> Json:
+        async def work(call: Call | None) -> Json:
+            await self._move_to_project()
+            result, failed = await self.call(as_text(params.get("name")), as_object(params.get("arguments")))
+            # Nothing was awaited since the offers, so all are this call's.
+            self.pool.mailbox(LEAD).end_offers(delivered=call is None or not call.is_parked)
+            return tool_result(result, failed)
+
+        if self._client.takes_requests:
+            return await work(None)
+        can_ask = _shows_forms(self._client) or self._client.capabilities.get("roots") is not None
+        return await self._retries.answer(params, work, can_ask=can_ask)
 
     async def call(self, name: str, arguments: Json) -> tuple[Json, bool]:
         pool = self.pool
@@ -70,7 +148,6 @@ class StandaloneServer(McpServer):
         if riders := pool.mailbox(LEAD).offer_all():
             result["finished"] = [*result.get("finished", ()), *riders]
         pool.ledger.commit_now()  # as offered: after a kill they may come again, but marked
-        pool.mailbox(LEAD).end_offers(delivered=True)  # nothing was awaited since the offers, so all are this call's
         if self._warnings:
             result["warnings"] = self._warnings[-10:]
             self._warnings.clear()
@@ -81,8 +158,10 @@ class StandaloneServer(McpServer):
         context = self.pool.context
         context.session.updated = time.time()
         if context.lead_record is None:
-            context.session.title = f"Delegations from {self._client}"
-            row = RecordRow(context.session.id, LEAD, self._client, PASSTHROUGH)
+            said = one_line(self._client.name, 60)
+            client = next((name for name in pool.config.engines if name in said.lower()), said or "mcp")
+            context.session.title = f"Delegations from {client}"
+            row = RecordRow(context.session.id, LEAD, client, PASSTHROUGH)
             context.lead_record = Record.new(pool.ledger, row)
         elif self._restarted or pool.idle_s > QUIET_S:
             self._restarted = False
@@ -97,7 +176,4 @@ class StandaloneServer(McpServer):
             "message": f"{ask.question}. Allow it?{data}",
             "requestedSchema": {"type": "object", "properties": {}},
         }
-        try:
-            return bool(dig(await self.peer.request("elicitation/create", params), "action") == "accept")
-        except (RpcError, ConnectionError):
-            return False
+        return (await self._request("elicitation/create", params)).get("action") == "accept"

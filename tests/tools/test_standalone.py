@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from sidecar.api.hosting import hosted_pool
 from sidecar.cli.flags import configured
 from sidecar.tools import standalone
+from sidecar.tools.server import META
 from sidecar.wire.stdio import Descriptor
 from tests.pool.helpers import HANG, answer, gated, says, writes
 from tests.support.editor import Editor, eventually
@@ -147,3 +148,23 @@ async def test_a_fork_is_refused_in_any_spelling_and_a_filler_is_none(world):
     async with serving(world) as (client, _):
         assert "cannot fork" in (await client.call("delegate", task="Hi", forkTurns=2)).get("error")
         assert answer(await client.call("delegate", task=says("fresh"), fork_turns="null")) == "fresh"
+
+
+async def test_the_question_of_a_call_that_is_never_retried_comes_again(world, monkeypatch):
+    monkeypatch.setattr(standalone, "WAIT_S", 0.5)
+    meta = {f"{META}protocolVersion": "2026-07-28", f"{META}clientCapabilities": {"elicitation": {}}}
+
+    async def call(name, arguments, **retry):
+        return await client.request("tools/call", name=name, arguments=arguments, _meta=meta, **retry)
+
+    async with serving(world) as (client, pool):
+        asked = await call("delegate", {"task": RUNS})
+        while asked["resultType"] == "complete":
+            asked = await call("wait", {})
+        while (again := await call("wait", {}))["resultType"] == "complete":
+            pass
+        assert again["inputRequests"] == asked["inputRequests"]
+        await call("wait", {}, requestState=again["requestState"], inputResponses={"0": {"action": "accept"}})
+        await eventually(lambda: not pool.running())
+
+        assert pool.child("0.1").outcome.denied == {}
