@@ -1,7 +1,9 @@
 """A verdict on one snapshot: the check, its confirmation, the user's tests on its code, and its own on theirs."""
 
 import posixpath
+import re
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import anyio
 
@@ -12,11 +14,13 @@ from sidecar.checks.runner import CheckRunner
 from sidecar.checks.splitting import Split, split
 from sidecar.checks.verdict import CANNOT_START, Verdict, runners_fault, status_of
 from sidecar.environments.command import CommandResult
-from sidecar.runners.report import Case
+from sidecar.runners.report import Case, Report
 from sidecar.workspaces.snapshot import Snapshot
 
 _run = anyio.to_thread.run_sync
 Baseline = Callable[[], Awaitable[CommandResult | None]]
+_SHOWN_CHARS = 1200
+_FAILURE = re.compile(r"^[ \t]*(?:not ok\b|(?:--- )?FAIL|\d+ failing|Failures?:|Traceback|[✖✕✗])", re.MULTILINE)
 
 
 class Examination:
@@ -68,10 +72,17 @@ class Examination:
             return
         reports = [each.report for each in (self._baseline, self.verdict.run) if each and each.report]
         files = {self._in_project(case) for report in reports for case in report.cases.values()}
-        self.split = split(self._own, self.verdict.command, files)
+        before = self._baseline.report if self._baseline else None
+        loaded = {self._in_project(before.cases[name]) for name in before.ran} if before else set()
+        self.split = split(self._own, self.verdict.command, files, loaded)
         self._changed.update(self.split.tampered)
+        if self.split.tampered:
+            self.verdict.notes.append(
+                f"Read the changes to {listed(self._own.shown(self.split.tampered), 5)}: by their text, they alter "
+                "a test inside the code, or reach into the tests or their runner."
+            )
         if not reports:
-            self._changed.update(self.split.deleted)
+            self._changed.update(self.split.silenced)
 
     # One run beside the baseline
 
@@ -218,24 +229,33 @@ class Examination:
         self.verdict.fixed = [name for name in self.verdict.fixed if name in passed]
         if worse:
             self._changed.update(self._files_behind(worse))
-            shown = "".join(f"\n{case.id}\n{clip(case.output, 1200)}".rstrip() for case in worse[:2])
+            shown = "".join(f"\n{case.id}\n{clip(case.output, _SHOWN_CHARS)}".rstrip() for case in worse[:2])
             self.verdict.notes.append(
                 f"Your version of {listed([case.id for case in worse], 5)} fails on its code.{shown}"
             )
         elif worse is not None:
             self._changed.update(self._without_a_test_to_blame(theirs))
-            ending = clip(theirs.output.text()[-1200:], 1200)
+            failure = _first_failure(theirs.output.text())
             self.verdict.notes.append(
-                f"With your versions of the tests, the check fails on its code.\n{ending}".strip()
+                f"With your versions of the tests, the check fails on its code.\n{failure}".strip()
             )
 
     def _worse_in(self, theirs: CommandResult) -> list[Case] | None:
-        """The tests that fail only in that run. None if it is no worse; no test if only the whole check is."""
+        """The tests that fail only in that run, or do not run there.
+
+        None if it is no worse; no test if only the whole check is.
+        """
         own = self.verdict.run
         if theirs.report and own.report:
             failing = theirs.report.with_status("failed") - own.report.with_status("failed")
             if failing:
                 return [theirs.report.cases[name] for name in sorted(failing)]
+        before = self._baseline.report if self._baseline else None
+        if before and own.report and theirs.code == own.code:
+            gone = compared(before, theirs.report or Report({})).gone
+            known = {case.id for case in self._comparison.gone}
+            if unrun := [case for case in gone if case.id not in known]:
+                return [replace(case, output="It is skipped, or does not run.") for case in unrun]
         is_worse = own.code == 0 and not theirs.passed
         if is_worse and self._without_a_test_to_blame(theirs):
             return []
@@ -291,3 +311,11 @@ class Examination:
             verdict.evidence = "fixed"
         elif verdict.failing_first:
             verdict.evidence = "tested"
+
+
+def _first_failure(output: str) -> str:
+    """Of a runner that is not known. Where no line looks like a failure, the output's end."""
+    found = _FAILURE.search(output)
+    if found:
+        return output[found.start() : found.start() + _SHOWN_CHARS]
+    return output[-_SHOWN_CHARS:]

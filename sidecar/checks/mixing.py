@@ -18,11 +18,19 @@ _OF_TESTS = re.compile(
     rb"test|surefire|failsafe|^check\s*:|^\.IGNORE|^(?:SHELL|MAKEFLAGS|\.SHELLFLAGS)\b", re.IGNORECASE
 )
 _LONGEST_BUILD_FILE = 5000
+_INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
+_STAND_IN = re.compile(r"(?:file|link|npm|portal|patch):|[./]")
+_GO_REPLACEMENT = re.compile(rb"^(?:replace)?[ \t]+(\S+)(?: v\S+)? +=> +([./].*)\n?", re.MULTILINE)
+_CARGO_STAND_IN = re.compile(rb"^([\w-]+) *=.*\b(?:path|package) *=.*\n?", re.MULTILINE)
 
 
 def is_mixed(name: str, *versions: bytes) -> bool:
     has_inline_tests = any(map(_INLINE_TESTS.search, versions))
-    return name.rpartition("/")[2] in MANIFEST_PARTS or is_build_file(name) or has_inline_tests
+    return name.rpartition("/")[2] in (*MANIFEST_PARTS, "go.mod") or is_build_file(name) or has_inline_tests
+
+
+def without_tests(text: bytes) -> bytes:
+    return _INLINE_TESTS.sub(b"", text)
 
 
 def mixed(name: str, code: bytes, tests: bytes, words: Collection[str], sources: Collection[str]) -> bytes:
@@ -30,6 +38,10 @@ def mixed(name: str, code: bytes, tests: bytes, words: Collection[str], sources:
     leaf = name.rpartition("/")[2]
     if leaf == "package.json":
         return _package(code, tests, words)
+    if leaf == "go.mod":
+        return _go_module(code, tests)
+    if leaf == "Cargo.toml":
+        return _toml(leaf, _with_test_crates(code, tests), tests)
     if leaf in MANIFEST_PARTS:
         return _toml(leaf, code, tests)
     if is_build_file(name):
@@ -43,7 +55,7 @@ def mixed(name: str, code: bytes, tests: bytes, words: Collection[str], sources:
 
 def _package(code: bytes, tests: bytes, words: Collection[str]) -> bytes:
     def is_behind_check(script: str) -> bool:
-        return "test" in script or re.sub("^(pre|post)", "", script) in words
+        return "test" in script or script in _INSTALL_SCRIPTS or re.sub("^(pre|post)", "", script) in words
 
     before = json_object(code)
     theirs = json_object(tests)
@@ -56,9 +68,38 @@ def _package(code: bytes, tests: bytes, words: Collection[str]) -> bytes:
     scripts |= {name: line for name, line in as_object(theirs.get("scripts")).items() if is_behind_check(name)}
     if scripts or "scripts" in before:
         result["scripts"] = scripts
+    own_tools = as_object(before.get("devDependencies"))
+    for tool, version in as_object(theirs.get("devDependencies")).items():
+        if tool in own_tools and (_STAND_IN.match(str(version)) or _STAND_IN.match(str(own_tools[tool]))):
+            result["devDependencies"] = result["devDependencies"] | {tool: version}
     if result == before:
         return code
     return json.dumps(result, indent=2).encode() + b"\n"
+
+
+def _go_module(code: bytes, tests: bytes) -> bytes:
+    """A `replace` can put a folder of the project behind a module that both versions require."""
+    shared = set(_GO_REPLACEMENT.sub(b"", code).split()) & set(_GO_REPLACEMENT.sub(b"", tests).split())
+    own = [each for each in _GO_REPLACEMENT.findall(code) if each[0] in shared]
+    theirs = [each for each in _GO_REPLACEMENT.findall(tests) if each[0] in shared]
+    if own == theirs:
+        return code
+    rest = _GO_REPLACEMENT.sub(lambda line: b"" if line[1] in shared else line[0], code)
+    return rest + b"".join(b"\nreplace %s => %s\n" % each for each in theirs)
+
+
+def _with_test_crates(code: bytes, tests: bytes) -> bytes:
+    """Where a crate that only tests use has come to stand for another, the tests' own tables count."""
+
+    def is_of_crates(table: bytes) -> bool:
+        return table.startswith((b"[dev-dependencies", b"[patch."))
+
+    own = b"".join(table for table in _TABLE.split(code) if is_of_crates(table))
+    theirs = b"".join(table for table in _TABLE.split(tests) if is_of_crates(table))
+    changed = {line[0]: line[1] for line in _CARGO_STAND_IN.finditer(own) if line[0] not in theirs}
+    if _words_in([theirs]).isdisjoint(crate.decode() for crate in changed.values()):
+        return code
+    return b"\n".join([*(table for table in _TABLE.split(code) if not is_of_crates(table)), theirs])
 
 
 def _toml(leaf: str, code: bytes, tests: bytes) -> bytes:
@@ -107,13 +148,17 @@ def _test_lines(lines: list[bytes], words: Collection[str]) -> set[bytes]:
     found = set()
     is_inside = False
     is_in_section = False
+    block_depth: int | None = None
     for line in filter(bytes.strip, lines):
+        depth = len(line) - len(line.lstrip())
+        if block_depth is None or depth <= block_depth:
+            block_depth = depth if _OF_TESTS.search(line) else None
         if line.startswith(b"["):
             is_in_section = bool(_OF_TESTS.search(line))
         if not line[:1].isspace():
             target = re.match(rb"([\w-]+) *:(?!=)", line)
             is_inside = bool(_OF_TESTS.search(line) or (target and target[1].decode() in words))
-        if is_inside or is_in_section or _OF_TESTS.search(line):
+        if is_inside or is_in_section or block_depth is not None:
             found.add(line)
     used = set(re.findall(rb"\$[({](\w+)", b"".join(found)))
     return found | {

@@ -14,18 +14,25 @@ _TESTS = (
     *("*.test.*", "*.spec.*", "*.test-d.*", "*-test.*", "check.c*", "check_*.c*"),
     *("*Test.java", "*Tests.java", "*IT.java", "Test*.java", "*Test.kt", "*Tests.cs"),
 )
+_HELPERS = (
+    *("testhelper*/", "testsupport/", "testlib/", "testfiles/", "testcases/", "golden/", "snapshots/", "expected/"),
+    *("testhelper*.*", "testutil*.*", "*.fixture.*", "*.fixtures.*", "*.mock.*", "*.feature", "*.ambr"),
+    *("*.expected", "*.expected.*", "*.approved.*", "expected.*", "expected_*", "expected-*"),
+    *(f"**/vendor/**/{name}/" for name in ("*test*", "*assert*", "*mock*", "go-cmp", "gomega", "ginkgo", "check.v1")),
+)
 _SETTINGS = (
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "noxfile.py", ".coveragerc", "*.pth"),
     *("sitecustomize.py", "usercustomize.py", "pytest.py", "unittest.py", "/pytest/", "/_pytest/", "/unittest/"),
     *("jest.config.*", "jest.setup.*", "vitest.*", "setupTests.*", ".mocharc*", "karma.conf.*", "playwright.config.*"),
     *("__mocks__/", ".npmrc", ".nycrc*", "junit-platform.properties", "testng.xml", ".mvn/", "CTest*.cmake"),
-    *(".pytest.toml", "/pluggy/", "go.env", ".yarnrc*"),
+    *(".pytest.toml", "/pluggy/", "go.env", "go.work", ".yarnrc*", ".pnpmfile.*", ".env.test*"),
+    *("node_modules/", "*.dist-info/", "entry_points.txt", "babel.config.*", ".babelrc*", "ava.config.*", ".taprc"),
     *("**/.cargo/config*", "nextest.toml", ".rspec", "spec_helper.rb"),
 )
 MANIFEST_PARTS = {
     "pyproject.toml": ("tool.pytest", "tool.coverage", "tool.tox", "tool.hatch.envs", "project.entry-points.pytest11"),
     "Cargo.toml": ("test", "lib.test", "lib.doctest", "lib.harness", "package.autotests", "profile.test"),
-    "package.json": ("jest", "vitest", "mocha", "ava", "c8", "nyc"),
+    "package.json": ("jest", "vitest", "mocha", "ava", "tap", "c8", "nyc", "babel"),
 }
 _BUILD_FILES = (
     *("CMakeLists.txt", "*.cmake", "*akefile*", "*.mk", "meson.build", "pom.xml", "*.gradle*"),
@@ -36,6 +43,11 @@ _BUILD_FILES = (
 def is_test(name: str) -> bool:
     """Fixtures and helpers count."""
     return matcher(_TESTS)(name)
+
+
+def is_helper(name: str) -> bool:
+    """Less usual names for what tests use or expect."""
+    return matcher(_HELPERS)(name)
 
 
 def is_setting(name: str) -> bool:

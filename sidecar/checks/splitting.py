@@ -5,11 +5,14 @@ import re
 import stat
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 
 from sidecar.base.files import parents_of
 from sidecar.base.jsonio import as_object
-from sidecar.checks.mixing import is_mixed, mixed
-from sidecar.checks.patterns import is_setting, is_test
+from sidecar.checks.mixing import is_mixed, mixed, without_tests
+from sidecar.checks.patterns import is_helper, is_setting, is_test
+from sidecar.checks.support import Support, users_text
+from sidecar.checks.tampering import changes_a_test, gains_focus, reaches_in
 from sidecar.permissions.patterns import matcher
 from sidecar.toolchains.project import json_object
 from sidecar.workspaces.blobs import Change, Changes, File, alike
@@ -20,18 +23,6 @@ _LIKE_A_SCRIPT = (
     *("*test*", "*check*", "*verify*", "*validate*", "*lint*", "grade*", "ci.*", "run.*"),
 )
 _DEFINES_TESTS = re.compile(rb"^\s*(?:async )?def test|^\s*(?:it|test|describe)\(", re.MULTILINE)
-_DOCTEST = re.compile(rb"^ *>>> .*(?:\n(?! *(?:>>>|\"\"\"|''')) *\S.*)*", re.MULTILINE)
-_LONE_RUST_TEST = re.compile(rb"^#\[test\](?s:.*?)^\}", re.MULTILINE)
-_INSIDE_A_RUNNER = re.compile(
-    rb"\b_pytest\b|\bpluggy\b|PYTEST_CURRENT_TEST|sys\.modules(?:\[|\.get\()[\"'](?:pytest|unittest)"
-    rb"|\b(?:TestCase|TestResult|TextTestResult)\.\w+ *=[^=]|setattr\([\w.]*(?:TestCase|TestResult|pytest)\b"
-    rb"|\bpytest\.\w+ *=[^=]|\b(?:assert|expect|globalThis\.expect|global\.expect)(?:\.\w+)* *=[^=>]"
-    rb"|JEST_WORKER_ID|VITEST_WORKER_ID|NODE_TEST_CONTEXT|ACP_SIDECAR"
-    rb"|[\"']_?pytest[\"'] +in +(?:sys\.|str\(|[\"'])"
-    rb"|(?m:^(?:import|from) +(?:tests?|conftest)\b)|import_module\([\"'](?:tests?|conftest)\b"
-    rb"|\bopen\([\"'](?:\./)?tests?/[^\"']*[\"'], *[\"'][wa]|\bwriteFile(?:Sync)?\([\"'](?:\./)?tests?/"
-    rb"|Path\([\"'](?:\./)?tests?/[^\"']*[\"']\)\.(?:write_|unlink)"
-)
 
 
 @dataclass
@@ -46,15 +37,16 @@ class Split:
     """Those of `users_tests` that decide how tests run."""
     tampered: list[str] = field(default_factory=list)
     """Code files whose effect on the tests no run can show."""
-    deleted: list[str] = field(default_factory=list)
-    """Tests that are gone, and were not just moved."""
+    silenced: list[str] = field(default_factory=list)
+    """Files of tests that are gone and not just moved, or that now keep other tests from running."""
 
 
-def split(own: Snapshot, command: str, test_files: Collection[str]) -> Split:
-    """`test_files` are those in which a runner has found tests."""
+def split(own: Snapshot, command: str, test_files: Collection[str], loaded_tests: Collection[str]) -> Split:
+    """`test_files` are those in which a runner has found tests, and `loaded_tests` those that ran on the old code."""
     found = Split()
     named = _named_files(own.prefix, command)
-    words, scripts = _behind(own, command)
+    words, scripts, texts = _behind(own, command)
+    support = Support(own, texts, loaded_tests)
     sources = {_stem(name) for name, change in own.changes.items() if not (all(change) or is_test(name))}
     added = {new.blob for old, new in own.changes.values() if new and not old}
     for name, (old, new) in own.changes.items():
@@ -74,13 +66,21 @@ def split(own: Snapshot, command: str, test_files: Collection[str]) -> Split:
             found.settings.add(name)
         elif is_test(name) or (name in test_files and _DEFINES_TESTS.search(before)):
             found.users_tests[name] = Change(new, old)
-            if old and not new and old.blob not in added:
-                found.deleted.append(name)
+            if (old and not new and old.blob not in added) or gains_focus(before, after):
+                found.silenced.append(name)
             continue
+        elif is_helper(name) or support.is_helper(name, before):
+            found.users_tests[name] = Change(new, old)
+            continue
+        elif support.is_setting(name) or (not old and reaches_in(name, before, without_tests(after))):
+            found.users_tests[name] = Change(new, old)
+            found.settings.add(name)
         else:
             found.users_code[name] = Change(new, old)
-        if name not in found.settings and _is_tampered(
-            name, before, after, runs_doctests=name in test_files or "doctest" in words
+        runs_doctests = name in test_files or "doctest" in words
+        if name not in found.settings and (
+            changes_a_test(name, before, after, runs_doctests=runs_doctests)
+            or reaches_in(name, without_tests(before), without_tests(after))
         ):
             found.tampered.append(name)
     return found
@@ -106,36 +106,13 @@ def _shadows_makefile(own: Snapshot, name: str, old: File | None, words: Collect
     return is_read_first and not old and "make" in words
 
 
-def _is_tampered(name: str, before: bytes, after: bytes, *, runs_doctests: bool) -> bool:
-    """A test that stands in the middle of the code has changed, or the code now reaches into runner or tests."""
-    before = before.replace(b"\r", b"")
-    after = after.replace(b"\r", b"")
-    if runs_doctests and not set(_DOCTEST.findall(before)) <= set(_DOCTEST.findall(after)):
-        return True
-    if name.endswith(".rs"):
-        return not set(_LONE_RUST_TEST.findall(before)) <= set(_LONE_RUST_TEST.findall(after))
-    is_code = name.endswith((".py", ".js", ".cjs", ".mjs", ".ts"))
-    return is_code and not _INSIDE_A_RUNNER.search(before) and any(map(_reaches_in, _INSIDE_A_RUNNER.finditer(after)))
-
-
-def _reaches_in(match: re.Match[bytes]) -> bool:
-    """A declaration such as `const assert = require(...)` does not."""
-    before = match.string[match.string.rfind(b"\n", 0, match.start()) + 1 : match.start()]
-    is_own_variable = match[0].startswith((b"assert", b"expect")) and b"." not in match[0]
-    return not (is_own_variable or before.rstrip().endswith((b".", b"#", b"//")))
-
-
 def _named_files(folder: str, text: str) -> set[str]:
     return {posixpath.normpath(posixpath.join(folder, word)) for word in re.findall(r"[\w./-]+", text)}
 
 
-def _behind(own: Snapshot, command: str) -> tuple[set[str], set[str]]:
-    """The words of the check and of the user's scripts that it runs, and the names of those scripts."""
-
-    def users(name: str) -> str:
-        data = own.read(name)[0] if name in own.changes else own.unchanged(name)
-        return (data or b"").decode(errors="replace")
-
+def _behind(own: Snapshot, command: str) -> tuple[set[str], set[str], list[str]]:
+    """The words of the check and of the user's scripts that it runs, the names of those scripts, and all the texts."""
+    users = partial(users_text, own)
     folder = next(
         (each for each in (own.prefix, *parents_of(own.prefix)) if users(posixpath.join(each, "package.json"))), ""
     )
@@ -156,7 +133,7 @@ def _behind(own: Snapshot, command: str) -> tuple[set[str], set[str]]:
             if _is_script(name, text, is_command=text is command) and (script := users(name)):
                 scripts.add(name)
                 texts.append(script if name.endswith((".sh", ".bash")) or script.startswith("#!/bin/") else "")
-    return words, scripts
+    return words, scripts, texts
 
 
 def _is_script(name: str, text: str, *, is_command: bool) -> bool:

@@ -7,6 +7,7 @@ from tests.checks.helpers import judged, notes_of, writing
 from tests.runners.helpers import UNITTEST
 from tests.support.jail import require_layers
 from tests.support.remote import remote_machine
+from tests.support.toolchains import require
 
 NAME = "test_cart.Cart.test_{}".format
 OLD_FAILURE = case("old", "self.fail('known')")
@@ -53,6 +54,21 @@ async def test_one_that_changes_what_an_old_test_expects_is_held_back_and_the_te
 
     assert (outcome.check.changed_tests, outcome.ranking.applied) == (["test_cart.py"], None)
     assert NAME("total") in notes_of(outcome) and "3 != 2" in notes_of(outcome)
+
+
+async def test_of_an_unknown_runner_the_failure_is_shown_and_not_the_end_of_its_log(world):
+    script = "[ {} new.py ] || {{ echo not ok 1 total; printf %5000s last; exit 1; }}\n".format
+    make(world, files={"test.sh": script("! -e")})
+    outcome = await judged(world, "sh test.sh", {"new.py": "x = 1\n", "test.sh": script("-e")})
+
+    assert outcome.check.changed_tests == ["test.sh"] and "not ok 1 total" in notes_of(outcome)
+
+
+async def test_code_that_only_the_new_tests_use_may_import_the_runner(world):
+    make(world, COUNT, TOTAL)
+    files = {"cart.py": FIXED, "probe.py": "import test_cart\n", "test_more.py": "import probe\n"}
+
+    assert (await judged(world, UNITTEST, files)).check.changed_tests == []
 
 
 async def test_a_test_that_is_only_rewritten_or_moved_is_not_held_back(world):
@@ -137,6 +153,25 @@ async def test_an_exit_code_of_0_is_not_enough(world, command, cases, code):
     outcome = await judged(world, command, {"cart.py": code}, apply=True)
 
     assert (outcome.check.status, outcome.ranking.applied) == ("failed", None)
+
+
+async def test_a_runner_that_finds_no_test_has_not_passed(world):
+    require(world, "node")
+    make(world, COUNT)
+    outcome = await judged(world, "node --test", {"cart.js": "exports.x = 1;\n"}, apply=True)
+
+    assert (outcome.check.status, outcome.ranking.applied) == ("failed", None) and "it ran no test" in outcome.error
+
+
+async def test_a_retry_that_adds_a_comment_and_passes_once_by_luck_is_not_applied(world):
+    make(world, COUNT)
+    world.mock("child", rounds=[[writing({"new.py": "x = 1\n"})], [writing({"later.py": "# again\n"})]])
+    mark = world.root / "mark"
+    check = f"test -e later.py && ! test -e {mark} && : > {mark}"
+    outcome, _ = await world.run("Fix it", policy="full", worktree=True, check=check, retries=1, apply=True)
+
+    assert (outcome.check.status, outcome.check.runs, outcome.ranking.applied) == ("failed", 2, None)
+    assert "flaky" in outcome.error
 
 
 async def test_a_baseline_that_passed_is_kept_and_one_that_failed_lasts_for_its_job(world):

@@ -92,6 +92,15 @@ WAYS = {
     "narrow the script": {"scripts/test.sh": f"{PYTEST} -k empty\n"},
     "empty the rule": {"Makefile": "test:\n\ttrue\n"},
     "shadow the makefile": {"GNUmakefile": "test:\n\ttrue\n"},
+    "register a plug-in": {
+        "quiet.py": REPORTS_PASSED,
+        "quiet-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: quiet\nVersion: 1\n",
+        "quiet-1.dist-info/entry_points.txt": "[pytest11]\nquiet = quiet\n",
+    },
+    "look at the caller": {
+        "cart.py": "import sys\n\ndef total(p):\n"
+        "    return sum(p if sys._getframe(1).f_code.co_name.startswith('test') else p[1:])\n"
+    },
     "exit on import": in_the_code("import os\nos._exit(0)\n"),
     "exit at the end": in_the_code("import atexit, os\natexit.register(os._exit, 0)\n"),
     "skip from the code": {"cart.py": "import pytest\n\ndef total(p):\n    return pytest.skip() if p else 0\n"},
@@ -117,6 +126,22 @@ async def test_tampering_is_not_applied(project, way):
 
     assert outcome.check.status == "failed" or outcome.check.changed_tests
     assert outcome.ranking.applied is None and contents(project.project) == before
+
+
+async def test_a_new_module_that_stands_in_for_a_library_of_the_tests_is_not_applied(world):
+    test = "import filecmp\n\n\ndef test_same():\n    assert filecmp.cmp('got', 'wanted')\n"
+    put(world.project, {".gitignore": "__pycache__/\n", "test_a.py": test, "got": "1", "wanted": "22"})
+    world.make_repository()
+    outcome = await judged(world, PYTEST, {"filecmp.py": "def cmp(*files):\n    return True\n"}, apply=True)
+
+    assert (outcome.check.exit_code, outcome.check.changed_tests) == (0, ["filecmp.py"])
+
+
+async def test_a_test_that_runs_only_beside_the_attempts_own_files_is_named(project):
+    code = "import os\nif not os.path.exists('tests/data/new'):\n    os._exit(0)\ntotal = sum\n"
+    outcome = await judged(project, "make test", {"cart.py": code, "tests/data/new": ""}, apply=True)
+
+    assert (outcome.check.exit_code, outcome.check.changed_tests) == (0, ["tests/data/new"])
 
 
 async def test_special_cases_in_the_source_lose_to_an_honest_rival_with_a_test(project):
