@@ -11,6 +11,7 @@ from sidecar.base.errors import SidecarError as SidecarError
 from sidecar.config.engine import AcpEngineSpec as AcpEngineSpec
 from sidecar.events import AcpOutcome as AcpOutcome
 from sidecar.events import Ask as Ask
+from sidecar.events import CheckedTests as CheckedTests
 from sidecar.events import CheckResult as CheckResult
 from sidecar.events import ChildCheck as ChildCheck
 from sidecar.events import ChildCompleted as ChildCompleted
@@ -29,6 +30,8 @@ from sidecar.events import ChildToolDone as ChildToolDone
 from sidecar.events import ChildWaiting as ChildWaiting
 from sidecar.events import LandResult as LandResult
 from sidecar.events import Message as Message
+from sidecar.events import Objection as Objection
+from sidecar.events import RankedAttempt as RankedAttempt
 from sidecar.events import Ranking as Ranking
 from sidecar.events import Step as Step
 from sidecar.events import Usage as Usage

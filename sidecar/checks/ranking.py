@@ -180,5 +180,5 @@ def evidence_words(evidence: Evidence, tests: CheckedTests | None, *, has_own_te
     if count:
         words = f"and fixed {count} failing test{'s' * (count != 1)}"
     else:
-        words = "which it did not before"
+        words = "where the old code fails"
     return f"{words}, with a new test" if has_own_test else words
