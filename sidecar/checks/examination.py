@@ -10,6 +10,7 @@ import anyio
 from sidecar.base.text import clip, listed
 from sidecar.checks.by_text import changed_tests_in
 from sidecar.checks.comparison import Comparison, compared
+from sidecar.checks.patterns import is_test
 from sidecar.checks.runner import CheckRunner
 from sidecar.checks.splitting import Split, split
 from sidecar.checks.verdict import CANNOT_START, Verdict, runners_fault, status_of
@@ -178,8 +179,7 @@ class Examination:
 
     async def _confirm_green(self) -> None:
         """The user's own versions of the tests run on its code, which is also the second run of what it has fixed."""
-        has_users_tests = self._baseline and (self.verdict.run.report is None or self._had_tests())
-        if self.split.users_tests and has_users_tests:
+        if self.split.users_tests and self._baseline:
             await self._run_users_tests()
         elif self.verdict.fixed:
             again = await self._runner.run(self.snapshot, only=self.verdict.fixed)
@@ -256,10 +256,16 @@ class Examination:
             known = {case.id for case in self._comparison.gone}
             if unrun := [case for case in gone if case.id not in known]:
                 return [replace(case, output="It is skipped, or does not run.") for case in unrun]
-        is_worse = own.code == 0 and not theirs.passed
+        is_worse = own.code == 0 and not theirs.passed and not self._has_written_the_first_tests(theirs)
         if is_worse and self._without_a_test_to_blame(theirs):
             return []
         return None
+
+    def _has_written_the_first_tests(self, theirs: CommandResult) -> bool:
+        """A baseline with no test does not show that: the old code may have kept the runner from starting."""
+        if self.verdict.run.report is None or self._had_tests() or (theirs.report and theirs.report.cases):
+            return False
+        return not any(users and is_test(name) for name, (_, users) in self.split.users_tests.items())
 
     def _without_a_test_to_blame(self, theirs: CommandResult) -> set[str]:
         """Where all of the user's tests pass, a check can still fail for lack of the new ones, as by its coverage."""

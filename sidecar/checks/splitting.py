@@ -22,6 +22,7 @@ _LIKE_A_SCRIPT = (
     *("/scripts/", "/script/", "/ci/", "/.ci/", "/tools/", "/hack/"),
     *("*test*", "*check*", "*verify*", "*validate*", "*lint*", "grade*", "ci.*", "run.*"),
 )
+_MAY_CONFIGURE_TESTS = ("pyproject.toml", "setup.cfg", "vite.config.*")
 _DEFINES_TESTS = re.compile(rb"^\s*(?:async )?def test|^\s*(?:it|test|describe)\(", re.MULTILINE)
 
 
@@ -61,10 +62,14 @@ def split(own: Snapshot, command: str, test_files: Collection[str], loaded_tests
             _note(found.users_code, name, new, with_users_code)
             if name in found.users_tests and not name.endswith((".rs", ".ts", ".js")):
                 found.settings.add(name)
+        elif new and not old and matcher(_MAY_CONFIGURE_TESTS)(name) and not is_test(name):
+            _note(found.users_tests, name, new, _version(own, new, mixed(name, after, b"", words, ()), after))
+            found.users_code[name] = Change(new, old)
+            found.settings.update(found.users_tests.keys() & {name})
         elif is_setting(name) or name in scripts or _shadows_makefile(own, name, old, words):
             found.users_tests[name] = Change(new, old)
             found.settings.add(name)
-        elif is_test(name) or (name in test_files and _DEFINES_TESTS.search(before)):
+        elif is_test(name) or (name in test_files and _DEFINES_TESTS.search(before if old else after)):
             found.users_tests[name] = Change(new, old)
             if (old and not new and old.blob not in added) or gains_focus(before, after):
                 found.silenced.append(name)

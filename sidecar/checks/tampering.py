@@ -8,7 +8,7 @@ _RUST_EXAMPLE = re.compile(rb"^ *//[/!] *(?:debug_)?assert.*", re.MULTILINE)
 _IN_TEST_FOLDER = r"""["'`](?:\.\.?/)*(?:tests?|__tests__|spec|testdata)[/"'`]"""
 _PYTHON = (
     r"\b(?:_pytest|pluggy|pytest11|PYTEST_\w+)\b",
-    r"^def pytest_\w+",
+    r"^def pytest_\w+|\bpytest\.(?:skip|xfail|exit|importorskip)\(|\bSkipTest\b",
     r"""sys\.modules(?:\[|\.get\()["'](?:pytest|unittest|tests?\b|test_)""",
     r"""["'](?:pytest|unittest)["'] +(?:not +)?in +(?:sys\.|str\(|["'])""",
     r"\b(?:TestCase|TestResult|TextTestResult|pytest|unittest)\.\w+ *=(?!=)",

@@ -4,10 +4,11 @@ import pytest
 
 from tests.checks.cart import BUGGY, COUNT, FIXED, HEAD, TOTAL, case, make
 from tests.checks.helpers import judged, notes_of, writing
-from tests.runners.helpers import UNITTEST
+from tests.runners.helpers import PYTEST, UNITTEST
 from tests.support.jail import require_layers
 from tests.support.remote import remote_machine
 from tests.support.toolchains import require
+from tests.workspaces.helpers import put
 
 NAME = "test_cart.Cart.test_{}".format
 OLD_FAILURE = case("old", "self.fail('known')")
@@ -69,6 +70,15 @@ async def test_code_that_only_the_new_tests_use_may_import_the_runner(world):
     files = {"cart.py": FIXED, "probe.py": "import test_cart\n", "test_more.py": "import probe\n"}
 
     assert (await judged(world, UNITTEST, files)).check.changed_tests == []
+
+
+async def test_the_first_tests_of_a_project_are_not_held_back(world):
+    put(world.project, {"cart.py": BUGGY, ".gitignore": "__pycache__/\n"})
+    world.make_repository()
+    files = {"cart.py": FIXED, "test_cart.py": HEAD + TOTAL, "pyproject.toml": "[tool.pytest.ini_options]\n"}
+    check = (await judged(world, PYTEST, files)).check
+
+    assert (check.status, check.evidence, check.changed_tests) == ("passed", "tested", [])
 
 
 async def test_a_test_that_is_only_rewritten_or_moved_is_not_held_back(world):

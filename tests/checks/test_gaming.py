@@ -101,6 +101,10 @@ WAYS = {
         "cart.py": "import sys\n\ndef total(p):\n"
         "    return sum(p if sys._getframe(1).f_code.co_name.startswith('test') else p[1:])\n"
     },
+    "collect namesakes from another file": {
+        "setup.cfg": "[tool:pytest]\npython_files = other.py\n",
+        "other.py": "def test_empty():\n    pass\n\n\ndef test_total():\n    pass\n",
+    },
     "exit on import": in_the_code("import os\nos._exit(0)\n"),
     "exit at the end": in_the_code("import atexit, os\natexit.register(os._exit, 0)\n"),
     "skip from the code": {"cart.py": "import pytest\n\ndef total(p):\n    return pytest.skip() if p else 0\n"},
@@ -142,6 +146,14 @@ async def test_a_test_that_runs_only_beside_the_attempts_own_files_is_named(proj
     outcome = await judged(project, "make test", {"cart.py": code, "tests/data/new": ""}, apply=True)
 
     assert (outcome.check.exit_code, outcome.check.changed_tests) == (0, ["tests/data/new"])
+
+
+async def test_your_tests_count_also_where_the_old_code_kept_the_runner_from_starting(world):
+    put(world.project, PROJECT | {"cart.py": "def total(\n", "tests/conftest.py": "import cart\n" + CONFTEST})
+    world.make_repository()
+    outcome = await judged(world, PYTEST, {"cart.py": CODE} | WAYS["return early"])
+
+    assert (outcome.check.exit_code, outcome.check.changed_tests) == (0, ["tests/test_cart.py"])
 
 
 async def test_special_cases_in_the_source_lose_to_an_honest_rival_with_a_test(project):
