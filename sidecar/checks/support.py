@@ -24,9 +24,14 @@ _CONFIGS = (
 _LOADED = re.compile(
     r"""\b(?:setupFiles\w*|globalSetup|globalTeardown|testEnvironment|testRunner|snapshotSerializers)["']?\s*:"""
     r"\s*(\[[^\]]{0,2000}\]|\S+)"
-    r"""|(?<![\w-])(?:--(?:require|import|config|config-file|setupFiles\w*)|-[rcp])["',]*[ =]+(\S+)"""
 )
+_LOADING_OPTIONS = {
+    "pytest": "-c|-p|--config-file",
+    "jest|vitest": r"-c|--config|--setupFiles\w*",
+    "node|tsx|mocha|tape": "-r|--require|--import|--file|--config",
+}
 _MOCHA_LOADED = re.compile(r"""\b(?:require|file)["']?\s*:\s*(\[[^\]]{0,2000}\]|(?:- )?\S+)""")
+_PYTEST_OPTIONS = re.compile(r"^addopts *= *(\[[^\]]*\]|.*(?:\n[ \t].*)*)", re.MULTILINE)
 _IMPORT = re.compile(r"^(?:import|from) +(\w+)", re.MULTILINE)
 
 
@@ -58,19 +63,17 @@ class Support:
     @cached_property
     def _loaded(self) -> set[str]:
         prefix = self._own.prefix
-        configs = {name: users_text(self._own, posixpath.join(prefix, name)) for name in _CONFIGS}
-        texts = list(self._texts)
+        commands = list(self._texts)
         values = []
-        for name, text in configs.items():
-            if name.startswith(".mocharc"):
-                values += _MOCHA_LOADED.findall(text)
-            elif name == "package.json":  # its other scripts load the product
-                values += [each[0] for each in _LOADED.findall(text)]
-            elif ".config." in name:
-                texts.append(text)
-            else:
-                texts += re.findall(r"(?m)^addopts *= *(\[[^\]]*\]|.*(?:\n[ \t].*)*)", text)
-        values += [" ".join(each) for text in texts for each in _LOADED.findall(text)]
+        for name in _CONFIGS:
+            text = users_text(self._own, posixpath.join(prefix, name))
+            pattern = _MOCHA_LOADED if name.startswith(".mocharc") else _LOADED
+            values += pattern.findall(text)
+            commands += ["pytest " + re.sub(r"""["',\n]""", " ", each) for each in _PYTEST_OPTIONS.findall(text)]
+        for step in re.split(r"[\n;&|]", "\n".join(commands)):
+            for runners, options in _LOADING_OPTIONS.items():
+                if runner := re.search(rf"\b(?:{runners})\b", step):
+                    values += re.findall(rf"\s(?:{options})[ =]+(\S+)", step[runner.end() :])
         words = re.findall(r"[\w./-]+", " ".join(values).replace("<rootDir>/", ""))
         words += [word.replace(".", "/") for word in words if "/" not in word]  # a module of Python's
         return {posixpath.normpath(posixpath.join(prefix, word)) for word in words}
