@@ -42,7 +42,9 @@ async def operations_of(child: Child, context: ChildContext) -> WorktreeOperatio
 
     here = context.session.roots[0]
     worktree = await _run(context.manager.of_record, child.record.row, here)
-    return WorktreeOperations(context.manager, worktree, context.fence, here, context.session.tell)
+    return WorktreeOperations(
+        context.manager, worktree, context.fence, here, context.session.tell, context.machines.fetch
+    )
 
 
 def policy_of(child: Child, context: ChildContext) -> Policy:

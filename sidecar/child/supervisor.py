@@ -31,7 +31,7 @@ from sidecar.child.prepare import Preparation, operations_of
 from sidecar.child.prompting import first_prompt, missed_history
 from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
-from sidecar.history.entries import Prompted
+from sidecar.history.entries import Prompted, TurnEnded
 from sidecar.history.record import Record
 from sidecar.history.rows import new_id
 from sidecar.process.bounds import grouped
@@ -361,6 +361,8 @@ class ChildSupervisor(Child):
         for environment in turn.preparation.environments[opened_before:]:
             if environment.failure:
                 lost = Ending("crashed", environment.failure, "environment")
+                if turn.legs[-1].status == "completed":  # which its history says by now
+                    self.record.append(TurnEnded(status=lost.status, stop_reason=lost.stop_reason, error=lost.error))
                 turn.legs[-1] = turn.legs[-1].model_copy(update={"status": "error", **vars(lost)})
         self._close()
         return turn.legs[-1], "cancelled" if turn.stop else turn.legs[-1].error_class

@@ -1,7 +1,6 @@
 """`apply` and `land`, for the stored attempts of any session."""
 
 import json
-import os
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -11,8 +10,7 @@ from typing import Any
 import anyio
 
 from sidecar.base import folders
-from sidecar.base.errors import LedgerError, Refused
-from sidecar.base.jsonio import as_text
+from sidecar.base.errors import Refused
 from sidecar.base.text import listed, printable
 from sidecar.checks.baselines import Baselines
 from sidecar.child.grant import FollowUp
@@ -20,7 +18,7 @@ from sidecar.cli.flags import configured
 from sidecar.cli.process import complain
 from sidecar.cli.records.project import project_jobs
 from sidecar.cli.records.sessions import SHORT_ID, opened_store
-from sidecar.cli.records.worktrees import attempt_and_record, operations_on, patiently, report
+from sidecar.cli.records.worktrees import attempt_and_record, config_file_of, operations_on, patiently, report
 from sidecar.config.reading import validated
 from sidecar.environments.machines import Machines
 from sidecar.events import LEAD, AcpOutcome, LandResult
@@ -51,7 +49,7 @@ class _StoredAttempts:
         """Its checks are held to the config's limits, and their processes end with the block."""
         worktree = candidate.operations.worktree
         worktree.find_project(Path.cwd())
-        config = configured(self._file or _config_file(candidate), folder=str(worktree.project / worktree.meta.prefix))
+        config = configured(self._file or config_file_of(worktree), folder=str(worktree.project / worktree.meta.prefix))
         excess = []
 
         def on_excess(limit: str) -> None:
@@ -92,17 +90,6 @@ class _StoredAttempts:
         found = named(name)
         print(f"{name} goes back to its child, with the present files.", file=sys.stderr, flush=True)
         return await Sending(found.session, found.one(), message, self._file, None).outcome()
-
-
-def _config_file(candidate: Candidate) -> str | None:
-    """The one that it was started with, if that is still there."""
-    try:
-        with opened_store() as store:
-            session = store.session(candidate.operations.worktree.meta.session_id)
-    except LedgerError:
-        return None
-    file = as_text(session.settings.get("config")) if session else ""
-    return file if os.path.isfile(file) else None
 
 
 def apply_command(prefix: str, options: dict[str, Any], file: str | None) -> int:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from sidecar.base.settings import Settings, one_of
 
@@ -24,6 +24,9 @@ class EnvironmentSettings(Settings):
     forward_env: tuple[str, ...] = ()
     """The variables that travel."""
     max_parallel: PositiveInt = 8
+    start_s: PositiveFloat | None = None
+    """How long the worker may take to answer, not counting Slurm's queue. By default `limits.handshake_s`, and 600 for
+    `command`, which may have an image to pull."""
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:

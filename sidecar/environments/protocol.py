@@ -15,6 +15,7 @@ from sidecar.permissions.policy import Policy
 from sidecar.process.bounds import Bound
 from sidecar.sandbox import Egress
 from sidecar.wire.channel import Sink, Source
+from sidecar.workspaces.locks import Tell
 from sidecar.workspaces.metadata import Metadata
 from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.worktree import Worktree
@@ -75,7 +76,7 @@ class AgentProcess(Protocol):
     def stderr_tail(self) -> str: ...
 
     async def ending(self) -> str:
-        """How it has ended, such as `exited with code 1`."""
+        """How it has ended, such as `exited with code 1`. Raises Lost if it is only out of reach."""
 
     def exit_cause(self) -> str:
         """A cause of that which its own words do not give, with the fix, on a line of its own."""
@@ -198,6 +199,9 @@ class Machine(Protocol):
 
     async def update_worktree(self, spec: EnvironmentSpec, *, sets_up: bool, onto: str | None) -> None:
         """Move the work in `spec.worktree` onto the present files, or onto those of a commit."""
+
+    async def fetch(self, worktree: Worktree, tell: Tell) -> None:
+        """Take its `unfetched` work, unless a child is at work in it. Raises AcpUnavailable, also at a long wait."""
 
     def open_environment(self, spec: EnvironmentSpec) -> AbstractAsyncContextManager[Environment]:
         """Leave the block after the agent's processes have ended. Raises AcpUnavailable."""

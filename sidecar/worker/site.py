@@ -5,23 +5,29 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from sidecar.base import folders
 from sidecar.base.errors import Refused
-from sidecar.base.files import remove_tree, status
-from sidecar.environments.remote.transfer import Files
+from sidecar.base.files import remove_tree
+from sidecar.base.jsonio import as_object
+from sidecar.environments.remote.transfer import Files, checked, spelled
 from sidecar.workspaces.blobs import BlobStore, Change
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.git import IDENTITY, run_git
 from sidecar.workspaces.locks import in_turn
-from sidecar.workspaces.manager import ENGINE_STATES
+from sidecar.workspaces.manager import ENGINE_STATES, WorkspaceManager
+from sidecar.workspaces.metadata import read_json, write_json
 from sidecar.workspaces.snapshot import Snapshot
 from sidecar.workspaces.worktree import InUse, Worktree
 
 FOLDER = "far"
 """In the state folder."""
+STATE = "state"
+"""In a site: the state folder of its one worktree."""
+_TURN = "turn.json"
+_KEPT_S = 30 * 86_400
+"""For work that is never fetched, as that of a child that was discarded."""
 
 
 def blobs() -> BlobStore:
@@ -32,18 +38,42 @@ def blobs() -> BlobStore:
 
 @contextmanager
 def site(name: str) -> Iterator[Path]:
-    """The same folder for each turn of a child, since engines find their sessions by it."""
+    """The same folder for each turn of a child, since engines find their sessions by it. It may not be empty."""
     home = blobs().folder.parent
     if not re.fullmatch("[0-9a-f]{16}", name):
         raise Refused("that is no workspace's name")
     remove_abandoned(0)
     with in_turn(home / f"{name}.lock", "ending this child's last turn", lambda words: None):
-        remove_tree(home / name)
         try:
             yield home / name
         finally:
-            remove_tree(home / name)
-            (home / f"{name}.lock").unlink(missing_ok=True)
+            if not _is_kept(home / name):
+                remove_tree(home / name)
+                (home / f"{name}.lock").unlink(missing_ok=True)
+
+
+def keep(folder: Path, turn: str, given: Files) -> None:
+    """Until `let_go`, it outlasts its worker, however that ends."""
+    write_json(folder / _TURN, {"turn": turn, "given": spelled(given)})
+
+
+def let_go(folder: Path) -> None:
+    (folder / _TURN).unlink(missing_ok=True)
+
+
+def kept(folder: Path, turn: str) -> tuple[Worktree, Files] | None:
+    """That turn's worktree, and the changes that it began with."""
+    stored = as_object(read_json(folder / _TURN))
+    worktrees = WorkspaceManager(folder / STATE).all()
+    if stored.get("turn") != turn or not worktrees:
+        return None
+    return worktrees[0], checked(stored["given"])
+
+
+def _is_kept(folder: Path) -> bool:
+    with suppress(OSError):
+        return (folder / _TURN).stat().st_mtime > time.time() - _KEPT_S
+    return False
 
 
 def engine_state(name: str) -> Path:
@@ -55,7 +85,7 @@ def engine_state(name: str) -> Path:
 
 
 def remove_abandoned(unused_since: float) -> None:
-    """What killed workers have left, and the blobs from before then."""
+    """What killed workers have left, but for work that is to be fetched, and the blobs from before then."""
 
     def give_up(words: str) -> None:
         raise InUse(words)
@@ -65,8 +95,9 @@ def remove_abandoned(unused_since: float) -> None:
         with suppress(InUse, OSError):
             if lock.stat().st_mtime < time.time() - 86_400 or unused_since:  # a lock may not reach across machines
                 with in_turn(lock, "at work", give_up, patience_s=0):
-                    remove_tree(lock.with_suffix(""))
-                    lock.unlink()
+                    if not _is_kept(lock.with_suffix("")):
+                        remove_tree(lock.with_suffix(""))
+                        lock.unlink()
     for state in home.glob(f"{ENGINE_STATES}/*"):
         with suppress(OSError):
             if state.stat().st_mtime < unused_since and not (home / f"{state.name}.lock").exists():
@@ -85,17 +116,6 @@ def lay_out(files: Files, project: Path, prefix: str) -> None:
     run_git(project, "init", "--quiet")
     run_git(project, "add", "--all", "--force")
     run_git(project, "commit", "--quiet", "--allow-empty", "--no-gpg-sign", "-m", "The user's files", env=IDENTITY)
-
-
-def work_of(worktree: Worktree, given: Files) -> Snapshot:
-    """A file that was the child's change in an earlier turn stays one, even if git would ignore it."""
-    snapshot = snapshot_of(worktree)
-    others = dict(snapshot.others)
-    changes = dict(snapshot.changes)
-    for name in given.keys() & others.keys():
-        if status(*(place := others.pop(name))):
-            changes[name] = Change(None, worktree.store.take(*place))
-    return replace(snapshot, changes=changes, others=others)
 
 
 def with_files(worktree: Worktree, files: Files) -> Snapshot:

@@ -20,9 +20,9 @@ from anyio.abc import TaskGroup
 
 from sidecar.base import folders
 from sidecar.base.errors import Refused
+from sidecar.base.files import remove_tree
 from sidecar.base.jsonio import Json
 from sidecar.base.tasks import first_of, task_group
-from sidecar.base.text import file_name
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.loading import layered, load_config
 from sidecar.environments.command import CommandResult
@@ -43,8 +43,8 @@ from sidecar.version import __version__
 from sidecar.wire.channel import Sink, Source
 from sidecar.wire.rpc import Rpc
 from sidecar.worker import site
+from sidecar.worker.work import Work
 from sidecar.workspaces.blobs import BlobStore
-from sidecar.workspaces.changes import folded
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import Metadata
 
@@ -62,6 +62,7 @@ class Worker:
         self._inputs, self._unread = anyio.create_memory_object_stream[bytes](math.inf)
         self._stop = anyio.Event()
         self._stopped = anyio.Event()
+        self._looking = anyio.Lock()
         self._at_work = False
         self._connections = Connections()
         self._store: BlobStore | None = None
@@ -128,9 +129,12 @@ class Worker:
         # An agent has the same folder in each turn. Commands may run beside it, so they get one of their own.
         self._site_name = told["id"] if engine else new_id()
         folder = await _run(self._stack.enter_context, site.site(self._site_name))
+        self._site = folder
+        site.let_go(folder)
+        await _run(remove_tree, folder)
         project = folder / "project" / told["name"]
         await _run(site.lay_out, transfer.checked(told["base"]), project, told["prefix"])
-        manager = WorkspaceManager(folder / "state")
+        manager = WorkspaceManager(folder / site.STATE)
         machine = LocalMachine(config, manager)
         spec = EnvironmentSpec(
             told["child_id"],
@@ -144,30 +148,44 @@ class Worker:
         )
         self._worktree = await machine.create_worktree(meta, spec)
         self._store = self._worktree.store
-        self._given = transfer.checked(told["changes"])
+        given = transfer.checked(told["changes"])
+        self._work = Work(self._worktree, given)
         root = await self._stack.enter_async_context(manager.files_of(self._worktree))
-        await _run(site.blobs().write, self._given, root)
+        await _run(site.blobs().write, given, root)
         self._spec = replace(spec, worktree=self._worktree)
         environment = await self._stack.enter_async_context(machine.open_environment(self._spec))
         self._environment = environment
+        if engine:
+            await _run(site.keep, folder, told["turn"], given)
         machine.limit(self._bound, lambda limit: self._tell("excess", limit=limit))
         fence = environment.fence
         paths = {key: list(map(str, getattr(fence, key))) for key in ("roots", "readable", "hidden", "read_only")}
         return paths | {"sandboxed": environment.sandboxed, "notes": environment.notes}
 
-    async def work(self) -> Json:
-        work = await _run(site.work_of, self._worktree, self._given)
-        files = transfer.spelled({name: change.new for name, change in work.all_changes.items()})
-        return {"files": files, "others": folded(list(map(file_name, work.others)))}
+    async def reopen(self, id: str, turn: str) -> Json:
+        """What a turn left when its connection was lost. It serves only `work`, `give` and `more`, until `leave`."""
+        self._site = await _run(self._stack.enter_context, site.site(id))
+        kept = await _run(site.kept, self._site, turn)
+        if kept:
+            self._work = Work(*kept)
+        else:
+            await self.leave(keep=True)
+        return {"found": kept is not None}
+
+    async def work(self, small_only: bool) -> Json:
+        async with self._looking:
+            return await _run(self._work.as_told, small_only)
 
     async def give(self, blobs: list[str]) -> None:
-        self._pieces = transfer.batches(blobs, self._worktree.store.chunks)
+        self._pieces = transfer.batches(blobs, self._work.worktree.store.chunks)
 
     async def more(self) -> Json:
         return {"batch": await _run(next, self._pieces, [])}
 
-    async def leave(self) -> None:
+    async def leave(self, keep: bool) -> None:
         with anyio.CancelScope(shield=True):
+            if not keep:
+                site.let_go(self._site)
             await self._stack.aclose()
 
     async def read(self, path: str) -> Json:

@@ -1,7 +1,7 @@
 """What becomes of a workspace, for the tools, the editor, programs and the command line alike."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,7 +31,7 @@ from sidecar.workspaces.worktree import InUse, Worktree
 _run = anyio.to_thread.run_sync
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class WorktreeOperations:
     manager: WorkspaceManager
     worktree: Worktree
@@ -40,9 +40,19 @@ class WorktreeOperations:
     here: Path
     """The folder that the caller names paths from, and where a renamed project is sought."""
     tell: Tell = log.warning
+    fetch: Callable[[Worktree, Tell], Awaitable[None]] | None = None
+    """Brings home the work that a lost connection has left on a remote machine."""
+
+    async def _fetch_once(self) -> None:
+        """So that no work arrives between a look at it and its apply."""
+        fetch = self.fetch
+        self.fetch = None
+        if fetch and self.worktree.unfetched:
+            await fetch(self.worktree, self.tell)
 
     async def diff(self, *, stat: bool = False, only: Collection[str] = (), binary: bool = True) -> bytes:
         """All of the child's changes, applied or not; or those to some files, named from the project's top."""
+        await self._fetch_once()
         options = ["--stat=100", "--summary"] if stat else ["--patch"]
         if binary and not stat:
             options.append("--binary")
@@ -75,12 +85,14 @@ class WorktreeOperations:
 
     async def files(self) -> list[FileChange]:
         """The same, file by file."""
+        await self._fetch_once()
         with explained("the changes could not be read"):
             await _run(_drop_damaged, self.worktree)
             return await _run(file_changes, self.worktree)
 
     async def in_project(self, paths: Sequence[str] = ()) -> list[Path]:
         """The user's files that it has changed, of those at or below `paths`."""
+        await self._fetch_once()
         if parent_of(self.worktree):
             return []
         await _run(self.worktree.find_project, self.here)
@@ -98,7 +110,7 @@ class WorktreeOperations:
             if record_id:
                 with suppress(InUse), worktree.claimed():
                     worktree.reload()
-                    worktree.meta.untouched = not work.holds_work
+                    worktree.meta.untouched = not (work.holds_work or worktree.unfetched)
                     worktree.meta.record_ids = list(dict.fromkeys([*worktree.meta.record_ids, record_id]))
                     worktree.save()
         notes = []
@@ -114,6 +126,7 @@ class WorktreeOperations:
     @asynccontextmanager
     async def part(self, selection: Selection) -> AsyncIterator[Part]:
         """What is to be applied. It is claimed until the block ends. The paths are as the caller names them."""
+        await self._fetch_once()
         worktree = self.worktree
         async with self._claimed() as target:
             selection = replace(selection, paths=list(map(self._name, selection.paths)))

@@ -6,6 +6,7 @@ manifest.json    the names of the files that it began with
 store/           the contents of its changes, as git objects
 changes.json     its changes, once its files are gone
 inherited.json   the changes that it began with, if it was made from another
+unfetched.json   the remote turn whose last changes may not be here yet
 kept/, kept.json what `apply` did not land, and its names
 commits.json     the commits that its child had made, once its files are gone
 landings/        what each apply did to the project
@@ -25,7 +26,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from sidecar.base import log
 from sidecar.base.errors import Refused
@@ -35,7 +36,7 @@ from sidecar.sandbox.overlays import Layer, Mounted
 from sidecar.workspaces.blobs import BlobStore, Changes, changes_from
 from sidecar.workspaces.git import GitFailed, git_dirs, git_line, top_of
 from sidecar.workspaces.locks import Tell, in_turn, key_of
-from sidecar.workspaces.metadata import Metadata, read_json, read_metadata, write_metadata
+from sidecar.workspaces.metadata import Metadata, read_json, read_metadata, write_json, write_metadata
 from sidecar.workspaces.survey import Stamps, Survey
 
 FROZEN = ".frozen"
@@ -47,6 +48,11 @@ SET_UP_LAYERS = ("set-up", "set-up-again")
 
 class InUse(Refused):
     pass
+
+
+class RemoteTurn(NamedTuple):
+    environment: str
+    id: str
 
 
 def metadata_in(folder: Path) -> Metadata | None:
@@ -87,6 +93,21 @@ class Worktree(ABC):
         self.meta.untouched = False
         self.meta.on_branch = ""
         self.save()
+
+    @property
+    def unfetched(self) -> RemoteTurn | None:
+        """The turn of which a remote machine may hold more work than is here."""
+        stored = read_json(self.folder / "unfetched.json")
+        match stored:
+            case {"environment": str(environment), "id": str(turn)}:
+                return RemoteTurn(environment, turn)
+        return None
+
+    def mark_unfetched(self, turn: RemoteTurn | None) -> None:
+        if turn:
+            write_json(self.folder / "unfetched.json", turn._asdict())
+        else:
+            (self.folder / "unfetched.json").unlink(missing_ok=True)
 
     def save_copy(self) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import signal
 import sys
 from contextlib import suppress
@@ -10,6 +11,7 @@ import psutil
 import pytest
 
 from sidecar.base.errors import AcpUnavailable, Refused
+from sidecar.base.files import remove_tree
 from sidecar.brief.request import DelegateRequest
 from sidecar.environments.remote import environment, transfer
 from sidecar.environments.remote.connection import PROTOCOL
@@ -19,7 +21,7 @@ from tests.support.editor import eventually
 from tests.support.jail import require_layers, shell
 from tests.support.remote import remote_machine
 from tests.support.scripts import User, call, error_codes, read, start, terminal, write
-from tests.support.world import steps
+from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import contents, exactly, put
 
 
@@ -100,6 +102,77 @@ async def test_a_lost_stream_is_the_class_environment_and_the_work_so_far_is_kep
         assert "+half" in await pool.diff("0.1")
 
 
+async def cut_off(world, pool, monkeypatch):
+    """A child whose worker is killed in its second turn, of which nothing has been pulled."""
+    monkeypatch.setattr(environment, "_PULL_EVERY_S", 600)
+    done = world.root / "done"
+    await pool.delegate(steps(shell("echo early > early.txt")), on="box", policy="full")
+    task = steps(shell(f"echo late > late.txt; touch {done}"), {"hang": True})
+    sending = asyncio.create_task(pool.send("0.1", task))
+    await eventually(done.exists)
+    await eventually(lambda: workers(world)[0].kill() or True)
+    outcome = await sending
+    assert (outcome.error_class, outcome.changed_files) == ("environment", ["early.txt"])
+
+
+@pytest.mark.parametrize("applies_first", [False, True])
+async def test_send_fetches_a_killed_workers_work_even_after_an_apply_without_it(world, monkeypatch, applies_first):
+    world.make_repository()
+    unless_down = ["sh", "-c", f'test ! -e {world.root}/down && exec "$@"', "sh"]
+    home = remote_machine(world, sidecar=shlex.join([*unless_down, *SIDECAR]))
+    async with world.pool() as pool:
+        await cut_off(world, pool, monkeypatch)
+        if applies_first:
+            (world.root / "down").touch()
+            assert await pool.apply("0.1") == ["early.txt"]
+            (world.root / "down").unlink()
+        later = await pool.send("0.1", steps(shell("cat early.txt late.txt")))
+        await pool.apply("0.1")
+
+    assert later.answer == "early\nlate"
+    assert [contents(world.project)[name] for name in ("early.txt", "late.txt")] == [b"early\n", b"late\n"]
+    assert list(home.glob("state/far/*/turn.json")) == []
+
+
+async def test_a_machine_that_has_lost_the_files_is_named_and_the_child_goes_on(world, monkeypatch):
+    world.make_repository()
+    home = remote_machine(world)
+    async with world.pool() as pool:
+        await cut_off(world, pool, monkeypatch)
+        remove_tree(home / "state")
+        later = await pool.send("0.1", "Go on")
+
+    assert later.status == "completed" and any("box no longer has the files" in each for each in later.notes)
+
+
+async def test_a_cut_during_the_agents_handshake_is_the_class_environment(world):
+    world.make_repository()
+    remote_machine(world)
+    child = world.mock("child", on={"session/new": [{"hang": True}]})
+    running = asyncio.create_task(world.run("Go", on="box"))
+    await eventually(lambda: child.received("session/new"))
+    workers(world)[0].kill()
+
+    with pytest.raises(AcpUnavailable, match="box was lost") as caught:
+        await running
+    assert caught.value.error_class == "environment" and "ACP agent" not in str(caught.value)
+
+
+async def test_a_growing_log_travels_once_and_what_is_too_large_holds_up_no_fix(world, monkeypatch):
+    world.make_repository()
+    smaller = "from sidecar.environments.remote import transfer; transfer.MOST_BYTES = 8 << 20; import sidecar.__main__"
+    remote_machine(world, sidecar=shlex.join([sys.executable, "-c", smaller]))
+    monkeypatch.setattr(transfer, "MOST_BYTES", 8 << 20)
+    monkeypatch.setattr(environment, "_PULL_EVERY_S", 0.05)
+    grow = "for n in 1 2 3 4 5; do head -c 1200000 /dev/urandom >> run.log; sleep 0.5; done"
+    task = steps(shell(grow, "head -c 9000000 /dev/zero > core", "echo fixed > notes.txt"))
+    outcome, _ = await world.run(task, on="box", policy="full")
+
+    assert (outcome.status, outcome.changed_files) == ("completed", ["notes.txt", "run.log"])
+    assert any(each.endswith("are not brought back: core.") for each in outcome.notes)
+    assert sum(each.stat().st_size > 1 << 20 for each in world.state.glob("workspaces/*/store/objects/??/*")) == 1
+
+
 LIAR = """
 import json, sys
 def say(**message): print(json.dumps(message), flush=True)
@@ -158,6 +231,16 @@ async def test_an_environment_that_cannot_be_reached_is_named_with_the_fix(world
     with pytest.raises(AcpUnavailable, match=f"(?s)box could not be reached.*{words}"):
         await world.run("Go", on="box")
     assert list(world.state.glob("workspaces/[!.]*")) == []
+
+
+async def test_a_command_that_never_answers_is_given_up(world):
+    world.make_repository()
+    world.configure(
+        {"environments": {"box": {"type": "command", "command": ["sh", "-c", "sleep 600"], "start_s": 0.2}}}
+    )
+
+    with pytest.raises(AcpUnavailable, match=r"box did not answer within 0\.2 s.*environments\.box\.start_s"):
+        await world.run("Go", on="box")
 
 
 async def test_the_remote_machine_holds_the_limit_on_processes(world):

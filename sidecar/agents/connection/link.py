@@ -15,6 +15,7 @@ from sidecar.base.errors import AcpUnavailable, SidecarError, explained
 from sidecar.base.jsonio import Json, as_object
 from sidecar.base.redact import masked
 from sidecar.base.text import one_line
+from sidecar.environments.errors import Lost
 from sidecar.environments.launch_spec import shown_command
 from sidecar.environments.protocol import AgentProcess
 from sidecar.sandbox import Egress
@@ -121,7 +122,10 @@ class Link:
         async def notice_end(ended: Callable[[], Awaitable[object]]) -> None:
             await ended()
             if self.alive:
-                self._failure = LinkDown(self.explain(await process.ending()) + process.exit_cause())
+                try:
+                    self._failure = LinkDown(self.explain(await process.ending()) + process.exit_cause())
+                except Lost as error:
+                    self._failure = error
             self.stop()
 
         async def exited() -> None:

@@ -1,5 +1,6 @@
 """`diff`, `undo` and `discard`: what becomes of a stored child's worktree."""
 
+import os
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -10,6 +11,7 @@ import anyio
 
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, LedgerError, Refused
+from sidecar.base.jsonio import as_text
 from sidecar.base.text import printable
 from sidecar.child.child import require_stored_idle
 from sidecar.cli.process import complain
@@ -21,6 +23,7 @@ from sidecar.events import LEAD
 from sidecar.history.rows import RecordRow
 from sidecar.history.store import Store
 from sidecar.workspaces.apply.transaction import ApplyResult
+from sidecar.workspaces.locks import Tell
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import folder_of, is_open
 from sidecar.workspaces.operations import WorktreeOperations
@@ -47,13 +50,31 @@ def attempt_and_record(
 
 
 def operations_on(worktree: Worktree, manager: WorkspaceManager, file: str | None = None) -> WorktreeOperations:
+    async def fetch(worktree: Worktree, tell: Tell) -> None:
+        from sidecar.environments.machines import Machines
+
+        config = for_folder(load_config(file or config_file_of(worktree)), worktree.project / worktree.meta.prefix)
+        await Machines(config, manager).fetch(worktree, tell)
+
     return WorktreeOperations(
         manager,
         worktree,
         lambda roots: fence_for(for_folder(load_config(file), roots[0]), None, roots),
         Path.cwd(),
         complain,
+        fetch,
     )
+
+
+def config_file_of(worktree: Worktree) -> str | None:
+    """The one that its child was started with, if that is still there."""
+    try:
+        with opened_store() as store:
+            session = store.session(worktree.meta.session_id)
+    except LedgerError:
+        return None
+    file = as_text(session.settings.get("config")) if session else ""
+    return file if os.path.isfile(file) else None
 
 
 def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> WorktreeOperations:

@@ -23,6 +23,7 @@ from sidecar.process.bounds import Bound
 from sidecar.sandbox import Backend
 from sidecar.workspaces.layout.fences import repository_around, with_hidden
 from sidecar.workspaces.layout.layout import Layout, LayoutSpec, laid_out
+from sidecar.workspaces.locks import Tell
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import Metadata
 from sidecar.workspaces.worktree import Worktree
@@ -88,6 +89,9 @@ class LocalMachine:
         meta.passed = list(spec.policy.env)
         meta.setup = self._config.children.worktree_setup if sets_up else None
         return await self._manager.create(meta, source, sandbox, self._set_up(meta, spec, sandbox), parent, start)
+
+    async def fetch(self, worktree: Worktree, tell: Tell) -> None:
+        """All of its work is here."""
 
     async def update_worktree(self, spec: EnvironmentSpec, *, sets_up: bool, onto: str | None) -> None:
         from sidecar.workspaces.updating import update

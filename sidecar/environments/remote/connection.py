@@ -24,7 +24,8 @@ from sidecar.process.supervised import Process, supervised
 from sidecar.version import __version__
 from sidecar.wire.rpc import Disconnected, Failed, Handler, Rpc
 
-PROTOCOL = 3
+PROTOCOL = 4
+_COMMAND_START_S = 600
 _LOGINS = 6
 """At once, to one host. A server turns away those past ten."""
 SENT_ENGINES = "ACP_SIDECAR_SENT_ENGINES"
@@ -114,39 +115,58 @@ def words_in(value: Any) -> list[str]:
 
 @asynccontextmanager
 async def connected(
-    name: str, settings: EnvironmentSettings, shared: ConnectionLimits, patience_s: float, waits: Callable[[str], None]
+    name: str,
+    settings: EnvironmentSettings,
+    shared: ConnectionLimits,
+    handshake_s: float,
+    waits: Callable[[str], None],
+    *,
+    most_s: float | None = None,
 ) -> AsyncIterator[Connection]:
-    """A running worker. `waits` is told why it has no slot yet; only a login over ssh is bounded by `patience_s`."""
+    """A running worker. `waits` is told why it has no slot yet; only `most_s` counts that time too."""
     slurm_job = f"acp-sidecar-{new_id()}"
     is_ssh = settings.type == "ssh"
+    start_s = settings.start_s or (_COMMAND_START_S if settings.type == "command" else handshake_s)
 
-    async def tell_reasons() -> None:
-        told = None
-        while True:
-            await anyio.sleep(2)
-            if settings.type == "slurm" and (reason := await shared.queue.reason_for(slurm_job)) and reason != told:
-                waits(told := reason)
+    async def run_out_of_time() -> None:
+        if settings.type == "slurm":
+            await _scheduled(shared.queue, slurm_job, waits)
+        with awake.move_on_after(start_s):
+            await anyio.sleep_forever()
+        raise Lost(
+            f"The environment {name} did not answer within {start_s:g} s. Raise environments.{name}.start_s, "
+            f"or try it yourself: {one_line(shlex.join(argv), 400)}"
+        )
 
     async with task_group() as tasks, AsyncExitStack() as stack:
         stack.callback(tasks.cancel_scope.cancel)
         stack.push_async_callback(_end_job, settings, slurm_job)
         async with shared.logins if is_ssh else nullcontext():
             try:
-                argv, env, cwd = command_line(settings, slurm_job)
+                argv, env, cwd = await anyio.to_thread.run_sync(command_line, settings, slurm_job)
                 process = await stack.enter_async_context(supervised(argv, env, cwd, is_agent=True))
             except (OSError, ValueError) as error:
                 raise ConfigError(f"environments.{name} cannot be started: {error}; check its settings") from None
             connection = Connection(name, settings, process)
             tasks.start_soon(_shielded, process.drain_stderr, stack.enter_context(_Until()))
             tasks.start_soon(_shielded, connection.rpc.run, stack.enter_context(_Until()))
-            with awake.move_on_after(patience_s if is_ssh else None) as waiting:
-                await first_of(connection.greeted, tell_reasons)
+            with awake.move_on_after(most_s) as waiting:
+                await first_of(connection.greeted, run_out_of_time)
             if waiting.cancelled_caught:
-                command = one_line(shlex.join(argv), 200)
-                raise Lost(
-                    f"The environment {name} did not answer within limits.handshake_s. Try it yourself: {command}"
-                )
+                raise Lost(f"The environment {name} had no worker ready within {most_s:g} s.")
         yield connection
+
+
+async def _scheduled(queue: Queue, name: str, waits: Callable[[str], None]) -> None:
+    told = None
+    while True:
+        await anyio.sleep(2)
+        job = await queue.job(name)
+        if job.is_running:
+            return
+        if job.reason and job.reason != told:
+            told = job.reason
+            waits(told)
 
 
 class _Until:

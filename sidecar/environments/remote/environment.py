@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from sidecar.base import awake
 from sidecar.base.errors import AcpUnavailable, SidecarError, explained
 from sidecar.base.jsonio import Json, as_text
 from sidecar.base.tasks import task_group
-from sidecar.base.text import listed, one_line
+from sidecar.base.text import one_line
 from sidecar.base.view import View
 from sidecar.config.models import Config
 from sidecar.environments.command import Command, CommandResult
@@ -25,10 +26,11 @@ from sidecar.environments.remote import results
 from sidecar.environments.remote.connection import Connection, as_sent, words_in
 from sidecar.environments.remote.files import RemoteFiles
 from sidecar.environments.remote.process import RemoteProcess
+from sidecar.history.rows import new_id
 from sidecar.permissions.fence import Fence
 from sidecar.sandbox import Egress
 from sidecar.workspaces.snapshot import Snapshot
-from sidecar.workspaces.worktree import Worktree
+from sidecar.workspaces.worktree import RemoteTurn, Worktree
 
 AGENT = "agent"
 """Names the agent's egress. That of a command has a number."""
@@ -66,6 +68,10 @@ class RemoteEnvironment:
         meta = self._worktree.meta
         assert spec.policy
         children = {"check_timeout_s": config.children.check_timeout_s}
+        notes = []
+        if spec.engine:
+            notes = await self._files.fetch()
+        turn = RemoteTurn(self._connection.name, new_id())
         facts = await self._connection.request(
             "open",
             **await self._files.push_worktree(),
@@ -75,6 +81,7 @@ class RemoteEnvironment:
             requires_sandbox=spec.requires_sandbox,
             settings={"limits": config.limits.model_dump(), "children": children},
             id=self._worktree.folder.name,
+            turn=turn.id,
             name=self._worktree.project.name,
             prefix=meta.prefix,
             protected=meta.protected,
@@ -98,8 +105,11 @@ class RemoteEnvironment:
             view=View(is_elsewhere=True),
         )
         self.sandboxed = facts.get("sandboxed") is True
+        if spec.engine:
+            self._worktree.mark_unfetched(turn)
         self.notes = [
             *meta.notes,
+            *notes,
             *(f"On {self._connection.name}: {each}" for each in words_in(facts.get("notes"))[:10]),
         ]
 
@@ -192,24 +202,31 @@ class RemoteEnvironment:
         return False
 
     async def keep_pulling(self) -> None:
-        """So that a lost connection costs only the last seconds."""
+        """So that `diff` shows its progress, and so that little is lost with a machine that goes away."""
+        took_s = 0.0
         while not self._connection.rpc.ended.is_set():
-            await anyio.sleep(_PULL_EVERY_S)
+            await anyio.sleep(max(_PULL_EVERY_S, 5 * took_s))
+            began = time.monotonic()
             with suppress(SidecarError, OSError):  # a file may be half written; the last pull says what is really wrong
-                await self._files.pull()
+                await self._files.pull_small_files()
+            took_s = min(time.monotonic() - began, 60)
 
     async def leave(self) -> None:
-        """Pull an agent's work for the last time, and have the worker remove its files."""
-        kept = "What had been pulled before is kept; `send` lets the child go on."
-        try:
-            with awake.fail_after(_LAST_PULL_S):
-                if self._spec.engine:
+        """Pull an agent's work for the last time. Only then is the worker told to remove its files."""
+        name = self._connection.name
+        if self._spec.engine:
+            kept = f"Its work so far is kept, here and on {name}; `send` fetches it and lets the child go on."
+            try:
+                with awake.fail_after(_LAST_PULL_S):
                     await self._files.pull()
-                await self._connection.request("leave")
-        except Lost as error:
-            self.failure = f"{error} {kept}"
-        except (SidecarError, OSError) as error:
-            cause = one_line(explained(error)) or "it took too long"
-            self.failure = f"Its latest work could not be taken from {self._connection.name}: {cause}. {kept}"
-        if self._files.left_there:
-            self.notes.append(f"Ignored or protected files are not brought back: {listed(self._files.left_there)}.")
+                self._worktree.mark_unfetched(None)
+            except Lost as error:
+                self.failure = f"{error} {kept}"
+                return
+            except (SidecarError, OSError) as error:
+                cause = one_line(explained(error)) or "it took too long"
+                self.failure = f"Its latest work could not be taken from {name}: {cause}. {kept}"
+                return
+            self.notes += self._files.notes()
+        with awake.move_on_after(_LAST_PULL_S), suppress(AcpUnavailable):
+            await self._connection.request("leave", keep=False)

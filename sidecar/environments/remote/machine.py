@@ -1,7 +1,7 @@
 """One of the config's `environments`."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,13 +15,17 @@ from sidecar.environments.errors import Lost
 from sidecar.environments.protocol import EnvironmentSpec
 from sidecar.environments.remote.connection import ConnectionLimits, connected
 from sidecar.environments.remote.environment import RemoteEnvironment
+from sidecar.environments.remote.files import RemoteFiles
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
 from sidecar.process.bounds import Bound
 from sidecar.workspaces.layout.fences import with_hidden
+from sidecar.workspaces.locks import Tell
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import Metadata
-from sidecar.workspaces.worktree import Worktree
+from sidecar.workspaces.worktree import InUse, Worktree
+
+_BRIEF_WAIT_S = 20
 
 
 class RemoteMachine:
@@ -65,6 +69,9 @@ class RemoteMachine:
         start: Worktree | None = None,
     ) -> Worktree:
         assert spec.policy
+        if start and start.unfetched and start.unfetched.environment == self._name:
+            with suppress(InUse):
+                meta.notes += await self._fetch(start, spec.on_waiting)
         meta.far = True
         meta.passed = list(spec.policy.env)
         return await self._manager.create(meta, await self._source(spec), None, None, parent, start)
@@ -73,9 +80,29 @@ class RemoteMachine:
         from sidecar.workspaces.updating import update
 
         assert spec.worktree
+        notes = await self._fetch(spec.worktree, spec.on_waiting)  # that work rests on the files that it has now
         hidden = (await self._source(spec)).hidden
         fill = partial(self._manager.fill_again, spec.worktree, hidden, None, None)
         await update(self._manager, spec.worktree, fill, hidden, onto)
+        if notes:
+            spec.worktree.meta.notes += notes
+            spec.worktree.save()
+
+    async def fetch(self, worktree: Worktree, tell: Tell) -> None:
+        with suppress(InUse):
+            for words in await self._fetch(worktree, lambda reason: None, _BRIEF_WAIT_S):
+                tell(words)
+
+    async def _fetch(self, worktree: Worktree, waits: Callable[[str], None], wait_s: float | None = None) -> list[str]:
+        """Returns notes. `wait_s` bounds the wait for a worker, a queue included."""
+        if worktree.unfetched is None:
+            return []
+        async with AsyncExitStack() as stack:
+            stack.enter_context(worktree.claimed())
+            worktree.reload()
+            handshake_s = self._config.limits.handshake_s
+            connecting = connected(self._name, self._settings, self._limits, handshake_s, waits, most_s=wait_s)
+            return await RemoteFiles(await stack.enter_async_context(connecting), worktree).fetch()
 
     async def _source(self, spec: EnvironmentSpec) -> Fence:
         assert spec.policy

@@ -32,6 +32,7 @@ class RemoteProcess:
         self._keys: list[str] = []
         self._exit: Json = {}
         self._ended = asyncio.Event()
+        self._is_cut_off = False
         self._command_numbers = itertools.count()
         self._commands: dict[object, Collect] = {}
 
@@ -80,12 +81,15 @@ class RemoteProcess:
     async def drain_stderr(self) -> None:
         """The worker reads that. All that is left to notice is the end of the connection."""
         await self._connection.rpc.ended.wait()
-        self._end({"words": "was cut off"})
+        self._is_cut_off = not self._ended.is_set()
+        self._end({})
 
     def stderr_tail(self) -> str:
         return self._told("tail")
 
     async def ending(self) -> str:
+        if self._is_cut_off:
+            raise await self._connection.lost()
         return one_line(self._told("words"), 200) or "closed its output"
 
     def exit_cause(self) -> str:

@@ -22,7 +22,9 @@ from sidecar.workspaces.worktree import Worktree
 
 MOST_FILES = 100_000
 MOST_BYTES = 1 << 30
-"""Of what is pulled in one turn."""
+"""Of one pull."""
+LEAST_BYTES = 4096
+"""What a piece counts for, however small it is."""
 _PIECE = 1 << 20
 Files = dict[str, File | None]
 Batch = list[tuple[str, str, bool]]
@@ -75,7 +77,7 @@ class Intake:
                 if not last:
                     chunk = zlib.decompressobj().decompress(base64.b64decode(data), _PIECE)
                 self._spool = None if last else spool
-                self.room = self.room - max(len(chunk), 4096)
+                self.room = self.room - max(len(chunk), LEAST_BYTES)
                 if blob not in self._left or self.room < 0:
                     raise Refused(f"it sent files that were not asked for, or more than {MOST_BYTES >> 20} MiB")
                 spool.write(chunk)
