@@ -39,6 +39,7 @@ __all__ = [  # noqa: F405
     "LandResult",
     "Message",
     "Objection",
+    "PlanEnded",
     "Pool",
     "ProgressCircuit",
     "RankedAttempt",

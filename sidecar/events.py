@@ -18,6 +18,7 @@ Phase = Literal["active", "warned", "blocked", "stopped"]
 CheckStatus = Literal["passed", "failed", "timeout"]
 Evidence = Literal["fixed", "tested", "none"]
 Obstacle = Literal["conflict", "check", "held_back", "elsewhere", "refused"]
+TaskStatus = Literal["succeeded", "failed", "skipped", "question", "interrupted"]
 LEAD = "0"
 
 
@@ -145,11 +146,26 @@ class Ranking(Value):
     """The ids, best first."""
     attempts: list[RankedAttempt]
     applied: str | None = None
+    branch: str | None = None
+    """The one that it was applied to, in place of the files."""
     obstacle: Obstacle | None = None
     """What kept the best one from being applied, though it had qualified."""
     held_back: list[str] = Field(default_factory=list)
     """The files that run by themselves, for which the best one was not applied."""
     notes: list[str] = Field(default_factory=list)
+
+
+class PlanTask(Value):
+    """How far one task of a plan has come."""
+
+    name: str
+    status: TaskStatus
+    needs: list[str] = Field(default_factory=list)
+    child_id: str | None = None
+    record_id: str | None = None
+    """Both of its best attempt."""
+    reason: str | None = None
+    """Its question, or why it has not succeeded."""
 
 
 class AcpOutcome(Value):
@@ -176,6 +192,10 @@ class AcpOutcome(Value):
     """Of the attempts among which this is the best."""
     data: Any = None
     """The value in its answer, if that fits the schema that it was given."""
+    question: str | None = None
+    """What it needs to know before it can go on. `send` answers it."""
+    tasks: list[PlanTask] | None = None
+    """If it is a plan."""
 
 
 class _Event(Value):
@@ -257,6 +277,14 @@ class ChildrenRanked(Ranking, _Event):
     kind: Literal["children_ranked"] = "children_ranked"
 
 
+class PlanEnded(_Event):
+    """Its `child_id` is the plan's."""
+
+    kind: Literal["plan_ended"] = "plan_ended"
+    job_id: str
+    tasks: list[PlanTask]
+
+
 class ChildCompleted(_Event):
     kind: Literal["child_completed"] = "child_completed"
     outcome: AcpOutcome
@@ -285,6 +313,7 @@ ChildEvent = (
     | ChildGuard
     | ChildCheck
     | ChildrenRanked
+    | PlanEnded
     | FinalEvent
 )
 FINAL_EVENTS: dict[Status, type[FinalEvent]] = {

@@ -14,6 +14,7 @@ from sidecar.agents.connection import handshake
 from sidecar.agents.connection.link import Link
 from sidecar.agents.connection.tuning import tune
 from sidecar.agents.monitor import CircuitMonitor
+from sidecar.agents.questions import elicited_question
 from sidecar.agents.requests.bridge import Bridge, offered_parts
 from sidecar.agents.requests.gate import Gate
 from sidecar.agents.runner import FollowUp, Moments, Prompt, Runner, note
@@ -182,7 +183,7 @@ class Agent:
     def _greeting(self, hello: Json | None) -> Json:
         if hello and self.spec.policy is None:
             return hello
-        ours = frames.initialize(offered_parts(self.spec, self._host))
+        ours = frames.initialize(offered_parts(self.spec, self._host), takes_questions=bool(self._host.on_question))
         editors = dict(dig(hello, "clientCapabilities") or {})
         editors.pop("subagents", None)  # their requests would pass the policy by
         return ours | {"clientCapabilities": editors | ours["clientCapabilities"]}
@@ -337,6 +338,11 @@ class Agent:
                 return frames.permission_answer(None)  # a child has nothing to do outside its turn
             if method == "session/request_permission" and params["sessionId"] == self.session_id:
                 return await self._gate.answer(params, self._runner.check_budgets)
+            if method == "elicitation/create" and self._host.on_question:
+                if turn.running and params.get("mode", "form") == "form":
+                    turn.cut_short = True
+                    self._host.on_question(elicited_question(params))
+                return {"action": "cancel"}
             if self.spec.policy and method.startswith(("fs/", "terminal/", "session/")):
                 if method == "terminal/create":
                     self._note_command()

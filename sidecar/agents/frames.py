@@ -12,9 +12,11 @@ def identity() -> "sdk.schema.Implementation":
     return sdk.schema.Implementation(name="acp-sidecar", title="ACP Sidecar", version=__version__)
 
 
-def initialize(bridge: frozenset[BridgePart]) -> Json:
+def initialize(bridge: frozenset[BridgePart], *, takes_questions: bool = False) -> Json:
     files = sdk.schema.FileSystemCapabilities(read_text_file="read" in bridge, write_text_file="write" in bridge)
     offered = sdk.schema.ClientCapabilities(fs=files, terminal="terminal" in bridge)
+    if takes_questions:
+        offered = sdk.schema.ClientCapabilities.model_validate(sdk.dump(offered) | {"elicitation": {"form": {}}})
     return sdk.dump(
         sdk.schema.InitializeRequest(
             protocol_version=PROTOCOL_VERSION, client_capabilities=offered, client_info=identity()

@@ -72,6 +72,8 @@ class AgentCallbacks:
     """Serves the tool bridge where it offers to."""
     tool_bridge: AcpToolBridge | None = None
     relay: SessionRelay | None = None
+    on_question: Callable[[str], None] | None = None
+    """Told of what it asks with a tool of its own. With none, nobody can answer, and it is offered no such tool."""
     on_stop: Callable[[], None] = lambda: None
     """Told when its turn begins to stop."""
     on_cost: Callable[[str, float], None] = lambda engine, more_usd: None

@@ -31,6 +31,7 @@ from sidecar.events import ChildWaiting as ChildWaiting
 from sidecar.events import LandResult as LandResult
 from sidecar.events import Message as Message
 from sidecar.events import Objection as Objection
+from sidecar.events import PlanEnded as PlanEnded
 from sidecar.events import RankedAttempt as RankedAttempt
 from sidecar.events import Ranking as Ranking
 from sidecar.events import Step as Step

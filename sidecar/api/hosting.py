@@ -17,6 +17,7 @@ from sidecar.base.tasks import task_group
 from sidecar.child.context import SessionContext
 from sidecar.config.models import Config
 from sidecar.control.server import reachable_pool
+from sidecar.control.waiters import Waiters
 from sidecar.events import LEAD, Ask, ChildEvent
 from sidecar.history import locks
 from sidecar.history.ledger import Ledger, open_ledger
@@ -42,6 +43,7 @@ async def hosted_pool(
     tool_bridge: AcpToolBridge | None = None,
     tell: Callable[[str], None] = log.warning,
     take_up: Callable[[Store], list[str]] | None = None,
+    waiters: Waiters | None = None,
 ) -> AsyncIterator[ChildPool]:
     """A new session and its pool. With no `state` folder nothing is stored. `tell` hears of the ledger's trouble.
 
@@ -51,6 +53,7 @@ async def hosted_pool(
     context = SessionContext(
         session, (cwd,), config.children.policy, ask=_asker(on_ask), tool_bridge=tool_bridge, tell=tell
     )
+    context.takes_questions = kind == "mcp" or on_ask is not None
     async with open_ledger(state, tell) as ledger, _in_order(on_event) as listener:
         with ExitStack() as ownership:
             if stored := take_up and await _first_free(ledger, take_up, ownership):
@@ -60,7 +63,7 @@ async def hosted_pool(
                 ownership.enter_context(locks.owning(ledger.folder, session.id))
             pool = None
             try:
-                async with reachable_pool(SharedServices(config, ledger, issue_tools), context) as pool:
+                async with reachable_pool(SharedServices(config, ledger, issue_tools), context, waiters) as pool:
                     if stored:
                         leads = await ledger.read(lambda store: store.records(session.id, LEAD))
                         context.lead_record = await Record.reopen(ledger, leads[-1]) if leads else None

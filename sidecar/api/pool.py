@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from types import TracebackType
 from typing import Any, Self
@@ -10,13 +10,16 @@ from typing import Any, Self
 from sidecar.api.child import ledger_folder
 from sidecar.api.hosting import OnAsk, OnEvent, hosted_pool
 from sidecar.base import folders
-from sidecar.base.errors import ConfigError
+from sidecar.base.errors import ConfigError, Refused
 from sidecar.brief.request import DelegateRequest
 from sidecar.config.loading import for_folder, layered, load_config, shipped_config
 from sidecar.config.reading import validated
+from sidecar.control.address import Gone
+from sidecar.control.detaching import detach_from
+from sidecar.control.waiting import stop_job, until_done
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent, LandResult
+from sidecar.history.rows import JobRow
 from sidecar.landing.request import ApplyRequest, LandRequest, follow_up_of
-from sidecar.pool.job import Job
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import ChildState
 
@@ -72,25 +75,31 @@ class Pool:
             raise RuntimeError("use the pool inside `async with Pool(...) as pool:`")
         return self._open
 
-    async def _start(self, task: str, options: dict[str, Any]) -> Job:
+    async def _attempts(self, task: str, options: dict[str, Any]) -> list[DelegateRequest]:
         request = validated(DelegateRequest, {"task": task, **options}, "Pool")
         self._pool.new_epoch()
-        return await self._pool.submit(LEAD, await self._pool.attempts_of(request), by_user=True)
+        return await self._pool.attempts_of(request)
 
-    async def delegate(self, task: str, **options: Any) -> AcpOutcome:
+    async def delegate(self, task: str = "", **options: Any) -> AcpOutcome:
         """Run a child to its end, or several attempts and return the best. It takes the `delegate` tool's options.
 
         Raises Refused over a cap, and AcpUnavailable. Cancelling stops the child.
         """
-        job = await self._start(task, options)
+        attempts = await self._attempts(task, options)
+        if attempts[0].detach:
+            return await self.wait(await detach_from(self._pool, attempts))
+        job = await self._pool.submit(LEAD, attempts, by_user=True)
         if len(job.attempts) > 1 and not job.ranks:
             await job.stop()
             raise ConfigError("Pool: several attempts need a worktree and a check to rank them; else `spawn` each one")
         return (await self._pool.result(job)).outcome()
 
-    async def spawn(self, task: str, **options: Any) -> str:
+    async def spawn(self, task: str = "", **options: Any) -> str:
         """As `delegate`, but return an id as soon as it has started: the child's, or for ranked attempts the job's."""
-        job = await self._start(task, options)
+        attempts = await self._attempts(task, options)
+        if attempts[0].detach:
+            return await detach_from(self._pool, attempts)
+        job = await self._pool.submit(LEAD, attempts, by_user=True)
         await job.launched()
         if not job.children:
             raise job.errors[0]
@@ -100,12 +109,24 @@ class Pool:
 
     async def wait(self, child_id: str) -> AcpOutcome:
         """The outcome of a child's latest turn, once its job is done. Cancelling the call leaves it running."""
+        if detached := await self._detached(child_id):
+            assert self._pool.ledger.folder
+            await until_done(self._pool.ledger.folder, detached, self._pool.context.ask)
+            outcome = (await self._pool.find(LEAD, child_id)).outcome
+            if outcome is None:
+                raise Refused(f"the process of job {child_id} has ended before it")
+            return outcome
         if (job := await self._pool.find_job(LEAD, child_id)) and job.ranks:
             await job.ended()
         child = await self._pool.find(LEAD, child_id)
         while child.running:
             await child.ended()
         return await self._pool.outcome(child)
+
+    async def _detached(self, job_id: str) -> JobRow | None:
+        if job_id not in self._pool.context.session.settings.get("detached", {}):
+            return None
+        return await self._pool.ledger.read(lambda store: store.find_job(job_id))
 
     async def send(
         self, child_id: str, message: str = "", *, update: bool = False, check: str | None = None
@@ -116,10 +137,19 @@ class Pool:
         """
         self._pool.new_epoch()
         follow_up = follow_up_of(message, update=update, check=check)
-        return await self._pool.outcome(await self._pool.send(LEAD, child_id, follow_up, by_user=True))
+        child = await self._pool.send(LEAD, child_id, follow_up, by_user=True)
+        outcome = await self._pool.outcome(child)
+        job = await self._pool.find_job(LEAD, child.grant.job)
+        if job and job.ranks and not any(each.running for each in job.children):  # an answer has let it go on
+            return (await self._pool.result(job)).outcome()
+        return outcome
 
     async def stop(self, child_id: str) -> AcpOutcome:
         """A job's id stops all its attempts."""
+        if (detached := await self._detached(child_id)) and self._pool.ledger.folder:
+            with suppress(Gone):
+                await stop_job(self._pool.ledger.folder, detached)
+            return await self.wait(child_id)
         job = await self._pool.find_job(LEAD, child_id)
         if job and child_id not in job.row.attempts:
             await job.stop()

@@ -56,6 +56,25 @@ def _as_schema(value: object) -> object:
     return value
 
 
+def _as_plan(value: object) -> object:
+    if not isinstance(value, dict | str | os.PathLike | None):
+        raise ValueError("should be an object with `tasks`")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+@dataclass(frozen=True)
+class InPlan:
+    """What makes a request a task of a plan, for all of which the user has been asked already."""
+
+    name: str
+    digest: str
+    """Of all that its result depends on."""
+    reviews: str | None = None
+    """The plan's worktree, if it is to be given the diff."""
+    attached_freely: tuple[str, ...] = ()
+    """The files beyond the fence to which the user has said yes."""
+
+
 @dataclass(frozen=True)
 class Implied:
     """What comes with a request without being an option, so that no agent can supply it."""
@@ -68,10 +87,13 @@ class Implied:
     """What the user has attached in the editor."""
     files: tuple[tuple[str, str], ...] = ()
     """Names and texts to put into its worktree."""
+    in_plan: InPlan | None = None
+    says_yes: bool = False
+    """The user has said yes in advance to what its plan asks for."""
 
 
 class DelegateRequest(Settings):
-    task: str
+    task: str = ""
     """What to do and report. It must stand alone."""
     name: Annotated[str | None, Flag("NAME", "A name for the job, which works wherever its id does.")] = None
     """Works as its id."""
@@ -127,6 +149,13 @@ class DelegateRequest(Settings):
     """Stop at the first that passes."""
     apply: Annotated[bool, Flag("", "Apply the best attempt, if it passed and changed no test.")] = False
     """Apply the best, if it passed."""
+    branch: Annotated[str | None, Flag("NAME", "As --apply, but to a new branch, with no change to your files.")] = None
+    """Apply to this new branch."""
+    plan: Annotated[
+        Json | str | None, BeforeValidator(_as_plan), Flag("FILE", "Run the tasks of this YAML or JSON file.")
+    ] = None
+    """In place of task: {tasks: {NAME: {task, needs: [NAME], any option}}}. Each builds on those that it needs."""
+    detach: Annotated[bool, Flag("", "Print the job's id and return. `wait` attaches to it.")] = False
     from_: Annotated[str | None, Flag("ID", "Start a worktree from an earlier attempt's files.")] = None
     """Start from this child's files."""
     on: Annotated[str | None, Flag("NAME", "Run it in one of your `environments`, in a worktree.")] = None
@@ -153,6 +182,8 @@ class DelegateRequest(Settings):
 
     def attempts(self, known: Container[str]) -> list["DelegateRequest"]:
         """One for each engine and try. `known` are the engines' names, which may have a colon of their own."""
+        if self.plan is not None:
+            return [self]
         found = []
         named = list(self.engines)
         if self.engine:
@@ -180,6 +211,12 @@ class DelegateRequest(Settings):
                 given[f"{key}_"] = given.pop(key)
         if given.get("from_") or given.get("on"):
             given["worktree"] = True
+        if given.get("branch"):
+            given["apply"] = True
+        if given.get("plan") is not None and not given.get("task"):
+            given.pop("task", None)
+        elif "task" not in given:
+            raise ValueError("task: is missing; add it")
         return given
 
     @field_validator("name")

@@ -57,7 +57,7 @@ def roles_for(config: Config, cwd: Path) -> dict[str, Role]:
 
 def with_role(request: DelegateRequest, config: Config, cwd: Path) -> DelegateRequest:
     """The request, with its role's options where it has none of its own."""
-    if not request.role:
+    if not request.role or request.plan is not None:
         return request
     roles = roles_for(config, cwd)
     role = roles.get(request.role.strip().lower())

@@ -150,6 +150,8 @@ def _reason(entrant: Entrant) -> str:
 
 def _failure(outcome: AcpOutcome) -> str:
     check = outcome.check
+    if outcome.question:
+        return "has a question"
     if outcome.error_class != "check":
         if outcome.status == "interrupted":
             return "was stopped"

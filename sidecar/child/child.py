@@ -8,7 +8,7 @@ from sidecar.agents.agent import Agent
 from sidecar.base.errors import Refused
 from sidecar.child.grant import Terms
 from sidecar.child.state import ENDED, State
-from sidecar.events import LEAD, AcpOutcome, Usage, total_usage
+from sidecar.events import LEAD, AcpOutcome, PlanTask, Usage, total_usage
 from sidecar.history import locks
 from sidecar.history.record import Record
 from sidecar.history.rows import RecordRow
@@ -45,6 +45,8 @@ class Child:
         self.outcome = AcpOutcome.model_validate(record.row.outcome) if record.row.outcome else None
         """None while it runs."""
         self.agent: Agent | None = None
+        self.plan_tasks: dict[str, PlanTask] = {}
+        """If it is a plan: how far each task has come in its present turn."""
         self.began = time.monotonic()
         self._waiters: dict[asyncio.Event, tuple[State, ...]] = {}
 
@@ -82,6 +84,11 @@ class Child:
     def parent(self) -> str:
         """Whom its result goes to. A follow-up may come from further up the tree."""
         return self.progress.reports_to or parent_of(self.id) or LEAD
+
+    @property
+    def depth(self) -> int:
+        """A plan is no level of its own."""
+        return self.id.count(".") - self.grant.in_plan
 
     @property
     def engine(self) -> str:

@@ -19,7 +19,7 @@ from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.environments.launch_spec import Tools
 from sidecar.environments.machines import Machines
-from sidecar.events import Ask, ChildEvent
+from sidecar.events import AcpOutcome, Ask, ChildEvent
 from sidecar.history.entries import Prompted
 from sidecar.history.record import Record
 from sidecar.history.rows import SessionRow
@@ -35,6 +35,10 @@ class SessionContext:
     roots: tuple[Path, ...]
     child_policy: str
     ask: Asker | None = None
+    takes_questions: bool = False
+    """Whether somebody can answer a child that the user has started, if only later."""
+    answer: Callable[[AcpOutcome], Awaitable[str | None]] | None = None
+    """Puts such a child's question to the user at once."""
     editor: Editor | None = None
     tool_bridge: AcpToolBridge | None = None
     editor_servers: list[Json] = field(default_factory=list)
@@ -75,6 +79,8 @@ class ChildContext:
     end_round: Callable[[str, bool, Agent | None], None]
     changed: Callable[[str, bool], None]
     """Told of each move and message, and whether its turn has ended with it."""
+    run_plan: Callable[[str], Awaitable[AcpOutcome]]
+    """The turn of a child that is a plan."""
     spent: Callable[[str, float], None]
     """Told of an engine, and of what more it has cost."""
 

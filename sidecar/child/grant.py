@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from sidecar.base.jsonio import Json
 from sidecar.base.redact import masked
 from sidecar.brief.brief import Brief
+from sidecar.brief.plan import Plan
 from sidecar.checks.check import Check
 from sidecar.events import AcpOutcome, Usage, Value
 from sidecar.history.rows import RecordRow
@@ -64,6 +65,10 @@ class Grant(Value):
     """The name of its machine."""
     reviews: str | None = None
     """The worktree of the attempt whose files it sees."""
+    plan: Plan | None = None
+    """It has no agent: its worktree is the plan's copy of the project, and its children do the tasks."""
+    in_plan: bool = False
+    """One of its ancestors is a plan."""
     damaged: bool = False
     """This stands in for a grant that could not be read, and grants nothing."""
 
@@ -119,4 +124,4 @@ class Terms:
 
     def stored(self) -> Json:
         both = self.grant.model_dump() | self.progress.model_dump()
-        return both | {"unread": masked(both["unread"])}
+        return both | {"unread": masked(both["unread"]), "plan": masked(both["plan"])}

@@ -29,7 +29,7 @@ def unless_changed(outcome: AcpOutcome, files: Collection[str]) -> AcpOutcome:
 
 
 def merge_legs(legs: Sequence[AcpOutcome], earlier_answers: Sequence[str] = ()) -> AcpOutcome:
-    """The last says how the turn ended. `earlier_answers` were given before a message that had waited."""
+    """The last says how the turn ended. `earlier_answers` were given before a retry, or a message that had waited."""
     *failed, last = legs
     left = [each for each in failed if each.engine != last.engine]
     notes = [
@@ -37,8 +37,12 @@ def merge_legs(legs: Sequence[AcpOutcome], earlier_answers: Sequence[str] = ()) 
         for each in failed
     ]
     answers = (each.answer for each in reversed(legs if last.status != "completed" else [last]))
+    texts = [*earlier_answers, next(filter(None, answers), "")]
+    distinct = [
+        text for number, text in enumerate(texts, 1) if not any(later.startswith(text) for later in texts[number:])
+    ]
     whole = {
-        "answer": "\n\n".join(filter(None, dict.fromkeys([*earlier_answers, next(filter(None, answers), "")]))),
+        "answer": "\n\n".join(filter(None, distinct)),
         "changed_files": sorted({name for each in legs for name in each.changed_files}),
         "denied": dict(sum((Counter(each.denied) for each in legs), Counter())),
         "unasked": dict(sum((Counter(each.unasked) for each in legs), Counter())),

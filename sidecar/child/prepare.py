@@ -159,6 +159,7 @@ class Preparation:
             record_ids=[row.id],
             task=one_line(masked(_first_paragraph(child.task)), 300),
             protected=list(unsent.protect),
+            is_plan=child.grant.plan is not None,
         )
         worktree = await context.machines.named(child.grant.on).create_worktree(
             meta,
@@ -190,7 +191,7 @@ class Preparation:
         environment = await stack.enter_async_context(opening)
         self.environments.append(environment)
         tools = None
-        if environment.reaches_tools and child.id.count(".") < config.children.max_depth:
+        if environment.reaches_tools and child.depth < config.children.max_depth:
             tools = await stack.enter_async_context(context.tools_for(child.id, engine))
         policy = policy_of(child, context)
         servers = servers_named(brief.servers, config, context.session.editor_servers)

@@ -13,11 +13,13 @@ from anyio.abc import TaskGroup
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.budget import Budget
+from sidecar.agents.questions import INVITATION, closing_question, ending_with
 from sidecar.agents.runner import Prompt, note
 from sidecar.agents.spec import AgentCallbacks, Answer
 from sidecar.agents.turn import CANCELLED, Ending, past_time
 from sidecar.base import awake, log
 from sidecar.base.errors import AcpUnavailable, Refused, SidecarError, explained
+from sidecar.base.redact import masked
 from sidecar.base.tasks import first_of, task_group
 from sidecar.brief.answers import AnswerJudge
 from sidecar.checks.check import Check
@@ -70,7 +72,7 @@ class _Turn:
         self.preparation = Preparation(child, context)
         self.budget = Budget(context.config.limits.idle_s)
         self.checker: Checker | None = None
-        if child.grant.check:
+        if child.grant.check and not child.grant.plan:
             self.checker = _checker_for(child, child.grant.check, context)
         self.judge = AnswerJudge(child.grant.brief)
         self.scope = anyio.CancelScope()
@@ -81,6 +83,7 @@ class _Turn:
         self.messages: list[str] = []
         self.legs: list[AcpOutcome] = []
         self.answers: list[str] = []
+        self.question: str | None = None
         self.engines = 1
         """How many it has gone to."""
         self.prompted = False
@@ -163,7 +166,7 @@ class ChildSupervisor(Child):
             return
         for child in (self, *self._below()):
             why = reason if child is self else CANCELLED
-            at_work = child.state in _AT_WORK
+            at_work = child.state in _AT_WORK and not child.grant.plan
             child._turn.stop = child._turn.stop or why
             child._close()
             if not at_work:
@@ -251,7 +254,10 @@ class ChildSupervisor(Child):
                 async with grouped(self._processes) as bound:
                     context.machines.named(self.grant.on).limit(bound, self._on_excess)
                     await self._prepare(question)
-                    await with_failover(context.config, context.breakers, self.engine, self._leg, self._switch)
+                    if self.grant.plan:
+                        await self._run_plan()
+                    else:
+                        await with_failover(context.config, context.breakers, self.engine, self._leg, self._switch)
         except Exception as error:
             if not isinstance(error, SidecarError):
                 log.survived("a child could not be run", child=self.id)
@@ -263,6 +269,15 @@ class ChildSupervisor(Child):
                 turn.legs.append(bare_outcome(self.record.row, ending or turn.stop or CANCELLED))
             with anyio.CancelScope(shield=True):
                 await self._finish()
+
+    async def _run_plan(self) -> None:
+        self._announce()
+        await self._advance(Move.PROMPT)
+        self._turn.prompted = True
+        self.progress.unsent = None
+        self.record.append(Prompted.of("user", self.task))
+        self.save()
+        self._turn.legs.append(await self._context.run_plan(self.id))
 
     async def _prepare(self, question: Ask | None) -> None:
         turn = self._turn
@@ -290,6 +305,8 @@ class ChildSupervisor(Child):
     def _timeout_s(self) -> float:
         config = self._context.config
         asked = self.grant.timeout_s
+        if self.grant.plan:
+            return config.limits.timeout_s
         longest = config.engine(self.engine).timeout_s or config.limits.timeout_s
         if self.progress.by_user:
             return asked or longest
@@ -377,11 +394,22 @@ class ChildSupervisor(Child):
             ask=self._ask if session.ask else None,
             editor=session.editor if has_users_files else None,
             tool_bridge=session.tool_bridge,
+            on_question=self._on_question if self._can_be_answered else None,
             on_stop=self._wind_down,
             on_cost=context.spent,
             ask_s=lambda: self._ask_s,
         )
         return Agent(spec, callbacks, self.record, tasks)
+
+    @property
+    def _can_be_answered(self) -> bool:
+        """An agent that has started it can, and the user where there is a way to reach them."""
+        return self._context.session.takes_questions or not self.progress.by_user
+
+    def _on_question(self, question: str) -> None:
+        if not self._turn.stop:
+            self._turn.question = question
+            self.stop(ending_with(question))
 
     async def _begin(self, agent: Agent, tasks: TaskGroup) -> None:
         turn = self._turn
@@ -396,6 +424,8 @@ class ChildSupervisor(Child):
         words: list[Prompted] = []
         if environment.briefing and not agent.holds_history:
             words.append(note(environment.briefing))
+        if self._can_be_answered and not agent.holds_history:
+            words.append(note(INVITATION))
         words += preparation.news
         if turn.checker:
             words += await turn.checker.briefing(agent)
@@ -432,8 +462,14 @@ class ChildSupervisor(Child):
         context.end_round(self.id, True, self.agent)
         await context.results_due(self.id, lambda: turn.messages)
         results: Prompt = await context.deliveries(self.id)
+        if self.agent and not (results or turn.messages) and (question := closing_question(self.agent.last_words)):
+            turn.question = question
+            self._close()
+            return ()
         if turn.checker and self.agent and not (results or turn.messages):
             results = await turn.checker.feedback(self.agent)
+            if results:
+                turn.answers.append(self.agent.answer_so_far)
         if self.agent and not (results or turn.messages):
             results = await turn.judge.feedback(self.agent)
         if self.state is State.CLOSING or not (results or turn.messages):
@@ -474,7 +510,13 @@ class ChildSupervisor(Child):
         files, notes = await self._changes(outcome)
         if not (row.worktree and self.progress.spent):  # there, the files may be those of an earlier turn
             outcome = unless_changed(outcome, files)
-        if turn.checker:
+        if turn.question and (outcome.status == "completed" or outcome.error_class == "question"):
+            asking = {"status": "error", "question": masked(turn.question), **vars(ending_with(masked(turn.question)))}
+            outcome = outcome.model_copy(update=asking)
+        elif self.grant.plan:
+            outcome = outcome.model_copy(update={"tasks": list(self.plan_tasks.values())})
+            self.record.append(TurnEnded(status=outcome.status, stop_reason=outcome.stop_reason, error=outcome.error))
+        elif turn.checker:
             outcome = await turn.checker.verdict(outcome)
             notes += turn.checker.notes
             self.progress.checked = turn.checker.digest

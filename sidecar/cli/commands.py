@@ -70,6 +70,9 @@ def with_command_first(args: list[str]) -> list[str]:
 @click.option("--cwd", default=".", metavar="FOLDER", type=_FOLDER, help="The project. [default: here]")
 @click.option("--circuit", type=_PROFILES, help="How loops are stopped. [default: circuit.profile]")
 @click.option("--fork", metavar="ID", help="Start from the history of a record.")
+@click.option("--resume", metavar="ID", help="Go on with a plan, as its file now stands.")
+@click.option("--dry-run", is_flag=True, help="Only show the order of a plan's tasks.")
+@click.option("-y", "--yes", is_flag=True, help="Grant the folders, servers and policies that a plan asks for.")
 @click.option("--delegate", is_flag=True, help="Let it start children of its own.")
 @click.option("--fail-on-denied", is_flag=True, help="Exit with 5 if any call was refused.")
 @file_option("-f", "--file", help="Read the task from a file, or - for stdin; it follows TASK.")
@@ -82,11 +85,17 @@ def run(**flags: Any) -> int:
 
     \b
     Exit codes: 0 completed, 1 error, 2 usage or config, 3 time-out, 4 engine unavailable,
-    5 denied or policy violation, 6 no progress, 7 a failed check or schema, 130 interrupted.
+    5 denied or policy violation, 6 no progress, 7 a failed check, schema or plan,
+    8 a question, 130 interrupted.
     """
-    from sidecar.cli.run.command import Flags, run_command
+    from sidecar.cli.run.command import Flags, new_order, run_command
 
-    return run_command(Flags(**{name: flags.pop(name) for name in Flags.__annotations__}), flags)
+    own = Flags(**{name: flags.pop(name) for name in Flags.__annotations__})
+    if own.resume:
+        from sidecar.cli.control.resume import order_to_resume
+
+        return run_command(order_to_resume(own, flags), own)
+    return run_command(new_order(own, flags), own)
 
 
 @cli.command()
@@ -135,6 +144,30 @@ def send(record_id: str, text: tuple[str, ...], file: str | None, output: str, c
     from sidecar.cli.control.send import send_command
 
     return send_command(record_id, text, file, output, config, **how)
+
+
+@cli.command()
+@click.argument("record_id", required=False, metavar="[ID]")
+@click.option(
+    "--format", "output", type=click.Choice(["text", "json", "quiet"]), default="text", help="[default: text]"
+)
+@config_option
+def wait(record_id: str | None, output: str, config: str | None) -> int:
+    """Follow a job to its end, and answer its questions.
+
+    It exits as `run` would have. Ctrl-C leaves the job running.
+    """
+    from sidecar.cli.control.wait import wait_command
+
+    return wait_command(record_id, output, config)
+
+
+@cli.command(hidden=True)
+def own() -> int:
+    """Run a detached job. `run --detach` starts this."""
+    from sidecar.cli.run.owner import own_command
+
+    return own_command()
 
 
 @cli.command()

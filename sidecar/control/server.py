@@ -11,12 +11,15 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from sidecar.base import log
 from sidecar.base.errors import Refused, SidecarError
 from sidecar.base.jsonio import Json
+from sidecar.base.tasks import task_group
 from sidecar.child.context import SessionContext
 from sidecar.child.grant import FollowUp
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.control import address
+from sidecar.control.waiters import Waiters
 from sidecar.events import LEAD, AcpOutcome, ChildEvent, FinalEvent
+from sidecar.pool.job import Job
 from sidecar.pool.pool import ChildPool, SharedServices, open_pool
 from sidecar.wire.rpc import Rpc
 from sidecar.wire.sockets import accepting, guarded
@@ -26,12 +29,14 @@ _LAST_WORDS_S = 0.5
 
 
 @asynccontextmanager
-async def reachable_pool(services: SharedServices, context: SessionContext) -> AsyncIterator[ChildPool]:
+async def reachable_pool(
+    services: SharedServices, context: SessionContext, waiters: Waiters | None = None
+) -> AsyncIterator[ChildPool]:
     """As `open_pool`, for a session that the caller owns. One that is not stored cannot be reached."""
     config = services.config
     if file := next((str(each) for each in config.files if str(each) not in config.policies), None):
         context.session.settings["config"] = file  # for a follow-up from a shell
-    server = _Server()
+    server = _Server(waiters or Waiters())
     state = services.ledger.folder
     async with AsyncExitStack() as stack:
         try:
@@ -53,7 +58,8 @@ async def reachable_pool(services: SharedServices, context: SessionContext) -> A
 class _Server:
     pool: ChildPool
 
-    def __init__(self) -> None:
+    def __init__(self, waiters: Waiters) -> None:
+        self.waiters = waiters
         self.token = ""
         self.takes_work = True
         self._closing = asyncio.Event()
@@ -87,12 +93,48 @@ class _Server:
             return {}
         if method == "stop":
             children = [child for child in self.pool.running() if child.id in params["children"]]
+            if job := params.get("job") and await self.pool.find_job(LEAD, params["job"]):
+                children += [child for child in job.children if child.running]
+                await job.stop()
             await self.pool.stop(children)
             await self.pool.ledger.flush()
             return {"stopped": [child.id for child in children]}
+        if method == "wait":
+            return await self._wait(params, rpc)
         if method == "send":
             return await self._send(await self.pool.find(LEAD, params["child"]), FollowUp(**params["message"]), rpc)
         raise Refused("the sidecar that runs this child is of another version; restart it")
+
+    async def _wait(self, params: Json, rpc: Rpc) -> Json:
+        from sidecar.control.watching import report
+
+        job = await self.pool.find_job(LEAD, params["job"])
+        ended = asyncio.Event()
+        async with task_group() as tasks:
+            if params["wants_news"]:
+                tasks.start_soon(report, self.pool, rpc, ended)
+            with self.waiters.attached(rpc if params["can_ask"] else None):
+                await self._tell_of_questions(job, params["job"], rpc)
+            await self.pool.ledger.flush()
+            ended.set()
+        return {}
+
+    async def _tell_of_questions(self, job: Job | None, job_id: str, rpc: Rpc) -> None:
+        """Until the job is done, and none of its children has been sent on."""
+        pool = self.pool
+        told: set[tuple[str, int]] = set()
+        while (job and not job.is_done) or any(child.grant.job == job_id for child in pool.running()):
+            for child in job.children if job else ():
+                asking = [
+                    pool.child(task.child_id or "") for task in child.plan_tasks.values() if task.status == "question"
+                ]
+                for each in filter(None, asking or [child]):
+                    turn = (each.id, len(each.progress.spent))
+                    if each.outcome and each.outcome.question and turn not in told:
+                        told.add(turn)
+                        await rpc.notify("question", outcome=each.outcome.model_dump())
+            with anyio.move_on_after(1):  # a change may have come while it was telling
+                await pool.changed()
 
     async def _send(self, child: ChildSupervisor, message: FollowUp, rpc: Rpc) -> Json:
         """A message that comes too late gets no outcome, and the shell then takes it through the ledger."""

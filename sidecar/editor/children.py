@@ -23,6 +23,7 @@ from sidecar.events import (
     ChildSpawned,
     ChildTool,
     FinalEvent,
+    PlanEnded,
 )
 from sidecar.pool.activity import ChildActivity, StepLine
 from sidecar.pool.pool import ChildPool
@@ -130,7 +131,7 @@ class ChildrenView:
     def on_event(self, event: ChildEvent) -> None:
         if event.child_id == LEAD or not self._writer.known:  # the ends of those that a crash cut off are replayed
             return
-        if isinstance(event, ChildrenRanked):  # whoever asked for the attempts may have ended
+        if isinstance(event, ChildrenRanked | PlanEnded):  # whoever asked for the attempts may have ended
             return
         card = self._cards.get(event.child_id)
         if card is None:

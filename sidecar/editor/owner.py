@@ -10,6 +10,7 @@ import anyio
 from sidecar.base import log
 from sidecar.base.errors import AcpUnavailable, ConfigError, Refused
 from sidecar.base.jsonio import Json, as_objects
+from sidecar.base.tasks import task_group
 from sidecar.child.context import SessionContext
 from sidecar.child.failover import class_of_start, with_failover
 from sidecar.control.server import reachable_pool
@@ -23,6 +24,7 @@ from sidecar.history.store import deletion
 from sidecar.permissions.policy import PASSTHROUGH
 from sidecar.pool.pool import SharedServices
 from sidecar.sandbox.placeholders import remove_abandoned
+from sidecar.session.detached import follow_detached
 from sidecar.session.links import LeadLinks, default_lead
 from sidecar.wire.peer import LOGIN_NEEDED, Peer, RpcError
 
@@ -107,7 +109,10 @@ class SessionOwner:
                 self.session = session
                 self.opened.set_result(session)
                 self._links.release_idle(self._config)
-                await session.conversation.run()
+                async with task_group() as following:
+                    following.start_soon(follow_detached, pool, session.announcements.add, following)
+                    await session.conversation.run()
+                    following.cancel_scope.cancel()
                 ledger.save(pool.context.session)  # in case the ledger has been replaced meanwhile
         finally:
             ledger.listeners.remove(session.warn)

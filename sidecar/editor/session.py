@@ -58,6 +58,7 @@ class EditorSession:
         self._client = as_text(dig(links.hello, "clientInfo.name"))
         self.announcements = Announcements(self.conversation, between_turns=self._client not in _DEAF_BETWEEN_TURNS)
         pool.context.ask = self.ask
+        pool.context.takes_questions = True
         pool.context.editor = self
         loop = asyncio.get_running_loop()
         pool.context.tell = lambda words: loop.call_soon_threadsafe(self.warn, words)

@@ -170,7 +170,9 @@ def _trials(parts: dict[Candidate, Part], options: LandOptions) -> dict[Candidat
     if not options.checks:
         return {}
     trials = {each: Trial.of(each) for each, part in parts.items() if part.changes}
-    return {each: trial for each, trial in trials.items() if trial and (each.has_passed or not options.is_typed)}
+    if options.is_typed:  # the user may take an attempt that has failed, but not a plan
+        trials = {each: trial for each, trial in trials.items() if each.has_passed or parts[each].worktree.meta.is_plan}
+    return {each: trial for each, trial in trials.items() if trial}
 
 
 def _is_as_checked(parts: dict[Candidate, Part], state: State) -> bool:

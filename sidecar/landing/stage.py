@@ -62,7 +62,8 @@ class Trial:
         grant = terms.grant
         policy = grant.policy.model_copy(update={"sandbox": "required"}) if grant.needs_sandbox else grant.policy
         meta = candidate.operations.worktree.meta
-        site = Site(grant.on, policy.model_dump_json(), (meta.prefix, *meta.added), candidate.ran_sandboxed)
+        machine = grant.plan.shared.get("on") if grant.plan else grant.on
+        site = Site(machine, policy.model_dump_json(), (meta.prefix, *meta.added), candidate.ran_sandboxed)
         return cls(site, terms.grant.check.command, terms.grant.check.is_users)
 
 

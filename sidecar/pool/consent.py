@@ -90,6 +90,8 @@ class Consent:
                 raise Refused(f"{error}. The user can also run `acp-sidecar {verb} {ids}`") from None
         for child, outcome in zip(children, outcomes, strict=True):
             child.require_idle()
+            if child.record.row.session_id != self._context.session.session.id:
+                raise Refused("that job is the user's own")
             if child.outcome is not outcome or self._roster.present.setdefault(child.id, child) is not child:
                 raise Refused(f"child {child.id} has done more work meanwhile; look at its diff again")
 

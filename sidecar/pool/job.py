@@ -13,10 +13,11 @@ from sidecar.base.tasks import Signal, task_group
 from sidecar.brief.request import DelegateRequest
 from sidecar.checks.ranking import Entrant, disagree, in_order, ranked, would_apply
 from sidecar.child.context import ChildContext
+from sidecar.child.grant import FollowUp
 from sidecar.child.prepare import operations_of
 from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
-from sidecar.events import AcpOutcome, ChildrenRanked, Ranking
+from sidecar.events import AcpOutcome, ChildrenRanked, PlanEnded, Ranking
 from sidecar.history.ledger import Ledger
 from sidecar.history.rows import JobRow, JobState
 from sidecar.landing.request import ApplyRequest
@@ -44,6 +45,8 @@ class JobContext:
     """Fires at each move of a child or a job."""
     is_cancelled: Callable[[], bool]
     submit: Callable[..., Awaitable["Job"]]
+    send: Callable[..., Awaitable[ChildSupervisor]]
+    answer_to: Callable[[AcpOutcome], Awaitable[str | None]]
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,9 @@ class Job:
         self._by_user = by_user
         self._is_queued = is_queued
         self._applies = request.apply
+        self._asked: dict[str, AcpOutcome] = {}
+        """The latest outcome of each child whose question has been put to the user."""
+        self._asking: set[ChildSupervisor] = set()
         self._done = asyncio.Event()
         self._comparing = anyio.CancelScope()
         self.attempts: list[ChildSupervisor | SidecarError] = []
@@ -98,6 +104,8 @@ class Job:
     def begin(self, attempts: list[ChildSupervisor | SidecarError], *, ranks: bool) -> None:
         self.attempts = attempts
         self.ranks = ranks
+        request = self.request.model_dump(include={"apply", "branch", "first", "judge", "background"})
+        self.row.settings |= {"request": request, "ranks": ranks, "by_user": self._by_user}
         self._save()
         if ranks:
             self._context.inbox.hold(self.children)
@@ -115,6 +123,10 @@ class Job:
             for number, each in enumerate(self.attempts):
                 if isinstance(each, ChildSupervisor):
                     tasks.start_soon(launch, number, each)
+
+    @property
+    def is_done(self) -> bool:
+        return self._done.is_set()
 
     async def ended(self) -> None:
         await self._done.wait()
@@ -145,6 +157,10 @@ class Job:
             for child in held:
                 child.examination = None
             self._move("done")
+            for child in held:
+                if child.grant.plan and child.outcome:
+                    tasks = child.outcome.tasks or []
+                    self._context.children.emit(PlanEnded(child_id=child.id, job_id=self.id, tasks=tasks))
             self._done.set()
 
     def _move(self, state: JobState) -> None:
@@ -164,19 +180,45 @@ class Job:
 
     async def _wait_for_attempts(self) -> None:
         """An attempt that is sent on after its end is waited for again only if it is still to be ranked."""
-        running = self.children
-        while True:
-            if self.row.state == "waiting" and any(
-                child.state not in (State.APPROVING, State.QUEUED) for child in self.children
-            ):
-                self._move("running")
-            running = [child for child in (self.children if self.ranks else running) if child.running]
-            if not running:
-                return
-            if self.request.first and any(child.outcome and would_apply(child.outcome) for child in self.children):
-                await stop_all(running)
-            else:
+        awaited = self.children
+        async with task_group() as questions:
+            while True:
+                if self.row.state == "waiting" and any(
+                    child.state not in (State.APPROVING, State.QUEUED) for child in self.children
+                ):
+                    self._move("running")
+                for child in awaited:
+                    if self._has_new_question(child):
+                        self._asking.add(child)
+                        questions.start_soon(self._have_answered, child)
+                candidates = self.children if self.ranks else awaited
+                awaited = [child for child in candidates if child.running or child in self._asking]
+                if not awaited:
+                    return
+                if self.request.first and any(child.outcome and would_apply(child.outcome) for child in self.children):
+                    questions.cancel_scope.cancel()
+                    with anyio.CancelScope(shield=True):
+                        await stop_all(awaited)
+                    return
                 await self._context.change.wait()
+
+    def _has_new_question(self, child: ChildSupervisor) -> bool:
+        outcome = child.outcome
+        if not (outcome and outcome.question and self._by_user and self._context.children.session.answer):
+            return False
+        is_new = self._asked.get(child.id) is not outcome
+        self._asked[child.id] = outcome
+        return is_new and not (child.grant.plan or self._context.is_cancelled())
+
+    async def _have_answered(self, child: ChildSupervisor) -> None:
+        try:
+            if text := await self._context.answer_to(self._asked[child.id]):
+                await self._context.send(self.row.caller, child.id, FollowUp(text), by_user=True)
+        except SidecarError as error:
+            self._context.children.session.tell(f"The answer did not reach child {child.id}: {error}")
+        finally:
+            self._asking.discard(child)
+            self._context.change.fire()
 
     async def _rank(self) -> None:
         self._move("ranking")
@@ -197,6 +239,7 @@ class Job:
         )
         self.row.attempts = ranking.order
         self.row.is_ranked = True
+        self.row.settings.pop("disagree", None)
         best_two = in_order(entrants)[:2]
         if len(best_two) == 2 and disagree(*best_two):
             self.row.settings["disagree"] = True
@@ -259,15 +302,17 @@ class Job:
         from sidecar.landing.candidate import obstacle_of
         from sidecar.workspaces.apply.part import HeldBack
 
-        def noting(*notes: str, **facts: object) -> Ranking:
-            return ranking.model_copy(update={"notes": [*ranking.notes, *notes], **facts})
+        def noting(*notes: str, **fields: object) -> Ranking:
+            return ranking.model_copy(update={"notes": [*ranking.notes, *notes], **fields})
 
+        if outcome.tasks and not would_apply(outcome):
+            return noting("Nothing was applied, since the plan has not succeeded or has changed nothing.")
         if not would_apply(outcome):
             return noting(f"Nothing was applied: no attempt qualified. The best {ranking.attempts[0].reason}.")
         if self._context.is_cancelled() or self._comparing.cancel_called or best.outcome is not outcome:
             return noting(f"Nothing was applied, since the work was interrupted. The best attempt is {best.id}.")
         self._move("applying")
-        request = ApplyRequest()
+        request = ApplyRequest(branch=self.request.branch)
         ask_s = None
         if not self._by_user:
             ask_s = self._context.children.config.limits.ask_s
@@ -281,7 +326,8 @@ class Job:
             )
         except SidecarError as error:
             return noting(f"The best attempt, {best.id}, could not be applied: {error}", obstacle=obstacle_of(error))
-        return noting(*applied.notes, applied=best.id)
+        self.row.settings["request"] |= {"apply": False, "branch": None}  # if it is taken up again
+        return noting(*applied.notes, applied=best.id, branch=self.request.branch)
 
     async def _entrant(self, child: ChildSupervisor, outcome: AcpOutcome) -> Entrant:
         try:

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -18,6 +19,7 @@ from sidecar.base.files import remove_tree
 from sidecar.base.redact import masked
 from sidecar.base.tasks import Signal, task_group
 from sidecar.base.text import one_line, whole
+from sidecar.brief.plan import ENGINE, RESUME, Plan, overridden
 from sidecar.brief.request import DelegateRequest
 from sidecar.brief.roles import with_role
 from sidecar.checks.baselines import Baselines
@@ -31,6 +33,7 @@ from sidecar.child.state import ENDED, State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
+from sidecar.config.reading import validated
 from sidecar.environments.launch_spec import Tools
 from sidecar.environments.local.launching.variables import remember_secrets
 from sidecar.environments.machines import Machines
@@ -97,6 +100,8 @@ class ChildPool:
             self._change,
             lambda: self._is_cancelled,
             self.submit,
+            self.send,
+            self._questions.answer_to,
         )
         self._jobs: dict[str, Job] = {}
         """Those that are not done."""
@@ -127,6 +132,7 @@ class ChildPool:
             deliveries=lambda child_id: self.mailbox(child_id).deliveries(),
             end_round=self._end_round,
             changed=self._on_change,
+            run_plan=self._run_plan,
             spent=self._spending.add,
         )
 
@@ -213,28 +219,120 @@ class ChildPool:
     ) -> Job:
         """`attempts` differ only in engine and model. Raises what concerns them all, such as a refusal."""
         request = attempts[0]
+        in_plan = request.implied.in_plan
         is_several = len(attempts) > 1
-        if is_several and not by_user:
-            self._require_room(caller, caller.count(".") + 1, more=len(attempts) - 1)
-        granted = await self._admitter.admit(caller, attempts, by_user=by_user, seed=seed, ask_s=ask_s)
+        if request.detach:
+            raise Refused("only the user can detach a job; use `background`")
+        if is_several and not (by_user or in_plan):
+            self._require_room(caller, self._depth_below(caller), more=len(attempts) - 1)
+        if request.plan is None:
+            granted = await self._admitter.admit(caller, attempts, by_user=by_user, seed=seed, ask_s=ask_s)
+        else:
+            granted, request = await self._admit_plan(caller, request, by_user=by_user, ask_s=ask_s)
+            attempts = [request]
         row = JobRow(self.context.session.id, caller, one_line(masked(request.task[:4000]), 200), name=request.name)
+        if in_plan:
+            row.settings = {"task": in_plan.name, "digest": in_plan.digest}
         granted = granted.granting(job=row.id)
         is_queued = request.queue and self._slots_of(request.on).are_full
         started: list[ChildSupervisor | SidecarError] = []
         for attempt in attempts:
             try:
-                started.append(self._start(caller, attempt, granted, queue=is_several or is_queued))
+                started.append(self._start(caller, attempt, granted, queue=is_several or is_queued or bool(in_plan)))
             except SidecarError as error:
                 if not is_several:
                     raise
                 started.append(error)
-        job = Job(row, request, self._for_jobs, by_user=by_user, is_queued=is_queued)
-        self._jobs[row.id] = job
-        job.begin(
-            started, ranks=bool(granted.grant.check and granted.grant.in_worktree and (is_several or request.apply))
+        ranks = bool(granted.grant.check and granted.grant.in_worktree and (is_several or request.apply))
+        return self._begin(
+            Job(row, request, self._for_jobs, by_user=by_user, is_queued=is_queued), started, ranks=ranks
         )
+
+    def _begin(self, job: Job, attempts: list[ChildSupervisor | SidecarError], *, ranks: bool) -> Job:
+        self._jobs[job.id] = job
+        job.begin(attempts, ranks=ranks)
         self._tasks.start_soon(self._run_job, job)
+        self.notify()
         return job
+
+    async def _reopener(self, row: JobRow, asked: DelegateRequest | None = None) -> Callable[[], Job]:
+        """What has a finished job wait for its attempts again, and do what it was to do. `asked` may ask for more."""
+        attempts: list[ChildSupervisor | SidecarError] = [await self.find(LEAD, each) for each in row.attempts]
+        request = DelegateRequest(task=row.task or RESUME, **row.settings.get("request", {}))
+        if asked and asked.apply:
+            request = request.model_copy(update={"apply": True, "branch": asked.branch})
+
+        def reopen() -> Job:
+            if row.id in self._jobs:
+                return self._jobs[row.id]
+            row.state = "waiting"
+            row.is_ranked = False
+            job = Job(row, request, self._for_jobs, by_user=bool(row.settings.get("by_user")), is_queued=True)
+            return self._begin(job, attempts, ranks=bool(row.settings.get("ranks") or request.apply))
+
+        return reopen
+
+    async def _job_of(self, child: ChildSupervisor) -> JobRow | None:
+        return await self._roster.job_named(LEAD, child.grant.job) if child.grant.job else None
+
+    # Plans
+
+    async def _admit_plan(
+        self,
+        caller: str,
+        request: DelegateRequest,
+        *,
+        by_user: bool,
+        ask_s: float | None,
+        approved: tuple[str, ...] = (),
+    ) -> tuple[Admission, DelegateRequest]:
+        """With the request for the plan as a whole."""
+        from sidecar.pool.plans.admission import PlanAdmitter, title_of, written_plan
+
+        reading = partial(written_plan, request, self.context.roots[0], by_user=by_user)
+        plan, locate = await anyio.to_thread.run_sync(reading)
+        admitter = PlanAdmitter(self._children, self._admitter, self._questions, caller)
+        granted = await admitter.weigh(plan.model_copy(update={"approved": approved}), locate, request)
+        self._require_room(
+            caller, self._depth_below(caller), by_user=by_user, is_counted=not by_user, more=admitter.attempts
+        )
+        own = request.model_dump(include={"name", "apply", "branch", "background", "queue"})
+        return await admitter.approved(granted, request, ask_s), DelegateRequest(
+            task=request.task or title_of(plan), **own
+        )
+
+    async def order_of(self, request: DelegateRequest) -> Plan:
+        """The user's plan, found free of faults. Nothing is started or asked."""
+        from sidecar.pool.plans.admission import PlanAdmitter, written_plan
+
+        plan, locate = written_plan(request, self.context.roots[0], by_user=True)
+        await PlanAdmitter(self._children, self._admitter, self._questions, LEAD).weigh(plan, locate, request)
+        return plan
+
+    async def resume(self, child_id: str, asked: DelegateRequest) -> Job:
+        """The user has a plan go on, as its file now stands. `asked` has the options that they give now."""
+        child = await self.find(LEAD, child_id)
+        plan = child.grant.plan
+        row = await self._job_of(child)
+        if not (plan and row):
+            raise Refused("that is no plan; `send` lets a child go on")
+        child.require_idle()
+        file = asked.plan or (plan.file if plan.file and os.path.exists(plan.file) else None)
+        typed = {name: getattr(asked, name) for name in asked.model_fields_set} | {"plan": file or plan.written()}
+        request = validated(DelegateRequest, overridden(plan.given, typed), "run").implying(**vars(asked.implied))
+        granted, _ = await self._admit_plan(LEAD, request, by_user=True, ask_s=None, approved=plan.approved)
+        grant = granted.grant.model_copy(update={"job": row.id})
+        reopen = await self._reopener(row, asked)
+        update = await self._update_for(child, FollowUp(RESUME))
+        child.follow_up(LEAD, FollowUp(RESUME, update), grant, by_user=True, queue=True)
+        self._count(child, has_queued=True)
+        return reopen()
+
+    async def _run_plan(self, child_id: str) -> AcpOutcome:
+        from sidecar.pool.plans.running import PlanContext, PlanRun
+
+        context = PlanContext(self._for_jobs, self._roster, self._jobs.get, self._reopener)
+        return await PlanRun(self._roster.present[child_id], context).run()
 
     async def _run_job(self, job: Job) -> None:
         try:
@@ -286,10 +384,9 @@ class ChildPool:
 
     def _start(self, caller: str, request: DelegateRequest, granted: Admission, *, queue: bool) -> ChildSupervisor:
         """Set a child going. Its `launched` says whether it came to life."""
-        engine = self._admitter.engine_for(caller, request)
-        queue = self._make_room(
-            caller, caller.count(".") + 1, request.on, by_user=granted.progress.by_user, queue=queue
-        )
+        engine = ENGINE if granted.grant.plan else self._admitter.engine_for(caller, request)
+        is_free = granted.progress.by_user or bool(request.implied.in_plan)  # a plan was counted as a whole
+        queue = self._make_room(caller, self._depth_below(caller), request.on, by_user=is_free, queue=queue)
         row = RecordRow(self.context.session.id, self._roster.next_id(caller), engine, granted.policy_name)
         row.source = granted.seed.source if granted.seed else None
         progress = granted.progress.model_copy(update={"model": request.model, "spent": [], "unread": []})
@@ -300,6 +397,12 @@ class ChildPool:
         child.begin(request.task, question, queue=queue)
         self._count(child, has_queued=queue)
         return child
+
+    def _depth_below(self, caller: str) -> int:
+        parent = self.child(caller)
+        if parent is None:
+            return caller.count(".") + 1
+        return parent.depth if parent.grant.plan else parent.depth + 1
 
     def _make_room(self, caller: str, depth: int, machine: str | None, *, by_user: bool, queue: bool) -> bool:
         """Raises Refused unless there is room for one more turn. Returns whether that must wait for its slot."""
@@ -337,6 +440,10 @@ class ChildPool:
         caps.check_size(self.config, message.text)
         message = replace(message, text=whole(message.text))
         child = await self.find(caller, child_id)
+        if child.record.row.session_id != self.context.session.id:
+            raise Refused(f"that job is detached; in a shell, run `acp-sidecar send {child_id} TEXT`")
+        if child.grant.plan and child.running:
+            return await self.send(caller, _asking_task(child), message, by_user=by_user, ask_s=ask_s)
         if child.progress.cleared_for == "user" and caller == LEAD and not by_user:  # any other caller has that policy
             question = wording.question_to_send(caller, self._roster.engine_of(caller), child, message.text)
             await self._questions.require_yes(question, ask_s, f"the policy {child.record.row.policy}")
@@ -352,14 +459,19 @@ class ChildPool:
         grant = child.grant
         if message.check is not None:
             grant = await self._admitter.with_check(caller, child, message.check, by_user=by_user, ask_s=ask_s)
+        reopen = None
+        goes_on = child.grant.plan or child.grant.in_plan or (child.outcome and child.outcome.question)
+        if goes_on and child.grant.job not in self._jobs and (job := await self._job_of(child)):
+            reopen = await self._reopener(job)
         if child.running or self._roster.present.setdefault(child.id, child) is not child:
             return await self.send(caller, child_id, message, by_user=by_user, ask_s=ask_s)
         self._require_not_in_use(child)
-        queue = self._make_room(
-            caller, child.id.count("."), child.grant.on, by_user=by_user, queue=message.update is not None
-        )
+        queue = message.update is not None or child.grant.in_plan
+        queue = self._make_room(caller, child.depth, child.grant.on, by_user=by_user, queue=queue)
         child.follow_up(caller, replace(message, update=update), grant, by_user=by_user, queue=queue)
         self._count(child, has_queued=queue)
+        if reopen:
+            reopen()
         return child
 
     async def _send_back(self, caller: str, child_id: str, message: FollowUp, ask_s: float | None) -> AcpOutcome:
@@ -387,7 +499,7 @@ class ChildPool:
             raise Refused(f"what child {child.id} was granted is damaged in the ledger; start a new child")
         if child.progress.cleared_for == "nobody":
             raise Refused(f"the user never approved child {child.id}, so it cannot go on; start a new one")
-        if not child.progress.unconfined:
+        if not (child.progress.unconfined or child.grant.plan):
             child.progress.unconfined = await self._admitter.may_go_unconfined(
                 caller, child.grant, [child.engine], ask_s
             )
@@ -419,7 +531,8 @@ class ChildPool:
             self._total = max(self._total - 1, 0)  # the user may have spoken since it was counted
             self.ledger.write(*deletion(self.context.session.id, child.record.row.id))
             return
-        self._spending.add(child.engine, None)
+        if not child.grant.plan:
+            self._spending.add(child.engine, None)
         self._inbox.post(child)
         if record := self._roster.record_of(child.parent):
             record.append(Delegated(task=child.task, outcome=child.outcome))
@@ -473,9 +586,11 @@ class ChildPool:
         for job in self._jobs.values():
             if job.row.state == "ranking" and not job.request.background:
                 job.stop_comparing()
-        reserved = [child for child in self._roster.present.values() if child.state is State.RESERVED]
-        for child in (*self.in_foreground(), *reserved):
+        for child in (*self.in_foreground(), *self._reserved()):
             child.stop()
+
+    def _reserved(self) -> list[ChildSupervisor]:
+        return [child for child in self._roster.present.values() if child.state is State.RESERVED]
 
     async def _cancel_lifted(self) -> None:
         while self._is_cancelled:
@@ -512,10 +627,18 @@ class ChildPool:
             job.stop_comparing()
         manager = self._children.manager
         with anyio.CancelScope(shield=True):
-            await self.stop(self.running())
+            await self.stop([*self.running(), *self._reserved()])
             await self._children.warm.close()
             if not manager.stores:
                 await anyio.to_thread.run_sync(remove_tree, manager.engine_states(self.context.session.id))
+
+
+def _asking_task(plan: ChildSupervisor) -> str:
+    """A message to a plan that runs is the answer to a task's question."""
+    for task in plan.plan_tasks.values():
+        if task.status == "question" and task.child_id:
+            return task.child_id
+    raise Refused(f"{plan.id} is a plan, and none of its tasks has a question; send to one of its children")
 
 
 @asynccontextmanager

@@ -5,7 +5,7 @@ import anyio
 from sidecar.base import awake
 from sidecar.base.errors import Refused
 from sidecar.child.context import SessionContext
-from sidecar.events import Ask
+from sidecar.events import AcpOutcome, Ask
 
 
 class Questions:
@@ -26,6 +26,18 @@ class Questions:
                 self._open.discard(scope)
         answer = "did not answer" if scope.cancel_called else "said no"
         raise Refused(f"{what} needs the user's yes, and they {answer}")
+
+    async def answer_to(self, outcome: AcpOutcome) -> str | None:
+        """What the user says to a child's question, if they can be asked at once."""
+        if self._context.answer is None:
+            return None
+        with anyio.CancelScope() as scope:
+            self._open.add(scope)
+            try:
+                return await self._context.answer(outcome)
+            finally:
+                self._open.discard(scope)
+        return None
 
     def void(self) -> None:
         """Withdraw those that are open, so that a late yes approves nothing."""

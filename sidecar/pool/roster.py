@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 import anyio
 
 from sidecar.base.errors import Refused
 from sidecar.base.text import one_line
-from sidecar.child.child import Child, is_below, parent_of
+from sidecar.child.child import Child, is_below, parent_of, require_stored_idle
 from sidecar.child.context import ChildContext
 from sidecar.child.grant import Terms
 from sidecar.child.prepare import operations_of
@@ -19,6 +20,7 @@ from sidecar.history.entries import Prose
 from sidecar.history.ledger import Ledger
 from sidecar.history.record import CUT_SHORT, Record
 from sidecar.history.rows import JobRow, RecordRow
+from sidecar.history.store import Store
 from sidecar.workspaces.worktree import Worktree
 
 KEPT_FINISHED = 50
@@ -64,6 +66,8 @@ class Roster:
 
     async def find(self, caller: str, child_id: str) -> ChildSupervisor:
         """By a child's id, or by a job's for its best attempt. An agent reaches only its own descendants."""
+        if caller == LEAD and (detached := await self._detached(child_id)):
+            return detached
         if not is_child_id(child_id) and (job := await self.job_named(caller, child_id)):
             if job.best is None:
                 raise Refused(
@@ -77,6 +81,25 @@ class Roster:
                 return await self.recall(rows[-1])
         known = ", ".join(each for each in self.present if is_below(each, caller)) or "none"
         raise Refused(f"there is no child {one_line(child_id, 40)!r} of yours; the latest are: {known}")
+
+    async def _detached(self, name: str) -> ChildSupervisor | None:
+        """The best attempt of a job that was detached from this session, under this name. Its record is never saved."""
+        own = self._context.session.session.settings.get("detached", {})
+        if not own or is_child_id(name):
+            return None
+
+        def read(store: Store) -> RecordRow | None:
+            job = store.find_job(name)
+            if job is None or job.id not in own:
+                return None
+            row = store.best_of(job)
+            require_stored_idle(store, row.session_id, row.child_id)
+            return replace(row, child_id=name, task=row.task or "")
+
+        row = await self.ledger.read(read)
+        if row is None:
+            return None
+        return ChildSupervisor(Record(self.ledger, row), Terms.of(row), self._context, self.running)
 
     async def job_named(self, caller: str, name: str) -> JobRow | None:
         """By its name, or by the start of its id."""

@@ -39,6 +39,11 @@ class Announcements:
             self._waiting.append(result_text(child) if own else f"{heading(outcome)} in the background.")
             self._tell_if_quiet()
 
+    def add(self, markdown: str) -> None:
+        self._waiting.append(markdown)
+        if self._open:
+            self._tell_if_quiet()
+
     async def recall(self) -> None:
         """Name the children that the last sidecar left unfinished."""
         if ids := self._settings.pop("interrupted", None):

@@ -13,6 +13,7 @@ from sidecar.brief.request import OPTIONS
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.models import AUTO
 from sidecar.config.reading import validated
+from sidecar.control.detaching import detach_from
 from sidecar.environments.local.launching.launch import is_installed
 from sidecar.events import LEAD, total_usage
 from sidecar.history.entries import Prompted, block_text
@@ -21,6 +22,7 @@ from sidecar.landing.wording import landing_lines
 from sidecar.pool.admission.engines import chosen_engine
 from sidecar.pool.summary import usage_words
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
+from sidecar.session.detached import stop_detached
 from sidecar.session.markdown import code, inert, line, set_off
 from sidecar.session.parsing import parse_delegate, words_and_flags
 from sidecar.session.wording import SHOWN_CHARS, result_text
@@ -86,9 +88,17 @@ class Commands:
             parse_delegate(rest, [*config.engines, AUTO]).implying(content=self._content)
         )
         for request in requests:
-            chosen_engine(config, request.engine or config.children.engine, self._pool.breakers)
+            if request.plan is None:
+                chosen_engine(config, request.engine or config.children.engine, self._pool.breakers)
         self._pool.new_epoch()
         self._conversation.touch(requests[0].task)
+        if requests[0].detach:
+            short = (await detach_from(self._pool, requests))[:8]
+            self._pool.notify()
+            return self._say(
+                f"**Job {short}** runs detached, also when this thread is closed. Its result comes here. "
+                f"`/stop {short}` stops it."
+            )
         try:
             job = await self._pool.submit(LEAD, requests, by_user=True)
         except ConfigError:
@@ -137,6 +147,9 @@ class Commands:
         if was_running:
             self._say(f"Sent to child {child.id}.")
         else:
+            if job := await self._pool.find_job(LEAD, child.grant.job):  # an answer has it go on
+                await job.ended()
+                child = job.best or child
             await self._report(child)
 
     async def _children(self, rest: str) -> None:
@@ -155,6 +168,8 @@ class Commands:
             self._say("This session has no children yet. Start one with `/delegate TASK`.")
 
     async def _stop(self, rest: str) -> None:
+        if rest and await stop_detached(self._pool, rest):
+            return self._say(f"Stopped job {line(rest)}.")
         if rest:
             named = [await self._pool.find(LEAD, rest)]
         else:

@@ -1,13 +1,15 @@
 """A child's result, for the user. The sidecar's words stand at the margin, and the child's are set off."""
 
 from sidecar.base.text import quoted
+from sidecar.brief.plan import RESUME
 from sidecar.child.child import Child
 from sidecar.events import AcpOutcome, Ranking
 from sidecar.pool.summary import objection_lines, outcome_lines
-from sidecar.session.markdown import inert, line, set_off
+from sidecar.session.markdown import code, inert, line, set_off
 from sidecar.workspaces.metadata import is_open
 
 SHOWN_CHARS = 60_000
+_TASKS_SHOWN = 200
 _ENDS = {"completed": "completed", "error": "failed", "interrupted": "was interrupted"}
 
 
@@ -17,6 +19,10 @@ def answer_text(outcome: AcpOutcome, limit: int = SHOWN_CHARS) -> str:
     parts = [
         set_off(answer) if (answer := inert(outcome.answer[:limit])) else "",
         f"`acp-sidecar show {outcome.record_id[:8]}` has the other {more:,} characters." if more > 0 else "",
+        "\n".join(
+            f"- {code(task.name)} {line(': '.join(filter(None, [task.status, task.reason])))}"
+            for task in (outcome.tasks or [])[:_TASKS_SHOWN]
+        ),
         facts_text(outcome),
     ]
     return "\n\n".join(filter(None, parts))
@@ -33,6 +39,8 @@ def facts_text(outcome: AcpOutcome) -> str:
 
 
 def heading(outcome: AcpOutcome) -> str:
+    if outcome.question:
+        return f"**Child {outcome.child_id}** ({outcome.engine}) has a question"
     return f"**Child {outcome.child_id}** ({outcome.engine}) {_ENDS[outcome.status]}"
 
 
@@ -47,7 +55,13 @@ def result_text(child: Child) -> str:
         parts = [f"{heading(child.outcome)}."]
     if ranking:
         parts += _ranking_text(ranking)
-    if ranking and ranking.applied:
+    if child.outcome.question:
+        parts.append(f"To answer: `/send {name} ANSWER`")
+    elif child.outcome.tasks and child.outcome.status != "completed":
+        parts.append(f"To go on: `/send {name} {RESUME}`")
+    elif ranking and ranking.branch:
+        parts.append(f"The changes of child {name} are on the branch {code(ranking.branch)}.")
+    elif ranking and ranking.applied:
         parts.append(f"The changes of child {name} were applied. `/undo {name}` takes them back.")
     elif is_open(child.record.row.worktree, with_work=True):
         parts.append(f"Next: `/diff {name}`, then `/apply {name}` or `/discard {name}`.")

@@ -76,7 +76,7 @@ _LATER = {
 }
 _DESCRIBED_ROLES = 20
 _NAMED_ROLES = 200
-_USERS_OWN = frozenset({"no_check"})
+_USERS_OWN = frozenset({"no_check", "detach"})
 """Options that only the user's doors have."""
 _DESTRUCTIVE = frozenset({"apply", "land", "undo", "discard"})
 _READ_ONLY = frozenset({"wait", "children", "result"})

@@ -6,6 +6,7 @@ import pytest
 
 from sidecar.base.errors import SidecarError
 from sidecar.child.context import SessionContext
+from sidecar.child.grant import FollowUp
 from sidecar.cli.flags import configured
 from sidecar.tools import catalogue
 from sidecar.tools.hub import issue_tools
@@ -18,7 +19,7 @@ def test_the_listing_names_installed_engines_and_has_plain_schemas(world):
     tools = catalogue.listing(configured(None), SessionContext(None, (world.project,), "review"), True)
     fields = tools[0]["inputSchema"]["properties"]
 
-    assert " ".join(each["name"] for each in tools) == "delegate wait send children result stop apply undo discard"
+    assert " ".join(each["name"] for each in tools) == "delegate wait send children result stop apply land undo discard"
     assert "child:" in fields["engine"]["description"] and "codex:" not in fields["engine"]["description"]
     assert "full (asks the user)" in fields["policy"]["description"]
     assert all("type" in field for each in tools for field in each["inputSchema"]["properties"].values())
@@ -70,7 +71,7 @@ async def test_wait_gives_a_result_that_a_follow_up_has_overtaken(world):
     async with leading(world) as lead:
         await lead.delegate(task=says("first"), background=True)
         await eventually(lambda: not lead.pool.running())
-        await lead.pool.send("0", "0.1", says("second"))
+        await lead.pool.send("0", "0.1", FollowUp(says("second")))
         assert [answer(each) for each in (await lead.wait())["finished"]] == ["first", "second"]
 
 
@@ -80,7 +81,7 @@ async def test_send_reaches_a_running_child_within_its_turn(world, steering):
     async with leading(world) as lead:
         await lead.delegate(task=gated(gate, "done"), background=True)
         await eventually(child.prompts)
-        await lead.pool.send("0", "0.1", "Mind the tests")
+        await lead.pool.send("0", "0.1", FollowUp("Mind the tests"))
         gate.touch()
         assert len((await lead.wait())["finished"]) == 1
 

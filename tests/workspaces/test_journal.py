@@ -24,6 +24,7 @@ from sidecar.workspaces.apply.target import Target
 from sidecar.workspaces.blobs import BlobStore
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.kinds import worktree_at
+from sidecar.workspaces.locks import explained
 from tests.support.world import SIDECAR
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, put
 
@@ -95,7 +96,8 @@ def edit_at_random(dice, child, project, files):
 
 
 def apply(worktree, target):
-    return transaction.apply([part_of(worktree, target, Selection())])
+    with explained("nothing was applied"):
+        return transaction.apply([part_of(worktree, target, Selection())])
 
 
 def ask_once(monkeypatch):

@@ -39,8 +39,8 @@ async def test_of_three_tries_at_one_file_the_first_lands_and_a_conflict_changes
         assert "+two" in await pool.diff(ids[1]), "work is kept until it is applied or discarded"
         await pool.apply(ids[2])
         await pool.discard(ids[1])
-        with pytest.raises(Refused, match="applied or discarded"):
-            await pool.send(ids[0], "More")
+        with pytest.raises(Refused, match="has been discarded"):
+            await pool.send(ids[1], "More")
 
     merged = LINES.replace("line 2\n", "one\n").replace("line 17\n", "three\n").encode()
     assert contents(world.project) == start | {"code.txt": merged}

@@ -1,13 +1,13 @@
 """From an id that the user has typed to the children that it means."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.text import listed
 from sidecar.cli.records.sessions import SHORT_ID, opened_store
 from sidecar.history.damage import is_child_id
-from sidecar.history.rows import RecordRow, SessionRow
+from sidecar.history.rows import JobRow, RecordRow, SessionRow
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,12 @@ class Named:
     """A child's id, or the lead's for the whole session."""
     rows: list[RecordRow]
     """The latest record of that child and of each below it."""
+    job: JobRow | None = None
+    """If that is what was named. It then stands for its attempts."""
 
     def covers(self, child_id: str) -> bool:
-        return f"{child_id}.".startswith(f"{self.top}.")
+        tops = self.job.attempts if self.job else [self.top]
+        return f"{child_id}.".startswith(tuple(f"{top}." for top in tops))
 
     def one(self) -> RecordRow:
         """A session's id will do where only one child can be meant."""
@@ -44,13 +47,18 @@ def named(prefix: str) -> Named:
             f"each session has a child {prefix}; give its record's id, which `acp-sidecar watch` and `show` print"
         )
     with opened_store() as store:
-        row = store.find(prefix)
+        job = store.find_job(prefix)
+        attempts = [each for each in store.records(job.session_id) if each.child_id in job.attempts] if job else []
+        row = attempts[0] if job and attempts and job.best is None else store.find(prefix)
         session = store.session(row.session_id)
         latest = {each.child_id: each for each in store.records(row.session_id) if each.child_id != "0"}
     if session is None:
         raise ConfigError(f"the ledger has lost the session of record {row.id[:SHORT_ID]}; try `run --fork`")
-    top = "0" if session.id.startswith(prefix) else row.child_id
-    return Named(session, top, [each for each in latest.values() if f"{each.child_id}.".startswith(f"{top}.")])
+    if job:
+        found = Named(session, job.best or job.caller, [], job)
+    else:
+        found = Named(session, "0" if session.id.startswith(prefix) else row.child_id, [])
+    return replace(found, rows=[each for each in latest.values() if found.covers(each.child_id)])
 
 
 def require_user(command: str) -> None:

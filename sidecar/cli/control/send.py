@@ -6,7 +6,8 @@ from sidecar.base.errors import SidecarError
 from sidecar.cli.control.naming import named, require_user
 from sidecar.cli.control.sending import Sending
 from sidecar.cli.process import complain, started_up
-from sidecar.cli.run.command import exit_code, typed_text
+from sidecar.cli.run.exit_codes import exit_code
+from sidecar.cli.typed_text import typed_text
 from sidecar.config.loading import shipped_config
 from sidecar.landing.request import UPDATE_TASK, follow_up_of
 

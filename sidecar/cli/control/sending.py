@@ -93,6 +93,7 @@ class Sending:
         async with reopened(self.session, config_of(self.session, self.row, self.config_file)) as pool:
             if pool is None:
                 return None
+            pool.context.takes_questions = not os.environ.get("CI")
             if self.output is None:
                 return await self._turn(pool)
             with reporter_for(self.output, pool) as reporter, on_signal(pool.cancel):
@@ -104,8 +105,8 @@ class Sending:
         child = await pool.send(LEAD, self.row.child_id, self.message, by_user=True)
         if pool.is_cancelled:
             child.stop()
-        while child.outcome is None or pool.running():
-            await pool.changed()
+        await pool.until_idle()
+        assert child.outcome
         if self.session.kind in ("run", "api"):  # else its lead is still to hear of it
             pool.mailbox(LEAD).drop(child)
         await pool.ledger.flush()
@@ -138,7 +139,7 @@ def config_of(session: SessionRow, row: RecordRow, file: str | None) -> Config:
     depth = max(row.child_id.count("."), flags.get("max_depth") or config.children.max_depth)
     layer = {"engines": as_object(flags.get("agents")), "children": {"max_depth": depth}, "policies": policies}
     config = layered(config, layer, "the flags of its run")
-    if row.engine not in config.engines:
+    if row.engine not in config.engines and not row.terms.get("plan"):
         raise ConfigError(
             f"the engine {row.engine} of this child is not in the config, and its command was not stored: it came from "
             f"a program, an older version, or a command line with a key in it. Add engines.{row.engine} to your config"

@@ -26,7 +26,9 @@ async def _stop(found: Named) -> list[str]:
     try:
         with anyio.move_on_after(PATIENCE_S):
             async with connected(state, found.session.id) as rpc:
-                reply = await rpc.request("stop", children=[row.child_id for row in found.rows])
+                reply = await rpc.request(
+                    "stop", children=[row.child_id for row in found.rows], job=found.job and found.job.id
+                )
                 return list(reply["stopped"])
     except Gone:
         if not (locks.is_owned(state, found.session.id) and any(row.outcome is None for row in found.rows)):

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import textwrap
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -18,11 +19,12 @@ from sidecar.base.text import printable
 from sidecar.brief.request import DelegateRequest
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
-from sidecar.cli.run.command import exit_code, run_job
+from sidecar.cli.run.command import run_job
+from sidecar.cli.run.exit_codes import exit_code
 from sidecar.cli.run.reporting import reporter_for
 from sidecar.cli.tables import table
 from sidecar.config.loading import layered, load_config, shipped_config
-from sidecar.events import AcpOutcome
+from sidecar.events import LEAD, AcpOutcome
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import ranking_table
 from sidecar.workspaces.git import git_line
@@ -88,7 +90,7 @@ async def _play(project: Path) -> int:
             _introduce(number, scene)
             requests = [DelegateRequest(task=task, engine="local", policy=scene.policy) for task in scene.tasks]
             with reporter_for("text", pool):
-                results = (await run_job(pool, requests)).results
+                results = (await run_job(pool, partial(pool.submit, LEAD, requests, by_user=True))).results
             for result in results:
                 if isinstance(result, AcpOutcome):
                     _show(result, project)
@@ -111,7 +113,7 @@ async def _best_of_three(pool: ChildPool, project: Path) -> bool:
     check = shlex.join([sys.executable, "-B", "test_cart.py"])
     common = DelegateRequest(task="-", engine="local", worktree=True, check=check, retries=0, apply=True)
     tasks = [common.model_copy(update={"task": f"{task}; say Fixed. All tests pass."}) for task in _ATTEMPTS.values()]
-    ranking = (await run_job(pool, tasks)).outcome().ranking
+    ranking = (await run_job(pool, partial(pool.submit, LEAD, tasks, by_user=True))).outcome().ranking
     if ranking:
         headings, *rows = ranking_table(ranking)
         print(

@@ -1,16 +1,17 @@
 """`run` on a terminal: a live tree of the children, and their questions."""
 
 import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-import anyio
 from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from sidecar.base.text import one_line, printable
+from sidecar.base.text import one_line
 from sidecar.cli.run.reporters import TextReporter
-from sidecar.cli.terminal import typed_line
-from sidecar.events import Ask
+from sidecar.cli.terminal import Terminal
 from sidecar.pool.activity import ChildActivity
 from sidecar.pool.pool import ChildPool
 from sidecar.pool.summary import usage_words
@@ -20,16 +21,19 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _ENDED = {"completed": ("✓", "green"), "error": ("✗", "red"), "interrupted": ("■", "yellow")}
 
 
-class LiveReporter(TextReporter):
+class LiveReporter(TextReporter, Terminal):
     def __init__(self, pool: ChildPool) -> None:
-        super().__init__(pool)
+        TextReporter.__init__(self, pool)
+        Terminal.__init__(self)
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._one_question = anyio.Lock()
         self._held: list[Text] = []
         self._closed = False
         self._open_view()
         self._draw()
-        pool.context.ask = self._ask
+        pool.context.ask = self.ask
+        if not os.environ.get("CI"):
+            pool.context.takes_questions = True
+            pool.context.answer = self.answer
 
     def _open_view(self) -> None:
         """A new one each time: one that is started again erases as many lines as it last drew."""
@@ -70,25 +74,19 @@ class LiveReporter(TextReporter):
 
     def _tree(self) -> Group:
         ids = sorted(self.turns, key=lambda child_id: [int(part) for part in child_id.split(".")])
+        if len(ids) >= self._console.height and not self._closed:  # as in a long plan
+            ids = [child_id for child_id in ids if not self.turns[child_id].outcome]
         return Group(*(_row(self.turns[child_id]) for child_id in ids))
 
-    async def _ask(self, ask: Ask) -> bool:
-        async with self._one_question:
-            self._live.stop()
-            typed = ""
-            try:
-                self._console.print(Text(f"\n{ask.question}", style="bold"))
-                for caption, data in ask.data():
-                    quoted = "\n".join(f"  │ {line}" for line in printable(data).splitlines())
-                    self._console.print(Text.assemble((f"{caption}:\n", "dim"), quoted))
-                typed = await typed_line(lambda: self._console.print(Text("Allow? [y/N] ", style="bold"), end=""))
-                return typed.strip().lower() in ("y", "yes")
-            finally:
-                if not typed.endswith("\n"):  # withdrawn, or the end of input
-                    self._console.print()
-                self._print_held()
-                if not self._closed:
-                    self._open_view()
+    @contextmanager
+    def cleared(self) -> Iterator[Console]:
+        self._live.stop()
+        try:
+            yield self._console
+        finally:
+            self._print_held()
+            if not self._closed:
+                self._open_view()
 
 
 def _row(activity: ChildActivity) -> Text:

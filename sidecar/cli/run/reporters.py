@@ -18,6 +18,7 @@ from sidecar.events import (
     ChildResumed,
     ChildSpawned,
     ChildToolDone,
+    PlanEnded,
 )
 from sidecar.pool.activity import ChildActivity, remark_on
 from sidecar.pool.pool import ChildPool
@@ -100,7 +101,7 @@ class TextReporter(Reporter):
         self.turns: dict[str, ChildActivity] = {}
 
     def on_event(self, event: ChildEvent) -> None:
-        if isinstance(event, ChildrenRanked):
+        if isinstance(event, ChildrenRanked | PlanEnded):
             return
         if event.child_id not in self.turns or isinstance(event, ChildResumed):
             child = self.pool.child(event.child_id)
@@ -135,11 +136,21 @@ class TextReporter(Reporter):
         short = outcome.record_id[:8]
         if outcome.check and outcome.check.status != "passed":
             lines += [f"  {line}" for line in outcome.check.output.splitlines()[-15:]]
-        if outcome.ranking:
+        if outcome.tasks:
+            rows = [[task.name, task.status, (task.record_id or "")[:8], task.reason or ""] for task in outcome.tasks]
+            lines += ["", table(["TASK", "STATUS", "ATTEMPT", "WHY"], rows), ""]
+            lines += outcome.ranking.notes if outcome.ranking else []
+        elif outcome.ranking:
             headings, *rows = ranking_table(outcome.ranking, by_record=True)
             lines += ["", table([each.upper() for each in headings], rows), "", *objection_lines(outcome.ranking)]
             lines += outcome.ranking.notes
-        if outcome.ranking and outcome.ranking.applied:
+        if outcome.question:
+            lines.append(f"To answer: {as_typed('send', short)} ANSWER")
+        elif outcome.tasks and outcome.status != "completed":
+            lines.append(f"To go on: {as_typed('run', '--resume', short)}")
+        elif outcome.ranking and outcome.ranking.branch:
+            lines.append(f"It is on the branch {outcome.ranking.branch}.")
+        elif outcome.ranking and outcome.ranking.applied:
             lines.append(f"Applied {short}. To take it back: {as_typed('undo', short)}")
         elif has_work:
             lines.append(

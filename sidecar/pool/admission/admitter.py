@@ -8,7 +8,7 @@ import anyio
 from sidecar.base.errors import Refused
 from sidecar.base.jsonio import Json
 from sidecar.brief.request import DelegateRequest
-from sidecar.child.child import Child
+from sidecar.child.child import Child, parent_of
 from sidecar.child.context import ChildContext
 from sidecar.child.grant import Grant, Unsent
 from sidecar.config.reading import validated
@@ -45,21 +45,27 @@ class Admitter:
         """The attempts differ only in engine and model. The user is asked once for them all."""
         context = self._context
         request = attempts[0]
-        record = self._roster.record_of(caller)
-        applicant = self._applicant(caller, request.on, by_user=by_user)
+        in_plan = request.implied.in_plan
+        asker = parent_of(caller) if in_plan else caller
+        record = self._roster.record_of(asker)
+        applicant = self.applicant(asker, request.on, by_user=by_user)
         caps.check_size(context.config, request.task)
         source = None
         if request.from_:
             source = await source_named(request.from_, caller, by_user, self._roster, context)
             request = await with_check_of(source, request, self._roster.ledger)
         granted = await granting.grant(request, applicant)
-        if record and not by_user:
+        if record and not (by_user or in_plan):
             caps.check_repeats(context.config, request.task, await record.epoch("child"))
         if record and request.forks:
             seed = seed_from(record.row, await record.history(), request.fork_turns)
         granted = await self._with_inputs(replace(granted, seed=seed), caller, request, applicant, source)
         engines = [self.engine_for(caller, each) for each in attempts]
         granted.progress.unconfined = await self.may_go_unconfined(caller, granted.grant, engines, ask_s)
+        if in_plan:
+            granted, _ = await granting.weigh_check(granted, request, applicant)
+            granted.progress.cleared_for = "all"
+            return granted.granting(in_plan=True)
         granted = await self._weighed(caller, granted, request, applicant, ask_s)
         if granted.needs_yes and len(attempts) > 1:
             names = f"{len(attempts)} attempts ({', '.join(dict.fromkeys(engines))})"
@@ -68,7 +74,7 @@ class Admitter:
             granted.progress.cleared_for = "all"
         return granted
 
-    def _applicant(self, caller: str, machine: str | None, *, by_user: bool) -> Applicant:
+    def applicant(self, caller: str, machine: str | None, *, by_user: bool) -> Applicant:
         context = self._context
         return Applicant(
             context.config,
@@ -94,7 +100,7 @@ class Admitter:
         if (earlier := child.grant.check) and command.strip():
             given |= {"retries": earlier.retries, "no_worse": earlier.no_worse}
         request = validated(DelegateRequest, given, "send")
-        applicant = self._applicant(caller, child.grant.on, by_user=by_user)
+        applicant = self.applicant(caller, child.grant.on, by_user=by_user)
         granted = Admission(child.record.row.policy, child.grant, child.progress)
         granted = granted.granting(check=granting.check_for(request, child.grant.policy, applicant))
         return (await self._weighed(caller, granted, request, applicant, ask_s)).grant
@@ -107,9 +113,13 @@ class Admitter:
         self, granted: Admission, caller: str, request: DelegateRequest, applicant: Applicant, source: Worktree | None
     ) -> Admission:
         compared = await attempts_among(request.diff, caller, applicant.by_user, self._roster, self._context)
+        diff = request.diff
+        if (in_plan := request.implied.in_plan) and in_plan.reviews and not diff:
+            compared = {"plan": self._context.manager.named(in_plan.reviews)}
+            diff = tuple(compared)
         reviewed = None
         if len(compared) == 1:
-            reviewed = next(iter(compared.values()))
+            [reviewed] = compared.values()
         if reviewed and not request.worktree and can_write(granted.grant.policy, sandboxed=True):
             raise Refused("a child that reviews an attempt must not edit it; give it a worktree, or the policy review")
         if reviewed and reviewed.has_files:
@@ -117,7 +127,7 @@ class Admitter:
         brief, content = await inputs_for(request, granted, applicant.parent, self._context)
         granted.progress.unsent = Unsent(
             history=granted.seed.text if granted.seed else None,
-            diff=request.diff,
+            diff=diff,
             attempts={ref: attempt.folder.name for ref, attempt in compared.items()},
             source=source.folder.name if source else None,
             protect=request.protect,

@@ -86,6 +86,7 @@ async def grant(request: DelegateRequest, applicant: Applicant) -> Admission:
         needs_sandbox=needs_sandbox,
         in_worktree=request.worktree,
         on=request.on,
+        in_plan=bool(parent and parent.grant.in_plan),
     )
     progress = Progress(background=request.background, by_user=applicant.by_user, cleared_for=cleared_for)
     return Admission(name, granted, progress)

@@ -33,9 +33,13 @@ async def inputs_for(
         if request.schema_ is not None:
             may_read = granted.progress.by_user or "schema_" in request.implied.options
             schema = schema_from(request.schema_, session.roots[0], may_read=may_read)
-        if request.attach and not granted.progress.by_user:
+        in_plan = request.implied.in_plan
+        is_fenced = bool(in_plan) or not granted.progress.by_user
+        free = [name for name in request.attach if in_plan and name in in_plan.attached_freely]
+        files = attached(free, fence, fenced=False)
+        if request.attach and is_fenced:
             fence = _own_fence(fence, granted.grant.policy, parent, context)
-        files = attached(request.attach, fence, fenced=not granted.progress.by_user)
+        files += attached([name for name in request.attach if name not in free], fence, fenced=is_fenced)
         return schema, [*(followed(block, fence) for block in request.implied.content), *files]
 
     has_any = request.mcp or request.schema_ is not None or request.attach or request.implied.content
