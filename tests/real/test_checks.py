@@ -1,5 +1,7 @@
 """Real agents that all claim success, on real projects."""
 
+import json
+
 import pytest
 
 from tests.real.projects import Project, move_in, run_as_user
@@ -63,3 +65,19 @@ def test_a_lead_gets_the_ranking_from_one_call(world: World) -> None:
     ranking = tool_result(world.requests(plan)[-1].results[0])["ranking"]
     assert (ranking["order"], ranking["applied"]) == (["0.3", "0.2", "0.1"], "0.3")
     assert run_as_user(world, project.test)[0] == 0
+
+
+def test_a_judge_runs_the_attempts_and_its_order_counts(world: World) -> None:
+    project = move_in(world, "py")
+    order = [{"attempt": "B", "reason": "It is plain."}, {"attempt": "A", "reason": "It is second."}]
+    trial = {"shell": "git apply .git/attempts/B.patch && pytest -q && echo green-$?"}
+    judge = [trial, {"say": json.dumps({"order": order})}]
+    marker = world.script({"by_path": {"/messages": [project.fix(world), CLAIM], "/responses": judge}})
+    flags = ("--tries", "2", "--judge", "codex", "--worktree", "--check", project.test, "--apply", "--format", "json")
+
+    done = world.run("run", "-e", "claude", *flags, f"Fix the failing test. {marker}", timeout=240)
+
+    ranking = done.lines[-1]
+    assert [each["judge"] for each in ranking["attempts"]] == ["It is plain.", "It is second."]
+    assert (done.code, ranking["applied"]) == (0, ranking["order"][0])
+    assert "green-0" in world.requests(marker)[-1].results[0]
