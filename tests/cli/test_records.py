@@ -88,7 +88,7 @@ async def test_a_worktree_is_applied_or_discarded_after_its_sidecar_has_gone(wor
 
     assert (world.project / "notes.txt").read_text() == "one"
     assert len(world.git("worktree", "list").splitlines()) == 1
-    with pytest.raises(Refused, match="has been (applied|discarded)"):
+    with pytest.raises(Refused, match=r"has been (applied|discarded)"):
         await printed("diff", second.record_id)
 
 
@@ -99,5 +99,5 @@ async def test_a_session_that_is_still_open_learns_that_its_worktree_was_applied
         await printed("apply", outcome.record_id)
 
         assert [child.has_worktree for child in await pool.children()] == [False]
-        with pytest.raises(Refused, match="has been (applied|discarded)"):
+        with pytest.raises(Refused, match=r"has been (applied|discarded)"):
             await pool.send(outcome.child_id, "say more")
