@@ -1,6 +1,6 @@
 """The machines that one session can use. A new kind of machine is chosen here."""
 
-from sidecar.base.errors import AcpUnavailable, ConfigError
+from sidecar.base.errors import AcpUnavailable, ConfigError, explained
 from sidecar.config.models import Config
 from sidecar.environments.local.machine import LocalMachine
 from sidecar.environments.protocol import Machine
@@ -31,8 +31,8 @@ class Machines:
         if turn := worktree.unfetched:
             try:
                 await self.named(turn.environment).fetch(worktree, tell)
-            except (AcpUnavailable, ConfigError) as error:
+            except (AcpUnavailable, ConfigError, OSError) as error:
                 tell(
                     f"The last work of child {worktree.meta.child_id} may still be on {turn.environment}, so this is "
-                    f"only what had come before. `send` fetches the rest. {error}"
+                    f"only what had come before. `send` fetches the rest. {explained(error)}"
                 )

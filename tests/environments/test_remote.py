@@ -102,6 +102,10 @@ async def test_a_lost_stream_is_the_class_environment_and_the_work_so_far_is_kep
         assert "+half" in await pool.diff("0.1")
 
 
+def unless_down(world):
+    return shlex.join(["sh", "-c", f'test ! -e {world.root}/down && exec "$@"', "sh", *SIDECAR])
+
+
 async def cut_off(world, pool, monkeypatch):
     """A child whose worker is killed in its second turn, of which nothing has been pulled."""
     monkeypatch.setattr(environment, "_PULL_EVERY_S", 600)
@@ -118,8 +122,7 @@ async def cut_off(world, pool, monkeypatch):
 @pytest.mark.parametrize("applies_first", [False, True])
 async def test_send_fetches_a_killed_workers_work_even_after_an_apply_without_it(world, monkeypatch, applies_first):
     world.make_repository()
-    unless_down = ["sh", "-c", f'test ! -e {world.root}/down && exec "$@"', "sh"]
-    home = remote_machine(world, sidecar=shlex.join([*unless_down, *SIDECAR]))
+    home = remote_machine(world, sidecar=unless_down(world))
     async with world.pool() as pool:
         await cut_off(world, pool, monkeypatch)
         if applies_first:
@@ -132,6 +135,21 @@ async def test_send_fetches_a_killed_workers_work_even_after_an_apply_without_it
     assert later.answer == "early\nlate"
     assert [contents(world.project)[name] for name in ("early.txt", "late.txt")] == [b"early\n", b"late\n"]
     assert list(home.glob("state/far/*/turn.json")) == []
+
+
+async def test_a_second_apply_lands_what_the_first_could_not_fetch(world, monkeypatch):
+    world.make_repository()
+    remote_machine(world, sidecar=unless_down(world))
+    async with world.pool() as pool:
+        await cut_off(world, pool, monkeypatch)
+    [record] = [each.name for each in world.state.glob("workspaces/[!.]*")]
+    (world.root / "down").touch()
+    first = world.cli("apply", record)
+    (world.root / "down").unlink()
+    second = world.cli("apply", record)
+
+    assert first.stdout == "Applied:\n  early.txt\n" and "may still be on box" in first.stderr
+    assert (second.stdout, second.stderr) == ("Applied:\n  late.txt\n", "")
 
 
 async def test_a_machine_that_has_lost_the_files_is_named_and_the_child_goes_on(world, monkeypatch):
