@@ -19,7 +19,7 @@ from sidecar.cli.records.replay import recorded_runs
 from sidecar.cli.tables import table
 from sidecar.config.reading import validated
 from sidecar.progress.settings import CircuitSettings
-from sidecar.progress.trajectories import Run, replay
+from sidecar.progress.trajectories import Replayed, Run, replay
 
 FALSE_STOPS_ALLOWED = 0.004
 HEADINGS = ["", "healthy stopped", "loops caught", "early", "median delay"]
@@ -61,6 +61,17 @@ def score(results: Iterable[tuple[Labelled, int | None]]) -> Score:
     return Score(len(healthy), false, len(every) - len(healthy), len(delays) - len(timely), timely)
 
 
+def requests_to_finish(results: Iterable[tuple[Labelled, Replayed]]) -> str:
+    """Who gets the warning of `files_unchanged`."""
+    every = list(results)
+    healthy = [result.asked_step is not None for run, result in every if run.label == "healthy"]
+    lines = [f"Asked to finish: {share(sum(healthy), len(healthy))} of the healthy runs"]
+    for run, result in every:
+        if run.label == "looped" and result.asked_step is not None:
+            lines.append(f"  {run.id}: {result.asked_step - (run.loop_start or 0)} steps after its loop began")
+    return "\n".join(lines)
+
+
 def cross_validate(runs: list[Labelled]) -> list[list[str]]:
     """Leave one source out: choose thresholds on the others, and score them on it."""
     grid = [
@@ -91,9 +102,14 @@ def main() -> None:
     args = parser.parse_args()
     for file in args.corpus:
         runs = [validated(Labelled, value, where) for where, value in recorded_runs(file)]
-        profiles = (CircuitSettings(profile="balanced"), CircuitSettings(profile="strict"))
-        rows = [[each.profile, *score(zip(runs, stops(runs, each), strict=True)).cells()] for each in profiles]
+        balanced = [(run, replay(run, CircuitSettings())) for run in runs]
+        strict = zip(runs, stops(runs, CircuitSettings(profile="strict")), strict=True)
+        rows = [
+            ["balanced", *score((run, result.stop_step) for run, result in balanced).cells()],
+            ["strict", *score(strict).cells()],
+        ]
         print(file, table(HEADINGS, rows + (cross_validate(runs) if args.cross_validate else [])), sep="\n")
+        print(requests_to_finish(balanced))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -272,6 +273,10 @@ class Agent:
     def _steerable(self) -> bool:
         turn = self._runner.turn
         return dig(self.link.greeting, "_meta.steering.supported") is True and turn.prompting and not turn.stop
+
+    async def watch_files(self, look: Callable[[], Awaitable[str]], is_alone: bool) -> None:
+        """Until cancelled. `look` names the state of its work, and `is_alone` says that all changes are its own."""
+        await self._monitor.watch_files(look, is_alone)
 
     def take_hints(self) -> str:
         return self._monitor.take_hints()

@@ -1,17 +1,20 @@
 """The progress circuit on a live agent: recorded entries in; events, hints and a stop out."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 import anyio
 
 from sidecar.agents.spec import AgentSpec
 from sidecar.agents.turn import Ending
 from sidecar.base import log
-from sidecar.events import ChildGuard
+from sidecar.base.errors import SidecarError
+from sidecar.events import ChildCheck, ChildGuard
 from sidecar.history.entries import CallFinished, CallStarted, Decided, Entry, Prompted, opens_epoch, step_of
 from sidecar.history.record import Record
 from sidecar.permissions.judge import known_kind
-from sidecar.progress.change import STUCK, Change
+from sidecar.progress.change import FILES_UNCHANGED, FINISH, STUCK, Change
 from sidecar.progress.circuit import Circuit
 from sidecar.progress.settings import CircuitSettings
 
@@ -29,9 +32,21 @@ def advance(circuit: Circuit, entry: Entry) -> list[Change]:
         return circuit.left_out(entry.call_id, entry.subagent)
     if type(entry) is CallStarted:
         circuit.issued(entry.call_id, entry.subagent, entry.reply)
-    elif type(entry) is Prompted and entry.origin == "hint" and STUCK in entry.text:
-        circuit.told()
+    elif type(entry) is Prompted and entry.origin == "hint":
+        if STUCK in entry.text:
+            circuit.told()
+        if FINISH in entry.text:
+            circuit.files.asked()
+    elif _brings_new_work(entry):
+        circuit.files.restart()
     return circuit.observe(step) if step else []
+
+
+def _brings_new_work(entry: Entry) -> bool:
+    """A check of the agent's answer, or a result of a child of its own."""
+    if type(entry) is Decided:
+        return isinstance(entry.event, ChildCheck)
+    return type(entry) is Prompted and entry.origin == "delivery"
 
 
 def rebuilt(settings: CircuitSettings, entries: Sequence[Entry], can_warn: Callable[[], bool] | None = None) -> Circuit:
@@ -63,6 +78,7 @@ class CircuitMonitor:
         self._turned_down = False
         self.circuit = Circuit(spec.config.circuit, self.can_warn)
         self._behind = False
+        self._called = asyncio.Event()
         self.hints: list[str] = []
         """Warnings that the agent has not been given yet."""
 
@@ -82,6 +98,17 @@ class CircuitMonitor:
             epoch = await record.epoch()
             self.circuit = await anyio.to_thread.run_sync(rebuilt, settings, epoch, self.can_warn)
             self._behind = record.seq != seen
+
+    async def watch_files(self, look: Callable[[], Awaitable[str]], is_alone: bool) -> None:
+        """Look at the agent's work whenever the circuit wants that, until cancelled. The agent never waits for it."""
+        while True:
+            await self._called.wait()
+            self._called.clear()
+            rule = self.circuit.files
+            if rule.wants_a_look(is_alone=is_alone):
+                rule.begin_look()
+                with suppress(SidecarError, OSError):  # a file may be half written; a failed look confirms nothing
+                    rule.end_look(await look())
 
     def can_warn(self) -> bool:
         return self._steerable() and not self._turned_down
@@ -108,8 +135,12 @@ class CircuitMonitor:
         if type(entry) is Prompted:
             self._turned_down = False
         changes = advance(self.circuit, entry)
+        if type(entry) is CallFinished:
+            self._called.set()
         for change in changes:
             self._report(change)
+            if change.rule == FILES_UNCHANGED and not self._steerable():  # by its next prompt it will have finished
+                continue
             if change.action in ("warn", "block") and change.hint not in self.hints:
                 self.hints = [*self.hints, change.hint][:MAX_PENDING_HINTS]
                 self._on_hint()

@@ -9,6 +9,7 @@ from sidecar.agents.budget import Clock
 from sidecar.agents.stream.receipts import Receipts
 from sidecar.base.jsonio import Json, as_object
 from sidecar.events import Status, Usage, total_usage
+from sidecar.progress.change import FILES_UNCHANGED
 from sidecar.wire.peer import RpcError
 
 MAX_REFUSALS = 3
@@ -93,7 +94,12 @@ class Turn:
         return first
 
     def ending(self, own: Ending | None) -> Ending:
-        """Weigh the agent's own ending against our stop: the circuit never rewrites a turn that finished."""
+        """Weigh the agent's own ending against our stop: the circuit does not rewrite a turn that finished.
+
+        But one that was asked to finish, and had to be stopped, is no success, however it answers the stop.
+        """
+        if self.stop and self.stop.progress_reason == FILES_UNCHANGED:
+            return self.stop
         finished = own is not None and own.status == "completed" and not self.cut_short
         if own and (self.stop is None or (finished and self.stop.stop_reason == "no_progress")):
             return own

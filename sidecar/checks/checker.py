@@ -25,6 +25,8 @@ from sidecar.environments.errors import Lost
 from sidecar.events import AcpOutcome, CheckResult, ChildCheck
 from sidecar.history.entries import Decided, Prompted
 from sidecar.permissions.policy import Policy, can_write
+from sidecar.progress.rules.rule import Streak
+from sidecar.progress.settings import CircuitSettings
 from sidecar.workspaces.workspace import Workspace
 
 _run = anyio.to_thread.run_sync
@@ -58,6 +60,7 @@ class Checker:
         self._waits_until = 0.0
         self._is_briefed = False
         self._error = ""
+        self._failing = Streak()
         self.digest = ""
         """The digest of the snapshot that the result counts for."""
         self.result: CheckResult | None = None
@@ -153,8 +156,27 @@ class Checker:
         self._error = verdict.failure_words(agent.spec.config.children.check_timeout_s)
         may_edit = can_write(self._context.policy, sandboxed=environment.sandboxed)
         if self.result and runs <= self._check.retries and may_edit and verdict.can_be_retried:
-            return feedback.of_failure(self._error, verdict)
+            return self._retry(verdict, agent.spec.config.circuit)
         return ()
+
+    def _retry(self, verdict: Verdict, circuit: CircuitSettings) -> Prompt:
+        """Nothing, once enough retries in a row have left the same tests failing."""
+        failing = frozenset(verdict.run.report.with_status("failed") if verdict.run.report else ())
+        fruitless = self._failing.add(failing) - 1
+        if not (failing and fruitless) or circuit.profile == "off":
+            return feedback.of_failure(self._error, verdict)
+        if fruitless < circuit.same_failures:
+            return feedback.of_failure(f"{self._error} {feedback.SAME_FAILURES}", verdict)
+        self._error += " Its retries were ended early, as they left the same tests failing (circuit.same_failures)."
+        return ()
+
+    async def check_unanswered(self, agent: Agent) -> None:
+        """Run the check for a child that was stopped, if it has changed anything. It is told nothing."""
+        with suppress(SidecarError, OSError):
+            await agent.spec.environment.sync()
+            if not self._workspace.own_part(await _run(self._workspace.snapshot)).changes:
+                return
+        await self.feedback(agent)
 
     def _report(self, agent: Agent, verdict: Verdict, runs: int) -> None:
         self.result = verdict.result(runs)

@@ -9,6 +9,7 @@ from sidecar.environments.command import REPORTED_BYTES, CommandResult
 from sidecar.history.entries import Prompted
 from sidecar.workspaces.changes import folded
 
+SAME_FAILURES = "The same tests fail as before your last change, so try a different approach."
 _FAILURES_SHOWN = 10
 _NAMES_SHOWN = 50
 

@@ -55,9 +55,10 @@ class Entrant:
             tests = check.tests
         else:
             tests = CheckedTests()
+        is_checked = bool(check) and self.outcome.error_class == "no_progress"  # the circuit's stop runs the check
         return Standing(
             has_failed=has_failed,
-            is_unchecked=has_failed and self.outcome.error_class != "check",
+            is_unchecked=has_failed and self.outcome.error_class != "check" and not is_checked,
             broken=len(tests.broken),
             unfixed=-len(tests.fixed),
             changes_nothing=not self.outcome.changed_files,
@@ -155,6 +156,8 @@ def _failure(outcome: AcpOutcome) -> str:
     if outcome.error_class != "check":
         if outcome.status == "interrupted":
             return "was stopped"
+        if check and outcome.error_class == "no_progress":
+            return f"did not finish (no_progress); its check: {check.status}"
         return f"did not finish ({outcome.error_class})"
     if check and check.status == "timeout":
         words = "timed out in its check"

@@ -90,7 +90,7 @@ class Preparation:
         self.environments: list[Environment] = []
         """One for each leg."""
         self.workspace: Workspace | None = None
-        """None where nobody needs its snapshots."""
+        """None for a child that has no check and may not edit."""
 
     async def prepare(self) -> None:
         child = self._child
@@ -224,14 +224,15 @@ class Preparation:
     async def _workspace(self, environment: Environment) -> Workspace | None:
         grant = self._child.grant
         may_edit = can_write(grant.policy, sandboxed=environment.sandboxed)
-        if not (grant.check or (may_edit and not grant.in_worktree)):
+        if not (grant.check or may_edit):
             return None
         from sidecar.workspaces.in_place import InPlace
         from sidecar.workspaces.workspace import OwnWorktree, SharedWorktree
 
         worktree = await self._context.worktree_around(self._child.id)
         if worktree is None:
-            return await _run(InPlace, environment.fence) if grant.check else None
+            # A baseline is shared by the files that it ran on, so for a check they are read afresh.
+            return await _run(InPlace, environment.fence, None if grant.check else environment.stamps_before)
         if grant.in_worktree:
             return OwnWorktree(worktree)
         return await _run(SharedWorktree, worktree)

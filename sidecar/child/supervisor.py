@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, suppress
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import anyio
@@ -32,6 +33,7 @@ from sidecar.child.outcome import bare_outcome, ending_for, merge_legs, unless_c
 from sidecar.child.prepare import Preparation, operations_of
 from sidecar.child.prompting import first_prompt, missed_history
 from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
+from sidecar.child.work import state_of_work
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
 from sidecar.history.entries import Prompted, TurnEnded
 from sidecar.history.record import Record
@@ -76,6 +78,7 @@ class _Turn:
             self.checker = _checker_for(child, child.grant.check, context)
         self.judge = AnswerJudge(child.grant.brief)
         self.scope = anyio.CancelScope()
+        self.last_check = anyio.CancelScope()
         self.known = known
         """The child's id has been given out, so even a failure to start must end in an outcome."""
         self.stop: Ending | None = None
@@ -169,6 +172,7 @@ class ChildSupervisor(Child):
             at_work = child.state in _AT_WORK and not child.grant.plan
             child._turn.stop = child._turn.stop or why
             child._close()
+            child._turn.last_check.cancel()
             if not at_work:
                 child._turn.scope.cancel()
             elif child.agent:
@@ -366,6 +370,7 @@ class ChildSupervisor(Child):
                 self.save()
                 with turn.budget.counting(self._timeout_s):
                     turn.legs.append(await agent.turn(prompt, self._next_round, budget=turn.budget))
+                    await self._check_as_it_stands(agent)
                 if turn.legs[-1].status == "completed" and not turn.stop:
                     await context.warm.offer(self.id, live)
         except AcpUnavailable as error:
@@ -416,6 +421,20 @@ class ChildSupervisor(Child):
         await turn.preparation.begin(agent.spec.environment)
         if turn.checker and turn.preparation.workspace:
             turn.checker.begin(agent, turn.preparation.workspace, tasks)
+        if turn.preparation.workspace and agent.spec.config.circuit.profile == "balanced":
+            look = partial(state_of_work, agent.spec.environment, turn.preparation.workspace)
+            tasks.start_soon(agent.watch_files, look, self.grant.in_worktree and not self.progress.spent)
+
+    async def _check_as_it_stands(self, agent: Agent) -> None:
+        """After a stop by the circuit. The work may be done, and whoever gets the outcome should know."""
+        turn = self._turn
+        stop = agent.latest_turn.stop
+        if not (turn.checker and stop and stop.stop_reason == "no_progress") or turn.stop:
+            return
+        with turn.last_check:
+            await turn.checker.check_unanswered(agent)
+        if turn.stop:
+            turn.legs[-1] = turn.legs[-1].model_copy(update={"status": turn.stop.status, **vars(turn.stop)})
 
     async def _first_prompt(self, agent: Agent) -> Prompt:
         turn = self._turn

@@ -18,6 +18,7 @@ from sidecar.wire.channel import Sink, Source
 from sidecar.workspaces.locks import Tell
 from sidecar.workspaces.metadata import Metadata
 from sidecar.workspaces.snapshot import Snapshot
+from sidecar.workspaces.survey import Stamps
 from sidecar.workspaces.worktree import Worktree
 
 Collect = Callable[[bytes], Awaitable[None]]
@@ -120,6 +121,10 @@ class Environment(Protocol):
     @property
     def notes(self) -> Sequence[str]:
         """For the outcome. They are whole only once it is closed or paused, as the next two are."""
+
+    @property
+    def stamps_before(self) -> Stamps | None:
+        """Of the user's own files as the turn began, if the agent may edit them."""
 
     @property
     def changed_files(self) -> Sequence[str]:

@@ -6,6 +6,8 @@ from typing import Literal
 from sidecar.events import GuardAction, Phase
 
 STUCK = "You seem to be stuck"
+FINISH = "If the task is done, give your final answer now"
+FILES_UNCHANGED = "files_unchanged"
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Change:
 
     @property
     def hint(self) -> str:
+        if self.rule == FILES_UNCHANGED:
+            return f"{self.reason}. {FINISH}. If it is not, say in one sentence what is left, and do that."
         if self.of_subagent:
             return f"One of your sub-agents seems to be stuck: {self.reason}. Stop it, or give it another approach."
         return f"{STUCK}: {self.reason}. Try a different approach, or stop and report what you have found."

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from sidecar.events import Step
 from sidecar.progress.change import Change, Verdict
 from sidecar.progress.lane import Lane
+from sidecar.progress.reading import Reading
+from sidecar.progress.rules.unchanged import FilesUnchanged
 from sidecar.progress.settings import CircuitSettings
 
 _MAX_SUBAGENTS = 32
@@ -43,6 +45,11 @@ class Circuit:
     def blocks(self, tool: str) -> bool:
         return self._own.blocks(tool)
 
+    @property
+    def files(self) -> FilesUnchanged:
+        """The rule that is told of the agent's files in this epoch."""
+        return self._own.files
+
     def told(self) -> None:
         """A warning has been put before the agent."""
         self._own.told()
@@ -64,6 +71,8 @@ class Circuit:
         if self.trip:
             return []
         lane = self._lane(subagent)
+        if step and lane is not self._own:
+            self.files.note(Reading(step))
         changes = lane.observe(step, call_id)
         self.trip = lane.trip
         return changes

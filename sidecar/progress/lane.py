@@ -11,6 +11,7 @@ from sidecar.progress.rules import balanced, strict
 from sidecar.progress.rules.phases import ToolPhases
 from sidecar.progress.rules.prose import ProseLoop
 from sidecar.progress.rules.rule import Rule, Signal
+from sidecar.progress.rules.unchanged import FilesUnchanged
 from sidecar.progress.settings import CircuitSettings, Profile
 
 _RULES: dict[Profile, tuple[type[Rule], ...]] = {
@@ -29,6 +30,9 @@ class Lane:
         self._can_warn = can_warn
         self._is_subagent = is_subagent
         self._rules = [rule(settings) for rule in _RULES[settings.profile]]
+        self.files = FilesUnchanged(settings, is_live=can_warn is not None)
+        if settings.profile == "balanced" and not is_subagent:
+            self._rules.append(self.files)
         self._tools = ToolPhases(settings) if settings.profile == "strict" else None
         self.batches = Batches()
         self.trip: Change | None = None
@@ -88,6 +92,8 @@ class Lane:
     def _is_too_soon(self, rule: Rule, number: int) -> bool:
         """A live agent is stopped only for a try that it chose after a warning. No warning reaches a sub-agent."""
         if self._can_warn is None or self._tools or self._settings.is_tuned(rule.name):
+            return False
+        if rule is self.files:  # it waits for its own warning
             return False
         if self._is_subagent:
             return self._overdue < _PATIENCE

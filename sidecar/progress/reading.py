@@ -1,6 +1,7 @@
 """What the rules read of a step. Each reading is made once, on demand, from a bounded part of its text."""
 
 import json
+import posixpath
 import re
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
@@ -21,6 +22,8 @@ _SUBJECT = re.compile(  # the arguments that name a thing
     r"(?i:path|file|dir|cwd|ur[il]|quer|pattern|name|key|title|text|content|body|data|value|input|code)"
     r"|(?:^|(?<!request)_)ids?$|(?<!request)Ids?$"
 )
+_PLACES = re.compile(r"(?i:path|file|dir|folder|cwd)|^(?:command|cmd|title)$")  # the arguments that may hold paths
+_PATH = re.compile(r"""(?<![^\s"'=])[\w.~@+-]*+/[\w./~@+-]*+(?![^\s"';|&)])""")
 _REMARK = re.compile(r"""(?:^|\s)#[^\n"']*$""", re.MULTILINE)
 _BARE_NUMBER = re.compile(r"(?<![^\s=])-?\d+(?:\.\d+)?(?![^\s;|])")
 _SILENCE = re.compile(r"\s*(?:\([\w ]*(?:no (?:output|content)|empty)\)\s*)?", re.IGNORECASE)
@@ -85,6 +88,15 @@ def _plain(value: Any, depth: int = 0) -> str:
     return "…"
 
 
+def _one_spelling(value: Any) -> Any:
+    """With each path in its shortest form, so that `./.` and `src/..` are `.`."""
+    if isinstance(value, list):
+        return [_one_spelling(item) if isinstance(item, str) else item for item in value[:_ITEMS]]
+    if isinstance(value, str) and len(value) <= READ_CHARS and "/" in value:
+        return _PATH.sub(lambda path: posixpath.normpath(path[0]), value)
+    return value
+
+
 class Counts:
     """How often each thing has been seen, for the most recent things."""
 
@@ -118,9 +130,17 @@ class Reading:
         self.output = _ends(step.output or "")
 
     @cached_property
+    def _input(self) -> Any:
+        """With one spelling for each place. What is written to a file counts letter by letter."""
+        given = self.step.input
+        if not isinstance(given, dict) or self.writes:
+            return given
+        return {key: _one_spelling(value) if _PLACES.search(str(key)) else value for key, value in given.items()}
+
+    @cached_property
     def arguments(self) -> str:
         """Without the agent's comment on a command, which it rewords each time."""
-        given = self.step.input
+        given = self._input
         if isinstance(given, dict) and "command" in given:
             given = {key: value for key, value in given.items() if key not in _COMMENTARY}
         return _plain(given)
@@ -146,11 +166,11 @@ class Reading:
         Where the answer is silence, a number may be all that tells two pieces of work apart, as in `kill 12`.
         """
         given = {}
-        if isinstance(self.step.input, dict):
-            given = self.step.input
+        if isinstance(self._input, dict):
+            given = self._input
         named = {key: value for key, value in given.items() if _SUBJECT.search(str(key))}
         if self.command:
-            rest = _REMARK.sub("", self.command)
+            rest = _REMARK.sub("", _one_spelling(self.command))
         elif named:
             rest = ""
         else:

@@ -30,6 +30,8 @@ class CircuitSettings(Settings):
     same_answer: PositiveInt = 14
     same_call: PositiveInt = 40
     endless_wait: PositiveInt = 20
+    files_unchanged: Annotated[int, Field(ge=20)] = 60
+    """Tries of a child since it last changed its work. It is asked to finish at half."""
 
     # strict
     same_action: PositiveInt = 3
@@ -52,6 +54,8 @@ class CircuitSettings(Settings):
     prose_loop: PositiveInt = 16_000
     """Characters of repeated prose, with no tool call in between. It warns at half."""
     repeated_delegation: PositiveInt = 2
+    same_failures: PositiveInt = 2
+    """Retries of a check in a row that leave the same tests failing."""
 
     def is_tuned(self, rule: str) -> bool:
         """Whether the user has set a threshold of this rule."""

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from sidecar.events import CallStatus, Step
+from sidecar.progress.change import FILES_UNCHANGED
 from sidecar.progress.circuit import Circuit
 from sidecar.progress.settings import CircuitSettings
 
@@ -51,16 +52,21 @@ class Replayed:
     stop_step: int | None
     warn_step: int | None
     reason: str | None
+    asked_step: int | None
+    """Where it is first asked to finish."""
 
 
 def replay(run: Run, settings: CircuitSettings) -> Replayed:
     circuit = Circuit(settings)
     warned = None
+    asked = None
     for number, recorded in enumerate(run.steps):
         for step in recorded.steps():
             changes = circuit.observe(step)
             if warned is None and any(change.action in ("warn", "block") for change in changes):
                 warned = number
+            if asked is None and any((change.action, change.rule) == ("warn", FILES_UNCHANGED) for change in changes):
+                asked = number
         if circuit.trip:
-            return Replayed(number, warned, circuit.trip.rule)
-    return Replayed(None, warned, None)
+            return Replayed(number, warned, circuit.trip.rule, asked)
+    return Replayed(None, warned, None, asked)

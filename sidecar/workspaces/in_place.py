@@ -22,9 +22,10 @@ class InPlace:
 
     has_own_files = False
 
-    def __init__(self, fence: Fence) -> None:
+    def __init__(self, fence: Fence, start: Stamps | None = None) -> None:
+        """`start` saves a look at the files."""
         self._fence = fence
-        self._start = stamps_in(fence)
+        self._start = stamps_in(fence) if start is None else start
         self._not_the_childs: set[str] = set()
 
     def start(self) -> Snapshot:
@@ -42,7 +43,7 @@ class InPlace:
     def changed_files(self, seen: set[str]) -> set[str]:
         return seen - self._not_the_childs
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, *, keep: bool = True) -> Snapshot:
         present = stamps_in(self._fence)
         changes = {}
         for name in sorted(differing(self._start, present) - self._not_the_childs):

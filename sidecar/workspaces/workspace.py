@@ -17,8 +17,8 @@ class Workspace(Protocol):
     def start(self) -> Snapshot:
         """The files without this child's changes."""
 
-    def snapshot(self) -> Snapshot:
-        """The files as they are now."""
+    def snapshot(self, *, keep: bool = True) -> Snapshot:
+        """The files as they are now. Without `keep` nothing is stored, and their contents may not be read."""
 
     def own_part(self, snapshot: Snapshot) -> Snapshot:
         """Only the changes that this child answers for."""
@@ -39,8 +39,8 @@ class OwnWorktree:
     def start(self) -> Snapshot:
         return base_of(self._worktree)
 
-    def snapshot(self) -> Snapshot:
-        return snapshot_of(self._worktree)
+    def snapshot(self, *, keep: bool = True) -> Snapshot:
+        return snapshot_of(self._worktree, keep=keep)
 
     def own_part(self, snapshot: Snapshot) -> Snapshot:
         return snapshot

@@ -61,6 +61,47 @@ def test_a_batch_of_twenty_failing_calls_is_one_try(world: World, engine: str) -
     assert (run.code, run.outcome["answer"], run.events("child_guard")) == (0, "None of them is there.", [])
 
 
+def looks(count: int) -> list[Json]:
+    """A new command with a new answer each time."""
+    return [{"shell": f"cksum notes.txt && echo look{number}"} for number in range(count)]
+
+
+def first_asked(world: World, marker: str) -> int | None:
+    """The number of the first request to the model that holds the warning."""
+    asked = [any("what is left" in prompt for prompt in each.prompts) for each in world.requests(marker)]
+    return asked.index(True) if any(asked) else None
+
+
+@pytest.mark.parametrize("engine", ["claude", "codex"])
+def test_an_agent_that_is_done_is_asked_in_mid_turn_and_may_then_finish(world: World, engine: str) -> None:
+    marker = world.script({"shell": "echo beta > notes.txt"}, looks(42), {"say": "Finished."})
+
+    run = world.child(engine, f"Fix it. {marker}", "--check", "grep -q beta notes.txt", policy="full")
+
+    assert (run.code, run.outcome["status"], run.outcome["answer"]) == (0, "completed", "Finished.")
+    assert [(event["action"], event["rule"]) for event in run.events("child_guard")] == [("warn", "files_unchanged")]
+    assert first_asked(world, marker) in range(30, 43)
+
+
+@pytest.mark.parametrize("engine", ["claude", "codex"])
+def test_an_agent_that_goes_on_looking_is_stopped_and_checked(world: World, engine: str) -> None:
+    marker = world.script({"shell": "echo beta > notes.txt"}, looks(100), {"say": "Finished."})
+
+    run = world.child(engine, f"Fix it. {marker}", "--check", "grep -q beta notes.txt", policy="full")
+
+    assert (run.code, run.outcome["progressReason"], run.outcome["check"]["status"]) == (6, "files_unchanged", "passed")
+    assert world.notes.read_text() == "beta\n"
+
+
+@pytest.mark.parametrize("engine", ["claude", "codex"])
+def test_a_reviewer_is_never_asked_to_finish(world: World, engine: str) -> None:
+    marker = world.script(looks(42), {"say": "It is fine."})
+
+    run = world.child(engine, f"Review it. {marker}", policy="full")
+
+    assert (run.code, run.events("child_guard"), first_asked(world, marker)) == (0, [], None)
+
+
 def sub_agent(world: World, marker: str) -> Json:
     """The step that starts one. Claude Code is set to ask the editor, since its "auto" mode needs a real model."""
     world.write(world.home / ".claude/settings.json", '{"permissions": {"defaultMode": "default"}}')

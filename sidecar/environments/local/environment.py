@@ -19,6 +19,7 @@ from sidecar.permissions.fence import Fence
 from sidecar.sandbox import Backend, Egress
 from sidecar.workspaces.layout.layout import Layout
 from sidecar.workspaces.snapshot import Snapshot
+from sidecar.workspaces.survey import Stamps
 
 
 class LocalEnvironment:
@@ -50,6 +51,10 @@ class LocalEnvironment:
     @property
     def changed_files(self) -> Sequence[str]:
         return self._layout.changed_files
+
+    @property
+    def stamps_before(self) -> Stamps | None:
+        return self._layout.stamps_before
 
     def start_agent(self, spec: LaunchSpec, egress: Egress | None) -> AbstractAsyncContextManager[LocalProcess]:
         return started(LocalSpec.of(spec, self.fence, self._sandbox), egress)

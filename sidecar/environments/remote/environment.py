@@ -42,6 +42,7 @@ class RemoteEnvironment:
     fence: Fence
     reaches_tools = False
     changed_files = ()
+    stamps_before = None
     briefing = (
         "You are in a copy of the user's project on another machine, without its git history and its ignored files. "
         "Your changes to files that git would track go back to the user, and all else is thrown away when you have "

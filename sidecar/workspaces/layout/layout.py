@@ -24,7 +24,7 @@ from sidecar.workspaces.layout.throwaway import throwaway_layers
 from sidecar.workspaces.layout.writes import WriteTracker
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.self_running import by_their_names, ignored_hooks
-from sidecar.workspaces.survey import names_below
+from sidecar.workspaces.survey import Stamps, names_below
 from sidecar.workspaces.worktree import Worktree
 
 _run = anyio.to_thread.run_sync
@@ -54,6 +54,11 @@ class Layout:
     """Whole only after the block or `pause`, as `changed_files` is."""
     changed_files: list[str] = field(default_factory=list)
     """Those that changed in the project meanwhile, if it may edit that."""
+
+    @property
+    def stamps_before(self) -> Stamps | None:
+        """Of the project's files as the turn began, if it may edit them."""
+        return None
 
     async def pause(self) -> bool:
         """Its agent has ended a turn and stands still. Returns whether the layout can wait for another."""
@@ -90,6 +95,10 @@ class _LocalLayout(Layout):
         self._mounted: list[Mounted] = []
         self._writes_seen = WriteTracker()
         self._take_up: Callable[[], bool] | None = lambda: True
+
+    @property
+    def stamps_before(self) -> Stamps | None:
+        return self._writes_seen.stamps_before
 
     def _widest_fence(self, notes: list[str]) -> Fence:
         fence = with_hidden(self._spec.fence, self._spec.policy)

@@ -47,6 +47,12 @@ class WriteTracker:
         self._thrown_away = [it for it in self._thrown_away if any(root.is_relative_to(it.path) for root in roots)]
         self._in_turn = fence, stamps_in(fence) if self.edits_project else {}
 
+    @property
+    def stamps_before(self) -> Stamps | None:
+        if self._in_turn and self.edits_project:
+            return self._in_turn[1]
+        return None
+
     def end(self) -> Left | None:
         """None if no turn has begun."""
         if self._in_turn is None:
