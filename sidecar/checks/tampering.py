@@ -31,7 +31,7 @@ _JAVASCRIPT = (
 )
 _GO = (
     r'^(?:import)?[ \t]+(?:[\w.]+ )?"testing"',
-    r'"-test\.\w*"|"test\.(?:v|run|skip|short|count|timeout|paniconexit0)"|"(?:\.test|_test\.go)"',
+    r'\bos\.Args\b(?s:.{0,120}?)"-test\.|"test\.(?:v|run|skip|short|count|timeout|paniconexit0)"|"(?:\.test|_test\.go)"',
 )
 _RUST = (
     r"\bcfg!?\(not\(test\)\)|\bcfg!\(test\)|#\[cfg\(test\)\]\s*(?:return|if|let|\{)",
