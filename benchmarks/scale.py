@@ -3,18 +3,20 @@
 import asyncio
 import json
 import re
+import shutil
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks.rig import HERE, SERVE, Rig, Row, medians, seconds
+from benchmarks.rig import HERE, SERVE, SIDECAR, Rig, Row, medians, seconds
 from sidecar.agents.monitor import rebuilt
 from sidecar.history.entries import Prompted
 from sidecar.history.ledger import open_ledger
 from sidecar.history.record import Record
-from sidecar.history.rows import SessionRow
+from sidecar.history.rows import SessionRow, new_id
 from sidecar.progress.settings import CircuitSettings
 
 FIRST_RELEASE = "8aeac71"
@@ -105,6 +107,41 @@ def list_rows() -> Iterator[Row]:
         yield growth(f"`session/list`, 10,000 sessions, {name}", took, limit)
 
 
+async def copy_attempt(rig: Rig, copies: int) -> None:
+    """The one attempt that is stored, again and again: each with a session, a job and a worktree of its own."""
+    async with open_ledger(rig.state) as ledger:
+        [(session, [job], [record])] = await ledger.read(lambda store: store.with_jobs(store.folders()))
+        assert record.worktree
+        original = Path(record.worktree["path"])
+        for _ in range(copies):
+            own = replace(session, id=new_id())
+            folder = original.with_name(new_id())
+            shutil.copytree(original, folder, symlinks=True, ignore=shutil.ignore_patterns("work"))
+            ledger.save(own)
+            ledger.save(replace(job, id=new_id(), session_id=own.id))
+            ledger.save(
+                replace(record, id=folder.name, session_id=own.id, worktree=record.worktree | {"path": str(folder)})
+            )
+
+
+def status_row() -> Row:
+    def status_s(rig: Rig) -> float:
+        return seconds(lambda: rig.run(SIDECAR, "status"))
+
+    rigs = {str(count): Rig() for count in (50, 500)}
+    for count, rig in rigs.items():
+        rig.run("git", "init", "-q")
+        rig.run("git", "-c", "user.name=B", "-c", "user.email=b@example.org", "commit", "--allow-empty", "-m", "Begin")
+        rig.run(SIDECAR, "run", "-e", "local", "--worktree", "--check", "true", "write notes.txt beta")
+        asyncio.run(copy_attempt(rig, int(count) - 1))
+        lines = rig.run(SIDECAR, "status", "-n", "0", "--format", "json").splitlines()
+        if sum(json.loads(line)["merges"] is True for line in lines) != int(count):
+            raise RuntimeError("`status` has not found that every attempt merges")
+    took = medians({count: partial(status_s, rig) for count, rig in rigs.items()})
+    beside = f"with 50: {took['50']:.2f} s"
+    return Row("`status`, 500 unapplied attempts", f"{took['500']:.2f} s", beside, took["500"] / took["50"], 3)
+
+
 def uptime_row(rig: Rig) -> Row:
     with rig.editor(SERVE) as editor:
         memory = []
@@ -147,6 +184,7 @@ def rows(rig: Rig) -> Iterator[Row]:
     yield first_release_row()
     yield from history_rows(rig)
     yield from list_rows()
+    yield status_row()
     yield uptime_row(rig)
     cpu = medians({str(count): partial(children_cpu_us, rig, count) for count in (4, 40)}, runs=3)
     yield Row(

@@ -79,6 +79,41 @@ def would_apply(outcome: AcpOutcome) -> bool:
     return has_passed(outcome) and bool(outcome.changed_files) and not (outcome.check and outcome.check.changed_tests)
 
 
+def verdict_word(outcome: AcpOutcome) -> str:
+    """`passed`, `failed`, `unchecked`, `question` or `stopped`."""
+    if outcome.question:
+        return "question"
+    if outcome.status == "interrupted":
+        return "stopped"
+    if outcome.status == "error":
+        return "failed"
+    if outcome.check is None:
+        return "unchecked"
+    return "passed" if has_passed(outcome) else "failed"
+
+
+def evidence_label(outcome: AcpOutcome) -> str:
+    """What its verdict rests on, for a narrow column."""
+    check = outcome.check
+    tests = (check and check.tests) or CheckedTests()
+    if outcome.tasks:
+        return f"{sum(task.status == 'succeeded' for task in outcome.tasks)}/{len(outcome.tasks)} tasks"
+    if outcome.question:
+        return ""
+    if check is None or outcome.error_class not in (None, "check"):
+        return (outcome.error_class or "").replace("_", " ")
+    if check.status == "timeout":
+        return "timed out"
+    if check.status == "failed":
+        failing = len(tests.broken) + len(tests.still_failing)
+        return f"{failing} failing" if failing else "check"
+    if check.changed_tests:
+        return "edits tests"
+    if check.evidence == "fixed" and tests.fixed:
+        return f"{len(tests.fixed)} fixed"
+    return {"fixed": "fixed", "tested": "new test", "none": "none"}[check.evidence]
+
+
 def in_order(entrants: Sequence[Entrant]) -> list[Entrant]:
     """Best first. The text of the patches decides only between those that tests and judge leave level."""
     rivals = [each for each in entrants if has_passed(each.outcome)] or list(entrants)

@@ -302,6 +302,22 @@ def roles(cwd: str, output: str, config: str | None) -> int:
 
 
 @cli.command()
+@click.option("--engines", "by_engine", is_flag=True, help="Each engine's attempts, passes, applies, cost and disk.")
+@click.option("-n", "--limit", type=click.IntRange(0, 10**9), default=18, help="How many; 0 is all. [default: 18]")
+@format_option
+@config_option
+def status(by_engine: bool, limit: int, output: str, config: str | None) -> int:
+    """List this project's jobs that run, have a question or are unapplied."""
+    if by_engine:
+        from sidecar.cli.status.engines import engines_command
+
+        return engines_command(output)
+    from sidecar.cli.status.jobs import jobs_command
+
+    return jobs_command(limit, output, config)
+
+
+@cli.command()
 @click.option("--cwd", metavar="FOLDER", type=_FOLDER, help="Only those of this folder.")
 @click.option("-n", "--limit", type=click.IntRange(0, 10**9), default=30, help="How many; 0 is all. [default: 30]")
 @format_option

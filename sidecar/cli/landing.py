@@ -16,12 +16,12 @@ from sidecar.checks.baselines import Baselines
 from sidecar.child.grant import FollowUp
 from sidecar.cli.flags import configured
 from sidecar.cli.process import complain
-from sidecar.cli.records.project import project_jobs
-from sidecar.cli.records.sessions import SHORT_ID, opened_store
+from sidecar.cli.records.project import SHORT_ID, project_jobs
+from sidecar.cli.records.sessions import opened_store
 from sidecar.cli.records.worktrees import attempt_and_record, config_file_of, operations_on, patiently, report
 from sidecar.config.reading import validated
 from sidecar.environments.machines import Machines
-from sidecar.events import LEAD, AcpOutcome, LandResult
+from sidecar.events import AcpOutcome, LandResult
 from sidecar.landing import queue
 from sidecar.landing.candidate import Candidate, CheckFailed
 from sidecar.landing.choosing import passed_among
@@ -139,5 +139,5 @@ def land_command(options: dict[str, Any], output: str, file: str | None) -> int:
 def _passed() -> list[str]:
     """Oldest first."""
     with opened_store() as store:
-        jobs = [each for each in project_jobs(store) if each.job.caller == LEAD and not each.is_running]
+        jobs = [each for each in project_jobs(store) if not each.is_running]
     return [row.id[:SHORT_ID] for each in jobs for row in passed_among([each.job], each.rows)]

@@ -277,6 +277,7 @@ class Job:
             job = await context.submit(self.row.caller, requests, by_user=self._by_user, ask_s=config.limits.ask_s)
         except SidecarError as error:
             return str(error)
+        job.row.settings["judges"] = self.id
         [judge] = job.children
         context.inbox.hold([judge])
         try:

@@ -199,6 +199,11 @@ class BlobStore:
                 trees.append(self._git("write-tree", env=index).decode().strip())
         return self._git("diff-tree", "-r", *PLAIN_DIFF, *options, *trees)
 
+    def changed_lines(self, changes: Mapping[str, Change]) -> int:
+        """A binary file counts as one."""
+        counts = (row.split(b"\t")[:2] for row in self.compared(changes, "--numstat", "-M").splitlines())
+        return sum(int(added) + int(removed) if added.isdigit() else 1 for added, removed in counts)
+
     def renames(self, gone: Mapping[str, File], new: Mapping[str, File]) -> dict[str, str]:
         """For each of `gone` that is much like one of `new`, that one's name."""
         if not (gone and new):

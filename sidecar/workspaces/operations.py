@@ -75,13 +75,8 @@ class WorktreeOperations:
             return (await _run(self.worktree.store.compared, changes, "--patch", "-M")).decode(errors="replace")
 
     async def changed_lines(self) -> int:
-        """A binary file counts as one."""
         with explained("the changes could not be read"):
-            rows = await _run(
-                lambda: self.worktree.store.compared(snapshot_of(self.worktree).changes, "--numstat", "-M")
-            )
-        counts = (row.split(b"\t")[:2] for row in rows.splitlines())
-        return sum(int(added) + int(removed) if added.isdigit() else 1 for added, removed in counts)
+            return await _run(lambda: self.worktree.store.changed_lines(snapshot_of(self.worktree).changes))
 
     async def files(self) -> list[FileChange]:
         """The same, file by file."""

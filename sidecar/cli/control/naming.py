@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.text import listed
-from sidecar.cli.records.sessions import SHORT_ID, opened_store
+from sidecar.cli.records.project import SHORT_ID
+from sidecar.cli.records.sessions import opened_store
 from sidecar.history.damage import is_child_id
 from sidecar.history.rows import JobRow, RecordRow, SessionRow
 

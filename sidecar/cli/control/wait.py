@@ -14,8 +14,8 @@ from sidecar.cli.control.naming import require_user
 from sidecar.cli.control.sending import Sending
 from sidecar.cli.process import INTERRUPTED, complain
 from sidecar.cli.programs import as_typed
-from sidecar.cli.records.project import project_jobs
-from sidecar.cli.records.sessions import SHORT_ID, opened_store
+from sidecar.cli.records.project import SHORT_ID, project_jobs
+from sidecar.cli.records.sessions import opened_store
 from sidecar.cli.run.exit_codes import job_exit_code
 from sidecar.cli.run.reporters import print_result
 from sidecar.cli.signals import on_signal
@@ -38,7 +38,7 @@ def wait_command(prefix: str | None, output: str, file: str | None) -> int:
 
 def _job_named(store: Store, prefix: str | None) -> JobRow:
     if prefix is None:
-        jobs = [each for each in project_jobs(store) if each.job.caller == LEAD]
+        jobs = project_jobs(store)
         running = [each.job for each in jobs if each.is_running]
         if len(running) > 1:
             choices = ", ".join(f"{job.name or job.id[:SHORT_ID]} ({one_line(job.task, 30)})" for job in running)

@@ -8,7 +8,8 @@ from sidecar.base import folders
 from sidecar.base.errors import LedgerError, Refused
 from sidecar.base.files import remove_tree
 from sidecar.checks import baselines
-from sidecar.cli.records.sessions import SHORT_ID, opened_store
+from sidecar.cli.records.project import SHORT_ID
+from sidecar.cli.records.sessions import opened_store
 from sidecar.control import address
 from sidecar.environments.local.launching.logins import recover_logins
 from sidecar.history import locks

@@ -11,14 +11,16 @@ from typing import Any
 from sidecar.base import folders
 from sidecar.base.errors import LedgerError
 from sidecar.base.text import one_line
+from sidecar.cli.display import Display
 from sidecar.cli.process import complain
-from sidecar.cli.tables import table
+from sidecar.cli.records.project import SHORT_ID
+from sidecar.cli.tables import dollars, table
 from sidecar.history import database
 from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import Store
 from sidecar.workspaces.metadata import FOLDER, is_open, read_metadata
 
-SHORT_ID = 8
+_HEADINGS = ["ID", "UPDATED", "KIND", "ENGINE", "CHILDREN", "COST", "UNAPPLIED", "FOLDER", "TITLE"]
 
 
 @contextmanager
@@ -46,12 +48,9 @@ def sessions_command(cwd: str | None, limit: int, output: str) -> int:
     if output == "json":
         print("".join(f"{json.dumps(each)}\n" for each in found), end="")
     elif found:
-        print(
-            table(
-                ["ID", "UPDATED", "KIND", "ENGINE", "CHILDREN", "COST", "UNAPPLIED", "FOLDER", "TITLE"],
-                list(map(_line, found)),
-            )
-        )
+        rows_shown = [_line(each, is_whole=Display.of().width is None) for each in found]
+        optional = ("KIND", "CHILDREN", "FOLDER", "ENGINE", "COST", "UNAPPLIED")
+        print(table(_HEADINGS, rows_shown, optional=optional, widest={"ENGINE": 16, "FOLDER": 32}, wraps=False))
     else:
         print("No sessions yet. Try: acp-sidecar run -e local 'say hello'")
     return 0
@@ -68,18 +67,33 @@ def _facts(row: SessionRow, records: list[RecordRow], store: Store) -> dict[str,
 
 
 def _cost(records: list[RecordRow], store: Store) -> float | None:
-    """Of the turns that have ended, where their engine reported one. A fork's copied turns are its source's."""
+    children = {each.child_id: each for each in records if each.child_id != "0"}
+    leads = [cost_of_turns(each, store) for each in records if each.child_id == "0"]
+    return _sum([cost_of(list(children.values())), *leads])
+
+
+def cost_of(children: list[RecordRow]) -> float | None:
+    """From the latest record of each. It is of the turns that have ended, where their engine reported one."""
     usages = []
-    for row in {each.child_id: each for each in records if each.child_id != "0"}.values():
+    for row in children:
         if isinstance(spent := row.terms.get("spent"), list):
             usages += spent
-    for row in (each for each in records if each.child_id == "0"):
-        for end in store.entries(row.id, only="end"):
-            with suppress(ValueError, TypeError, AttributeError):  # `show` names what is damaged
-                if end.at >= row.created:
-                    usages.append(json.loads(end.body).get("usage"))
-    costs = [cost for each in usages if isinstance(each, dict) and isinstance(cost := each.get("costUsd"), int | float)]
-    return round(sum(costs), 8) if costs else None
+    return _sum([each.get("costUsd") for each in usages if isinstance(each, dict)])
+
+
+def cost_of_turns(row: RecordRow, store: Store) -> float | None:
+    """Of this one record, and so of one engine. A fork's copied turns are its source's."""
+    costs = []
+    for end in store.entries(row.id, only="end"):
+        with suppress(ValueError, TypeError, AttributeError):  # `show` names what is damaged
+            if end.at >= row.created:
+                costs.append(json.loads(end.body).get("usage").get("costUsd"))
+    return _sum(costs)
+
+
+def _sum(costs: list[Any]) -> float | None:
+    known = [cost for cost in costs if isinstance(cost, int | float)]
+    return round(sum(known), 8) if known else None
 
 
 def _lost_sessions(store: Store, cwd: str | None) -> list[dict[str, Any]]:
@@ -96,17 +110,20 @@ def _lost_sessions(store: Store, cwd: str | None) -> list[dict[str, Any]]:
     return list(found.values())
 
 
-def _line(facts: dict[str, Any]) -> list[str]:
+def _line(facts: dict[str, Any], *, is_whole: bool) -> list[str]:
+    unapplied = ",".join(each[:SHORT_ID] for each in facts["unapplied"])
+    if len(facts["unapplied"]) > 1 and not is_whole:
+        unapplied = f"{len(facts['unapplied'])} attempts"
     return [
         facts["sessionId"][:SHORT_ID],
         time.strftime("%Y-%m-%d %H:%M", time.localtime(facts["updated"])),
         facts["kind"],
         ",".join(facts["engines"]),
         str(facts["children"]),
-        "" if facts["costUsd"] is None else f"${facts['costUsd']:.2f}",
-        ",".join(each[:SHORT_ID] for each in facts["unapplied"]),
+        dollars(facts["costUsd"]),
+        unapplied,
         _home(facts["cwd"]),
-        one_line(facts["title"] or "", 60),
+        one_line(facts["title"] or "", 200),
     ]
 
 

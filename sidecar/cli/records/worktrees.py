@@ -15,7 +15,8 @@ from sidecar.base.jsonio import as_text
 from sidecar.base.text import printable
 from sidecar.child.child import require_stored_idle
 from sidecar.cli.process import complain
-from sidecar.cli.records.sessions import SHORT_ID, opened_store
+from sidecar.cli.records.project import SHORT_ID
+from sidecar.cli.records.sessions import opened_store
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import for_folder, load_config
 from sidecar.config.protected import fence_for

@@ -24,7 +24,8 @@ from sidecar.brief.roles import with_role
 from sidecar.cli.flags import configured
 from sidecar.cli.process import complain, started_up
 from sidecar.cli.programs import as_typed
-from sidecar.cli.records.sessions import SHORT_ID, opened_store
+from sidecar.cli.records.project import SHORT_ID
+from sidecar.cli.records.sessions import opened_store
 from sidecar.cli.run.exit_codes import job_exit_code
 from sidecar.cli.run.reporting import reporter_for
 from sidecar.cli.run.starting import pool_for, start_job

@@ -1,0 +1,1 @@
+"""`status`: what a project's jobs and engines have come to."""
