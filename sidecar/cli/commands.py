@@ -30,7 +30,7 @@ sandbox_option = click.option(
 branch_option = click.option("--branch", metavar="NAME", help="Commit to a new branch instead, and change no file.")
 message_option = click.option("-m", "--message", metavar="TEXT", help="For the commit of uncommitted work.")
 no_check_option = click.option("--no-check", is_flag=True, help="Do not run the check on the merged files.")
-record_argument = click.argument("record_id", metavar="ID")
+record_argument = click.argument("record_id", required=False, metavar="[ID]")
 
 
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -104,22 +104,25 @@ def run(**flags: Any) -> int:
 @sandbox_option
 @config_option
 def init(command: str | None, yes: bool, sandbox: str | None, config: str | None) -> int:
-    """Find out how this project is tested, prove it, and write .acp-sidecar.json."""
+    """Find out how this project is tested.
+
+    It proves that, and writes .acp-sidecar.json.
+    """
     from sidecar.cli.checking.init import init_command
 
     return init_command(command, sandbox, config, yes=yes)
 
 
 @cli.command()
-@click.argument("record_id", required=False, metavar="[ID]")
+@record_argument
 @click.option("--check", "command", metavar="COMMAND", help="[default: the attempt's, or children.check]")
 @sandbox_option
 @format_option
 @config_option
 def check(record_id: str | None, command: str | None, sandbox: str | None, output: str, config: str | None) -> int:
-    """Run the check with no agent: on an attempt, or on a copy of your present files.
+    """Run the check with no agent.
 
-    Exit codes: 0 passed, 7 not passed.
+    It runs on an attempt, or on a copy of your present files. Exit codes: 0 passed, 7 not passed.
     """
     from sidecar.cli.checking.check import check_command
 
@@ -127,8 +130,7 @@ def check(record_id: str | None, command: str | None, sandbox: str | None, outpu
 
 
 @cli.command()
-@record_argument
-@click.argument("text", nargs=-1)
+@click.argument("words", nargs=-1, metavar="[ID] [TEXT]...")
 @file_option("-f", "--file", help="Read the message from a file, or - for stdin; it follows TEXT.")
 @click.option(
     "--format", "output", type=click.Choice(["text", "json", "quiet"]), default="text", help="[default: text]"
@@ -136,18 +138,18 @@ def check(record_id: str | None, command: str | None, sandbox: str | None, outpu
 @file_option("--config", help="Your runtime.json, in place of the one that the child was started with.")
 @click.option("--update", is_flag=True, help="First move its worktree onto your present files, with conflicts marked.")
 @click.option("--check", metavar="COMMAND", help="Replace its check.")
-def send(record_id: str, text: tuple[str, ...], file: str | None, output: str, config: str | None, **how: Any) -> int:
+def send(words: tuple[str, ...], file: str | None, output: str, config: str | None, **how: Any) -> int:
     """Steer a running child, or give a finished one another turn.
 
-    It prints the answer, and exits as `run` does. ID is as `watch` and `sessions` print it.
+    It prints the answer, and exits as `run` does. With no ID it goes to the latest job; quote the text then.
     """
     from sidecar.cli.control.send import send_command
 
-    return send_command(record_id, text, file, output, config, **how)
+    return send_command(words, file, output, config, **how)
 
 
 @cli.command()
-@click.argument("record_id", required=False, metavar="[ID]")
+@record_argument
 @click.option(
     "--format", "output", type=click.Choice(["text", "json", "quiet"]), default="text", help="[default: text]"
 )
@@ -171,7 +173,7 @@ def own() -> int:
 
 
 @cli.command()
-@record_argument
+@click.argument("record_id", metavar="ID")
 def stop(record_id: str) -> int:
     """Stop a running child, or all of a session's. Its work is kept."""
     from sidecar.cli.control.stop import stop_command
@@ -180,7 +182,7 @@ def stop(record_id: str) -> int:
 
 
 @cli.command()
-@click.argument("record_id", required=False, metavar="[ID]")
+@record_argument
 def watch(record_id: str | None) -> int:
     """Follow the running children of all your sidecars, live."""
     from sidecar.cli.control.watch import watch_command
@@ -307,7 +309,7 @@ def roles(cwd: str, output: str, config: str | None) -> int:
 @format_option
 @config_option
 def status(by_engine: bool, limit: int, output: str, config: str | None) -> int:
-    """List this project's jobs that run, have a question or are unapplied."""
+    """List the jobs that run, have a question or are unapplied."""
     if by_engine:
         from sidecar.cli.status.engines import engines_command
 
@@ -331,26 +333,41 @@ def sessions(cwd: str | None, limit: int, output: str) -> int:
 @cli.command()
 @record_argument
 @click.option("--full", is_flag=True, help="Whole texts, arguments and outputs.")
-@file_option("--html", help="Write a timeline, as one page that needs nothing else.")
+@file_option("--html", help="Write the verdict, tests, diffs and timeline as one page.")
 @format_option
-def show(record_id: str, output: str, html: str | None, full: bool) -> int:
+def show(record_id: str | None, output: str, html: str | None, full: bool) -> int:
     """Show what a lead and its children did.
 
-    ID is a record's or a session's id, or the start of one.
+    ID is a job's, an attempt's or a session's. [default: the latest job]
     """
-    from sidecar.cli.records.show import show_command
+    from sidecar.cli.show import show_command
 
     return show_command(record_id, output, html, full)
 
 
 @cli.command()
 @record_argument
+@click.argument("other_id", required=False, metavar="[OTHER]")
 @click.option("--stat", is_flag=True, help="Only sum them up.")
-def diff(record_id: str, stat: bool) -> int:
-    """Print the changes in a child's worktree."""
-    from sidecar.cli.records.worktrees import diff_command
+def diff(record_id: str | None, other_id: str | None, stat: bool) -> int:
+    """Print an attempt's changes, or how two attempts differ.
 
-    return diff_command(record_id, stat)
+    With no ID it takes the best attempt of the latest job that edits.
+    """
+    from sidecar.cli.records.diff import diff_command
+
+    return diff_command(record_id, other_id, stat)
+
+
+@cli.command("open")
+@record_argument
+@sandbox_option
+@config_option
+def open_shell(record_id: str | None, sandbox: str | None, config: str | None) -> int:
+    """Get a shell in an attempt, in its sandbox."""
+    from sidecar.cli.opening import open_command
+
+    return open_command(record_id, sandbox, config)
 
 
 @cli.command()
@@ -360,8 +377,8 @@ def diff(record_id: str, stat: bool) -> int:
 @message_option
 @no_check_option
 @config_option
-def apply(record_id: str, config: str | None, **options: Any) -> int:
-    """Merge a child's worktree into the project, all or nothing.
+def apply(record_id: str | None, config: str | None, **options: Any) -> int:
+    """Merge an attempt into the project, all or nothing.
 
     If the project has changed since the attempt passed, its check first runs on the merged files. If that fails,
     nothing changes, and the exit code is 7.
@@ -393,20 +410,22 @@ def land(output: str, config: str | None, **options: Any) -> int:
 @cli.command()
 @record_argument
 @config_option
-def undo(record_id: str, config: str | None) -> int:
-    """Take back the latest apply of a child's worktree."""
+def undo(record_id: str | None, config: str | None) -> int:
+    """Take back an attempt's latest apply, or with no ID the project's."""
     from sidecar.cli.records.worktrees import undo_command
 
     return undo_command(record_id, config)
 
 
 @cli.command()
-@record_argument
-def discard(record_id: str) -> int:
-    """Throw a child's worktree away."""
-    from sidecar.cli.records.worktrees import discard_command
+@click.argument("names", nargs=-1, metavar="[ID]...")
+@click.option("--failed", is_flag=True, help="Every attempt of this project that has failed.")
+@click.option("--all", "everything", is_flag=True, help="Every unapplied attempt of this project.")
+def discard(names: tuple[str, ...], failed: bool, everything: bool) -> int:
+    """Throw attempts away, or whole jobs."""
+    from sidecar.cli.records.discard import discard_command
 
-    return discard_command(record_id)
+    return discard_command(names, failed=failed, everything=everything)
 
 
 @cli.command()
@@ -415,7 +434,7 @@ def discard(record_id: str) -> int:
 def prune(days: float, dry_run: bool) -> int:
     """Remove old sessions, and their worktrees.
 
-    One that is open, or that has unapplied work, is kept.
+    One that is open, or that has unapplied work, is kept. Once a job has an attempt applied, its others go.
     """
     from sidecar.cli.records.prune import prune_command
 

@@ -16,6 +16,7 @@ from sidecar.checks.baselines import Baselines
 from sidecar.child.grant import FollowUp
 from sidecar.cli.flags import configured
 from sidecar.cli.process import complain
+from sidecar.cli.records.latest import is_short_id, stored_id
 from sidecar.cli.records.project import SHORT_ID, project_jobs
 from sidecar.cli.records.sessions import opened_store
 from sidecar.cli.records.worktrees import attempt_and_record, config_file_of, operations_on, patiently, report
@@ -92,10 +93,12 @@ class _StoredAttempts:
         return await Sending(found.session, found.one(), message, self._file, None).outcome()
 
 
-def apply_command(prefix: str, options: dict[str, Any], file: str | None) -> int:
+def apply_command(prefix: str | None, options: dict[str, Any], file: str | None) -> int:
     request = validated(ApplyRequest, options, "apply")
     attempts = _StoredAttempts(file)
-    candidate = attempts.candidate(prefix)
+    candidate = attempts.candidate(stored_id(prefix, edits=True))
+    if prefix is None or is_short_id(prefix):
+        candidate.name = candidate.record_id[:SHORT_ID]
     candidate.paths = request.paths
     candidate.accepted = None
 
@@ -116,7 +119,7 @@ def apply_command(prefix: str, options: dict[str, Any], file: str | None) -> int
 def land_command(options: dict[str, Any], output: str, file: str | None) -> int:
     request = validated(LandRequest, options, "land")
     attempts = _StoredAttempts(file)
-    candidates = list(map(attempts.candidate, request.child_ids))
+    candidates = list(map(attempts.candidate, map(stored_id, request.child_ids)))
     names = [candidate.record_id[:SHORT_ID] for candidate in candidates]
     if request.passed:
         names += _passed()

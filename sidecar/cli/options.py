@@ -1,8 +1,17 @@
-"""Commands that never drop an option."""
+"""Commands that never drop an option, and their list in `--help`."""
 
 import click
 
 _UNUSED_CONFIG = click.Option(["--config"], expose_value=False, hidden=True)
+SECTIONS = {
+    "Get started": ("demo", "doctor", "init", "setup"),
+    "Hand over work": ("run", "wait", "watch", "send", "stop"),
+    "Look at it": ("status", "diff", "show", "check", "open"),
+    "Land it": ("apply", "land", "undo"),
+    "Clean up": ("discard", "prune"),
+    "Look things up": ("engines", "roles", "policies", "sessions"),
+    "For editors and tools": ("serve", "mcp", "schema", "completion", "replay"),
+}
 
 
 class Command(click.Command):
@@ -27,3 +36,12 @@ class Command(click.Command):
 
 class Group(click.Group):
     command_class = Command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        widest = max(len(name) for names in SECTIONS.values() for name in names)
+        room = formatter.width - widest - 4
+        for title, names in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(widest), self.commands[name].get_short_help_str(room)) for name in names]
+                )

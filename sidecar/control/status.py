@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from sidecar.base.redact import masked
-from sidecar.base.text import one_line, unstyled
+from sidecar.base.text import printable, unstyled
 
 OUTPUT_LINES = 30
 
@@ -34,5 +34,8 @@ class ChildStatus:
 def last_lines(text: str) -> list[str]:
     """Of a line that was written over, as by a progress bar, the last state."""
     lines = unstyled(masked(text[-8000:])[-4000:]).split("\n")
-    kept = [one_line(line.rstrip().rpartition("\r")[2], 300) for line in lines if line.strip()]
-    return kept[-OUTPUT_LINES:]
+    return [_indented(line.rstrip().rpartition("\r")[2]) for line in lines if line.strip()][-OUTPUT_LINES:]
+
+
+def _indented(line: str) -> str:
+    return printable(line[:300].expandtabs(4))[:300]

@@ -40,6 +40,8 @@ def status_of(pool: ChildPool, child: ChildSupervisor, news: str = "") -> ChildS
         output = checker.output.decode(errors="replace")
     elif child.state is State.CHECKING and pool.mailbox(child.id).expected:
         state = "waiting"
+    elif agent and not (doing or output or agent.asking):
+        doing = "waiting for its model"
     spent = [*child.progress.spent, agent.usage_so_far if agent else None]
     costs = [usage.cost_usd for usage in spent if usage and usage.cost_usd is not None]
     return ChildStatus(

@@ -307,6 +307,14 @@ class Store:
 
         return [RawEntry(seq, at, parts.joined(record_id, body, self._rows), damaged) for seq, at, body in rows]
 
+    def latest_turns(self, record_ids: Sequence[str]) -> dict[str, tuple[float, float]]:
+        """For each record that has entries: when it was last given a message, and when it last did anything."""
+        last = f"record_id = value AND {_IN_ORDER} ORDER BY seq DESC LIMIT 1"
+        query = f"""SELECT value, (SELECT at FROM entries INDEXED BY epochs WHERE opens_epoch = 1 AND {last}),
+            (SELECT at FROM entries WHERE {last}) FROM json_each(?)"""
+        rows = self._rows(query, json.dumps(list(record_ids)))
+        return {name: (began if damage.is_time(began) else 0, at) for name, began, at in rows if damage.is_time(at)}
+
     def last_seq(self, record_id: str) -> int:
         return int(
             self._rows(f"SELECT max(seq) FROM entries WHERE record_id = ? AND {_IN_ORDER}", record_id)[0][0] or 0

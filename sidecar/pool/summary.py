@@ -3,7 +3,7 @@
 from typing import Literal
 
 from sidecar.base.text import listed, one_line
-from sidecar.checks.ranking import evidence_words
+from sidecar.checks.ranking import evidence_words, test_counts
 from sidecar.child.grant import Terms
 from sidecar.events import AcpOutcome, CheckedTests, CheckResult, Ranking, Status, Usage, Value, total_usage
 from sidecar.history.rows import RecordRow
@@ -72,6 +72,25 @@ def verdict_of(outcome: AcpOutcome) -> str:
     return one_line(words, 400)
 
 
+def grounds_of(outcome: AcpOutcome) -> str:
+    """What follows the word of its verdict, in one line."""
+    check = outcome.check
+    if outcome.question:
+        return one_line(outcome.question, 400)
+    if outcome.status == "interrupted":
+        return "it did not finish"
+    if outcome.error and not (check and outcome.error_class == "check"):
+        return one_line(outcome.error, 400)
+    if check is None:
+        return "no check was run"
+    words = check_words(check)
+    if check.status != "passed" and check.tests and (counts := test_counts(check.tests)):
+        words += f" ({counts})"
+    if check.changed_tests:
+        words += f", but it changed tests: {listed(check.changed_tests, 3)}"
+    return one_line(words, 400)
+
+
 def test_lines(check: CheckResult) -> list[str]:
     tests = check.tests or CheckedTests()
     lists = {
@@ -95,23 +114,6 @@ def objection_lines(ranking: Ranking) -> list[str]:
         for each in attempt.objections[:2]:
             lines.append(f"{attempt.child_id} fails {each.test}, a new test of {each.child_id}:\n{each.output}".strip())
     return lines + [f"The judge on {each.child_id}: {each.judge}" for each in ranking.attempts if each.judge]
-
-
-def ranking_table(ranking: Ranking, *, by_record: bool = False) -> list[list[str]]:
-    """With its headings. A shell knows an attempt by its record, and a session by its child's id."""
-    rows = [
-        [
-            str(place),
-            each.record_id[:8] if by_record else each.child_id,
-            ":".join(filter(None, (each.engine, each.model))),
-            each.check or "not run",
-            str(each.changed_lines),
-            "" if each.cost_usd is None else f"${each.cost_usd:.2f}",
-            each.reason + (" (applied)" if each.child_id == ranking.applied else ""),
-        ]
-        for place, each in enumerate(ranking.attempts, 1)
-    ]
-    return [["#", "Attempt", "Engine", "Check", "Lines", "Cost", "Why"], *rows]
 
 
 def outcome_lines(outcome: AcpOutcome) -> list[str]:

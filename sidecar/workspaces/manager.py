@@ -56,6 +56,8 @@ class WorkspaceManager:
         self._opened: dict[Path, _Opened] = {}
         self._trying = anyio.Lock()
         self._has_layers = False
+        self._put_off: list[Worktree] | None = None
+        """Those that have been removed during `removing_many`."""
 
     async def create(
         self,
@@ -257,9 +259,24 @@ class WorkspaceManager:
         remove_tree(worktree.folder / COPY)
         (worktree.folder / FILE_NAME).unlink(missing_ok=True)
         remove_tree(worktree.folder)
-        self.drop_frozen()
+        if self._put_off is None:
+            self.drop_frozen()
+        else:
+            self._put_off.append(worktree)
         if left := [path for path in (worktree.folder, worktree.tree) if path.exists()]:
             raise Refused(f"{left[0]} could not be removed. Check its owner and permissions, and remove it by hand")
+
+    @contextmanager
+    def removing_many(self) -> Iterator[None]:
+        """Finding the unused frozen copies reads every workspace, so for the block that is done once, at its end."""
+        removed: list[Worktree] = []
+        self._put_off = removed
+        try:
+            yield
+        finally:
+            self._put_off = None
+            if removed:
+                self.drop_frozen()
 
     def drop_frozen(self, unused_since: float = 0) -> None:
         """Remove the frozen copies that no workspace uses. A project's newest may stay, if used since then."""

@@ -11,6 +11,7 @@ import anyio
 from sidecar.base import log
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.files import parents_of
+from sidecar.base.folders import scratch
 from sidecar.permissions.fence import Fence
 from sidecar.workspaces.apply import transaction
 from sidecar.workspaces.apply.accounts import with_earlier
@@ -18,6 +19,7 @@ from sidecar.workspaces.apply.part import Part, Selection, part_of
 from sidecar.workspaces.apply.recovery import recover
 from sidecar.workspaces.apply.target import Target
 from sidecar.workspaces.apply.transaction import ApplyResult
+from sidecar.workspaces.blobs import BlobStore, Change, Changes, alike, versions_in
 from sidecar.workspaces.changes import folded, snapshot_of
 from sidecar.workspaces.diff_view import FileChange, file_changes
 from sidecar.workspaces.git import GitFailed
@@ -50,23 +52,40 @@ class WorktreeOperations:
         if fetch and self.worktree.unfetched:
             await fetch(self.worktree, self.tell)
 
-    async def diff(self, *, stat: bool = False, only: Collection[str] = (), binary: bool = True) -> bytes:
-        """All of the child's changes, applied or not; or those to some files, named from the project's top."""
-        await self._fetch_once()
-        options = ["--stat=100", "--summary"] if stat else ["--patch"]
+    async def diff(
+        self,
+        *,
+        stat: bool = False,
+        only: Collection[str] = (),
+        binary: bool = True,
+        since: "WorktreeOperations | None" = None,
+        width: int | None = None,
+    ) -> bytes:
+        """All of the child's changes, applied or not; or those to some files, named from the project's top.
+
+        With `since`, it leads from that attempt's version of each file which either has changed.
+        """
+        options = [f"--stat={width or 100}", "--summary"] if stat else ["--patch"]
         if binary and not stat:
             options.append("--binary")
         with explained("the changes could not be read"):
-            free_reserve(self.manager.state)
-            await _run(_drop_damaged, self.worktree)
-            changes = with_earlier(self.worktree, (await _run(snapshot_of, self.worktree)).all_changes)
-            changes = {name: change for name, change in changes.items() if name in only or not only}
+            changes = {name: change for name, change in (await self._all_changes()).items() if name in only or not only}
             try:
+                if since:
+                    return await _run(
+                        _between, since.worktree, await since._all_changes(), self.worktree, changes, options
+                    )
                 return await _run(self.worktree.store.compared, changes, *options)
             except GitFailed:
                 for file in (file for change in changes.values() for file in change if file):
                     await _run(_read_through, self.worktree, file.blob)  # it names the damage
                 raise
+
+    async def _all_changes(self) -> Changes:
+        await self._fetch_once()
+        free_reserve(self.manager.state)
+        await _run(_drop_damaged, self.worktree)
+        return with_earlier(self.worktree, (await _run(snapshot_of, self.worktree)).all_changes)
 
     async def patch(self) -> str:
         """The changes that a check counts, as text. A binary file is only named."""
@@ -179,6 +198,23 @@ class WorktreeOperations:
             if reading.is_relative_to(top):
                 return "/".join(reading.relative_to(top).parts)
         raise ConfigError(f"{path} is not in the project, {top}")
+
+
+def _between(first: Worktree, ones: Changes, second: Worktree, others: Changes, options: list[str]) -> bytes:
+    """An attempt that leaves a file alone counts as having what the other one began with."""
+    if first.project != second.project:
+        raise Refused(f"those attempts are in different projects, {first.project} and {second.project}")
+    changes = {}
+    for name in sorted(ones.keys() | others.keys()):
+        old = ones[name].new if name in ones else others[name].old
+        new = others[name].new if name in others else ones[name].old
+        if not alike(old, new):
+            changes[name] = Change(old, new)
+    with scratch() as folder:
+        store = BlobStore(folder / "store")
+        for worktree in (first, second):
+            store.adopt(worktree.store, versions_in(changes))
+        return store.compared(changes, *options)
 
 
 def _read_through(worktree: Worktree, blob: str) -> None:

@@ -18,7 +18,7 @@ def test_the_demo_plays_every_scene_and_ends_with_a_command_that_works(world, co
         "no_progress",
     ):
         assert words in result.output
-    [ranking] = re.findall(r"```text\n(#  Attempt.*?)```", (folders.shipped() / "README.md").read_text(), re.DOTALL)
+    [ranking] = re.findall(r"```text\n(CHECK .*?)```", (folders.shipped() / "README.md").read_text(), re.DOTALL)
     assert ranking in result.stdout
     assert "conversation-history" not in result.stdout
     program, *_, last = shlex.split(result.stdout.strip().splitlines()[-1])

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,13 +17,16 @@ from sidecar.checks.standalone import StandaloneCheck
 from sidecar.child.grant import Grant, Terms
 from sidecar.cli.flags import configured
 from sidecar.cli.process import complain
+from sidecar.cli.records.latest import stored_id
 from sidecar.cli.records.worktrees import attempt_and_record
 from sidecar.cli.signals import on_signal
 from sidecar.config.models import Config
+from sidecar.permissions.policy import Policy
 from sidecar.pool.admission.granting import WORKTREE_POLICY
 from sidecar.pool.summary import test_lines
 from sidecar.process.bounds import grouped
 from sidecar.workspaces.manager import WorkspaceManager
+from sidecar.workspaces.worktree import Worktree
 
 CHECK_FAILED = 7
 
@@ -49,12 +53,19 @@ def check_of_present_files(command: str, config: Config, cwd: Path | None = None
     return check
 
 
-def _check_of_attempt(prefix: str, command: str | None, sandbox: str | None, file: str | None) -> StandaloneCheck:
-    """It has the policy that the child had."""
-    manager = WorkspaceManager(folders.state_folder())
+@dataclass(frozen=True)
+class StoredAttempt:
+    """With the rights that its child had."""
+
+    worktree: Worktree
+    config: Config
+    grant: Grant
+    policy: Policy
+    requires_sandbox: bool
+
+
+def stored_attempt(manager: WorkspaceManager, prefix: str, sandbox: str | None, file: str | None) -> StoredAttempt:
     worktree, row = attempt_and_record(manager, prefix)
-    if worktree.meta.state == "applied":
-        raise Refused(f"{prefix} has been applied. To check your present files, run `acp-sidecar check` with no id")
     worktree.find_project(Path.cwd())
     config = configured(file, folder=str(worktree.project / worktree.meta.prefix), sandbox=sandbox)
     terms = Terms.of(row) if row else None
@@ -65,16 +76,27 @@ def _check_of_attempt(prefix: str, command: str | None, sandbox: str | None, fil
     policy = grant.policy
     if sandbox or grant.needs_sandbox:
         policy = policy.model_copy(update={"sandbox": sandbox or "required"})
+    engine = config.engines.get(row.engine) if row else None
+    may_go_without = (terms and terms.progress.unconfined) or (engine and not engine.needs_sandbox)
+    return StoredAttempt(worktree, config, grant, policy, not may_go_without)
+
+
+def _check_of_attempt(prefix: str, command: str | None, sandbox: str | None, file: str | None) -> StandaloneCheck:
+    manager = WorkspaceManager(folders.state_folder())
+    attempt = stored_attempt(manager, stored_id(prefix), sandbox, file)
+    if attempt.worktree.meta.state == "applied":
+        raise Refused(f"{prefix} has been applied. To check your present files, run `acp-sidecar check` with no id")
+    config = attempt.config
+    grant = attempt.grant
     own = grant.check.command if grant.check else None
-    check = StandaloneCheck(_required(command or own or config.children.check, config), config, manager, policy)
+    check = StandaloneCheck(_required(command or own or config.children.check, config), config, manager, attempt.policy)
     if grant.check:
         check.no_worse = grant.check.no_worse
     else:
         check.no_worse = config.children.no_worse
     check.is_users = check.command != own or bool(grant.check and grant.check.is_users)
-    engine = config.engines.get(row.engine) if row else None
-    may_go_without = (terms and terms.progress.unconfined) or (engine and not engine.needs_sandbox)
-    _until_interrupted(partial(check.on_attempt, worktree, grant.on, requires_sandbox=not may_go_without), config)
+    work = partial(check.on_attempt, attempt.worktree, grant.on, requires_sandbox=attempt.requires_sandbox)
+    _until_interrupted(work, config)
     return check
 
 

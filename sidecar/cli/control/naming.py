@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.text import listed
+from sidecar.cli.records.latest import stored_id
 from sidecar.cli.records.project import SHORT_ID
 from sidecar.cli.records.sessions import opened_store
-from sidecar.history.damage import is_child_id
 from sidecar.history.rows import JobRow, RecordRow, SessionRow
 
 
@@ -43,10 +43,7 @@ def label(row: RecordRow) -> str:
 
 
 def named(prefix: str) -> Named:
-    if "." in prefix and is_child_id(prefix):
-        raise ConfigError(
-            f"each session has a child {prefix}; give its record's id, which `acp-sidecar watch` and `show` print"
-        )
+    prefix = stored_id(prefix)
     with opened_store() as store:
         job = store.find_job(prefix)
         attempts = [each for each in store.records(job.session_id) if each.child_id in job.attempts] if job else []

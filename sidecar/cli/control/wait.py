@@ -14,6 +14,7 @@ from sidecar.cli.control.naming import require_user
 from sidecar.cli.control.sending import Sending
 from sidecar.cli.process import INTERRUPTED, complain
 from sidecar.cli.programs import as_typed
+from sidecar.cli.records.latest import stored_id
 from sidecar.cli.records.project import SHORT_ID, project_jobs
 from sidecar.cli.records.sessions import opened_store
 from sidecar.cli.run.exit_codes import job_exit_code
@@ -32,7 +33,7 @@ from sidecar.workspaces.metadata import is_open
 def wait_command(prefix: str | None, output: str, file: str | None) -> int:
     require_user("wait")
     with opened_store() as store:
-        job = _job_named(store, prefix)
+        job = _job_named(store, prefix and stored_id(prefix))
     return anyio.run(_Wait(job, output, file).run)
 
 

@@ -10,6 +10,7 @@ from sidecar.base.errors import AcpUnavailable, ConfigError
 from sidecar.base.jsonio import for_terminal
 from sidecar.base.tasks import task_group
 from sidecar.base.text import printable
+from sidecar.cli.display import Display, wrapped
 from sidecar.cli.doctor import checks
 from sidecar.cli.doctor.checks import EngineFinding, Finding
 from sidecar.cli.doctor.remote import examine_remote, with_sent_engines
@@ -97,9 +98,12 @@ def _print(findings: list[Finding], output: str) -> None:
         return
     names = [printable(each.engine if isinstance(each, EngineFinding) else each.check) for each in findings]
     width = max(map(len, names))
+    columns = Display.of().width
+    room = columns and columns - width - 4
     for name, finding in zip(names, findings, strict=True):
         mark, colour = _MARKS[finding.status]
-        text = printable("\n".join(_lines(finding))).replace("\n", "\n" + " " * (width + 4))
+        lines = printable("\n".join(_lines(finding))).split("\n")
+        text = ("\n" + " " * (width + 4)).join(piece for line in lines for piece in wrapped(line, room))
         click.echo(f"{mark if os.environ.get('NO_COLOR') else click.style(mark, colour)} {name:<{width}}  {text}")
 
 

@@ -79,11 +79,8 @@ def project_folders(store: Store, here: Path | None = None) -> list[str]:
 
 def project_jobs(store: Store, here: Path | None = None) -> list[StoredJob]:
     """Those that are no part of another, oldest first."""
-    return top_jobs(store, project_folders(store, here))
-
-
-def top_jobs(store: Store, folders: list[str]) -> list[StoredJob]:
-    found = [each for session in store.with_jobs(folders) for each in _stored(store, *session) if each.is_top]
+    sessions = store.with_jobs(project_folders(store, here))
+    found = [each for session in sessions for each in _stored(store, *session) if each.is_top]
     return sorted(found, key=lambda each: each.job.created)
 
 

@@ -2,15 +2,28 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from sidecar.base.jsonio import encode
 from sidecar.base.redact import masked
 from sidecar.base.text import listed
+from sidecar.checks.ranking import verdict_word
+from sidecar.cli.records.project import StoredJob, session_jobs
+from sidecar.cli.records.sessions import cost_of
 from sidecar.environments.local.launching.variables import remember_secrets
-from sidecar.events import LEAD, AcpOutcome, ChildCheck, ChildGuard, ChildPermission, Usage, total_usage
+from sidecar.events import (
+    LEAD,
+    AcpOutcome,
+    CheckResult,
+    ChildCheck,
+    ChildGuard,
+    ChildPermission,
+    RankedAttempt,
+    Usage,
+    total_usage,
+)
 from sidecar.history import locks
 from sidecar.history.entries import (
     CallFinished,
@@ -27,8 +40,9 @@ from sidecar.history.record import Stored, parsed
 from sidecar.history.rows import RecordRow, SessionRow
 from sidecar.history.store import Store
 from sidecar.permissions.commands import command_line
-from sidecar.pool.summary import check_words, outcome_lines, ranking_table, usage_words
+from sidecar.pool.summary import check_words, grounds_of, outcome_lines, usage_words
 from sidecar.workspaces.layout.secrets import remember_secrets_of
+from sidecar.workspaces.metadata import is_open
 
 Tone = Literal["prompt", "prose", "good", "bad", "warning", "plain"]
 
@@ -51,6 +65,8 @@ class AgentReport:
 
     row: RecordRow
     status: str
+    verdict: str
+    """Its status, unless a check or a question says more."""
     usage: Usage | None
     lines: list[ReportLine]
 
@@ -60,8 +76,45 @@ class AgentReport:
         source = ""
         if self.row.source:
             source = f"from {self.row.source['recordId'][:8]} at {self.row.source['seq']}"
-        facts = [self.row.policy, self.status, usage_words(self.usage), f"record {self.row.id[:8]}", source]
+        facts = [self.row.policy, self.verdict, usage_words(self.usage), f"record {self.row.id[:8]}", source]
         return f"{self.row.child_id} {self.row.engine}{model} · " + " · ".join(filter(None, facts))
+
+
+@dataclass(frozen=True)
+class AttemptReport:
+    row: RecordRow
+    outcome: AcpOutcome | None
+    is_running: bool
+    ranked: RankedAttempt | None
+    fate: str
+    """What has become of its worktree, if it had one."""
+    cost_usd: float | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.row.child_id} {':'.join(filter(None, (self.row.engine, self.row.model)))}"
+
+    @property
+    def check(self) -> CheckResult | None:
+        return self.outcome.check if self.outcome else None
+
+    @property
+    def verdict(self) -> str:
+        if self.outcome:
+            return verdict_word(self.outcome)
+        return "running" if self.is_running else "stopped"
+
+    @property
+    def grounds(self) -> str:
+        return grounds_of(self.outcome) if self.outcome else "it has not finished"
+
+
+@dataclass(frozen=True)
+class JobReport:
+    label: str
+    task: str
+    attempts: list[AttemptReport]
+    """At least one. The best comes first, if they were ranked."""
 
 
 @dataclass(frozen=True)
@@ -69,21 +122,41 @@ class SessionReport:
     session: SessionRow
     parts: list[AgentReport]
     """Parents before their children."""
+    jobs: list[JobReport]
+    """Oldest first."""
+
+    @property
+    def has_lead(self) -> bool:
+        return any(part.row.child_id == LEAD for part in self.parts)
 
     @property
     def usage(self) -> Usage | None:
         return total_usage(part.usage for part in self.parts)
 
 
-def report_of(store: Store, prefix: str) -> SessionReport:
-    """For a child's record, that child and its descendants; for a lead's record or a session, everything."""
-    named = store.find(prefix)
-    session = store.session(named.session_id) or SessionRow("run", "", id=named.session_id)
-    if named.session_id.startswith(prefix):
-        top = LEAD
+def report_of(store: Store, prefix: str, *, whole_job: bool = False) -> SessionReport:
+    """For a child's record or a job, its attempts and their descendants; for a lead's or a session, everything.
+
+    With `whole_job`, an attempt stands for its job.
+    """
+    job = store.find_job(prefix)
+    if job:
+        session_id = job.session_id
+        tops = job.attempts
     else:
-        top = named.child_id
-    rows = [row for row in store.records(session.id) if f"{row.child_id}.".startswith(f"{top}.")]
+        named = store.find(prefix)
+        session_id = named.session_id
+        tops = [LEAD if session_id.startswith(prefix) else named.child_id]
+    session = store.session(session_id) or SessionRow("run", "", id=session_id)
+    jobs = session_jobs(store, session)
+    if tops == [LEAD]:
+        jobs = [each for each in jobs if each.is_top]
+    else:
+        jobs = [each for each in jobs if set(tops) & set(each.job.attempts)][-1:]
+        if whole_job and jobs:
+            tops = jobs[0].job.attempts
+    starts = tuple(f"{top}." for top in tops)
+    rows = [row for row in store.records(session.id) if f"{row.child_id}.".startswith(starts)]
     remember_secrets(os.environ)
     remember_secrets_of((Path(session.cwd),))
     session.title = masked(session.title)
@@ -91,7 +164,33 @@ def report_of(store: Store, prefix: str) -> SessionReport:
         row.outcome = masked(row.outcome)
     rows.sort(key=lambda row: [int(number) for number in row.child_id.split(".")])
     live = locks.is_owned(store.folder, session.id)
-    return SessionReport(session, [_part(row, parsed(store.entries(row.id)), session.cwd, live) for row in rows])
+    parts = [_part(row, parsed(store.entries(row.id)), session.cwd, live) for row in rows]
+    shown = {row.child_id: row for row in rows}
+    return SessionReport(session, parts, [report for each in jobs if (report := _job(each, shown))])
+
+
+def _job(stored: StoredJob, shown: dict[str, RecordRow]) -> JobReport | None:
+    rows = [shown[child_id] for child_id in stored.job.attempts if child_id in shown]
+    outcomes = [AcpOutcome.model_validate(row.outcome) if row.outcome else None for row in rows]
+    ranked = {each.child_id: each for best in outcomes if best and best.ranking for each in best.ranking.attempts}
+    attempts = [
+        AttemptReport(row, outcome, stored.is_open, ranked.get(row.child_id), _fate(stored, row), cost_of([row]))
+        for row, outcome in zip(rows, outcomes, strict=True)
+    ]
+    return JobReport(stored.label, masked(stored.job.task), attempts) if attempts else None
+
+
+def _fate(stored: StoredJob, row: RecordRow) -> str:
+    meta = stored.metadata.get(row.child_id)
+    if meta is None:
+        return "discarded" if row.worktree and not is_open(row.worktree) else ""
+    if meta.on_branch:
+        return f"on the branch {meta.on_branch}"
+    if meta.state == "applied":
+        return "applied"
+    if meta.landings:
+        return "partly applied"
+    return "not applied" if meta.holds_work else ""
 
 
 def _part(row: RecordRow, entries: list[Stored], cwd: str, live: bool) -> AgentReport:
@@ -104,24 +203,26 @@ def _part(row: RecordRow, entries: list[Stored], cwd: str, live: bool) -> AgentR
     else:
         status = ends[-1].status if ends else "idle"
     lines = sorted(_lines_of(entries, cwd), key=lambda line: line.began)
-    if ranking := row.outcome and AcpOutcome.model_validate(row.outcome).ranking:
+    verdict = status
+    outcome = AcpOutcome.model_validate(row.outcome) if row.outcome else None
+    if outcome and (outcome.check or outcome.question or outcome.tasks):  # the end of its agent's turn is not its end
+        verdict = verdict_word(outcome)
         at = max((line.ended for line in lines), default=row.created)
-        (_, *places) = ranking_table(ranking)
-        for place, child_id, engine, check, size, cost, reason in places:
-            facts = ", ".join(filter(None, (f"{size} lines", cost, reason)))
-            lines.append(
-                ReportLine(
-                    at, at, "rank", "good" if check == "passed" else "bad", f"{place}. {child_id} {engine}: {facts}"
-                )
-            )
-    return AgentReport(row, status, total_usage(end.usage for end in ends), lines)
+        lines = [replace(line, tone="plain") if line.kind == "end" and line.tone == "good" else line for line in lines]
+        lines.append(ReportLine(at, at, "verdict", tone_of(verdict), f"{verdict}: {grounds_of(outcome)}"))
+    return AgentReport(row, status, verdict, total_usage(end.usage for end in ends), lines)
 
 
 def _lines_of(entries: list[Stored], cwd: str) -> Iterator[ReportLine]:
     began: dict[str, float] = {}
     real = os.path.realpath(cwd)
+    has_task = False
     for _, at, entry in entries:
-        if isinstance(entry, CallStarted):
+        has_task = has_task or opens_epoch(entry)
+        if isinstance(entry, Prompted) and entry.origin == "hint":
+            words = entry.text.removeprefix("<sidecar-note>").removesuffix("</sidecar-note>").strip()
+            yield ReportLine(at, at, "hint" if has_task else "briefing", "plain", words)
+        elif isinstance(entry, CallStarted):
             began[entry.call_id] = at
         elif isinstance(entry, CallFinished):
             yield _call(entry, began.pop(entry.call_id, at), at, cwd, real)
@@ -165,17 +266,22 @@ def _instant(entry: Entry, at: float) -> ReportLine | None:
             )
         case Delegated(outcome=outcome):
             summary = f"{outcome.child_id} ({outcome.engine}) {outcome.status}: {entry.task}"
-            return ReportLine(at, at, "child", _tone(outcome.status), summary, _outcome_text(outcome), outcome.child_id)
+            return ReportLine(
+                at, at, "child", tone_of(outcome.status), summary, _outcome_text(outcome), outcome.child_id
+            )
         case TurnEnded():
             words = [entry.status, entry.stop_reason, usage_words(entry.usage), entry.error]
-            return ReportLine(at, at, "end", _tone(entry.status), " · ".join(filter(None, words)))
+            return ReportLine(at, at, "end", tone_of(entry.status), " · ".join(filter(None, words)))
     return None
 
 
-def _tone(status: str) -> Tone:
-    if status == "completed":
+def tone_of(word: str) -> Tone:
+    """Of a status or a verdict."""
+    if word in ("completed", "passed", "succeeded"):
         return "good"
-    return "bad" if status == "error" else "warning"
+    if word in ("error", "failed", "timeout"):
+        return "bad"
+    return "plain" if word in ("skipped", "unchecked", "not run") else "warning"
 
 
 def _outcome_text(outcome: AcpOutcome) -> str:

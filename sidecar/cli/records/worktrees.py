@@ -1,9 +1,8 @@
-"""`diff`, `undo` and `discard`: what becomes of a stored child's worktree."""
+"""Finding a stored child's worktree, and `undo`."""
 
 import os
 import sys
 from collections.abc import Awaitable, Callable
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +11,11 @@ import anyio
 from sidecar.base import folders
 from sidecar.base.errors import ConfigError, LedgerError, Refused
 from sidecar.base.jsonio import as_text
-from sidecar.base.text import printable
+from sidecar.base.text import one_line, printable
 from sidecar.child.child import require_stored_idle
 from sidecar.cli.process import complain
-from sidecar.cli.records.project import SHORT_ID
+from sidecar.cli.records.latest import stored_id
+from sidecar.cli.records.project import SHORT_ID, project_top
 from sidecar.cli.records.sessions import opened_store
 from sidecar.cli.signals import on_signal
 from sidecar.config.loading import for_folder, load_config
@@ -23,6 +23,7 @@ from sidecar.config.protected import fence_for
 from sidecar.events import LEAD
 from sidecar.history.rows import RecordRow
 from sidecar.history.store import Store
+from sidecar.workspaces.apply.accounts import applied_at
 from sidecar.workspaces.apply.transaction import ApplyResult
 from sidecar.workspaces.locks import Tell
 from sidecar.workspaces.manager import WorkspaceManager
@@ -78,12 +79,6 @@ def config_file_of(worktree: Worktree) -> str | None:
     return file if os.path.isfile(file) else None
 
 
-def _found(prefix: str, file: str | None = None, *, idle: bool = True) -> WorktreeOperations:
-    manager = WorkspaceManager(folders.state_folder())
-    worktree, _ = attempt_and_record(manager, prefix, idle=idle)
-    return operations_on(worktree, manager, file)
-
-
 def _holder(store: Store, prefix: str) -> RecordRow:
     """The record that holds the child's worktree now. A session's id will do where only one can be meant."""
     named = store.find(prefix)
@@ -111,28 +106,27 @@ def patiently(work: Callable[[], Awaitable[_T]], effect: str) -> _T:
     return anyio.run(run)
 
 
-def diff_command(prefix: str, stat: bool) -> int:
-    patch = anyio.run(partial(_found(prefix, idle=False).diff, stat=stat))
-    if sys.stdout.isatty():
-        print(printable(patch.decode(errors="replace")) or "No changes.\n", end="")
-    else:
-        sys.stdout.buffer.write(patch)  # exactly, so that `git apply` can take it
-    return 0
-
-
-def undo_command(prefix: str, file: str | None) -> int:
-    applied = patiently(_found(prefix, file).undo, "nothing was undone")
+def undo_command(prefix: str | None, file: str | None) -> int:
+    manager = WorkspaceManager(folders.state_folder())
+    worktree, _ = attempt_and_record(manager, _latest_applied(manager) if prefix is None else stored_id(prefix))
+    applied = patiently(operations_on(worktree, manager, file).undo, "nothing was undone")
     return report(applied, "Undone:", "No file had to change.")
+
+
+def _latest_applied(manager: WorkspaceManager) -> str:
+    top = project_top(Path.cwd())
+    applied = [each for each in manager.all() if each.project == top and each.meta.landings and not each.meta.parent]
+    if not applied:
+        raise Refused(
+            "nothing that has been applied to this project can be undone; `acp-sidecar status` lists its jobs"
+        )
+    meta = max(applied, key=applied_at).meta
+    print(f"The latest apply is of {meta.record_ids[-1][:SHORT_ID]} ({one_line(meta.task, 40)})", file=sys.stderr)
+    return meta.record_ids[-1]
 
 
 def report(applied: ApplyResult, heading: str, otherwise: str) -> int:
     print(
         printable("\n".join(["\n  ".join([heading, *applied.files]) if applied.files else otherwise, *applied.notes]))
     )
-    return 0
-
-
-def discard_command(prefix: str) -> int:
-    patiently(_found(prefix).discard, "nothing was discarded")
-    print("Discarded.")
     return 0

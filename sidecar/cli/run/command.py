@@ -24,6 +24,7 @@ from sidecar.brief.roles import with_role
 from sidecar.cli.flags import configured
 from sidecar.cli.process import complain, started_up
 from sidecar.cli.programs import as_typed
+from sidecar.cli.records.latest import is_short_id, stored_id
 from sidecar.cli.records.project import SHORT_ID
 from sidecar.cli.records.sessions import opened_store
 from sidecar.cli.run.exit_codes import job_exit_code
@@ -40,6 +41,7 @@ from sidecar.history.record import whole_history
 from sidecar.history.seed import Seed, seed_from
 from sidecar.pool.job import Job, JobResult
 from sidecar.pool.pool import ChildPool
+from sidecar.workspaces.attachment import is_ref
 from sidecar.workspaces.layout.secrets import remember_secrets_of
 
 _HAS_KEY = r"(?i)(?:^|\s)(?:-[\w-]*(?:key|token|secret|password)[=\s]|\w*(?:key|token|secret|password)=)"
@@ -90,6 +92,12 @@ def new_order(flags: Flags, options: dict[str, Any]) -> Order:
     config, engines, agents = _config(flags, options["policy"])
     cwd = folders.project_folder(flags.cwd)
     given = given_options(options, engines + agents)
+    if options["from_"]:
+        given["from_"] = stored_id(options["from_"], here=cwd)
+    if options["diff"]:
+        given["diff"] = [
+            stored_id(ref, here=cwd) if is_short_id(ref) and not is_ref(cwd, ref) else ref for ref in options["diff"]
+        ]
     if options["policy"]:
         given["policy"] = config.children.policy
     if options["plan"] is None and (flags.dry_run or flags.yes):
@@ -98,7 +106,7 @@ def new_order(flags: Flags, options: dict[str, Any]) -> Order:
         words = flags.task or ((DIFF_TASK,) if options["role"] and options["diff"] else ())
         given["task"] = typed_text(words, flags.file, config)
     request = with_role(validated(DelegateRequest, given, "run"), config, cwd).implying(says_yes=flags.yes)
-    seed = _seed(flags.fork, cwd) if flags.fork else None
+    seed = _seed(stored_id(flags.fork, here=cwd), cwd) if flags.fork else None
     settings = {"flags": _kept(flags, config, agents)}
     return Order(config, cwd, folders.state_folder(), request.attempts(config.engines), settings, seed)
 

@@ -17,16 +17,16 @@ import click
 from sidecar.api.hosting import hosted_pool
 from sidecar.base.text import printable
 from sidecar.brief.request import DelegateRequest
+from sidecar.cli.display import Display
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
 from sidecar.cli.run.command import run_job
 from sidecar.cli.run.exit_codes import exit_code
 from sidecar.cli.run.reporting import reporter_for
-from sidecar.cli.tables import table
+from sidecar.cli.verdicts import ranking_table
 from sidecar.config.loading import layered, load_config, shipped_config
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.pool.pool import ChildPool
-from sidecar.pool.summary import ranking_table
 from sidecar.workspaces.git import git_line
 
 _FILES = {
@@ -115,10 +115,8 @@ async def _best_of_three(pool: ChildPool, project: Path) -> bool:
     tasks = [common.model_copy(update={"task": f"{task}; say Fixed. All tests pass."}) for task in _ATTEMPTS.values()]
     ranking = (await run_job(pool, partial(pool.submit, LEAD, tasks, by_user=True))).outcome().ranking
     if ranking:
-        headings, *rows = ranking_table(ranking)
-        print(
-            "\n".join([table(headings, rows), *ranking.notes, f"cart.py is now: {(project / 'cart.py').read_text()}"])
-        )
+        lines = [ranking_table(ranking, Display.of(), is_stored=False), *ranking.notes]
+        print("\n".join([*lines, f"cart.py is now: {(project / 'cart.py').read_text()}"]))
     return bool(ranking and ranking.applied)
 
 

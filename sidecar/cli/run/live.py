@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from sidecar.base.text import one_line
+from sidecar.checks.ranking import evidence_label, verdict_word
 from sidecar.cli.run.reporters import TextReporter
 from sidecar.cli.terminal import Terminal
 from sidecar.pool.activity import ChildActivity
@@ -94,8 +95,12 @@ def _row(activity: ChildActivity) -> Text:
     outcome = activity.outcome
     mark, colour = _ENDED.get(activity.state, (_SPINNER[int(activity.seconds / _FRAME_S) % len(_SPINNER)], "cyan"))
     step = activity.current() or (activity.lines[-1] if activity.lines else "")
+    state = activity.state
     if outcome:
         doing = outcome.stop_reason if outcome.error else ""
+        if outcome.check or outcome.question:
+            state = verdict_word(outcome)
+            doing = evidence_label(outcome).replace("none", "")
         usage = outcome.usage
     else:
         doing = activity.text[-80:] or str(step)
@@ -105,7 +110,7 @@ def _row(activity: ChildActivity) -> Text:
         "  " * (child.id.count(".") - 2) + "└ " * (child.id.count(".") > 1),
         (f"{mark} ", colour),
         (f"{child.id} {child.engine}", "bold"),
-        (f"  {activity.state}", colour),
+        (f"  {state}", colour),
         (f"  {' · '.join(filter(None, facts))}", "dim"),
         f"  {one_line(doing or '', 200)}",
         no_wrap=True,

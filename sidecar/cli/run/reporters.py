@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import PIECE_CHARS, in_pieces
 from sidecar.base.text import one_line, printable
+from sidecar.cli.display import Display, wrapped
 from sidecar.cli.process import complain
 from sidecar.cli.programs import as_typed
-from sidecar.cli.tables import table
+from sidecar.cli.verdicts import attempts_table
 from sidecar.events import (
     FINAL_EVENTS,
     AcpOutcome,
@@ -22,7 +23,7 @@ from sidecar.events import (
 )
 from sidecar.pool.activity import ChildActivity, remark_on
 from sidecar.pool.pool import ChildPool
-from sidecar.pool.summary import objection_lines, outcome_lines, ranking_table
+from sidecar.pool.summary import objection_lines, outcome_lines
 from sidecar.workspaces.metadata import is_open
 
 Results = Sequence[AcpOutcome | SidecarError]
@@ -109,7 +110,9 @@ class TextReporter(Reporter):
             self.turns[event.child_id] = ChildActivity(child)
         activity = self.turns[event.child_id]
         step = activity.take(event)
-        if isinstance(event, ChildSpawned):
+        if isinstance(event, ChildSpawned) and activity.child.grant.plan:  # it has no process to sandbox
+            self.line(activity, "started")
+        elif isinstance(event, ChildSpawned):
             self.line(activity, f"started under {event.policy}, {'' if event.sandboxed else 'not '}sandboxed")
         elif isinstance(event, ChildToolDone) and step:
             self.line(activity, str(step))
@@ -132,18 +135,15 @@ class TextReporter(Reporter):
 
     @staticmethod
     def explain(outcome: AcpOutcome, *, has_work: bool, is_stored: bool) -> None:
+        display = Display.of(sys.stderr)
         lines = outcome_lines(outcome)
         short = outcome.record_id[:8]
         if outcome.check and outcome.check.status != "passed":
             lines += [f"  {line}" for line in outcome.check.output.splitlines()[-15:]]
-        if outcome.tasks:
-            rows = [[task.name, task.status, (task.record_id or "")[:8], task.reason or ""] for task in outcome.tasks]
-            lines += ["", table(["TASK", "STATUS", "ATTEMPT", "WHY"], rows), ""]
-            lines += outcome.ranking.notes if outcome.ranking else []
-        elif outcome.ranking:
-            headings, *rows = ranking_table(outcome.ranking, by_record=True)
-            lines += ["", table([each.upper() for each in headings], rows), "", *objection_lines(outcome.ranking)]
-            lines += outcome.ranking.notes
+        if attempts := attempts_table(outcome, display):
+            _print_wrapped(lines, display)
+            print(f"\n{attempts}\n", file=sys.stderr)
+            lines = [*objection_lines(outcome.ranking), *outcome.ranking.notes] if outcome.ranking else []
         if outcome.question:
             lines.append(f"To answer: {as_typed('send', short)} ANSWER")
         elif outcome.tasks and outcome.status != "completed":
@@ -153,13 +153,20 @@ class TextReporter(Reporter):
         elif outcome.ranking and outcome.ranking.applied:
             lines.append(f"Applied {short}. To take it back: {as_typed('undo', short)}")
         elif has_work:
-            lines.append(
-                f"Next: {as_typed('diff', short)}, then {as_typed('apply', short)} or {as_typed('discard', short)}"
-            )
+            steps = [
+                f"Next: {as_typed('diff', short)},",
+                f"then {as_typed('apply', short)} or {as_typed('discard', short)}",
+            ]
+            fits = not display.width or len(" ".join(steps)) <= display.width  # no command is broken
+            lines += [" ".join(steps)] if fits else steps
         elif is_stored:
             lines.append(f"Record: {as_typed('show', short)}")
-        for line in lines:
-            print(printable(line), file=sys.stderr, flush=True)
+        _print_wrapped(lines, display)
+
+
+def _print_wrapped(paragraphs: list[str], display: Display) -> None:
+    for line in (line for each in paragraphs for line in printable(each).split("\n")):
+        print("\n".join(wrapped(line, display.width)), file=sys.stderr, flush=True)
 
 
 def print_result(outcome: AcpOutcome, output: str, *, has_work: bool) -> None:

@@ -20,7 +20,7 @@ from sidecar.events import LEAD
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy
 from sidecar.process.bounds import Bound
-from sidecar.sandbox import Backend
+from sidecar.sandbox import Backend, Egress
 from sidecar.workspaces.layout.fences import repository_around, with_hidden
 from sidecar.workspaces.layout.layout import Layout, LayoutSpec, laid_out
 from sidecar.workspaces.locks import Tell
@@ -132,6 +132,13 @@ class LocalMachine:
             if remark:
                 layout.notes.append(remark)
             yield LocalEnvironment(layout, sandbox, self._command_context(spec, sandbox))
+
+    async def open_shell(self, spec: EnvironmentSpec, egress: Egress, on_start: Callable[[Path, bool], None]) -> int:
+        """For the user. `on_start` gets its folder and whether it is sandboxed. Returns its exit code."""
+        from sidecar.environments.local.commands.interactive import run_shell
+
+        sandbox, _ = await self._sandbox(spec)
+        return await run_shell(self._command_context(spec, sandbox), egress, on_start)
 
     async def _sandbox(self, spec: EnvironmentSpec) -> tuple[Backend | None, str | None]:
         if spec.policy and spec.requires_sandbox:

@@ -1,15 +1,11 @@
-"""`show --html`: one page with a lane for each agent. It has no script, and all that an agent wrote is escaped."""
+"""A lane for each agent, and the list of what each did."""
 
-import time
 from collections.abc import Callable
-from html import escape
-from importlib.resources import files
 from itertools import pairwise
-from string import Template
 
-from sidecar.base.text import clip, one_line, printable
+from sidecar.base.text import clip, one_line
+from sidecar.cli.page.markup import text
 from sidecar.cli.records.report import AgentReport, ReportLine, SessionReport
-from sidecar.pool.summary import usage_words
 
 _LONGEST_GAP_S = 20  # a pause counts no longer than this, or one night would squeeze the day's work into a line
 _DETAIL_CHARS = 20_000
@@ -17,7 +13,8 @@ _TICKS = 6
 _ROWS = {"allow": "decision", "reject": "decision", "guard": "decision"}
 
 
-def page(report: SessionReport) -> str:
+def timeline(report: SessionReport) -> dict[str, str]:
+    """The markup for three places in the page."""
     times = sorted({at for part in report.parts for each in part.lines for at in (each.began, each.ended)})
     times = times or [report.session.created]
     places = {times[0]: 0.0}
@@ -30,19 +27,11 @@ def page(report: SessionReport) -> str:
 
     ticks = [min(times, key=lambda at: abs(place(at) - 100 * step / _TICKS)) for step in range(_TICKS + 1)]
     spaced = [ticks[0], *(at for before, at in pairwise(ticks) if place(at) - place(before) > 8)]
-    session = report.session
-    facts = [time.strftime("%Y-%m-%d %H:%M", time.localtime(times[0])), session.cwd, usage_words(report.usage)]
-    return Template(files("sidecar.cli.records").joinpath("timeline.html").read_text("utf-8")).substitute(
-        title=_text(session.title or f"Session {session.id[:8]}"),
-        facts=_text(" · ".join(filter(None, [f"Session {session.id[:8]}", *facts]))),
-        ticks="".join(f'<span style="left:{place(at)}%">{_clock(at - times[0])}</span>' for at in spaced),
-        lanes="\n".join(_lane(part, place) for part in report.parts),
-        logs="\n".join(_log(part, times[0]) for part in report.parts),
-    )
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))
+    return {
+        "ticks": "".join(f'<span style="left:{place(at)}%">{_clock(at - times[0])}</span>' for at in spaced),
+        "lanes": "\n".join(_lane(part, place) for part in report.parts),
+        "logs": "\n".join(_log(part, times[0]) for part in report.parts),
+    }
 
 
 def _clock(seconds: float) -> str:
@@ -62,27 +51,27 @@ def _lane(part: AgentReport, place: Callable[[float], float]) -> str:
         marks.append(f'<i style="left:{first}%;width:{last - first:.2f}%"></i>')
     for number, line in enumerate(part.lines):
         left = place(line.began)
-        words = _text(f"{line.kind}: {one_line(line.summary, 200)}")
+        words = text(f"{line.kind}: {one_line(line.summary, 200)}")
         marks.append(
             f'<a class="{line.tone} {_ROWS.get(line.kind, "step")}" href="#m{row.id}-{number}" title="{words}" '
             f'aria-label="{words}" style="left:{left}%;width:{place(line.ended) - left:.2f}%"></a>'
         )
     return (
         f'<div class="lane"><a class="who" href="#r{row.id}" style="padding-left:{row.child_id.count(".") * 0.8}rem">'
-        f"<b>{_text(f'{row.child_id} {row.engine}')}</b><small>{_text(f'{part.status} · {row.policy}')}</small></a>"
+        f"<b>{text(f'{row.child_id} {row.engine}')}</b><small>{text(f'{part.verdict} · {row.policy}')}</small></a>"
         f'<div class="track">{"".join(marks)}</div></div>'
     )
 
 
 def _log(part: AgentReport, start: float) -> str:
     rows = "\n".join(_entry(f"m{part.row.id}-{number}", each, start) for number, each in enumerate(part.lines))
-    return f'<section id="r{part.row.id}"><h2>{_text(part.heading)}</h2>\n{rows}</section>'
+    return f'<section id="r{part.row.id}"><h3>{text(part.heading)}</h3>\n{rows}</section>'
 
 
 def _entry(anchor: str, line: ReportLine, start: float) -> str:
     detail = clip("\n\n".join(filter(None, [line.summary.strip(), line.detail])), _DETAIL_CHARS)
     return (
         f'<details class="{line.tone}"><summary><time>{_clock(line.began - start)}</time>'
-        f"<b>{_text(line.kind)}</b><span>{_text(one_line(line.summary, 200))}</span></summary>"
-        f'<pre id="{anchor}">{_text(detail)}</pre></details>'
+        f"<b>{text(line.kind)}</b><span>{text(one_line(line.summary, 200))}</span></summary>"
+        f'<pre id="{anchor}">{text(detail)}</pre></details>'
     )
