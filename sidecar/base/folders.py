@@ -31,7 +31,16 @@ def state_folder() -> Path:
         return Path(os.path.expanduser(named)).absolute()
     import platformdirs
 
-    return platformdirs.user_state_path("acp-sidecar", appauthor=False)
+    usual = platformdirs.user_state_path("acp-sidecar", appauthor=False)
+    if sys.platform == "darwin" and " " in str(usual):  # a space in a worktree's path breaks many builds
+        plain = Path.home() / ".local/state/acp-sidecar"
+        if _holds_state(plain) or not _holds_state(usual):
+            return plain
+    return usual
+
+
+def _holds_state(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in ("ledger.sqlite3", "workspaces", "worktrees"))
 
 
 def in_state_folder(state: Path, stored: str) -> Path:

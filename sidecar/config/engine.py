@@ -71,6 +71,8 @@ class Login(Settings):
     env_names: tuple[str, ...] = ()
     keyring: bool = False
     """It may keep its login in the desktop's keyring, which the sandbox shuts out."""
+    keychain: bool = False
+    """On macOS its login is in the Keychain, which the sandbox then shows, unless it has a key."""
     prompt: str = ""
     """What it prints, outside ACP, when it waits for somebody to log in."""
 

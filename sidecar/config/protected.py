@@ -16,6 +16,7 @@ from sidecar.config.reading import expand
 from sidecar.permissions.fence import Fence
 
 _INTERPRETER = re.compile(r"python[\d.]*|node|npx|npm|bunx?|deno|uvx?|(?:ba|z|da)?sh|env|java|ruby|cargo|go|ssh|.*\$.*")
+KEYCHAINS = "~/Library/Keychains"
 CREDENTIALS = (
     "~/.ssh",
     "~/.gnupg",
@@ -38,6 +39,7 @@ CREDENTIALS = (
     "~/.vault-token",
     "~/.password-store",
     "~/.local/share/keyrings",
+    KEYCHAINS,
 )
 
 

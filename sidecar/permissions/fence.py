@@ -35,6 +35,8 @@ class Fence:
     """More that a sandbox shows, for the project's commands: git's settings, an interpreter."""
     lent: Mapping[Path, PathAccess] = field(default_factory=dict)
     """Folders of the sidecar's own that a sandbox opens to one command, though they lie in a hidden one."""
+    copied: Mapping[Path, Path] = field(default_factory=dict)
+    """The project and its copy at another path, where that has the ignored files and so takes its place."""
     watched: tuple[Path, ...] = ()
     """The user's own folders in which a file that holds secrets is likely to appear."""
     present_stand_in: Callable[[Path], bytes | None] = field(default=lambda real: None, compare=False)

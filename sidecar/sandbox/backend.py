@@ -84,6 +84,8 @@ class Confinement:
     proxies: dict[str, str] = field(default_factory=dict)
     """The proxy variables in its own settings, in lower case. They win over the sidecar's."""
     listens: bool = False
+    runs_commands: bool = False
+    """Tests then need ports, sockets and terminals, which `srt` must be told."""
     system_tls: bool = False
 
     @property

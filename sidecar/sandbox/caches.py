@@ -1,6 +1,7 @@
 """The folders outside a project in which its tools keep packages. None of them holds a login."""
 
 import os
+import sys
 from pathlib import Path
 
 from sidecar.config.protected import expand_paths
@@ -8,7 +9,7 @@ from sidecar.sandbox.homes import outermost
 from sidecar.sandbox.installations import is_shared
 from sidecar.sandbox.tool_settings import configured_folders
 
-_PARTS = {
+_PARTS: dict[str, tuple[str, ...]] = {
     "~": (
         *(".yarn/berry/cache", ".bun/install", ".ivy2/cache", ".ivy2/local", ".sbt/boot", ".gem/ruby", ".gem/specs"),
         *(".bundle/cache", ".ccache", ".pub-cache/hosted", ".pub-cache/git", ".stack/programs", ".stack/snapshots"),
@@ -39,11 +40,28 @@ _VARIABLES = (
     *("PIP_CACHE_DIR", "POETRY_CACHE_DIR", "POETRY_VIRTUALENVS_PATH", "YARN_CACHE_FOLDER", "COREPACK_HOME", "GEM_HOME"),
     *("CARGO_TARGET_DIR", "GOCACHE", "GOMODCACHE", "CCACHE_DIR", "PLAYWRIGHT_BROWSERS_PATH", "MISE_DATA_DIR"),
 )
+_ON_MACOS = {
+    "~/Library/Caches": (*_PARTS["${XDG_CACHE_HOME:-~/.cache}"], "Yarn", "Coursier"),
+    "~/Library": ("pnpm/store", "pnpm/.tools", "pnpm/global", "Python"),
+    "~/Library/Application Support": ("virtualenv", "hatch/env", "pdm/venvs"),
+}
+WRITTEN_AT_EACH_RUN = {
+    "UV_CACHE_DIR": "uv",
+    "PIP_CACHE_DIR": "pip",
+    "npm_config_cache": "_cacache",
+    "GOCACHE": "go-build",
+    "GOLANGCI_LINT_CACHE": "golangci-lint",
+    "CCACHE_DIR": "ccache",
+    "SCCACHE_DIR": "sccache",
+    "CLANG_MODULE_CACHE_PATH": "ModuleCache",
+}
+"""Where there are no layers, these need an empty cache. Each variable has the usual name of its folder."""
 
 
 def cache_paths() -> list[Path]:
     """As the user's variables and settings spell them, whether they exist or not."""
-    paths = [top / part for pattern, parts in _PARTS.items() for top in _expanded(pattern) for part in parts]
+    known = _PARTS | _ON_MACOS if sys.platform == "darwin" else _PARTS
+    paths = [top / part for pattern, parts in known.items() for top in _expanded(pattern) for part in parts]
     paths += [path for name in _VARIABLES for path in _expanded(f"${{{name}:-}}")]
     home = Path.home().resolve()
     return paths + [path for path in configured_folders() if path.is_absolute() and not is_shared(path, home)]

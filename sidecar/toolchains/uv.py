@@ -6,6 +6,7 @@ time, and a new build needs a registry. So the note is rewritten with the copy's
 
 import json
 import os
+import platform
 import posixpath
 import subprocess
 from contextlib import suppress
@@ -63,7 +64,8 @@ def _stamp_of_folder(project: Project, name: str, *, by_inode: bool) -> Json | i
         os.utime(leaf, ns=(found.st_atime_ns, found.st_mtime_ns), dir_fd=parent, follow_symlinks=False)
         if by_inode:
             return os.stat(leaf, dir_fd=parent, follow_symlinks=False).st_ino
-    asked = ["/usr/bin/stat", "--format=%.9W", str(project.root / name)]  # Python cannot read a time of birth on Linux
+    options = ["--format=%.9W"] if platform.system() == "Linux" else ["-f", "%.9FB"]
+    asked = ["/usr/bin/stat", *options, str(project.root / name)]  # Python has no exact time of birth
     born = subprocess.run(asked, env={}, capture_output=True, check=True, timeout=10).stdout
     return _as_time(int(born.replace(b".", b"")))
 

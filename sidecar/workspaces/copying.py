@@ -9,8 +9,10 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
+from typing import BinaryIO
 
 from sidecar.base.files import BY_DESCRIPTOR, folder_of, open_regular, walk
+from sidecar.workspaces.cloning import cloned
 from sidecar.workspaces.locks import checkpoint
 from sidecar.workspaces.survey import is_file
 
@@ -19,9 +21,15 @@ OPAQUE = "user.overlay.opaque"
 
 
 def copy_files(
-    source: Path, names: Iterable[str], target: Path, copy: Path | None = None, same: Collection[str] = ()
+    source: Path,
+    names: Iterable[str],
+    target: Path,
+    copy: Path | None = None,
+    same: Collection[str] = (),
+    *,
+    only_clones: bool = False,
 ) -> list[str]:
-    """Returns the names that could not be read. Those in `same` are hard links to `copy`, which never changes."""
+    """Returns the names that were not copied. Those in `same` are hard links to `copy`, which never changes."""
     missed = []
     target.mkdir(parents=True, exist_ok=True)
     for folder, group in groupby(sorted((name.rpartition("/")[0], name) for name in names), lambda pair: pair[0]):
@@ -30,7 +38,7 @@ def copy_files(
         left = [name for _, name in group if not (copy and name in same and linked(copy, name, target))]
         try:
             with folder_of(source, left[0] if left else "") as (place, _):
-                missed += [name for name in left if not _copied(place, source, name, target)]
+                missed += [name for name in left if not _copied(place, source, name, target, only_clones)]
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             missed += left
     return missed
@@ -44,7 +52,7 @@ def linked(source: Path, name: str, target: Path) -> bool:
     return True
 
 
-def _copied(folder: int | None, source: Path, name: str, target: Path) -> bool:
+def _copied(folder: int | None, source: Path, name: str, target: Path, only_clones: bool) -> bool:
     if BY_DESCRIPTOR:
         leaf = name.rpartition("/")[2]
     else:
@@ -60,17 +68,26 @@ def _copied(folder: int | None, source: Path, name: str, target: Path) -> bool:
             found = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
             os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns), follow_symlinks=False)
         return error.errno == errno.ELOOP
-    with original, open(copy, "xb", buffering=0) as new:
+    with original:
         found = os.fstat(original.fileno())
-        if hasattr(os, "copy_file_range"):  # conda's Python lacks it, even on Linux
-            with suppress(OSError):  # it clones where the file system can
-                os.copy_file_range(original.fileno(), new.fileno(), found.st_size)
-        if new.tell() < found.st_size:
-            with open(new.fileno(), "wb", closefd=False) as rest:
-                shutil.copyfileobj(original, rest)
+        is_locked = getattr(found, "st_flags", 0) & stat.UF_IMMUTABLE  # a clone would be too, and could not be removed
+        if is_locked or not cloned(original.fileno(), copy):
+            if only_clones:
+                return False
+            _write_copy(original, found.st_size, copy)
     os.chmod(copy, found.st_mode & 0o777 | stat.S_IRUSR)
     os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns))
     return True
+
+
+def _write_copy(original: BinaryIO, size: int, copy: str) -> None:
+    with open(copy, "xb", buffering=0) as new:
+        if hasattr(os, "copy_file_range"):  # conda's Python lacks it, even on Linux
+            with suppress(OSError):  # it clones where the file system can
+                os.copy_file_range(original.fileno(), new.fileno(), size)
+        if new.tell() < size:
+            with open(new.fileno(), "wb", closefd=False) as rest:
+                shutil.copyfileobj(original, rest)
 
 
 def is_whiteout(found: os.stat_result) -> bool:

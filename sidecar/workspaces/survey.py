@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +62,32 @@ class Survey:
 
 def names_below(top: Path, paths: Iterable[Path], *, with_top: bool = False) -> set[str]:
     """Those of `paths` that lie in `top`, such as a home folder's keys."""
-    places = (Path(os.path.realpath(path)) for path in paths)
+    places: Iterable[Path] = (Path(os.path.realpath(path)) for path in paths)
+    if sys.platform == "darwin":
+        places = _as_on_disk(top, places)
     inside = (place for place in places if top in place.parents or (with_top and place == top))
     return {"/".join(place.relative_to(top).parts) for place in inside}
+
+
+def _as_on_disk(top: Path, places: Iterable[Path]) -> Iterator[Path]:
+    """Those in `top`, however they were typed. A Mac's disk ignores case, and `realpath` keeps it."""
+
+    @cache
+    def names_in_folder(folder: Path) -> dict[str, str]:
+        try:
+            names = os.listdir(folder)
+        except OSError:
+            return {}
+        return {_spelled(name): name for name in names} | {name: name for name in names}
+
+    depth = len(top.parts)
+    for place in places:
+        if _spelled(str(Path(*place.parts[:depth]))) == _spelled(str(top)):
+            found = top
+            for part in place.parts[depth:]:
+                names = names_in_folder(found)
+                found /= names.get(part) or names.get(_spelled(part), part)
+            yield found
 
 
 def survey(top: Path, hidden: Iterable[Path] = ()) -> Survey:

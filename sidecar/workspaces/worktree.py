@@ -43,6 +43,8 @@ FROZEN = ".frozen"
 LOCKS = ".locks"
 """The folders of the frozen copies and of the lock files, beside the workspaces."""
 COPY = "copy"
+INDEX = "index.json"
+"""Beside the frozen large ignored files."""
 SET_UP_LAYERS = ("set-up", "set-up-again")
 
 

@@ -4,11 +4,15 @@ import json
 import sqlite3
 from contextlib import closing
 
+import anyio
 import pytest
 
 from sidecar import sandbox
 from sidecar.base.errors import ConfigError
+from sidecar.cli.doctor.checks import check_bubblewrap
 from sidecar.history import database
+from sidecar.sandbox.bubblewrap import Bubblewrap
+from sidecar.sandbox.overlays import Overlays
 from tests.support.jail import plant, shell
 from tests.support.scripts import call
 
@@ -175,3 +179,23 @@ def test_a_report_holds_no_secret_that_an_agent_quotes(world, command, monkeypat
     for flags in ([], ["--format", "json"]):
         report = command("doctor", "--live", "child", *flags).stdout
         assert "It went wrong" in report and "dummy-" not in report
+
+
+@pytest.mark.parametrize(("version", "warns"), [("0.8.0", True), ("0.12.0", False)])
+def test_an_old_bubblewrap_is_a_warning(world, program, monkeypatch, version, warns):
+    path = str(program(world.root / "bwrap", f"echo bubblewrap {version}"))
+    monkeypatch.setattr(sandbox, "_found", [Bubblewrap(path, Overlays(path))])
+
+    found = anyio.run(check_bubblewrap)
+
+    assert (found is not None and found.status == "warning" and version in found.summary) == warns
+
+
+def test_a_worktree_is_tried_with_no_agent_and_nothing_is_left(layered, doctor):
+    layered.configure({"children": {"worktree_setup": "false"}})
+    before = set(layered.root.rglob("*.acp-sidecar-*"))
+
+    _, found = doctor("local")
+
+    assert found["worktree"]["status"] == "ok", found["worktree"]
+    assert set(layered.root.rglob("*.acp-sidecar-*")) == before

@@ -84,7 +84,7 @@ async def test_srt_is_given_the_same_terms(world, monkeypatch, policy):
     world.configure({"policies": {policy: {"hosts": ["*.example.org", "localhost:8080", "litellm:4000"]}}})
     outcome, _ = await world.run("Hello", policy=policy)
 
-    network, files, _ = json.loads(copy.read_text()).values()
+    network, files, *_ = json.loads(copy.read_text()).values()
     project = str(world.project)
     assert outcome.sandboxed and "untested" in srt.probe().name
     assert "srt cannot allow litellm:4000" in outcome.notes[0]

@@ -1,6 +1,7 @@
 """What `doctor` checks. Each check gives a finding, and each fault its fix."""
 
 import os
+import re
 import shlex
 import shutil
 import sqlite3
@@ -28,8 +29,11 @@ from sidecar.environments.local.launching.variables import own_environment
 from sidecar.events import Value
 from sidecar.history import database
 from sidecar.history.store import Store
-from sidecar.sandbox import Backend, probe
+from sidecar.sandbox import probe
+from sidecar.sandbox.bubblewrap import Bubblewrap
+from sidecar.sandbox.overlays import Overlays
 from sidecar.sandbox.remedies import installing
+from sidecar.workspaces.cloning import clones_ignored_files
 
 Status = Literal["ok", "warning", "fault", "absent"]
 Login = Literal["yes", "no", "unknown"]
@@ -43,6 +47,10 @@ _CAPABILITIES = {
 }
 _AS_COPY = "A worktree is a copy without ignored files, and an editable install there still points to your own code"
 _WITHOUT_LAYERS = "Under review, builds cannot write in the project; and no child can write in your tools' caches"
+_UNDER_SRT = (
+    "A child that runs commands can reach the services on loopback. Under review, builds cannot write in the project"
+)
+_SAFE_BUBBLEWRAP = (0, 12)
 _LAYERS_NEED = (
     "They need Linux 5.11 with bubblewrap, and ACP_SIDECAR_STATE on a local disk. Without them, name the ignored files "
     "that a worktree needs in .worktreeinclude, and install it with children.worktree_setup."
@@ -50,7 +58,7 @@ _LAYERS_NEED = (
 
 
 class Finding(Value):
-    check: Literal["config", "ledger", "sandbox", "path", "engine", "environment", "git"]
+    check: Literal["config", "ledger", "sandbox", "bubblewrap", "worktree", "path", "engine", "environment", "git"]
     status: Status
     summary: str
     fix: str | None = None
@@ -125,23 +133,56 @@ async def check_sandbox(config: Config) -> Finding:
         effects = {"required": "no child can start", "auto": "a child starts only if you say yes"}
         effect = effects.get(mode, "only their own requests hold children to the policy")
         status: Status = "fault" if mode == "required" else "warning"
-        return Finding(check="sandbox", status=status, summary=f"none, so {effect}. {_AS_COPY}", fix=found)
+        summary = f"none, so {effect}"
+        if not clones_ignored_files():
+            summary += f". {_AS_COPY}"
+        return Finding(check="sandbox", status=status, summary=summary, fix=found)
     unused = ""
     if mode == "off":
         unused = f", but the policy {name} turns it off"
-    if problem := await _layer_problem(found):
+    if found.overlays is None:
+        return _srt_finding(found.name + unused)
+    if problem := await _layer_problem(found.overlays):
         summary = f"{found.name}{unused}, with no copy-on-write layers ({problem}). {_WITHOUT_LAYERS}"
         return Finding(check="sandbox", status="warning", summary=summary, fix=_LAYERS_NEED)
     return Finding(check="sandbox", status="ok", summary=found.name + unused)
 
 
-async def _layer_problem(backend: Backend) -> str | None:
-    if backend.overlays is None:
-        return "it has none"
+def _srt_finding(name: str) -> Finding:
+    summary = f"{name}. {_UNDER_SRT}"
+    state = folders.state_folder()
+    if " " not in str(state):
+        return Finding(check="sandbox", status="ok", summary=summary)
+    summary += f". Worktrees lie in {state}, and the space in that path breaks some builds"
+    fix = (
+        "While no sidecar runs, move all that is in that folder, but for runtime.json and roles, to "
+        "~/.local/state/acp-sidecar. If ACP_SIDECAR_STATE is set, point it there."
+    )
+    return Finding(check="sandbox", status="warning", summary=summary, fix=fix)
+
+
+async def check_bubblewrap() -> Finding | None:
+    """Only for one that is too old."""
+    found = await probe()
+    if not isinstance(found, Bubblewrap):
+        return None
+    said = await anyio.run_process([found.program, "--version"], check=False)
+    version = tuple(map(int, re.findall(rb"\d+", said.stdout)))
+    if not version or version >= _SAFE_BUBBLEWRAP:
+        return None
+    summary = (
+        f"{'.'.join(map(str, version))} can follow a child's link out of the sandbox while it makes mount points "
+        "(GHSA-pxhw-h44j-8pfx)"
+    )
+    fix = "Install bubblewrap 0.12 or later, unless your distribution has patched this one."
+    return Finding(check="bubblewrap", status="warning", summary=summary, fix=fix)
+
+
+async def _layer_problem(overlays: Overlays) -> str | None:
     state = folders.state_folder()
     nearest = next(each for each in (state, *state.parents) if each.is_dir())
     try:
-        return await backend.overlays.problem_in(nearest / f".acp-sidecar-{os.urandom(4).hex()}")
+        return await overlays.problem_in(nearest / f".acp-sidecar-{os.urandom(4).hex()}")
     except OSError:  # the ledger's check says why
         return None
 

@@ -15,6 +15,7 @@ from sidecar.cli.doctor import checks
 from sidecar.cli.doctor.checks import EngineFinding, Finding
 from sidecar.cli.doctor.remote import examine_remote, with_sent_engines
 from sidecar.cli.doctor.secrets import remember_secrets, scrubbed
+from sidecar.cli.doctor.trial import check_worktree
 from sidecar.cli.flags import configured
 from sidecar.cli.process import INTERRUPTED
 from sidecar.cli.programs import as_typed
@@ -83,6 +84,7 @@ async def _examine(config: Config, names: tuple[str, ...], live: bool) -> list[F
 
     general = [checks.check_config(config), checks.check_ledger(), await checks.check_sandbox(config)]
     with anyio.CancelScope() as scope, on_signal(scope.cancel):
+        general += filter(None, [await checks.check_bubblewrap(), await check_worktree(config)])
         async with task_group() as tasks:
             for spec in specs:
                 tasks.start_soon(check, spec.name)

@@ -67,7 +67,7 @@ class LocalMachine:
             has_set_up = bool(self._config.children.worktree_setup)
             if cause := await _run(partial(users_code.by_the_command, check, top, set_up=has_set_up)):
                 raise Refused(
-                    f"without the sandbox on Linux, this check would test your own code in {top} and not the child's: "
+                    f"in a copy at another path, this check would test your own code in {top} and not the child's: "
                     f"{cause}. {users_code.FIX}"
                 )
 

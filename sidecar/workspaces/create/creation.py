@@ -12,11 +12,14 @@ import anyio
 
 from sidecar.base.errors import ConfigError, Refused
 from sidecar.base.files import walk
+from sidecar.base.text import listed
 from sidecar.config.reading import read_text
 from sidecar.permissions.patterns import matcher
 from sidecar.permissions.secrets import is_env_file
 from sidecar.workspaces.blobs import composed, versions_in
 from sidecar.workspaces.changes import snapshot_of
+from sidecar.workspaces.cloning import clones_ignored_files
+from sidecar.workspaces.copy import Copy
 from sidecar.workspaces.copying import copy_files, copy_tree, make_opaque
 from sidecar.workspaces.create.frozen import freeze
 from sidecar.workspaces.create.private_git import relink
@@ -44,7 +47,7 @@ async def from_project(
     worktree: Worktree, hidden: tuple[Path, ...], set_up: SetUp | None, *, in_place: bool, since: float
 ) -> None:
     """`in_place`: a sandbox will show it at the project's own path, where the user's ignored files are of use."""
-    await anyio.to_thread.run_sync(_freeze, worktree, hidden, in_place, since)
+    await anyio.to_thread.run_sync(_freeze, worktree, hidden, in_place or clones_ignored_files(), since)
     await from_frozen(worktree, hidden, set_up, in_place=in_place)
 
 
@@ -106,7 +109,7 @@ def _freeze(worktree: Worktree, hidden: tuple[Path, ...], with_ignored: bool, si
     top = worktree.project
     with worktree.alone_in_project():
         frozen_root = worktree.folder.with_name(FROZEN)
-        link = worktree.is_layered
+        link = worktree.is_layered or (with_ignored and clones_ignored_files())
         frozen = freeze(top, hidden, meta.passed, frozen_root, with_ignored=with_ignored, link=link, since=since)
         meta.frozen = frozen.name
         meta.links = frozen.links
@@ -139,6 +142,8 @@ def _copy(worktree: Worktree, hidden: Iterable[Path]) -> None:
     names = (name for name, each in found if is_file(each) and name not in left_out and wanted(name))
     included = [name for name in names if not os.path.lexists(worktree.tree / name)]
     copy_files(top, included, worktree.tree)
+    if isinstance(worktree, Copy):
+        worktree.relocate(included, top)
     meta = worktree.meta
     env_files = list(filter(is_env_file, included))
     meta.env_files = sorted({*(meta.env_files or ()), *env_files})
@@ -162,6 +167,9 @@ def _add_ignored(worktree: Worktree, in_place: bool) -> None:
     """The user's ignored files, wherever the set-up has made none of its own."""
     meta = worktree.meta
     meta.large = [name for name in meta.large if not os.path.lexists(worktree.tree / name)]
+    if meta.large and not in_place:
+        meta.notes = [*meta.notes, f"The worktree lacks {listed(meta.large, 5)}: too large to copy."]
+        meta.large = []
     hidden_by_sandbox = names_below(worktree.project, [worktree.folder.parents[1]])
     worktree.add_ignored(hidden_by_sandbox if in_place else ())
 
@@ -188,6 +196,8 @@ def _from_worktree(worktree: Worktree, source: Worktree, *, carries_on: bool) ->
             copy_tree(source.files / part, worktree.files / part, frozen=frozen, layer=layer)
     for upper in (*source.files.glob("layers/*/upper"), *source.files.glob(f"{SET_UP_LAYERS[0]}/*/upper")):
         copy_tree(upper, worktree.files / upper.relative_to(source.files), layer=True)
+    if isinstance(worktree, Copy) and clones_ignored_files():
+        worktree.relocate(stamps_below(worktree.tree).keys() - worktree.manifest().keys(), source.tree)
     if given := read_json(source.files / "given.json"):
         theirs = stamps_below(source.tree)
         kept = {

@@ -21,7 +21,7 @@ from sidecar.base.files import parents_of, remove_tree, walk
 from sidecar.base.text import listed
 from sidecar.permissions.secrets import may_hold_secrets
 from sidecar.workspaces.copying import copy_files
-from sidecar.workspaces.create.ignored import INDEX, copy_ignored, freeze_large, ignored_stamp
+from sidecar.workspaces.create.ignored import copy_ignored, freeze_large, ignored_stamp
 from sidecar.workspaces.create.private_git import Origin, commit_all, exclude, make_private, share_objects
 from sidecar.workspaces.env_files import env_files_below, is_cache, put_stand_ins
 from sidecar.workspaces.locks import checkpoint, key_of
@@ -36,6 +36,7 @@ from sidecar.workspaces.survey import (
     survey,
     tracked,
 )
+from sidecar.workspaces.worktree import INDEX
 
 _SMALL_FILES = 1000
 _SMALL_BYTES = 8 << 20

@@ -19,7 +19,7 @@ from sidecar.workspaces.copying import copy_files, linked
 from sidecar.workspaces.locks import checkpoint, key_of
 from sidecar.workspaces.metadata import read_json, write_json
 from sidecar.workspaces.survey import Stamp, Stamps, digest_of, is_file
-from sidecar.workspaces.worktree import Worktree
+from sidecar.workspaces.worktree import INDEX, Worktree
 
 _MOST_ENTRIES = 200_000
 _COPIED_BYTES = 1 << 30
@@ -27,7 +27,6 @@ _COPIED_BYTES = 1 << 30
 _TRIES = 3
 _SQLITE = b"SQLite format 3\0"
 _BESIDE_A_DATABASE = ("-wal", "-shm", "-journal")
-INDEX = "index.json"
 STAMPS = "stamps.json"
 
 

@@ -30,11 +30,17 @@ ELSEWHERE_NOTE = (
 )
 
 
-def elsewhere(copy: Path, project: Path) -> str:
+def elsewhere(copy: Path, project: Path, *, has_ignored: bool) -> str:
+    if has_ignored:
+        ignored = "It has its own copies of ignored files such as `.venv` and `node_modules`."
+    else:
+        ignored = (
+            "It lacks ignored files such as `.venv`, and an editable install still points to the user's code, so make "
+            "sure that tests run your copy."
+        )
     return (
         f"You are in {copy}, your own copy of the user's project {project}: work only in the copy, whatever paths were "
-        "named before, and your changes stay there until the user applies them. It lacks ignored files such as "
-        "`.venv`, and an editable install still points to the user's code, so make sure that tests run your copy."
+        f"named before, and your changes stay there until the user applies them. {ignored}"
     )
 
 

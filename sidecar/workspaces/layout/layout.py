@@ -18,6 +18,7 @@ from sidecar.sandbox.overlays import Mounted, refreshed
 from sidecar.toolchains import tox, uv
 from sidecar.toolchains.project import Project
 from sidecar.workspaces.authorship import note_written
+from sidecar.workspaces.cloning import clones_ignored_files
 from sidecar.workspaces.layout import briefing, secrets
 from sidecar.workspaces.layout.fences import repository_around, with_hidden, with_readable, writable_paths
 from sidecar.workspaces.layout.throwaway import throwaway_layers
@@ -147,7 +148,8 @@ class _LocalLayout(Layout):
     def _keep_tools_offline(self) -> None:
         view = self.fence.view
         cwd = view.real(self.fence.roots[0])
-        top = next((folder for folder in (cwd, *cwd.parents) if folder in view.places), None)
+        tops = {*view.places, *self.fence.copied.values()}
+        top = next((folder for folder in (cwd, *cwd.parents) if folder in tops), None)
         if top in view.private and top:
             project = Project(view.at(top), top)
             folder = "/".join(cwd.relative_to(top).parts)
@@ -289,13 +291,16 @@ class _LocalLayout(Layout):
                 return tree / path.resolve().relative_to(project)
             return path
 
-        origins = list(worktree.origins())
+        origins = [path for link in worktree.origins() for path in (link.parent, link)]
         roots = (tree / meta.prefix, *map(moved, fence.roots[1:]))
         self.fence = replace(fence, roots=roots, readable=(tree, *origins, *map(moved, fence.readable)))
         if self._writes:
             self._private.append(tree)
-        self.briefing = briefing.elsewhere(roots[0], project / meta.prefix)
-        if self._runs:
+        has_ignored = clones_ignored_files()
+        self.briefing = briefing.elsewhere(roots[0], project / meta.prefix, has_ignored=has_ignored)
+        if has_ignored:
+            self.fence = replace(self.fence, copied={project: tree})
+        elif self._runs:
             self.notes.append(briefing.ELSEWHERE_NOTE)
 
     async def _throw_away(self, lowers: Lowers, apart: list[Path] | None) -> Mounted:

@@ -12,9 +12,11 @@ from pathlib import Path
 from sidecar.base.files import walk
 from sidecar.sandbox.backend import find_program
 from sidecar.sandbox.linked_packages import POINTERS
+from sidecar.workspaces.cloning import clones_ignored_files
 
 FIX = (
-    "Turn the sandbox on; or have children.worktree_setup install the copy, as with `npm ci`, or with `python -m venv "
+    "On Linux, turn the sandbox on. On macOS, keep the environment in the project, as `.venv`. "
+    "Or have children.worktree_setup install the copy, as with `npm ci`, or with `python -m venv "
     ".venv && .venv/bin/pip install -e .` and that program named in the check, as in `.venv/bin/pytest`"
 )
 _SITES = "import json, site; print(json.dumps([*site.getsitepackages(), site.getusersitepackages()]))"
@@ -29,8 +31,10 @@ def by_the_command(command: str, project: Path, *, set_up: bool) -> str | None:
     """Why `command` would test `project` itself from any copy, if that is known."""
     if _mentions(os.fsencode(command), project):
         return f"it names {project}"
+    is_moved = clones_ignored_files()  # then variables and environments in the project lead to the copy's
     for name in ("PYTHONPATH", "NODE_PATH"):
-        if any(Path(part).is_relative_to(project) for part in os.environ.get(name, "").split(os.pathsep)):
+        parts = os.environ.get(name, "").split(os.pathsep)
+        if not is_moved and any(Path(part).is_relative_to(project) for part in parts):
             return f"{name} points there"
     # After a set-up, a program that is named by its path, or by a tool such as `uv run`, is the copy's own.
     if set_up and _OWN_ENVIRONMENT.search(command):
@@ -41,6 +45,8 @@ def by_the_command(command: str, project: Path, *, set_up: bool) -> str | None:
     if not set_up:
         programs += ["python3", "python"]
     pythons = {python for name in programs for python in _python_of(name)}
+    if is_moved:
+        pythons = {python for python in pythons if not python.is_relative_to(project)}
     causes = (_editable_install(site, project) for python in sorted(pythons) for site in _sites_of(python, project))
     return next(filter(None, causes), None)
 

@@ -2,21 +2,22 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 
 from sidecar.base import folders
 from sidecar.base.errors import AcpUnavailable
-from sidecar.config.protected import expand_paths, state_of_engine
+from sidecar.config.engine import AcpEngineSpec
+from sidecar.config.protected import KEYCHAINS, expand_paths, state_of_engine
 from sidecar.environments.local.launching.own_home import links_for, with_own_home
 from sidecar.environments.local.launching.own_settings import is_proxy_variable, own_variables, text_of, without_proxies
 from sidecar.environments.local.launching.settings_for_child import with_stand_ins
 from sidecar.environments.local.launching.spec import LocalSpec
 from sidecar.environments.local.launching.variables import Variables
 from sidecar.permissions.hosts import is_socket_path
-from sidecar.permissions.policy import Policy, can_see, can_write
+from sidecar.permissions.policy import Policy, can_allow, can_see, can_write
 from sidecar.permissions.rules import PathAccess
 from sidecar.permissions.secrets import has_secret_name
 from sidecar.sandbox import Backend, Confinement, HostList, probe
@@ -93,11 +94,13 @@ def confinement_for(
         granted=(
             *expand_paths(spec.engine.login.files, env),
             *needs.files,
+            *_keychain_for(spec.engine, env),
             *(spec.tools.reachable if spec.tools else ()),
         ),
         stand_ins={file: text.encode(errors="replace") for file, text in texts.items()},
         proxies={name.lower(): value for name, value in sorted(own.items()) if is_proxy_variable(name)},
         listens=footprint.listens,
+        runs_commands=can_allow(spec.policy, "execute", sandboxed=True),
         system_tls=footprint.system_tls,
         hosts=HostList(
             configured=(*filterfalse(is_socket_path, spec.policy.hosts), *spec.engine.hosts, *needs.base_urls),
@@ -114,6 +117,14 @@ def confinement_for(
         chosen = _existing([cwd, *(env.get(name, "") for name in variables.own_keys), *own.values()])
         terms = with_own_home(terms, spec, env, [*state, *needs.state], chosen, scratch)
     return replace(terms, links=terms.links | links_for(terms, _spelled(terms)))
+
+
+def _keychain_for(engine: AcpEngineSpec, env: Mapping[str, str]) -> list[Path]:
+    """It cannot be opened in part, so an engine that has another way to log in goes without."""
+    ways = [*engine.login.keys, *(name for provider in engine.providers.values() for name in provider.when)]
+    if sys.platform == "darwin" and engine.login.keychain and not any(map(env.get, ways)):
+        return expand_paths([KEYCHAINS], env)
+    return []
 
 
 def _names_a_secret(name: str) -> bool:

@@ -52,7 +52,7 @@ def of_failure(spec: LocalSpec, launch: Launch, words: str, *, wants_login: bool
     if unwritable:
         line = config_line(spec, "footprint", "state", [*footprint.state, *unwritable])
         yield f"The sandbox refused a write in {listed(unwritable)}. To allow it, add to your config: {line}"
-    if wants_login and login.keyring and spec.sandbox.name == "bubblewrap":
+    if wants_login and login.keyring:
         key = next(iter(login.all_keys), "a key")
         yield f"A login in the desktop's keyring is out of the sandbox's reach; set {key} instead."
     yield from unreachable_services(spec, words)

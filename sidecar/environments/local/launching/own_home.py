@@ -38,7 +38,7 @@ def with_own_home(
     private = {home: scratch / "home" / str(number) for number, home in enumerate(homes)}
     for folder in own_state:
         private[folder] = (spec.state_folder or scratch / "state").joinpath(*folder.parts[1:])
-    personal = (*personal_folders(), *homes)
+    personal = (*personal_folders(), *homes, *fence.copied)  # what still leads to the original must fail
     settings, whole = opened(terms.own_settings, [*terms.needed_files, *terms.stand_ins])
 
     def is_users_own(path: Path) -> bool:

@@ -18,6 +18,7 @@ from sidecar.environments.local.launching.providers import ProviderNeeds, needs_
 from sidecar.environments.local.launching.spec import LocalSpec
 from sidecar.permissions.secrets import is_named, scrubbed, secret_variables, without_logins
 from sidecar.workspaces.git import plain_environment
+from sidecar.workspaces.relocation import moved_variables
 
 PARENT_VARIABLE = "ACP_SIDECAR_CHILD_ID"
 """Set for each child, so that a sidecar further down knows that it is inside one."""
@@ -53,6 +54,8 @@ def environment_for(spec: LocalSpec) -> Variables:
         env = own_environment(engine, os.environ)
     else:
         env = own_environment(engine, plain_environment() | {PARENT_VARIABLE: spec.child_id})
+    for project, copy in spec.fence.copied.items():
+        env |= moved_variables(env, project, copy)
     if spec.policy:
         found = {name: value for name, value in login_variables(spec, env).items() if name not in engine.env}
         redact.remember(value for name, value in found.items() if KEY_LIKE.search(name))
