@@ -32,20 +32,30 @@ def closing_question(words: str) -> str | None:
 
 def elicited_question(params: Json) -> str:
     """The form of an `elicitation/create`, in words."""
-    lines = [as_text(params.get("message")).strip()]
-    for field in map(as_object, as_object(dig(params, "requestedSchema.properties")).values()):
-        choices = as_objects(field.get("oneOf")) or as_objects(dig(field, "items.anyOf"))
-        plain = field.get("enum")
-        is_free_text_beside_choices = not (choices or plain) and len(lines) > 1 and lines[-1].startswith("- ")
-        if is_free_text_beside_choices:
+    message = as_text(params.get("message")).strip()
+    lines = [message]
+    with_choices: tuple[str, ...] = ()
+    for name, field in as_object(dig(params, "requestedSchema.properties")).items():
+        choices = _choices(as_object(field))
+        if choices:
+            with_choices = (name,)
+        elif name.startswith(with_choices):  # the field for an answer that is not among them
             continue
-        lines.append(as_text(field.get("description")) or ("" if choices else as_text(field.get("title"))))
-        for choice in choices:
-            words = (as_text(choice.get("title")) or as_text(choice.get("const")), as_text(choice.get("description")))
-            lines.append(f"- {': '.join(filter(None, words))}")
-        if isinstance(plain, list) and not choices:
-            lines += [f"- {each}" for each in plain]
-    return clip("\n".join(dict.fromkeys(filter(None, lines))), _LONGEST) or "It asks for input, without saying what."
+        words = dict.fromkeys(as_text(dig(field, key)).strip() for key in ("title", "description"))
+        lines.append(": ".join(each for each in words if each and each != message))
+        lines += [f"- {choice}" for choice in choices]
+    return clip("\n".join(filter(None, lines)), _LONGEST) or "It asks for input, without saying what."
+
+
+def _choices(field: Json) -> list[str]:
+    choices = []
+    for choice in as_objects(field.get("oneOf")) or as_objects(dig(field, "items.anyOf")):
+        label = as_text(choice.get("title")) or as_text(choice.get("const"))
+        choices.append(": ".join(filter(None, (label, as_text(choice.get("description"))))))
+    plain = field.get("enum") or dig(field, "items.enum")
+    if not choices and isinstance(plain, list):
+        return [str(each) for each in plain]
+    return choices
 
 
 def ending_with(question: str) -> Ending:

@@ -51,6 +51,9 @@ def ended(call_id: str, task: str, outcome: AcpOutcome, steps: str = "") -> Json
     check = None
     if outcome.check and outcome.status == "completed":
         check = f"check {outcome.check.status}"
+    if outcome.question:
+        title = title_of(outcome.child_id, outcome.engine, task, "has a question")
+        return frames.tool_call(call_id, title, "other", "completed", text)
     title = title_of(outcome.child_id, outcome.engine, task, check or outcome.status.replace("error", "failed"))
     return frames.tool_call(call_id, title, "other", "completed" if outcome.status == "completed" else "failed", text)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sidecar.agents.questions import INVITATION, closing_question
+from sidecar.agents.questions import INVITATION, closing_question, elicited_question
 from tests.pool.helpers import leading
 from tests.support.jail import shell
 from tests.support.world import steps
@@ -30,6 +30,21 @@ ELICITS = {
 )
 def test_only_a_closing_line_is_a_question(words, question):
     assert closing_question(words) == question
+
+
+def test_a_form_keeps_each_question_with_all_of_its_choices():
+    yes_or_no = {"oneOf": [{"const": "Yes"}, {"const": "No", "description": "Later"}]}
+    fields = {
+        "drop": {"title": "Drop the table?", "description": "Table", **yes_or_no},
+        "drop_note": {"title": "Additional answer or note"},
+        "keep": {"title": "Keep the index?", **yes_or_no},
+        "name": {"title": "What is its name?"},
+    }
+
+    assert elicited_question({"message": "Input is needed.", "requestedSchema": {"properties": fields}}) == (
+        "Input is needed.\nDrop the table?: Table\n- Yes\n- No: Later\n"
+        "Keep the index?\n- Yes\n- No: Later\nWhat is its name?"
+    )
 
 
 def test_a_question_runs_no_check_and_its_answer_lets_the_job_go_on(world):
