@@ -15,7 +15,7 @@ from sidecar.workspaces.apply.commits import Commit, own_commits
 from sidecar.workspaces.apply.committed import Git, index_of
 from sidecar.workspaces.apply.merging import Conflict, Merge
 from sidecar.workspaces.apply.messages import message_for, through_hook
-from sidecar.workspaces.apply.part import Part
+from sidecar.workspaces.apply.part import Part, ignored_start
 from sidecar.workspaces.apply.stand_ins import require_no_stand_ins
 from sidecar.workspaces.apply.target import State
 from sidecar.workspaces.apply.transaction import ApplyResult, require_state
@@ -61,6 +61,8 @@ def require_committable(part: Part) -> None:
         raise Refused(f"no branch was made: {listed(inside)} belongs to a submodule. Apply it to the files instead")
     if secret := [name for name in part.changes if name in (meta.env_files or ())]:
         raise Refused(f"no branch was made: {listed(secret)} holds your secrets. Name the other files")
+    if forced := [name for name, (old, _) in part.changes.items() if not old and ignored_start(part.worktree, name)]:
+        raise Refused(f"no branch was made: the child has added your ignored {listed(forced)}. Name the other files")
 
 
 def add_to(branch: Branch, parts: Sequence[Part], start: Changes, checked: State | None) -> list[ApplyResult]:
@@ -146,6 +148,8 @@ class _Writer:
     def _fitted(self, part: Part, changes: Changes, ahead: Changes, final: Changes) -> Changes:
         """A file that conflicts, or that git filters, is given its final version at once."""
         changes = {name: change for name, change in changes.items() if _may_be_committed(part, name, change)}
+        for name in _ignored(self._top, changes.keys() - part.changes.keys()):  # the diff has never shown it
+            del changes[name]
         listing = self._git("check-attr", "--cached", "-z", "--stdin", "filter", stdin=as_listing(changes))
         fields = names_in(listing)
         filtered = {name for name, value in zip(fields[::3], fields[2::3], strict=True) if value != "unspecified"}
@@ -175,6 +179,18 @@ class _Writer:
         made = run_git(self._top, "commit-tree", *options, tree, env=self.identity | commit.author, stdin=text)
         self.tip = made.decode().strip()
         self._tree = tree
+
+
+def _ignored(top: Path, names: set[str]) -> set[str]:
+    """By the user's rules. All of them, if git cannot say."""
+    if not names:
+        return names
+    asked = as_listing(f"./{name}" for name in names)
+    try:
+        said = run_git(top, "check-ignore", "--no-index", "-z", "--stdin", stdin=asked, ok=(0, 1))
+    except GitFailed:
+        return names
+    return {name.removeprefix("./") for name in names_in(said)}
 
 
 def _may_be_committed(part: Part, name: str, change: Change) -> bool:
