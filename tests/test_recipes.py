@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from tests.pool.helpers import QUOTA, writes
 from tests.support.jail import require_bubblewrap
 from tests.support.scripts import call
 from tests.support.world import SIDECAR
+from tests.workspaces.helpers import put
 
 PAGE = (Path(__file__).parent.parent / "docs" / "recipes.md").read_text()
 JQ = shutil.which("jq")
@@ -92,6 +94,28 @@ def test_best_of_three(world):
     assert notes(world) == "fixed\n"
     recipe.run(undo, best)
     assert notes(world) == "alpha\n"
+
+
+def test_tests_first(world):
+    """One vendor's attempts pass by changing the new test, and the other's by the fix."""
+    test = "import cart\n\n\ndef test_empty():\n    assert cart.total([]) == 0\n"
+    code = "def total(prices):\n    return sum(prices)\n"
+    before = {
+        "cart.py": code.replace("(prices)\n", "(prices) or None\n"),
+        "test_old.py": "import cart\n\n\ndef test_one():\n    assert cart.total([1]) == 1\n",
+        ".gitignore": "__pycache__\n",
+    }
+    put(world.project, before)
+    recipe = Recipe(world, "Tests first")
+    recipe.program("pytest", f'exec {sys.executable} -m pytest "$@"')
+    recipe.agent("gemini", writes("test_empty.py", test), {"say": "Written."})
+    recipe.agent("claude", writes("test_empty.py", test.replace("== 0", "is None")), {"say": "It passes."})
+    recipe.agent("codex", writes("cart.py", code), {"say": "Fixed."})
+    put(world.project, {"plan.yaml": recipe.blocks("yaml")[0]})
+
+    recipe.run(recipe.scripts[0])
+
+    assert [(world.project / name).read_text() for name in ("cart.py", "test_empty.py")] == [code, test]
 
 
 @pytest.mark.skipif(not JQ, reason="needs jq")

@@ -11,7 +11,7 @@ from sidecar.base.text import clip, listed
 from sidecar.checks.by_text import changed_tests_in
 from sidecar.checks.comparison import Comparison, compared
 from sidecar.checks.patterns import is_test
-from sidecar.checks.runner import CheckRunner
+from sidecar.checks.runner import CheckRunner, expects_failure
 from sidecar.checks.splitting import Split, split
 from sidecar.checks.verdict import CANNOT_START, Verdict, runners_fault, status_of
 from sidecar.environments.command import CommandResult
@@ -179,7 +179,7 @@ class Examination:
 
     async def _confirm_green(self) -> None:
         """The user's own versions of the tests run on its code, which is also the second run of what it has fixed."""
-        if self.split.users_tests and self._baseline:
+        if self.split.users_tests and self._baseline and not expects_failure(self.verdict.command):
             await self._run_users_tests()
         elif self.verdict.fixed:
             again = await self._runner.run(self.snapshot, only=self.verdict.fixed)

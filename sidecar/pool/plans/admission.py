@@ -13,6 +13,7 @@ from sidecar.brief.plan import ENGINE, OWN_OPTIONS, Locate, Plan, plan_from
 from sidecar.brief.plan_file import read_plan
 from sidecar.brief.request import DelegateRequest
 from sidecar.brief.servers import servers_named
+from sidecar.checks.runner import expects_failure
 from sidecar.child.context import ChildContext
 from sidecar.child.grant import Unsent
 from sidecar.events import Ask
@@ -73,7 +74,7 @@ class PlanAdmitter:
                 wanted = await _run(request_for, plan, task, context.config, context.session.roots[0], where)
                 granted = await self._weigh_one(task.name, wanted, plan)
                 self._weigh_attempts(wanted, granted)
-            if granted.grant.check and wanted.worktree:
+            if granted.grant.check and wanted.worktree and not expects_failure(granted.grant.check.command):
                 checks.append(granted.grant.check.command)
         with _located(locate([])):
             whole = _whole(plan, request, list(dict.fromkeys(checks)), context)
