@@ -37,6 +37,8 @@ def read_plan(file: Path) -> tuple[object, Locate]:
         fix = "put a text with a colon or other signs in double quotes"
         if re.match(r" *\t", line):
             fix = "indent with spaces, not tabs"
+        elif line.startswith("```"):
+            fix = "remove the ``` lines that were copied with it"
         raise ConfigError(f"{file}, line {number + 1}: {error.problem}; {fix}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{file}: {one_line(str(error), 300)}; remove that character") from None

@@ -135,7 +135,7 @@ def land_command(options: dict[str, Any], output: str, file: str | None) -> int:
     if output == "json":
         print(json.dumps(result.model_dump()))
     else:
-        print(printable("\n".join(landing_lines(result, by_record=True))))
+        print(printable("\n".join(landing_lines(result, by_record=True, was_retried=bool(request.retries)))))
     return CheckFailed.exit_code if result.set_aside else 0
 
 

@@ -73,7 +73,7 @@ async def land(context: LandingContext, candidates: Sequence[Candidate], options
                 outcome.errors[candidate] = error
         if parts:
             await _land(context, parts, options, outcome)
-    if outcome.landed:
+    if any(not parts[each].target.parent for each in outcome.landed):  # a parent still uses its frozen copy
         with anyio.CancelScope(shield=True), suppress(OSError, Refused):  # it stands, and `prune` can do this
             await _run(context.manager.drop_frozen)
     return outcome

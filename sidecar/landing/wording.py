@@ -4,7 +4,7 @@ from sidecar.base.text import listed
 from sidecar.events import Landed, LandResult, SetAside
 
 
-def landing_lines(result: LandResult, *, by_record: bool) -> list[str]:
+def landing_lines(result: LandResult, *, by_record: bool, was_retried: bool) -> list[str]:
     """A shell knows an attempt by its record, and a session by its child's id."""
 
     def name(attempt: Landed | SetAside) -> str:
@@ -20,6 +20,6 @@ def landing_lines(result: LandResult, *, by_record: bool) -> list[str]:
         lines.append(f"Landed {name(each)}: {listed(each.files, 5) or 'no changes'}")
         lines += each.notes
     lines += [f"Set aside {name(each)}: {each.message}" for each in result.set_aside]
-    if any(each.reason in ("conflict", "check") for each in result.set_aside):
+    if not was_retried and any(each.reason in ("conflict", "check") for each in result.set_aside):
         lines.append("With --retries N, what conflicts or fails goes back to its child, with the present files.")
     return list(dict.fromkeys(lines))

@@ -236,7 +236,7 @@ class Commands:
         if result.landed and not result.branch:
             ids = ", ".join(each.child_id for each in result.landed)
             self._conversation.tell_lead(f"The user applied the changes of these children to the project: {ids}.")
-        self._say("  \n".join(map(line, landing_lines(result, by_record=False))))
+        self._say("  \n".join(map(line, landing_lines(result, by_record=False, was_retried=bool(request.retries)))))
 
     async def _undo(self, rest: str) -> None:
         applied = await self._pool.worktrees.undo(LEAD, _one_id(rest), ask_s=None)

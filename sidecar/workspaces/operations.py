@@ -23,6 +23,7 @@ from sidecar.workspaces.blobs import BlobStore, Change, Changes, alike, versions
 from sidecar.workspaces.changes import folded, snapshot_of
 from sidecar.workspaces.diff_view import FileChange, file_changes
 from sidecar.workspaces.git import GitFailed
+from sidecar.workspaces.joined import note_discard
 from sidecar.workspaces.kinds import parent_of
 from sidecar.workspaces.locks import Tell, checkpoint, explained
 from sidecar.workspaces.manager import WorkspaceManager
@@ -161,6 +162,7 @@ class WorktreeOperations:
         with explained("it was not discarded"), self.worktree.claimed():
             await anyio.lowlevel.checkpoint()
             with anyio.CancelScope(shield=True):
+                await _run(note_discard, self.worktree)
                 await _run(self.manager.remove, self.worktree)
 
     async def _recover_in(self, worktree: Worktree | None) -> None:

@@ -43,6 +43,7 @@ def test_a_dry_run_shows_the_order(world, data):
         ("  review:", "  api:", "line 10: 'api' is given twice"),
         ("    tries", "\ttries", "indent with spaces, not tabs"),
         ("Document it.", "Document it, briefly", "line 3: 'briefly' is read as a key"),
+        ("check: true", "```yaml", "line 1: found character that cannot start any token; remove the ``` lines"),
         ("schema: Add the table.", "schema: &a [*a, *a]", "aliases make it too large"),
     ],
 )

@@ -9,7 +9,7 @@ from graphlib import TopologicalSorter
 import anyio
 from anyio.abc import TaskGroup
 
-from sidecar.base.errors import SidecarError
+from sidecar.base.errors import Refused, SidecarError
 from sidecar.base.redact import masked
 from sidecar.base.tasks import task_group
 from sidecar.base.text import listed, one_line
@@ -28,6 +28,8 @@ from sidecar.pool.plans.ending import outcome_of
 from sidecar.pool.plans.requests import options_of, request_for
 from sidecar.pool.roster import Roster
 from sidecar.workspaces.apply.branch import tasks_of
+from sidecar.workspaces.joined import discarded_tasks
+from sidecar.workspaces.metadata import folder_of
 from sidecar.workspaces.survey import digest_of
 from sidecar.workspaces.worktree import Worktree
 
@@ -63,6 +65,8 @@ class PlanRun:
         self._graph = TopologicalSorter({task.name: task.needs for task in self._plan.tasks})
         self._jobs: dict[str, JobRow] = {}
         """Each task's, also from an earlier turn if that still counts."""
+        self._discarded: set[str] = set()
+        """The attempts that have joined the copy, and have no worktree any more."""
         self._at_work = 0
         """The tasks that have started, and neither have ended nor wait for an answer."""
         self._room: dict[str | None, anyio.Semaphore] = {}
@@ -96,6 +100,8 @@ class PlanRun:
         context = self._context.jobs
         await context.ledger.flush()
         stored = await context.ledger.read(lambda store: store.jobs(self._children.session.session.id))
+        joined = [each.meta for each in await _run(tasks_of, self._copy)]
+        self._discarded = await _run(discarded_tasks, self._copy) - {meta.child_id for meta in joined}
         by_task = defaultdict(list)
         for row in stored:
             if row.caller == self._child.id:
@@ -105,17 +111,25 @@ class PlanRun:
             if rows and await self._can_go_on(rows[-1]):
                 self._jobs[task.name] = rows[-1]
         kept = {child_id for row in self._jobs.values() for child_id in row.attempts}
-        joined = [each.meta for each in await _run(tasks_of, self._copy)]
+        if stuck := self._discarded - kept:
+            names = listed([row.settings["task"] for row in stored if not stuck.isdisjoint(row.attempts)], 5)
+            raise Refused(
+                f"the earlier work of {names} cannot be taken out of the plan's copy, since its worktree has been "
+                "discarded. Take that edit of the plan back, or run it anew"
+            )
         first_stale = next((number for number, meta in enumerate(joined) if meta.child_id not in kept), len(joined))
         for meta in reversed(joined[first_stale:]):  # those that still count join again
             for _ in meta.landings:
                 await context.worktrees.undo(self._child.id, meta.child_id, ask_s=None)
 
     async def _can_go_on(self, row: JobRow) -> bool:
-        """One that has failed, or was cut short, runs anew. Not if another machine still holds its work."""
+        """One that has failed, was cut short or is discarded runs anew. Not if another machine still holds its work."""
         attempts = await self._attempts(row)
-        if any(child.running for child in attempts):
+        if any(child.running or child.id in self._discarded for child in attempts):
             return True
+        stored = attempts[0].record.row.worktree
+        if attempts[0].grant.in_worktree and not (stored and folder_of(stored).exists()) and row.best:
+            return False
         outcomes = [child.outcome for child in attempts if child.outcome]
         if row.settings.get("has_failed") and _turns_of(attempts) == row.settings["has_failed"]:
             return False
@@ -258,7 +272,7 @@ class PlanRun:
         self._note(task, "interrupted")
 
     async def _join(self, task: Task, best: ChildSupervisor) -> None:
-        if not best.grant.in_worktree:
+        if not best.grant.in_worktree or best.id in self._discarded:
             return
         meta = (await operations_of(best, self._children)).worktree.meta
         if not meta.holds_work:
