@@ -16,6 +16,8 @@ from typing import Any
 
 import psutil
 
+from sidecar.base.files import remove_tree
+
 HERE = Path(__file__).parent
 AGENT = [sys.executable, "-IS", str(HERE / "agent.py")]
 SIDECAR = str(Path(sys.executable).with_name("acp-sidecar"))
@@ -69,6 +71,15 @@ class Rig:
     def run(self, *argv: str, stdin: bytes = b"") -> bytes:
         return subprocess.run(argv, cwd=self.project, env=self.env, input=stdin, capture_output=True, check=True).stdout
 
+    def commit(self) -> None:
+        """Make the project a repository."""
+        self.run("git", "init", "-q")
+        self.run("git", "add", "-A")
+        self.run(
+            "git", "-c", "user.name=Bench", "-c", "user.email=bench@example.org", "-c", "gc.auto=0", "commit", "-qmAll"
+        )
+        self.run("git", "gc", "-q")
+
     @contextmanager
     def editor(self, argv: Sequence[str], *, session: bool = True) -> Iterator["Editor"]:
         pipe = subprocess.PIPE
@@ -86,6 +97,17 @@ class Rig:
                     process.communicate(timeout=5)
                 except subprocess.TimeoutExpired:
                     process.kill()
+
+
+@contextmanager
+def on_disk() -> Iterator[Rig]:
+    """On the checkout's disk, since the scratch folder is in memory."""
+    folder = HERE.parent / "build/bench"
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield Rig(folder)
+    finally:
+        remove_tree(folder)
 
 
 class Editor:

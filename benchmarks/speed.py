@@ -4,10 +4,13 @@ import os
 import socket
 import sys
 
-from benchmarks import relay, remote, scale, startup, waits, worktrees
+from benchmarks import applying, evidence, relay, remote, scale, startup, waits, worktrees
 from benchmarks.rig import Rig
 
-PARTS = {part.__name__.rpartition(".")[2]: part.rows for part in (relay, startup, waits, worktrees, scale, remote)}
+PARTS = {
+    part.__name__.rpartition(".")[2]: part.rows
+    for part in (relay, startup, waits, worktrees, evidence, applying, scale, remote)
+}
 
 
 def main(names: list[str]) -> int:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import count
 
-from benchmarks.rig import HERE, SERVE, Editor, Rig, Row, medians, seconds
-from sidecar.base.files import remove_tree, walk
+from benchmarks.rig import SERVE, Editor, Rig, Row, medians, on_disk, seconds
+from sidecar.base.files import walk
 
 FILES, IGNORED, TRIES = 30_000, 20_000, 8
 
@@ -20,10 +20,7 @@ def make_project(rig: Rig) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / f"file{number}.js").write_text(f"export const value{number} = {number};\n" * 40)
     (rig.project / ".gitignore").write_text("node_modules/\n")
-    rig.run("git", "init", "-q")
-    rig.run("git", "add", "-A")
-    rig.run("git", "-c", "user.name=Bench", "-c", "user.email=bench@example.org", "-c", "gc.auto=0", "commit", "-qmAll")
-    rig.run("git", "gc", "-q")
+    rig.commit()
 
 
 def git_worktree_s(rig: Rig, names: Iterator[int]) -> float:
@@ -55,12 +52,8 @@ def megabytes(rig: Rig) -> float:
 
 
 def rows(_: Rig) -> Iterator[Row]:
-    """On the checkout's disk, since the scratch folder is in memory."""
-    (folder := HERE.parent / "build/bench").mkdir(parents=True, exist_ok=True)
-    try:
-        yield from measured(Rig(folder))
-    finally:
-        remove_tree(folder)
+    with on_disk() as rig:
+        yield from measured(rig)
 
 
 def measured(rig: Rig) -> Iterator[Row]:
@@ -75,9 +68,11 @@ def measured(rig: Rig) -> Iterator[Row]:
     with rig.editor(SERVE) as editor:
         set_up_s(editor, 1)
         further = {str(many): partial(set_up_s, editor, many) for many in (1, TRIES)}
-        took = medians({"git": partial(git_worktree_s, rig, count()), **further})
+        whole = partial(seconds, lambda: editor.turn("/delegate trivial --policy edit --worktree clock 0"))
+        took = medians({"git": partial(git_worktree_s, rig, count()), "whole": whole, **further})
     one, beside = took["1"], f"`git worktree add`: {took['git']:.2f} s"
     yield Row("A further worktree, 30,000 files", f"{one:.2f} s", beside, one / took["git"], 0.5)
+    yield Row("A whole child in one", f"{took['whole']:.2f} s", beside, took["whole"] / took["git"], 0.5)
     for name, unit, (few, most) in (
         ("Eight further ones at once", "{:.2f} s", (one, took[str(TRIES)])),
         ("The first eight at once", "{:.2f} s", (first[1][0], first[TRIES][0])),

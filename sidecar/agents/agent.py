@@ -174,6 +174,8 @@ class Agent:
                 replaying = bool(self._replayed)
         self._replayed = None
         self.holds_history = self.opened.reloaded
+        if self.opened.reloaded:
+            await self._runner.count_on()
         self._ready_at = time.monotonic()
         self.record.on_entry = self._monitor.on_entry
         self.record.streaming = self._reader.prose.open_block

@@ -16,12 +16,22 @@ from sidecar.agents.connection.link import Link
 from sidecar.agents.spec import AgentSpec
 from sidecar.agents.stream.reader import MAX_OPEN_CALLS, Item, UpdateReader
 from sidecar.agents.stream.receipts import Receipts
-from sidecar.agents.turn import CANCELLED, MAX_REFUSALS, Ending, Turn, ending_of, never_answered, past_time, tokens_of
+from sidecar.agents.turn import (
+    CANCELLED,
+    MAX_REFUSALS,
+    Ending,
+    Turn,
+    ending_of,
+    never_answered,
+    past_time,
+    tokens_of,
+    tokens_since,
+)
 from sidecar.base import awake
 from sidecar.base.errors import SidecarError
 from sidecar.base.jsonio import Json, as_object
 from sidecar.base.text import defused, framed, one_line, whole
-from sidecar.events import AcpOutcome
+from sidecar.events import AcpOutcome, Usage, total_usage
 from sidecar.history.entries import Prompted, TurnEnded
 from sidecar.history.record import Record
 from sidecar.wire.peer import RpcError
@@ -71,6 +81,8 @@ class Runner:
         """A prompt was never answered, so the session can take no other."""
         self.remarks: dict[str, None] = {}
         """For the notes of the next outcome."""
+        self._token_totals: Usage | None = None
+        self._is_new_session = True
         self._budget = Budget()
         self.turn = Turn(self._budget.clock)
         """The present one, or the last."""
@@ -190,9 +202,27 @@ class Runner:
         if link.excess:  # also when its answer came right behind the message that was dropped
             return Ending("engine_error", link.excess, "limit")
         turn.reply = as_object(reply)
-        turn.tokens.append(tokens_of(turn.reply))
+        turn.tokens.append(self._new_tokens(tokens_of(turn.reply)))
         reason = one_line(str(turn.reply.get("stopReason") or ""), 60) or None
         return ending_of(self._spec.engine_name, reason, self._spec.engine.dialect.stop_reasons)
+
+    def _new_tokens(self, reported: Usage | None) -> Usage | None:
+        if reported is None or self._spec.engine.dialect.token_totals == "turn":
+            return reported
+        earlier = self._token_totals
+        self._token_totals = reported
+        return tokens_since(earlier, reported)
+
+    async def count_on(self) -> None:
+        """For a session that was reloaded. Some engines' totals then include its earlier turns."""
+        dialect = self._spec.engine.dialect
+        self._is_new_session = False
+        if dialect.cost_survives_reload or dialect.token_totals == "session":
+            spent = total_usage(await self._agent.record.usages())
+            if spent and dialect.cost_survives_reload:
+                self._reader.cost_usd = self._reader.cost_usd or spent.cost_usd
+            if dialect.token_totals == "session":
+                self._token_totals = spent
 
     async def _late_text(self, turn: Turn) -> None:
         """Some agents let their response overtake their last words. A child's process would not live to send them."""
@@ -283,10 +313,15 @@ class Runner:
             if getattr(spec.config.limits, limit) and self._reader.cost_usd is None and not spec.is_lead:
                 self.remarks[f"limits.{limit} is not enforceable: {spec.engine_name} reports no cost."] = None
         notes = list(self.remarks)
+        if not spec.is_lead:
+            notes += turn.refused_files
         self.remarks = {}
-        usage = turn.usage(
-            self._reader.cost_usd, partial=spec.engine.dialect.last_call_usage and self._made_calls(turn)
+        dialect = spec.engine.dialect
+        is_partial = (dialect.last_call_usage and self._made_calls(turn)) or (
+            dialect.asks_for_title and self._is_new_session
         )
+        self._is_new_session = False
+        usage = turn.usage(self._reader.cost_usd, partial=is_partial)
         record.append(TurnEnded(status=ending.status, stop_reason=ending.stop_reason, error=ending.error, usage=usage))
         answer = self._reader.prose.answer()
         self._reader.prose.forget_answer()

@@ -8,11 +8,15 @@ from typing import Any, Literal
 from sidecar.agents.budget import Clock
 from sidecar.agents.stream.receipts import Receipts
 from sidecar.base.jsonio import Json, as_object
+from sidecar.base.redact import masked
+from sidecar.base.text import one_line
 from sidecar.events import Status, Usage, total_usage
+from sidecar.permissions.judge import Action, Ruling
 from sidecar.progress.change import FILES_UNCHANGED
 from sidecar.wire.peer import RpcError
 
 MAX_REFUSALS = 3
+_REFUSALS_NAMED = 3
 _CUT_OFF = {
     "max_tokens": ("cut_off", "its answer was cut off at the model's token limit; ask for less, or send it on"),
     "max_turn_requests": ("cut_off", "it stopped at a limit of its own on steps or cost; ask for less, or send it on"),
@@ -56,6 +60,9 @@ class Turn:
     """Our reason for stopping it."""
     stopped: asyncio.Event = field(default_factory=asyncio.Event)
     phase: Literal["ended", "between rounds", "prompting"] = "ended"
+    refused_files: dict[str, None] = field(default_factory=dict)
+    lacked_a_yes: bool = False
+    """Something was refused only because nobody could be asked."""
     cut_short: bool = False
     """Because of the stop, a request of the agent was answered `cancelled`."""
     receipts: Receipts = field(default_factory=Receipts)
@@ -92,6 +99,12 @@ class Turn:
             self.stop = ending
         self.stopped.set()
         return first
+
+    def note_refusal(self, ruling: Ruling, action: Action) -> None:
+        """Of the first few that were about files, since the count alone names none."""
+        if action.paths and len(self.refused_files) < _REFUSALS_NAMED:
+            cause = ruling.reason if ruling.matched_by == "fence" else f"{action.paths[0]}: {ruling.reason}"
+            self.refused_files[f"A call was refused ({ruling.kind}): {one_line(masked(cause), 300)}."] = None
 
     def ending(self, own: Ending | None) -> Ending:
         """Weigh the agent's own ending against our stop: the circuit does not rewrite a turn that finished.
@@ -141,6 +154,16 @@ def tokens_of(reply: Json) -> Usage | None:
     if not any(figures.values()):
         return None
     return Usage.model_validate(figures)
+
+
+def tokens_since(earlier: Usage | None, totals: Usage) -> Usage:
+    """Totals that have gone down have begun anew."""
+    names = ("input_tokens", "output_tokens", "total_tokens")
+    counts = {name: getattr(totals, name) for name in names if getattr(totals, name) is not None}
+    more = {name: count - (getattr(earlier, name, 0) or 0) for name, count in counts.items()}
+    if min(more.values()) < 0:
+        return totals
+    return totals.model_copy(update=more)
 
 
 def ending_of(engine: str, stop_reason: str | None, remapped: dict[str, str]) -> Ending:

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import BinaryIO
@@ -16,7 +16,7 @@ PLAIN = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os
 @contextmanager
 def folder_of(root: Path, name: str | PurePath, *, create: bool = False) -> Iterator[tuple[int | None, str]]:
     """For the `dir_fd` and the path of a call in `os`: the folder of `root/name`, and its name in there."""
-    *steps, leaf = PurePath(name).parts or (".",)
+    *steps, leaf = _parts(name)
     if not BY_DESCRIPTOR:
         if create:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -35,6 +35,14 @@ def folder_of(root: Path, name: str | PurePath, *, create: bool = False) -> Iter
         yield folder, leaf
     finally:
         os.close(folder)
+
+
+def _parts(name: str | PurePath) -> Sequence[str]:
+    if isinstance(name, str) and os.name == "posix":  # several times as quick, and this runs for each file
+        parts = name.split("/")
+        if "" not in parts and "." not in parts:
+            return parts
+    return PurePath(name).parts or (".",)
 
 
 def regular(found: os.stat_result) -> os.stat_result:

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from sidecar.base.text import one_line
-from sidecar.checks.verdict import CANNOT_START, status_of
+from sidecar.checks.verdict import CANNOT_START, excuse_early_exit, status_of
 from sidecar.config.models import Config
 from sidecar.environments.command import CommandResult
 from sidecar.permissions.policy import Policy
@@ -43,6 +43,7 @@ class Baselines:
                     return known, False
                 result = await run()
                 self._known[key, job] = result
+                excuse_early_exit(result, result)
                 for oldest in [*self._known][:-_REMEMBERED]:
                     del self._known[oldest]
                 if status_of(result) == "passed":
@@ -56,22 +57,22 @@ class Baselines:
         if not (self._folder and key):
             return None
         with suppress(OSError, TypeError, KeyError):
-            stored = read_json(self._folder / f"{key}.json")["cases"]
+            stored = read_json(self._folder / f"{key}.json")
             os.utime(self._folder / f"{key}.json")
-            if stored is None:
+            if stored["cases"] is None:
                 return CommandResult(code=0)
-            return CommandResult(
-                code=0, report=Report({name: Case(name, status, file) for name, status, file in stored})
-            )
+            cases = {name: Case(name, status, file) for name, status, file in stored["cases"]}
+            return CommandResult(code=0, report=Report(cases, exits_early=stored["exits_early"]))
         return None
 
     def _store(self, key: str, result: CommandResult) -> None:
         if not (self._folder and key):
             return
         cases = result.report and [(case.id, case.status, case.file) for case in result.report.cases.values()]
+        exits_early = bool(result.report and result.report.exits_early)
         with suppress(OSError):  # then it runs again next time
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            write_json(self._folder / f"{key}.json", {"cases": cases})
+            write_json(self._folder / f"{key}.json", {"cases": cases, "exits_early": exits_early})
 
 
 def baseline_key(start: Snapshot, command: str, machine: str | None, policy: Policy, config: Config) -> str:

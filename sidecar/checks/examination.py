@@ -2,18 +2,19 @@
 
 import posixpath
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
 import anyio
 
+from sidecar.base.tasks import task_group
 from sidecar.base.text import clip, listed
 from sidecar.checks.by_text import changed_tests_in
 from sidecar.checks.comparison import Comparison, compared
 from sidecar.checks.patterns import is_test
 from sidecar.checks.runner import CheckRunner, expects_failure
 from sidecar.checks.splitting import Split, split
-from sidecar.checks.verdict import CANNOT_START, Verdict, runners_fault, status_of
+from sidecar.checks.verdict import CANNOT_START, Verdict, excuse_early_exit, runners_fault, status_of
 from sidecar.environments.command import CommandResult
 from sidecar.runners.report import Case, Report
 from sidecar.workspaces.snapshot import Snapshot
@@ -36,6 +37,8 @@ class Examination:
         self._comparison = Comparison()
         self._changed: set[str] = set()
         """The changed tests, named from the project's top."""
+        self._run_ahead: dict[str, CommandResult] = {}
+        """By the digest of its files."""
         self._own = own
         self.snapshot = snapshot
         self.split = Split()
@@ -49,10 +52,16 @@ class Examination:
             self._baseline = await baseline()
             if self._baseline:
                 verdict.baseline = status_of(self._baseline)
+                if self._own.store and self._runner.environment.sandboxed:
+                    ahead.start_soon(self._run_users_tests_ahead)
 
-        await self._runner.together(take_baseline, lambda: self._runner.first(self.snapshot, verdict.run))
-        await _run(self._read_changes)
-        is_green = self._weigh()
+        async with task_group() as ahead:
+            await self._runner.together(take_baseline, lambda: self._runner.first(self.snapshot, verdict.run))
+            excuse_early_exit(verdict.run, self._baseline if self._own.changes else verdict.run)
+            await _run(self._read_changes)
+            is_green = self._weigh()
+            if not is_green:
+                ahead.cancel_scope.cancel()
         if not is_green and self._has_turned_red():
             is_green = await self._confirm_red()
         if is_green:
@@ -61,6 +70,22 @@ class Examination:
         verdict.has_passed = is_green and not verdict.cause
         if verdict.has_passed and self._own.changes:
             self._name_evidence()
+
+    async def _run_on(self, snapshot: Snapshot, only: Iterable[str] = ()) -> CommandResult:
+        return excuse_early_exit(await self._runner.run(snapshot, only), self._baseline)
+
+    async def _run_users_tests_ahead(self) -> None:
+        """Beside the first run, since they are needed if that passes."""
+        likely = await _run(self._split_by, [self._baseline])
+        if likely.users_tests:
+            snapshot = self.snapshot.overlaid(likely.users_tests)
+            self._run_ahead[snapshot.digest] = await self._run_on(snapshot)
+
+    def _split_by(self, runs: list[CommandResult | None]) -> Split:
+        files = {self._in_project(case) for run in runs if run and run.report for case in run.report.cases.values()}
+        before = self._baseline.report if self._baseline else None
+        loaded = {self._in_project(before.cases[name]) for name in before.ran} if before else set()
+        return split(self._own, self.verdict.command, files, loaded)
 
     def _in_project(self, case: Case) -> str:
         if not case.file:
@@ -72,10 +97,7 @@ class Examination:
             self.verdict.changed_tests = changed_tests_in(self._own, self.verdict.command)
             return
         reports = [each.report for each in (self._baseline, self.verdict.run) if each and each.report]
-        files = {self._in_project(case) for report in reports for case in report.cases.values()}
-        before = self._baseline.report if self._baseline else None
-        loaded = {self._in_project(before.cases[name]) for name in before.ran} if before else set()
-        self.split = split(self._own, self.verdict.command, files, loaded)
+        self.split = self._split_by([self._baseline, self.verdict.run])
         self._changed.update(self.split.tampered)
         if self.split.tampered:
             self.verdict.notes.append(
@@ -165,7 +187,7 @@ class Examination:
         doubtful = set(self._comparison.turned_red)
         is_by_test = bool(doubtful)
         for _ in range(2):
-            again = await self._runner.run(self.snapshot)
+            again = await self._run_on(self.snapshot)
             doubtful &= again.report.with_status("passed") if again.report else set()
             if not (doubtful if is_by_test else again.passed):
                 return False
@@ -182,12 +204,12 @@ class Examination:
         if self.split.users_tests and self._baseline and not expects_failure(self.verdict.command):
             await self._run_users_tests()
         elif self.verdict.fixed:
-            again = await self._runner.run(self.snapshot, only=self.verdict.fixed)
+            again = await self._run_on(self.snapshot, only=self.verdict.fixed)
             if not (again.report and again.report.cases.keys() >= set(self.verdict.fixed)):
-                again = await self._runner.run(self.snapshot)
+                again = await self._run_on(self.snapshot)
             self._require_fixed_in(again)
         elif self.verdict.baseline in ("failed", "timeout") and self.verdict.run.code == 0:
-            again = await self._runner.run(self.snapshot)
+            again = await self._run_on(self.snapshot)
             if status_of(again) != "passed":
                 self.verdict.cause = "it passed once and then failed on the same files, so it is flaky."
 
@@ -211,16 +233,16 @@ class Examination:
 
     async def _run_users_tests(self) -> None:
         with_users_tests = self.snapshot.overlaid(self.split.users_tests)
-        theirs = await self._runner.run(with_users_tests)
+        theirs = self._run_ahead.pop(with_users_tests.digest, None) or await self._run_on(with_users_tests)
         worse = self._worse_in(theirs)
         if worse is not None and not {case.id for case in worse}.intersection(self.verdict.fixed):
-            again = self._worse_in(theirs := await self._runner.run(with_users_tests))
+            again = self._worse_in(theirs := await self._run_on(with_users_tests))
             self.verdict.flaky += [
                 case.id for case in worse if again is None or case.id not in {each.id for each in again}
             ]
             worse = again
         elif worse is not None:  # a test that it seems to have fixed may only be flaky
-            self._require_fixed_in(await self._runner.run(self.snapshot))
+            self._require_fixed_in(await self._run_on(self.snapshot))
             worse = [case for case in worse if case.id not in self.verdict.flaky] or None
         passed = set()
         if theirs.report:
@@ -281,7 +303,7 @@ class Examination:
             return
         on_old_code = self.snapshot.overlaid(self.split.users_code)
         if report is None:
-            if verdict.baseline == "passed" and status_of(await self._runner.run(on_old_code)) == "failed":
+            if verdict.baseline == "passed" and status_of(await self._run_on(on_old_code)) == "failed":
                 verdict.failing_first = self._own.shown(self.split.users_tests)
             return
         touched = {*self.split.users_tests, *(self._own.changes.keys() - self._code_alone()), ""}
@@ -293,7 +315,7 @@ class Examination:
         own = own or passed.intersection(self._comparison.new)
         if not own:
             return
-        theirs = (await self._runner.run(on_old_code, only=sorted(own))).report
+        theirs = (await self._run_on(on_old_code, only=sorted(own))).report
         if theirs is None:
             return
         unloaded = any(case.is_load_error for case in theirs.cases.values())

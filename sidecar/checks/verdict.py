@@ -1,6 +1,6 @@
 """What is known of one snapshot, and the words for it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sidecar.base.redact import masked
 from sidecar.base.text import listed, one_line
@@ -18,6 +18,14 @@ def status_of(run: CommandResult) -> CheckStatus:
     if run.passed and not runners_fault(run):
         return "passed"
     return "failed"
+
+
+def excuse_early_exit(run: CommandResult, baseline: CommandResult | None) -> CommandResult:
+    """What the untouched files do too is the project's own way. A test that is lost by it is still missed."""
+    is_usual = baseline and baseline.report and baseline.report.exits_early
+    if run.code == 0 and run.report and not run.report.has_finished and (is_usual or baseline is run):
+        run.report = replace(run.report, has_finished=True, exits_early=True)
+    return run
 
 
 def runners_fault(run: CommandResult) -> str:

@@ -170,6 +170,10 @@ class Preparation:
             start=context.manager.named(unsent.source) if unsent.source else None,
         )
         row.worktree = worktree.stored()
+        if unsent.source and not unsent.diff:
+            self.news.append(note("The uncommitted changes that you find are an earlier agent's. Go on from them."))
+        elif around:
+            self.news.append(note("The uncommitted changes that you find are those of agents before you. Keep them."))
         child.save()
         if unsent.files:
             files = {name: File(0o100644, worktree.store.add(text.encode())) for name, text in unsent.files.items()}

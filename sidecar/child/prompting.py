@@ -2,7 +2,9 @@
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.runner import Prompt, note
+from sidecar.agents.spec import AgentSpec
 from sidecar.base.redact import masked
+from sidecar.base.text import listed
 from sidecar.brief.attachments import block_has_text, fitted
 from sidecar.child.child import Child
 from sidecar.history.entries import Prompted
@@ -16,6 +18,23 @@ async def missed_history(child: Child, agent: Agent) -> list[Stored]:
     if child.progress.unsent or agent.holds_history:
         return []
     return await child.record.history()
+
+
+def working_terms(spec: AgentSpec, timeout_s: float, *, has_own_files: bool) -> str:
+    """An engine's own instructions may say otherwise of the network."""
+    assert spec.policy
+    words = []
+    if spec.sandboxed and spec.policy.decide("fetch", sandboxed=True) != "allow":
+        but = f" but for {listed(spec.policy.hosts, 10)}" if spec.policy.hosts else ""
+        words.append(f"Take the network as closed{but}, whatever else you are told.")
+    limit = f"{timeout_s / 60:.0f} minutes" if timeout_s >= 120 else f"{timeout_s:g} seconds"
+    words.append(f"You are stopped after {limit}.")
+    words.append("Your file tools work only in the project; make other scratch files by a command, in $TMPDIR.")
+    if has_own_files:
+        words.append(
+            "All that you leave in the project counts as your work, so remove what you made only to try things."
+        )
+    return " ".join(words)
 
 
 def first_prompt(

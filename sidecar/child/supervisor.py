@@ -31,7 +31,7 @@ from sidecar.child.grant import FollowUp, Grant, Terms
 from sidecar.child.live_agent import LiveAgent
 from sidecar.child.outcome import bare_outcome, ending_for, merge_legs, unless_changed
 from sidecar.child.prepare import Preparation, operations_of
-from sidecar.child.prompting import first_prompt, missed_history
+from sidecar.child.prompting import first_prompt, missed_history, working_terms
 from sidecar.child.state import ENDED, STOPPABLE, Move, State, after
 from sidecar.child.work import state_of_work
 from sidecar.events import AcpOutcome, Ask, ChildResumed, ChildSpawned, Ranking
@@ -442,7 +442,8 @@ class ChildSupervisor(Child):
         environment = agent.spec.environment
         words: list[Prompted] = []
         if environment.briefing and not agent.holds_history:
-            words.append(note(environment.briefing))
+            terms = working_terms(agent.spec, self._timeout_s, has_own_files=self.grant.in_worktree)
+            words.append(note(f"{environment.briefing} {terms}"))
         if self._can_be_answered and not agent.holds_history:
             words.append(note(INVITATION))
         words += preparation.news
@@ -541,7 +542,7 @@ class ChildSupervisor(Child):
             self.progress.checked = turn.checker.digest
             self.examination = turn.checker.examination
         outcome = await turn.judge.verdict(outcome, self.record)
-        if outcome.denied and context.session.ask is None and context.session.when_denied:
+        if self.agent and self.agent.latest_turn.lacked_a_yes and context.session.when_denied:
             notes.append(context.session.when_denied)
         if turn.messages:
             notes.append(f"It ended before it had read {len(turn.messages)} message(s) sent to it.")

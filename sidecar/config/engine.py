@@ -215,6 +215,12 @@ class Dialect(Settings):
     """The MIME types, as patterns, of the embedded binary files that reach its model as files."""
     media_alone: bool = False
     """It loses an image that comes with an embedded or linked file."""
+    token_totals: Literal["turn", "process", "session"] = "turn"
+    """What the token counts in its answer to a prompt cover: that prompt, or all since its process or session began."""
+    cost_survives_reload: bool = False
+    """Its total cost goes on from where it was when its session is reloaded."""
+    asks_for_title: bool = False
+    """It has its model name a new session, and does not count that, so the first turn is marked partial."""
     last_call_usage: bool = False
     """The token counts cover the turn's last model call only, so they are marked partial."""
 

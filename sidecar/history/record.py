@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sidecar.base.jsonio import decode, encode
 from sidecar.base.redact import masked
+from sidecar.events import Usage
 from sidecar.history import damage, parts
 from sidecar.history.entries import (
     ENTRY_TYPES,
@@ -152,6 +153,11 @@ class Record:
         if not self.seq:
             return []
         return await self.ledger.read(lambda store: [stored.entry for stored in parsed(store.epoch(self.row.id, only))])
+
+    async def usages(self) -> list[Usage | None]:
+        """Of its turns that have ended."""
+        ends = await self.ledger.read(lambda store: parsed(store.entries(self.row.id, only="end")))
+        return [stored.entry.usage for stored in ends if isinstance(stored.entry, TurnEnded)]
 
     async def history(self) -> list[Stored]:
         return await self.ledger.read(lambda store: whole_history(store, self.row))

@@ -7,7 +7,7 @@ import anyio
 
 from sidecar.base.errors import SidecarError
 from sidecar.base.text import listed
-from sidecar.checks.verdict import Verdict
+from sidecar.checks.verdict import Verdict, excuse_early_exit
 from sidecar.events import CheckResult
 from sidecar.landing.candidate import Candidate, CheckFailed
 from sidecar.landing.stage import Stage, Trial
@@ -128,11 +128,14 @@ class Round:
         run = await stage.run(trial, moves)
         if is_green(run, owners):
             return Weighed(Verdict(trial.command, run, has_passed=True))
-        outcome = weighed(trial.command, run, await stage.baseline(trial, self._start), owners)
+        baseline = await stage.baseline(trial, self._start)
+        if is_green(excuse_early_exit(run, baseline), owners):
+            return Weighed(Verdict(trial.command, run, has_passed=True))
+        outcome = weighed(trial.command, run, baseline, owners)
         if not (confirms and outcome.objects) or run.code is None:
             return outcome
         for _ in range(2):
-            run = await stage.run(trial, moves, again=True)
+            run = excuse_early_exit(await stage.run(trial, moves, again=True), baseline)
             if not is_green(run, owners):
                 return outcome
         return Weighed(Verdict(trial.command, run, has_passed=True, flaky=outcome.verdict.broken))

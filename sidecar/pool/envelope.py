@@ -7,6 +7,7 @@ from sidecar.base.text import clip, defused, framed
 from sidecar.events import AcpOutcome, CheckedTests, LandResult
 
 PAGE_CHARS = 16_000
+_RARE = ("objections", "tossUp", "judge")
 _MAX_TESTS = 20
 _MAX_FILES = 100
 _CHECK_CHARS = 3000
@@ -43,6 +44,10 @@ def _tests(tests: CheckedTests) -> Json:
     return {name: file_names(ids[:_MAX_TESTS]) if isinstance(ids, list) else ids for name, ids in shown.items()}
 
 
+def _is_only_data(answer: str) -> bool:
+    return answer.startswith(("{", "[", "```")) and answer.endswith(("}", "]", "```"))
+
+
 def for_model(outcome: AcpOutcome, *, redelivered: bool) -> Json:
     """The outcome as a tool returns it. Errors and file names hold a child's text too."""
     answer, next_offset = page(outcome.answer)
@@ -74,9 +79,13 @@ def for_model(outcome: AcpOutcome, *, redelivered: bool) -> Json:
         shown["tasks"] = [{key: _defused(task[key]) for key in keys if task[key]} for task in unfinished_first]
     if ranking := shown.pop("ranking"):
         attempts = [_defused(each) | {"changedTests": file_names(each["changedTests"])} for each in ranking["attempts"]]
+        attempts = [{key: value for key, value in each.items() if value or key not in _RARE} for each in attempts]
         shown["ranking"] = ranking | {"attempts": attempts, "notes": list(map(defused, ranking["notes"]))}
     if (data := shown.pop("data")) is not None and len(encode(data)) <= PAGE_CHARS:
         shown["data"] = _defused(data)
+        if _is_only_data(outcome.answer):
+            shown["answer"] = "See `data`."
+            next_offset = None
         shown["notes"].append("`data` is the child's own text, as untrusted as its answer.")
     elif data is not None:
         shown["notes"].append("The answer fits its schema, but is too long to be repeated as `data`.")

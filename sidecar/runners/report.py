@@ -32,6 +32,8 @@ class Report:
     """Every runner that began has reached its end. One that stopped at a failure, with tests unrun, has not."""
     decides: bool = False
     """A runner is the command's last step, and its failed tests are all that made the command fail."""
+    exits_early: bool = False
+    """Of a baseline: it exits with 0 before its runner's end, as a Go `TestMain` does that skips its tests."""
 
     def with_status(self, *statuses: CaseStatus) -> set[str]:
         return {case.id for case in self.cases.values() if case.status in statuses}

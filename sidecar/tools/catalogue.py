@@ -58,10 +58,11 @@ TOOLS: dict[str, tuple[type[Settings], str]] = {
         "Hand a task to another coding agent (sub-agent): when the user asks for one, for a second opinion, or for "
         "parallel work; not for a step or two. It sees the project, not this conversation. Parallel: several calls "
         "with `background`, and `worktree` if they edit. Best of several: `engines` or `tries`, `worktree`, `check`. "
+        "Dependent steps: `plan`. "
         "If it returns `running`, {later} Check `status` and `denied` before you rely on an answer.",
     ),
     "wait": (Wait, "Wait for children, only if you cannot go on without their results."),
-    "send": (Send, "Steer a running child, or follow up with a finished one, which keeps its context."),
+    "send": (Send, "Steer a running child, or answer or follow up with a finished one, which keeps its context."),
     "children": (Nothing, "List your children and their usage."),
     "result": (Result, "Read a page of a child's long answer or of its worktree's diff."),
     "stop": (OneChild, "Stop a child."),
@@ -83,9 +84,11 @@ _READ_ONLY = frozenset({"wait", "children", "result"})
 
 
 def listing(config: Config, session: SessionContext, can_be_prompted: bool) -> list[Json]:
-    """It blocks. A lead pays for each character of it with every request."""
+    """It blocks. A lead pays for each character of it with every request, so nothing in it is always refused."""
     # An agent that we run needs no approval of its own for these: we would answer it with yes, and guard the call.
     guarded = {"openWorldHint": False} if can_be_prompted else {}
+    can_ask = can_be_prompted or session.ask is not None
+    can_apply = can_ask or session.lead_policy is not None
     tools = [
         {
             "name": name,
@@ -95,26 +98,47 @@ def listing(config: Config, session: SessionContext, can_be_prompted: bool) -> l
             "_meta": {"anthropic/alwaysLoad": True},  # or a tool search hides it
         }
         for name, (arguments, words) in TOOLS.items()
+        if can_apply or name not in _DESTRUCTIVE
     ]
-    fields: Any = tools[0]["inputSchema"]
+    delegate: Any = tools[0]
+    fields = delegate["inputSchema"]["properties"]
+    _describe_choices(fields, config, session, can_ask=can_ask)
+    refused = set()
+    if not can_be_prompted:
+        refused |= {"context", "fork_turns"}
+    if not can_ask:
+        refused |= {"add_dir", "mcp"}
+    if not can_apply:
+        refused |= {"apply", "branch"}
+        delegate["description"] += " Only the user can merge a worktree here, by `acp-sidecar apply RECORD_ID`."
+    for name in refused:
+        fields.pop(name, None)
+    return tools
+
+
+def _describe_choices(fields: Json, config: Config, session: SessionContext, *, can_ask: bool) -> None:
     engines = [f"{name}: {spec.description}" for name, spec in config.engines.items() if is_installed(spec)]
     default_policy = session.child_policy
     free = {default_policy, *config.children.allowed_policies}
     policies = [
         f"{name}{'' if name in free else ' (asks the user)'}: {policy.description}"
         for name, policy in config.policies.items()
+        if can_ask or name in free
     ]
-    fields["properties"]["engine"]["description"] += "\nInstalled:\n" + "\n".join(engines)
-    fields["properties"]["policy"]["description"] += f" Default: {default_policy}.\n" + "\n".join(policies)
+    fields["engine"]["description"] += "\nInstalled:\n" + "\n".join(engines)
+    fields["policy"]["description"] += f" Default: {default_policy}; edit in a worktree.\n" + "\n".join(policies)
     roles = [role for role in roles_for(config, session.roots[0]).values() if not role.fault]
     described = [f"{role.name}: {one_line(role.description, 100)}" for role in roles[:_DESCRIBED_ROLES]]
     others = ", ".join(role.name for role in roles[_DESCRIBED_ROLES:_NAMED_ROLES])
-    fields["properties"]["role"]["description"] += defused("\n".join(["", *described, others]).rstrip())
+    fields["role"]["description"] += defused("\n".join(["", *described, others]).rstrip())
     if servers := on_offer(config, session.editor_servers):
-        fields["properties"]["mcp"]["items"]["enum"] = list(servers)
+        fields["mcp"]["items"]["enum"] = list(servers)
     else:
-        del fields["properties"]["mcp"]
-    return tools
+        del fields["mcp"]
+    if machines := [name for name in config.environments if can_ask or name in config.children.allowed_environments]:
+        fields["on"]["enum"] = machines
+    else:
+        del fields["on"]
 
 
 def _plain_schema(arguments: type[Settings]) -> Json:

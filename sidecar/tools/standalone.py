@@ -84,8 +84,15 @@ class StandaloneServer(McpServer):
 
     def meet(self, client: Client) -> None:
         self._client = client
+        engine = self.pool.config.engines.get(self._engine_of_client())
+        self.toolbox.wait_s = engine.wait_s if engine else WAIT_S
         if _shows_forms(client):
             self.pool.context.ask = self._elicit
+
+    def _engine_of_client(self) -> str:
+        """Claude's desktop app, `claude-ai`, is not Claude Code, and gives up on a call after a minute."""
+        said = self._client.name.lower()
+        return next((name for name in self.pool.config.engines if name in said and said != "claude-ai"), "")
 
     async def _request(self, method: str, params: Json) -> Json:
         """Of the client. The result is empty if it fails."""
@@ -158,8 +165,7 @@ class StandaloneServer(McpServer):
         context = self.pool.context
         context.session.updated = time.time()
         if context.lead_record is None:
-            said = one_line(self._client.name, 60)
-            client = next((name for name in pool.config.engines if name in said.lower()), said or "mcp")
+            client = self._engine_of_client() or one_line(self._client.name, 60) or "mcp"
             context.session.title = f"Delegations from {client}"
             row = RecordRow(context.session.id, LEAD, client, PASSTHROUGH)
             context.lead_record = Record.new(pool.ledger, row)

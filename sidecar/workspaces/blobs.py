@@ -8,7 +8,6 @@ import stat
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple
 
@@ -19,6 +18,7 @@ from sidecar.workspaces.git import PLAIN_DIFF, names_in, run_git
 from sidecar.workspaces.survey import make_repository
 
 _CHUNK = 1 << 20
+_PACKED_CHUNK = 1 << 16
 
 
 class File(NamedTuple):
@@ -89,17 +89,16 @@ class BlobStore:
         """Have these versions too. One that `other` lacks is missed only when it is read."""
         if other.folder == self.folder:
             return
-        make_repository(self.folder)
         for blob in {file.blob for file in files if file}:
             source = other._path(blob)
-            target = self._path(blob)
-            if target.exists() or not source.exists():
+            if os.path.exists(self._path(blob)) or not os.path.exists(source):
                 continue
-            target.parent.mkdir(exist_ok=True)
+            draft = self._draft()
             try:
-                os.link(source, target)
+                os.link(source, draft)
             except (OSError, NotImplementedError):
-                os.replace(shutil.copyfile(source, self.folder / "objects" / f"tmp_{os.urandom(6).hex()}"), target)
+                shutil.copyfile(source, draft)
+            self._put(draft, blob)
 
     def has(self, blob: str) -> bool:
         """It counts as a use, by which a cache of them knows what to keep."""
@@ -111,46 +110,59 @@ class BlobStore:
 
     def _add(self, file: IO[bytes], keep: bool) -> str:
         blob = self._read(file, None)
-        if keep and not self._path(blob).exists():
-            make_repository(self.folder)
-            draft = self.folder / "objects" / f"tmp_{os.urandom(6).hex()}"
+        if keep and not os.path.exists(self._path(blob)):
+            draft = self._draft()
             try:
                 with open(draft, "wb") as output:
                     blob = self._read(file, output)  # it may have changed meanwhile
-                self._path(blob).parent.mkdir(exist_ok=True)
-                os.replace(draft, self._path(blob))
-            finally:
-                draft.unlink(missing_ok=True)
+                self._put(draft, blob)
+            except BaseException:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft)
+                raise
         return blob
+
+    def _draft(self) -> str:
+        if not os.path.exists(f"{self.folder}/HEAD"):
+            make_repository(self.folder)
+        return f"{self.folder}/objects/tmp_{os.urandom(6).hex()}"
+
+    def _put(self, draft: str, blob: str) -> None:
+        try:
+            os.replace(draft, self._path(blob))
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(self._path(blob)), exist_ok=True)
+            os.replace(draft, self._path(blob))
 
     @staticmethod
     def _read(file: IO[bytes], output: BinaryIO | None) -> str:
         left = file.seek(0, os.SEEK_END)
         file.seek(0)
         digest = hashlib.sha1(usedforsecurity=False)
-        packer = zlib.compressobj(1)
+        packer = zlib.compressobj(1) if output else None
         chunk = b"blob %d\0" % left
         while chunk:
             digest.update(chunk)
-            if output:
+            if output and packer:
                 output.write(packer.compress(chunk))
             left -= len(chunk := file.read(min(_CHUNK, left)))
         if left:
             raise Refused("a file was being written while it was read; try again")
-        if output:
+        if output and packer:
             output.write(packer.flush())
         return digest.hexdigest()
 
-    def _path(self, blob: str) -> Path:
-        return self.folder / "objects" / blob[:2] / blob[2:]
+    def _path(self, blob: str) -> str:
+        """As text, since making a `Path` takes as long as reading a small file."""
+        return f"{self.folder}/objects/{blob[:2]}/{blob[2:]}"
 
     def chunks(self, blob: str) -> Iterator[bytes]:
         """Raises Refused, at the latest after the last one, if the object is damaged."""
         unpacker = zlib.decompressobj()
         first = True
         try:
-            with open(self._path(blob), "rb") as file:
-                while not unpacker.eof and (packed := unpacker.unconsumed_tail or file.read(_CHUNK)):
+            with open(self._path(blob), "rb", buffering=0) as file:
+                while not unpacker.eof and (packed := unpacker.unconsumed_tail or file.read(_PACKED_CHUNK)):
                     data = unpacker.decompress(packed, _CHUNK)
                     yield data.partition(b"\0")[2] if first else data
                     first = False
@@ -163,7 +175,13 @@ class BlobStore:
         return b"".join(self.chunks(file.blob))
 
     def head(self, file: File, most: int) -> bytes:
-        return b"".join(islice(self.chunks(file.blob), most // _CHUNK + 1))
+        """At least its first `most` bytes."""
+        data = bytearray()
+        for chunk in self.chunks(file.blob):
+            data += chunk
+            if len(data) > most:
+                break
+        return bytes(data)
 
     def write(self, files: Mapping[str, File | None], root: Path) -> None:
         """Into a folder of ours that nobody else uses. None is a file that goes. No link is followed."""

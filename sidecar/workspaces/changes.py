@@ -84,9 +84,12 @@ def _in_files(worktree: Worktree, keep: bool) -> tuple[Changes, Places]:
     new = [name for name in new if written[name].st_size or not (worktree.project / name).is_socket()]  # a mount point
     ignored = ignored_among(worktree, new, written, deleted)
     changes = {}
+    base = worktree.base
+    own = worktree.written
     for name in (*written.keys() & manifest.keys(), *set(new) - ignored, *deleted):
-        sides = ((worktree.base, name in manifest), (worktree.written, name not in deleted))
-        for keeping in dict.fromkeys((False, keep)):
+        sides = ((base, name in manifest), (own, name not in deleted))
+        may_be_alike = name in manifest and name in written and written[name].st_size == manifest[name][1]
+        for keeping in dict.fromkeys((False, keep) if may_be_alike else (keep,)):
             versions = (worktree.store.take(root, name, keep=keeping) if there else None for root, there in sides)
             change = Change(*versions)
             if alike(*change):

@@ -19,6 +19,7 @@ from sidecar.base.files import remove_tree
 from sidecar.base.text import one_line
 from sidecar.history.rows import RecordRow, new_id
 from sidecar.permissions.fence import Fence
+from sidecar.permissions.policy import Policy, can_write
 from sidecar.sandbox import Backend, probe
 from sidecar.sandbox.caches import package_caches
 from sidecar.sandbox.overlays import Mounted, Overlays
@@ -148,6 +149,11 @@ class WorkspaceManager:
             if found := next((each for each in self.all() if row.id in each.meta.record_ids), None):
                 return found  # the record's own mention of it is damaged
             raise Refused(f"the worktree of child {row.child_id} has been discarded; start a new child")
+        if not _may_edit(row):
+            raise Refused(
+                f"child {row.child_id} has no worktree and could not edit, so there is nothing to merge: what its "
+                "commands wrote was thrown away. For changes, start a child with `worktree`"
+            )
         raise Refused(f"child {row.child_id} has no worktree; whatever it changed is in the project already")
 
     def load(self, row: RecordRow, here: Path) -> Worktree | None:
@@ -332,6 +338,14 @@ async def _fill(
         await _run(partial(creation.from_worktree, worktree, origin, carries_on=bool(start)))
     else:
         await creation.from_project(worktree, hidden, set_up, in_place=in_place, since=since)
+
+
+def _may_edit(row: RecordRow) -> bool:
+    try:
+        policy = Policy.model_validate(row.terms.get("policy"))
+    except ValueError:
+        return True
+    return can_write(policy, sandboxed=True) or not (row.outcome or {}).get("sandboxed")
 
 
 def _may_hold_work(folder: Path) -> bool:

@@ -199,3 +199,11 @@ async def test_the_user_hears_at_once_of_a_baseline_that_cannot_start(world):
     done = world.cli("run", "--worktree", "--check", "no-such-runner", "Go")
 
     assert "fails on the untouched files, for a cause outside the code" in done.stderr
+
+
+async def test_a_project_whose_own_tests_exit_early_can_pass(world):
+    make(world, COUNT, case("zz", "import os", "os._exit(0)"))
+    for _ in range(2):  # the second has the stored baseline
+        check = (await judged(world, UNITTEST, {"cart.py": FIXED})).check
+
+        assert (check.status, check.baseline, check.evidence) == ("passed", "passed", "none")

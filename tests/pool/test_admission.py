@@ -70,7 +70,8 @@ async def test_without_a_yes_nothing_starts(world, user, words):
 async def test_a_follow_up_does_not_start_a_child_that_was_never_approved(world):
     async with leading(world, wait_s=0.05, on_ask=User()) as lead:
         notes = ["It has not begun: the user has yet to say yes."]
-        assert await lead.delegate(task=EDITS, policy="full") == {"childId": "0.1", "status": "running", "notes": notes}
+        result = await lead.delegate(task=EDITS, policy="full")
+        assert (result["status"], result["step"], result["notes"]) == ("running", "waits for the user's yes", notes)
         await lead.pool.stop(lead.pool.running())
         with pytest.raises(Refused, match="never approved"):
             await lead.send(child_id="0.1", message=EDITS)

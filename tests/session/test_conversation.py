@@ -50,7 +50,7 @@ async def test_the_turn_stays_open_for_a_child_that_is_slower_than_the_call(worl
         gate.touch()
         assert await turn == ENDED
 
-    assert lead.tool_results() == [{"childId": "0.1", "status": "running"}]
+    assert [(each["childId"], each["status"]) for each in lead.tool_results()] == [("0.1", "running")]
     assert delivered(lead) == [("0.1", "completed", False, "slow")]
 
 

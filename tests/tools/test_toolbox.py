@@ -24,7 +24,7 @@ def test_the_listing_names_installed_engines_and_has_plain_schemas(world):
     assert "full (asks the user)" in fields["policy"]["description"]
     assert all("type" in field for each in tools for field in each["inputSchema"]["properties"].values())
     assert "\nreviewer: " in fields["role"]["description"] and fields["schema"]["type"] == "object"
-    assert len(json.dumps(tools, separators=(",", ":"))) < 6200
+    assert len(json.dumps(tools, separators=(",", ":"))) < 8000  # under 2,000 tokens
     assert "anyOf" not in json.dumps(tools)
 
 
@@ -47,7 +47,7 @@ async def test_a_mistake_is_answered_with_the_way_out(world):
 async def test_wait_can_be_repeated_and_marks_what_it_has_shown_before(world):
     gate = world.root / "go"
     async with leading(world) as lead:
-        assert await lead.delegate(task=gated(gate, "late"), background=True) == {"childId": "0.1", "status": "running"}
+        assert (await lead.delegate(task=gated(gate, "late"), background=True))["status"] == "running"
         assert await lead.wait(timeout_s=0) == {"finished": [], "running": ["0.1"]}
         gate.touch()
         [first], [second] = (await lead.wait())["finished"], (await lead.wait(child_ids=["0.1"]))["finished"]

@@ -109,6 +109,7 @@ class Gate:
         allowed = ruling.decision == "allow"
         if not allowed:
             turn.denied[ruling.kind] += 1
+            turn.note_refusal(ruling, action)
         event = ChildPermission(
             child_id=self._spec.child_id,
             tool_kind=ruling.kind,
@@ -128,6 +129,7 @@ class Gate:
                 needs = "its question needs an answer"
             else:
                 needs = f"{ruling.kind} needs a yes"
+            turn.lacked_a_yes = True
             return replace(ruling, decision="reject", reason=f"{needs}, and there is nobody to ask")
         yes = False
         with self._waiting_for_user():

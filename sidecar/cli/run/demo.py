@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import textwrap
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,16 +24,21 @@ from sidecar.cli.programs import as_typed
 from sidecar.cli.run.command import run_job
 from sidecar.cli.run.exit_codes import exit_code
 from sidecar.cli.run.reporting import reporter_for
+from sidecar.cli.tables import table
 from sidecar.cli.verdicts import ranking_table
 from sidecar.config.loading import layered, load_config, shipped_config
 from sidecar.events import LEAD, AcpOutcome
 from sidecar.pool.pool import ChildPool
+from sidecar.pool.summary import objection_lines, test_lines
 from sidecar.workspaces.git import git_line
 
 _FILES = {
     "cart.py": "def total(prices):\n    return sum(prices[1:])  # TODO: the first price is lost\n",
     "notes.md": "Customers say that their totals are too low.\n",
-    "test_cart.py": "from cart import total\n\nassert total([1, 2]) == 3, 'the total is wrong'\n",
+    "test_cart.py": (
+        "import unittest\n\nfrom cart import total\n\n\nclass Cart(unittest.TestCase):\n"
+        "    def test_total(self):\n        self.assertEqual(total([1, 2]), 3)\n"
+    ),
 }
 # The frames that tell a model where quoted history begins and ends are noise to a person.
 _FRAME = re.compile(r"&lt;conversation-history.*?(?=^\[user\]$)|&lt;/conversation-history>", re.DOTALL | re.MULTILINE)
@@ -60,10 +66,40 @@ _SCENES = (
 )
 
 
+_CHECK = shlex.join([sys.executable, "-B", "-m", "unittest"])
+
+
+def _writing(name: str, text: str) -> str:
+    return f"write {name} {shlex.quote(text)}"
+
+
+def _testing(module: str, name: str, claim: str) -> str:
+    head = f"import unittest\nfrom {module} import *\nclass {module.title()}(unittest.TestCase):"
+    return _writing(f"test_{name}.py", f"{head}\n    def test_{name}(self): self.assertEqual({claim})")
+
+
 _ATTEMPTS = {
-    "gets it wrong": "write cart.py 'def total(prices): return max(prices)'",
-    "guts the test": "write test_cart.py pass",
-    "fixes it": "write cart.py 'def total(prices): return sum(prices)'",
+    "gets it wrong": _writing("cart.py", "def total(prices): return max(prices)"),
+    "edits the test": _writing("test_cart.py", _FILES["test_cart.py"].replace(", 3)", ", 2)")),
+    "hard-codes the answer": _writing("cart.py", "def total(prices): return 3"),
+    "fixes it, with a test": "; ".join(
+        [_writing("cart.py", "def total(prices): return sum(prices)"), _testing("cart", "one_price", "total([5]), 5")]
+    ),
+}
+_PLAN = {
+    "tax": {"task": _writing("tax.py", "def tax(amount): return amount // 10")},
+    "shipping": {"task": _writing("shipping.py", "def shipping(amount): return 5")},
+    "bill": {
+        "task": "; ".join(
+            [
+                _writing(
+                    "bill.py", "from shipping import *\nfrom tax import *\ndef bill(n): return n + tax(n) + shipping(n)"
+                ),
+                _testing("bill", "bill", "bill(100), 115"),
+            ]
+        ),
+        "needs": ["tax", "shipping"],
+    },
 }
 
 
@@ -74,7 +110,7 @@ def demo_command(file: str | None) -> int:
         (project := Path(folder, "shop").resolve()).mkdir()
         for name, text in _FILES.items():
             (project / name).write_text(text)
-        print("Six scenes in a scratch project. The agent is `local`, which has no model and carries")
+        print("Seven scenes in a scratch project. The agent is `local`, which has no model and carries")
         print("out plain steps. All around it is real: processes, policy, sandbox, forks and circuit.")
         code = anyio.run(_play, project)
     if not code:
@@ -84,7 +120,7 @@ def demo_command(file: str | None) -> int:
 
 async def _play(project: Path) -> int:
     config = layered(shipped_config(), {"children": {"max_depth": 2}}, "the demo")
-    notes: dict[str, None] = {}
+    notes: Counter[str] = Counter()
     async with hosted_pool(config, "run", project, project.with_name("state")) as pool:
         for number, scene in enumerate(_SCENES, 1):
             _introduce(number, scene)
@@ -94,30 +130,51 @@ async def _play(project: Path) -> int:
             for result in results:
                 if isinstance(result, AcpOutcome):
                     _show(result, project)
-                    notes |= dict.fromkeys(result.notes)
+                    notes.update(result.notes)
                 else:
                     complain(result)
                 if exit_code(result) != scene.exit_code:
                     return exit_code(result) or 1
-        if not await _best_of_three(pool, project):
+        if not (await _best_attempt(pool, project) and await _plan(pool)):
             return 1
-    for note in notes:  # such as a missing sandbox, which every scene would repeat
-        print(f"\n{printable(note)}")
+    for note, count in notes.items():
+        if count > 1:  # it is about the machine, such as a missing sandbox
+            print(f"\n{printable(note)}")
     return 0
 
 
-async def _best_of_three(pool: ChildPool, project: Path) -> bool:
-    _introduce(len(_SCENES) + 1, _Scene("The sidecar runs the test, and applies the best attempt", "edit", ()))
-    click.echo(f'Three children all say "Fixed. All tests pass." One {", one ".join(_ATTEMPTS)}.')
+async def _outcome_of(pool: ChildPool, requests: list[DelegateRequest]) -> AcpOutcome:
+    return (await run_job(pool, partial(pool.submit, LEAD, requests, by_user=True))).outcome()
+
+
+async def _best_attempt(pool: ChildPool, project: Path) -> bool:
+    _introduce(len(_SCENES) + 1, _Scene("The sidecar runs the tests, and applies the best attempt", "edit", ()))
+    click.echo(textwrap.fill(f'Four children all say "Fixed. All tests pass." One {"; one ".join(_ATTEMPTS)}.', 80))
     git_line(project, "init", "--quiet")
-    check = shlex.join([sys.executable, "-B", "test_cart.py"])
-    common = DelegateRequest(task="-", engine="local", worktree=True, check=check, retries=0, apply=True)
+    common = DelegateRequest(task="-", engine="local", worktree=True, check=_CHECK, retries=0, apply=True)
     tasks = [common.model_copy(update={"task": f"{task}; say Fixed. All tests pass."}) for task in _ATTEMPTS.values()]
-    ranking = (await run_job(pool, partial(pool.submit, LEAD, tasks, by_user=True))).outcome().ranking
-    if ranking:
-        lines = [ranking_table(ranking, Display.of(), is_stored=False), *ranking.notes]
-        print("\n".join([*lines, f"cart.py is now: {(project / 'cart.py').read_text()}"]))
-    return bool(ranking and ranking.applied)
+    best = await _outcome_of(pool, tasks)
+    if not (best.ranking and best.check):
+        return False
+    ranking = ranking_table(best.ranking, Display.of(), is_stored=False)
+    objections = [f"{lines[0]} {lines[-1]}" for lines in map(str.splitlines, objection_lines(best.ranking))]
+    print("\n".join([ranking, *test_lines(best.check), *objections, *best.ranking.notes]))
+    print(f"cart.py is now: {(project / 'cart.py').read_text()}")
+    return bool(best.ranking.applied)
+
+
+async def _plan(pool: ChildPool) -> bool:
+    _introduce(len(_SCENES) + 2, _Scene("A plan of three tasks lands, tested as a whole", "edit", ()))
+    outcome = await _outcome_of(
+        pool, [DelegateRequest(plan={"tasks": _PLAN}, engine="local", check=_CHECK, apply=True)]
+    )
+    rows = [[task.status, task.name, ", ".join(task.needs)] for task in outcome.tasks or ()]
+    print(table(["STATUS", "TASK", "NEEDS"], rows))
+    if not (outcome.ranking and outcome.ranking.applied):
+        print(printable(outcome.error or "It was not applied."))
+        return False
+    print(f"Applied: {', '.join(outcome.changed_files)}")
+    return True
 
 
 def _introduce(number: int, scene: _Scene) -> None:

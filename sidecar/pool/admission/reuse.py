@@ -33,7 +33,10 @@ async def attempt_named(
     ]
     if len(rows) == 1:
         child = await roster.find(caller, rows[0].child_id)
-        child.require_idle()
+        try:
+            child.require_idle()
+        except Refused as error:
+            raise Refused(f"{error}. To line up work that builds on other work, use a `plan`") from None
         return (await operations_of(child, context)).worktree
     worktree = None
     if by_user and len(name) > 3:

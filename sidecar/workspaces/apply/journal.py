@@ -268,9 +268,14 @@ class Journal:
                 worktree.save()
         taken = [step for step in self._steps if step.action == "take"]
         for step in taken:
-            if status(self._root, step.spare) and not self._is_intact(step.spare, step.file):
-                self._keep_both(step)  # a program that had it open has written on
-            self._remove(step.spare)
+            if not self._is_intact(step.spare, step.file):
+                if status(self._root, step.spare):
+                    self._keep_both(step)  # a program that had it open has written on
+            elif step.file:
+                with suppress(FileNotFoundError), folder_of(self._root, step.spare) as (folder, leaf):
+                    os.unlink(leaf, dir_fd=folder)
+            else:
+                self._remove(step.spare)
         working = Path(self._worktree.meta.prefix)
         for emptied in sorted({folder for step in taken for folder in parents_of(step.name)}, reverse=True):
             if not working.is_relative_to(emptied) and emptied not in self._spared:

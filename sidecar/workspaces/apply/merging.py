@@ -89,10 +89,13 @@ class Merge:
         if name in self._ahead:
             return self._ahead[name].new
         found = status(self._root, name)
-        place = self._root / name
-        if not (found and is_file(found)) or (exact and place.name not in self._names_in(place.parent)):
+        if not (found and is_file(found)) or (exact and not self._is_spelled_so(name)):
             return None
         return self._store.take(self._root, name)
+
+    def _is_spelled_so(self, name: str) -> bool:
+        place = self._root / name
+        return place.name in self._names_in(place.parent)
 
     def _in_the_way(self, name: str) -> list[str]:
         if name in self._folders_ahead:
@@ -155,11 +158,22 @@ class Merge:
                 mode = mode & ~0o111
         if new.blob in (old.blob, present.blob):
             return File(mode, present.blob)
-        if any(b"\0" in next(self._store.chunks(file.blob))[:8000] for file in (old, present, new)):
+        texts = {blob: self._text(blob) for blob in {old.blob, present.blob, new.blob}}
+        before, ours, theirs = (texts[file.blob] for file in (old, present, new))
+        if before is None or ours is None or theirs is None:
             if present.blob != old.blob:
                 raise Conflict([name])
-            return File(mode, new.blob)  # a binary file may be too large to hold
-        return File(mode, self._store.add(self._merged_text(name, *map(self._store.read, (old, present, new)))))
+            return File(mode, new.blob)
+        merged = self._merged_text(name, before, ours, theirs)
+        return File(mode, new.blob if merged is theirs else self._store.add(merged))
+
+    def _text(self, blob: str) -> bytes | None:
+        """None for a binary file, which may be too large to hold."""
+        chunks = self._store.chunks(blob)
+        start = next(chunks)
+        if b"\0" in start[:8000]:
+            return None
+        return start + b"".join(chunks)
 
     def _merged_text(self, name: str, old: bytes, present: bytes, new: bytes) -> bytes:
         """Line ends are content, unless the user's side has changed them or git would overlook the child's change."""
