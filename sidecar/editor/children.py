@@ -49,8 +49,8 @@ def ended(call_id: str, task: str, outcome: AcpOutcome, steps: str = "") -> Json
     """A finished turn of a child, as a tool call."""
     text = "\n\n".join(filter(None, [steps, answer_text(outcome, _ANSWER_SHOWN)])) or outcome.status
     check = None
-    if outcome.check and outcome.status == "completed":
-        check = f"check {outcome.check.status}"
+    if outcome.check and (outcome.status == "completed" or outcome.error_class == "check"):
+        check = f"check {outcome.check.status.replace('timeout', 'timed out')}"
     if outcome.question:
         title = title_of(outcome.child_id, outcome.engine, task, "has a question")
         return frames.tool_call(call_id, title, "other", "completed", text)

@@ -114,6 +114,18 @@ def permission_request(session_id: str, call: Json, for_turn: str | None) -> Jso
     return sdk.dump(sdk.schema.RequestPermissionRequest(session_id=session_id, tool_call=meta, options=options))
 
 
+def choice_request(session_id: str, call: Json, next_name: str | None) -> Json:
+    """The options' ids are those of a `Choice`."""
+    options = [
+        sdk.schema.PermissionOption(option_id="apply", name="Apply", kind="allow_once"),
+        sdk.schema.PermissionOption(option_id="leave", name="Leave", kind="reject_once"),
+    ]
+    if next_name:
+        options.insert(1, sdk.schema.PermissionOption(option_id="next", name=f"Next: {next_name}", kind="reject_once"))
+    meta = sdk.schema.ToolCallUpdate.model_validate(call)
+    return sdk.dump(sdk.schema.RequestPermissionRequest(session_id=session_id, tool_call=meta, options=options))
+
+
 def command(name: str, hint: str, description: str) -> Json:
     fields = {"name": name, "description": description} | ({"input": {"hint": hint}} if hint else {})
     return sdk.dump(sdk.schema.AvailableCommand.model_validate(fields))

@@ -8,7 +8,8 @@ from sidecar.base.jsonio import Json
 from sidecar.base.text import listed, quoted
 from sidecar.editor import frames
 from sidecar.events import LEAD, Ask, ToolKind
-from sidecar.session.markdown import code, plain, set_off, title_text
+from sidecar.session.front import Card
+from sidecar.session.markdown import code, line, plain, set_off, title_text
 
 _COLUMNS = 64
 _TITLE_FITS = 60
@@ -47,6 +48,10 @@ def question_call(call_id: str, ask: Ask, folder: Path) -> Json:
     alone = len(ask.edits) == 1 and len(names) <= 1 and not ask.command  # else that one diff would stand for all
     if ask.edits and not alone and not any(parts):
         parts.append(plain(sentence))
+    if ask.verdict:
+        verdicts = [each.partition(" · ") for each in ask.verdict.split("\n")]
+        title = f"{', '.join(dict.fromkeys(title_text(word, 20) for word, _, _ in verdicts))} · {title}"
+        parts.insert(0, "  \n".join(f"**{line(word)}** · {line(rest)}" for word, _, rest in verdicts))
     return frames.tool_call(
         call_id,
         title,
@@ -55,8 +60,14 @@ def question_call(call_id: str, ask: Ask, folder: Path) -> Json:
         "\n\n".join(filter(None, parts)),
         paths=[] if ask.command else filter(os.path.isabs, ask.paths),
         diffs=[frames.diff_of(edit, folder) for edit in ask.edits],
-        diffs_first=alone,
+        diffs_first=alone and not ask.verdict,
     )
+
+
+def card_call(call_id: str, card: Card, folder: Path, *, shows_diffs: bool) -> Json:
+    markdown = card.markdown if shows_diffs else f"{card.markdown}\n\n{card.patch}"
+    diffs = [frames.diff_of(edit, folder) for edit in card.edits if shows_diffs]
+    return frames.tool_call(call_id, card.title, "other", "pending", markdown, diffs=diffs, diffs_first=False)
 
 
 def offer_for_turn(ask: Ask) -> str | None:
@@ -76,11 +87,11 @@ def _asker(ask: Ask) -> str:
 
 def _on_one_line(command: str) -> str:
     """Whole, with no blank stretch to push its end out of sight, and no image where a title is Markdown."""
-    line = re.sub(r"\n\s*", " ⏎ ", command.strip())
-    line = re.sub(r"\s{9,}", lambda found: f" ({len(found[0])} spaces) ", line)
-    return re.sub(r"(?<=\])(?=[(\[:])|(?<=<)(?=[A-Za-z])", "\u200b", line)
+    joined = re.sub(r"\n\s*", " ⏎ ", command.strip())
+    joined = re.sub(r"\s{9,}", lambda found: f" ({len(found[0])} spaces) ", joined)
+    return re.sub(r"(?<=\])(?=[(\[:])|(?<=<)(?=[A-Za-z])", "\u200b", joined)
 
 
 def _folded(command: str) -> str:
     lines = re.sub(r"\n\s*\n", "\n\n", command.strip()).expandtabs(4).split("\n")
-    return "\n".join("\n↪ ".join(line[at : at + _COLUMNS] for at in range(0, len(line), _COLUMNS)) for line in lines)
+    return "\n".join("\n↪ ".join(each[at : at + _COLUMNS] for at in range(0, len(each), _COLUMNS)) for each in lines)

@@ -9,6 +9,7 @@ from sidecar.base.jsonio import Json, dig
 from sidecar.base.text import clip, quoted
 from sidecar.editor import frames
 from sidecar.editor.children import ended, ended_session
+from sidecar.editor.own_calls import readable_title
 from sidecar.events import LEAD
 from sidecar.history.entries import CallFinished, Delegated, Entry, Prompted, Prose, Shown
 from sidecar.history.ledger import Ledger
@@ -49,14 +50,31 @@ async def replayed(ledger: Ledger, session_id: str, capabilities: Json) -> Async
 
 
 def _children_in_order(page: list[Stored]) -> Iterator[Stored]:
-    """They are stored as they ended."""
+    """All is stored as it ended, so the lead's call comes after the children that it started, and what it showed."""
+    held: list[Stored] = []
+    for stored in page:
+        entry = stored.entry
+        if type(entry) is Delegated or (type(entry) is Shown and held):
+            held.append(stored)
+            continue
+        starts_them = type(entry) is CallFinished and entry.own_tool in ("delegate", "send")
+        if starts_them:
+            yield stored
+        if held:
+            yield from _by_number(held)
+            held.clear()
+        if not starts_them:
+            yield stored
+    yield from _by_number(held)
 
+
+def _by_number(entries: list[Stored]) -> Iterator[Stored]:
     def number(stored: Stored) -> list[int]:
         if type(stored.entry) is not Delegated:
             return []
         return list(map(int, stored.entry.outcome.child_id.split(".")))
 
-    for _, run in groupby(page, lambda stored: type(stored.entry) is Delegated):
+    for _, run in groupby(entries, lambda stored: type(stored.entry) is Delegated):
         yield from sorted(run, key=number)
 
 
@@ -73,7 +91,7 @@ def _updates(entry: Entry, unique: str) -> Iterator[Json]:
         case CallFinished():
             yield frames.tool_call(
                 entry.call_id,
-                entry.title or entry.name or entry.tool_kind,
+                readable_title(entry.title or entry.name or entry.tool_kind, entry.input),
                 entry.tool_kind,
                 entry.status,
                 quoted(clip(entry.output, _OUTPUT_SHOWN)) if entry.output else "",

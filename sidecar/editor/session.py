@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from sidecar.agents.agent import Agent
 from sidecar.agents.connection import handshake
@@ -14,17 +14,19 @@ from sidecar.base.redact import masked
 from sidecar.base.text import clip, label, one_line, quoted
 from sidecar.editor import frames, options
 from sidecar.editor.children import ChildrenView, SubagentView
+from sidecar.editor.own_calls import readable_title
 from sidecar.editor.prompts import command_in, is_avantes, newest
-from sidecar.editor.questions import offer_for_turn, question_call
+from sidecar.editor.questions import card_call, offer_for_turn, question_call
 from sidecar.editor.writer import SessionWriter
-from sidecar.events import Ask, Edit
-from sidecar.history.entries import Prompted
+from sidecar.events import LEAD, Ask, Edit
+from sidecar.history.entries import Prompted, Shown
 from sidecar.history.record import Record
 from sidecar.history.rows import new_id
 from sidecar.pool.pool import ChildPool
 from sidecar.session.announcements import Announcements
 from sidecar.session.commands import Commands
 from sidecar.session.conversation import WAS_CANCELLED, Conversation, Interrupted
+from sidecar.session.front import Card, Choice
 from sidecar.session.lead import Lead, is_fixed
 from sidecar.session.links import LeadLinks
 from sidecar.session.markdown import code
@@ -215,6 +217,8 @@ class EditorSession:
         if type(update) is dict and update.get("sessionUpdate") in _WATCHED and params["sessionId"] == self.session_id:
             self._note(update, message)
         else:
+            if type(update) is dict and type(title := update.get("title")) is str and "sidecar" in title:
+                update["title"] = readable_title(title, update.get("rawInput"))
             self.writer.send(message)
 
     def _note(self, update: Json, message: Json) -> None:
@@ -268,7 +272,26 @@ class EditorSession:
             for_turn = chosen == frames.ALLOW_FOR_TURN and ask.repeatable
             yes = for_turn or chosen == frames.ALLOW
             self.writer.update(frames.tool_update(call_id, "completed" if yes else "failed"), session_id)
+        if yes and ask.verdict and ask.diff and ask.child_id == LEAD:  # a reopened thread shows what has landed
+            self.lead.record.append(Shown(update=call | {"status": "completed"}))
         return "for the turn" if for_turn else yes
+
+    async def choose(self, card: Card) -> Choice:
+        call_id = f"sidecar-card-{new_id()}"
+        choice: Choice = "leave"
+        call = card_call(call_id, card, self.pool.context.roots[0], shows_diffs=self._client not in _HIDES_DIFFS)
+        self.writer.update(call)
+        try:
+            request = frames.choice_request(self.session_id, call, card.next_name)
+            reply = await self.writer.request("session/request_permission", request)
+            if dig(reply, "outcome.outcome") == "selected" and dig(reply, "outcome.optionId") in get_args(Choice):
+                choice = dig(reply, "outcome.optionId")
+        except (RpcError, ConnectionError):
+            pass  # no answer leaves it
+        finally:
+            words = "Chosen." if choice == "apply" else "Not applied."  # in place of the diffs, which an apply shows
+            self.writer.update(frames.tool_update(call_id, "completed", card.title, f"{card.markdown}\n\n{words}"))
+        return choice
 
     def show_edit(self, title: str, edit: Edit) -> Json:
         if self._client in _HIDES_DIFFS:

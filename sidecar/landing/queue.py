@@ -15,6 +15,7 @@ from sidecar.landing.request import Destination
 from sidecar.landing.round import Round
 from sidecar.landing.stage import LandingContext, Stage, Trial
 from sidecar.workspaces.apply import transaction
+from sidecar.workspaces.apply.batch import try_merge
 from sidecar.workspaces.apply.branch import Branch, add_to, require_committable
 from sidecar.workspaces.apply.committed import changes_to
 from sidecar.workspaces.apply.merging import Conflict
@@ -29,6 +30,7 @@ from sidecar.workspaces.worktree import LOCKS
 _run = anyio.to_thread.run_sync
 _TRIES = 3
 """To check files that the user keeps changing."""
+_UPDATE = "`send {} --update` gives the child the present files"
 
 
 @dataclass(frozen=True)
@@ -91,13 +93,25 @@ async def apply(context: LandingContext, candidate: Candidate, options: LandOpti
         return ApplyResult(result.files, notes)
     effect = "no branch was made" if options.branch else "nothing was applied"
     cause = str(error).removeprefix("nothing was applied: ").rstrip(".")
-    fix = f"`send {candidate.name} --update` gives the child the present files"
+    fix = _UPDATE.format(candidate.name)
     if isinstance(error, CheckFailed):
         skip = ", and --no-check applies it all the same" if options.by_user else ""
         raise CheckFailed(f"{effect}: {cause}. {fix}{skip}", error.details)
     if isinstance(error, Conflict):
         raise Conflict(error.paths, f"{effect}: {cause}. {fix}, to resolve that")
     raise error
+
+
+async def require_merges(operations: WorktreeOperations, name: str, paths: Sequence[str]) -> None:
+    """A trial, which changes nothing. Raises Conflict; any other objection is left to the apply."""
+    try:
+        async with operations.part(Selection(paths, by_user=False, accepted=())) as part:
+            await anyio.to_thread.run_sync(try_merge, part)
+    except Conflict as error:
+        cause = str(error).removeprefix("nothing was applied: ")
+        raise Conflict(error.paths, f"nothing was applied: {cause}. {_UPDATE.format(name)}, to resolve that") from None
+    except Refused:
+        return
 
 
 async def _part_of(candidate: Candidate, options: LandOptions, stack: AsyncExitStack, first: Part | None) -> Part:

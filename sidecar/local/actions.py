@@ -1,6 +1,7 @@
 """The steps that are tool calls: how each is announced, and its work."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -100,7 +101,7 @@ def _run(step: Run, workspace: Workspace) -> Action:
         code, output, truncated = workspace.run(step.command, token)
         if truncated:
             output = f"[earlier output dropped]\n{output}"
-        report = f"Ran `{step.command}` (exit code {code})" + (f":\n{output}" if output.strip() else ".")
+        report = f"Ran `{step.command}` (exit code {code})" + (f":\n{_fenced(output)}" if output.strip() else ".")
         return Done(report, text_content(output) | {"rawOutput": {"exit_code": code}}, ok=code == 0)
 
     return Action(_announce("run", "execute", f"Run {step.command}", {"command": step.command}), work)
@@ -149,3 +150,9 @@ def _decode(text: str) -> Json:
         return as_object(json.loads(text))
     except ValueError:
         return {}
+
+
+def _fenced(output: str) -> str:
+    """As a code block, since an answer is Markdown, in which a test runner's rules would make headings."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", output))])
+    return f"{fence}\n{output.rstrip()}\n{fence}"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sidecar.agents.requests.asking import who
 from sidecar.base.errors import Refused
 from sidecar.base.text import clip, listed, printable
+from sidecar.checks.ranking import verdict_word
 from sidecar.child.context import ChildContext
 from sidecar.child.prepare import operations_of
 from sidecar.child.supervisor import ChildSupervisor
@@ -95,6 +96,10 @@ class Consent:
             if child.outcome is not outcome or self._roster.present.setdefault(child.id, child) is not child:
                 raise Refused(f"child {child.id} has done more work meanwhile; look at its diff again")
 
+    def would_ask(self, caller: str, ask_s: float | None) -> bool:
+        """Whether an apply would be put to the user."""
+        return ask_s is not None and self._decision(caller, "edit") == "ask"
+
     def _decision(self, caller: str, kind: ToolKind) -> Decision:
         session = self._context.session
         if parent := self._roster.present.get(caller):
@@ -130,4 +135,9 @@ class Consent:
 
 
 def _verdicts(children: Sequence[ChildSupervisor]) -> str:
-    return "\n".join(f"{child.id} ({child.engine}): {verdict_of(child.outcome)}" for child in children if child.outcome)
+    """A line for each, which begins with the word of its verdict."""
+    return "\n".join(
+        f"{verdict_word(child.outcome).capitalize()} · {child.id} ({child.engine}): {verdict_of(child.outcome)}"
+        for child in children
+        if child.outcome
+    )

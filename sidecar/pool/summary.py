@@ -59,14 +59,7 @@ def check_words(check: CheckResult) -> str:
 
 def verdict_of(outcome: AcpOutcome) -> str:
     """In one line, with its rank if it has one."""
-    if outcome.check:
-        words = check_words(outcome.check)
-        if outcome.check.changed_tests:
-            words += f", but it changed tests: {listed(outcome.check.changed_tests, 3)}"
-    elif outcome.status == "completed":
-        words = "not checked"
-    else:
-        words = "not checked, and it did not finish"
+    words = grounds_of(outcome)
     if outcome.ranking and len(outcome.ranking.order) > 1:
         words += f"; the best of {len(outcome.ranking.order)}"
     return one_line(words, 400)

@@ -13,7 +13,7 @@ import anyio
 from sidecar.base.errors import Refused
 from sidecar.base.tasks import to_the_end
 from sidecar.base.text import one_line
-from sidecar.child.child import is_below
+from sidecar.child.child import is_below, parent_of
 from sidecar.child.context import ChildContext
 from sidecar.child.grant import FollowUp
 from sidecar.child.prepare import operations_of
@@ -79,6 +79,9 @@ class Worktrees:
             return await queue.apply(_landing_context(self._context), candidate, options)
 
         child = await self._roster.find(caller, child.id)  # it may have left memory during a question
+        if request.branch is None and self._consent.would_ask(caller, ask_s):  # not for what cannot land anyway
+            child.require_idle()
+            await queue.require_merges(operations, child.id, request.paths)
         await self._consent.require(caller, [child], "apply", ask_s, "\n".join(detail))
         try:
             accepted = None if by_user and is_typed else list[str]()
@@ -108,6 +111,21 @@ class Worktrees:
         options = await options_for(operations, request, by_user=ask_s is None, is_typed=False)
         attempts = _Attempts(self._context, self._roster, self._consent, self._send_back, caller, ask_s, detail)
         return await land_all(attempts, [child.id for child in children], options, request.retries)
+
+    async def latest_applied(self, caller: str) -> str:
+        """The caller's own child whose apply is the latest in effect."""
+        from sidecar.workspaces.apply.accounts import applied_at
+
+        rows = [row for row in await self._roster.rows(caller) if parent_of(row.child_id) == caller]
+
+        def times() -> dict[str, int]:
+            found = {row.child_id: self._context.manager.load(row, self._context.session.roots[0]) for row in rows}
+            return {child_id: at for child_id, worktree in found.items() if worktree and (at := applied_at(worktree))}
+
+        applied = await anyio.to_thread.run_sync(times)
+        if not applied:
+            raise Refused("no child of this session has an apply to take back; name a child or a job")
+        return max(applied, key=applied.__getitem__)
 
     async def undo(self, caller: str, child_id: str, *, ask_s: float | None) -> ApplyResult:
         await self._consent.mind_buffers(await self._roster.find(caller, child_id), "undo", (), ask_s)

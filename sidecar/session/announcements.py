@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from sidecar.base.text import one_line
 from sidecar.child.child import Child
-from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildrenRanked, FinalEvent
+from sidecar.events import LEAD, AcpOutcome, ChildEvent, ChildrenRanked, FinalEvent, Ranking
 from sidecar.session.conversation import Conversation
 from sidecar.session.markdown import plain
-from sidecar.session.wording import heading, result_text
+from sidecar.session.wording import heading, ranking_text, result_text
 
 
 class Announcements:
@@ -26,6 +26,8 @@ class Announcements:
         if isinstance(event, ChildrenRanked) and event.child_id == LEAD:
             if self._open and (best := self._pool.child(event.order[0])) and best.outcome:
                 self._announce(best, best.outcome)
+                if len(event.order) > 1 and not best.progress.by_user:
+                    self._show_ranking(event, best)
         elif isinstance(event, FinalEvent) and (child := self._pool.child(event.child_id)) and child.parent == LEAD:
             if self._open and child not in self._pool.mailbox(LEAD).held:  # an attempt waits for the ranking
                 self._announce(child, event.outcome)
@@ -38,6 +40,14 @@ class Announcements:
             own = child.progress.by_user  # else the lead says what came of it
             self._waiting.append(result_text(child) if own else f"{heading(outcome)} in the background.")
             self._tell_if_quiet()
+
+    def _show_ranking(self, ranking: Ranking, best: Child) -> None:
+        """Of attempts that the lead has started. If it waits for them, this comes before it asks to apply one."""
+        markdown = "\n\n".join(ranking_text(ranking))
+        if best.progress.background:
+            self.add(markdown)
+        else:
+            self._conversation.say(markdown)
 
     def add(self, markdown: str) -> None:
         self._waiting.append(markdown)

@@ -21,6 +21,7 @@ from sidecar.landing.request import ApplyRequest, LandRequest, follow_up_of
 from sidecar.landing.wording import landing_lines
 from sidecar.pool.admission.engines import chosen_engine
 from sidecar.pool.summary import usage_words
+from sidecar.session.card import chosen_attempt
 from sidecar.session.conversation import ENDED, WAS_CANCELLED, Conversation, Interrupted
 from sidecar.session.detached import stop_detached
 from sidecar.session.markdown import code, inert, line, set_off
@@ -40,7 +41,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "diff": ("ID [--stat | --patch]", "Show the changes in a child's worktree"),
     "apply": ("ID [PATH…] [--branch NAME] [-m TEXT] [--no-check]", "Merge a child's worktree into the project"),
     "land": ("[ID…] [--passed] [--retries N] [--branch NAME] [-m TEXT]", "Merge several attempts, tested together"),
-    "undo": ("ID", "Take back the latest apply of a child's worktree"),
+    "undo": ("[ID]", "Take back the latest apply, of this thread or of one child"),
     "discard": ("ID", "Throw a child's worktree away"),
     "lead": ("ENGINE", "Move this conversation to another agent"),
 }
@@ -120,6 +121,15 @@ class Commands:
             reported = [job.best] if job.best else job.children
             for child in reported:
                 await self._report(child)
+            await self._offer(job.best)
+
+    async def _offer(self, best: ChildSupervisor | None) -> None:
+        ranking = best.outcome.ranking if best and best.outcome else None
+        if ranking and not self._cancelled and (chosen := await chosen_attempt(self._conversation, ranking)):
+            try:
+                await self._apply_child(chosen.id, ApplyRequest(), is_typed=False)
+            except SidecarError as error:
+                self._say(f"Child {chosen.id} was not applied:\n\n{_reason(error)}")
 
     async def _report(self, child: ChildSupervisor) -> None:
         if child.progress.background:
@@ -151,6 +161,7 @@ class Commands:
                 await job.ended()
                 child = job.best or child
             await self._report(child)
+            await self._offer(child)
 
     async def _children(self, rest: str) -> None:
         states = await self._pool.states()
@@ -217,12 +228,15 @@ class Commands:
     async def _apply(self, rest: str) -> None:
         words, flags, _ = words_and_flags(rest, _DESTINATION)
         child_id = _one_id("".join(words[:1]))
-        paths = words[1:]
-        request = validated(ApplyRequest, flags | {"paths": paths}, "/apply")
+        await self._apply_child(
+            child_id, validated(ApplyRequest, flags | {"paths": words[1:]}, "/apply"), is_typed=True
+        )
+
+    async def _apply_child(self, child_id: str, request: ApplyRequest, *, is_typed: bool) -> None:
         branch = request.branch
-        applied = await self._pool.worktrees.apply(LEAD, child_id, request, ask_s=None)
+        applied = await self._pool.worktrees.apply(LEAD, child_id, request, ask_s=None, is_typed=is_typed)
         if applied.files and not branch:
-            part = "some of " if paths else ""
+            part = "some of " if request.paths else ""
             self._conversation.tell_lead(f"The user applied {part}the changes of child {child_id} to the project.")
         await self._say_applied(f"Applied the changes of child {child_id}", child_id, applied)
         if applied.files and not branch:
@@ -239,9 +253,10 @@ class Commands:
         self._say("  \n".join(map(line, landing_lines(result, by_record=False, was_retried=bool(request.retries)))))
 
     async def _undo(self, rest: str) -> None:
-        applied = await self._pool.worktrees.undo(LEAD, _one_id(rest), ask_s=None)
-        self._conversation.tell_lead(f"The user took back the latest apply of child {rest}.")
-        await self._say_applied(f"Took back the changes of child {rest}", rest, applied, as_diffs=False)
+        child_id = rest or await self._pool.worktrees.latest_applied(LEAD)
+        applied = await self._pool.worktrees.undo(LEAD, child_id, ask_s=None)
+        self._conversation.tell_lead(f"The user took back the latest apply of child {child_id}.")
+        await self._say_applied(f"Took back the changes of child {child_id}", child_id, applied, as_diffs=False)
 
     async def _say_applied(self, heading: str, child_id: str, applied: ApplyResult, *, as_diffs: bool = True) -> None:
         self._say(f"{heading}:" if applied.files else "No file was changed.")

@@ -1,15 +1,33 @@
 """What a conversation needs of the editor."""
 
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Literal, Protocol
 
 from sidecar.agents.spec import Answer, Editor, SessionRelay
 from sidecar.base.jsonio import Json
 from sidecar.events import Ask, Edit
 
+Choice = Literal["apply", "next", "leave"]
+
+
+@dataclass(frozen=True)
+class Card:
+    """An attempt that the user may apply."""
+
+    title: str
+    markdown: str
+    edits: list[Edit]
+    patch: str
+    """The same as Markdown, for an editor that hides diffs."""
+    next_name: str | None
+    """The attempt that would be offered after it."""
+
 
 class Front(Editor, SessionRelay, Protocol):
     async def ask(self, ask: Ask) -> Answer: ...
+
+    async def choose(self, card: Card) -> Choice: ...
 
     async def pace(self) -> None:
         """Wait while the editor is behind with its reading."""

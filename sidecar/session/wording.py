@@ -3,7 +3,7 @@
 from sidecar.base.text import quoted
 from sidecar.brief.plan import RESUME
 from sidecar.child.child import Child
-from sidecar.events import AcpOutcome, Ranking
+from sidecar.events import AcpOutcome, RankedAttempt, Ranking
 from sidecar.pool.summary import objection_lines, outcome_lines
 from sidecar.session.markdown import code, inert, line, set_off
 from sidecar.workspaces.metadata import is_open
@@ -54,7 +54,7 @@ def result_text(child: Child) -> str:
     else:
         parts = [f"{heading(child.outcome)}."]
     if ranking:
-        parts += _ranking_text(ranking)
+        parts += ranking_text(ranking)
     if child.outcome.question:
         parts.append(f"To answer: `/send {name} ANSWER`")
     elif child.outcome.tasks and child.outcome.status != "completed":
@@ -68,12 +68,16 @@ def result_text(child: Child) -> str:
     return "\n\n".join(parts)
 
 
-def _ranking_text(ranking: Ranking) -> list[str]:
+def attempt_facts(attempt: RankedAttempt) -> list[str]:
+    size = f"{attempt.changed_lines} line{'s' * (attempt.changed_lines != 1)} changed"
+    return [size, f"${attempt.cost_usd:.2f}"] if attempt.cost_usd else [size]
+
+
+def ranking_text(ranking: Ranking) -> list[str]:
     """A list, since a table of this width would not fit an editor's panel."""
     rows = []
     for place, each in enumerate(ranking.attempts, 1):
-        size = f"{each.changed_lines} line{'s' * (each.changed_lines != 1)} changed"
-        facts = " · ".join([each.reason, size, *([f"${each.cost_usd:.2f}"] if each.cost_usd else [])])
+        facts = " · ".join([each.reason, *attempt_facts(each)])
         engine = ":".join(filter(None, (each.engine, each.model)))
         rows.append(f"{place}. **{each.child_id}** {line(f'({engine}) {facts}')}")
     objections = [set_off(quoted(each)) for each in objection_lines(ranking)]

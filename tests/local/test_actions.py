@@ -23,7 +23,7 @@ def test_without_a_bridge_it_does_the_work_itself(client: Client) -> None:
     assert (read["kind"], read["name"], read["locations"]) == ("read", "read", [{"path": path}])
     assert (missing["status"], run["status"], search["status"]) == ("failed", "failed", "completed")
     assert (run["rawInput"], run["rawOutput"]) == ({"command": "cat d/a; exit 3"}, {"exit_code": 3})
-    for part in ("Read d/a:\né\ntwo", "Failed: Read gone", "(exit code 3):\né\ntwo", "d/a:2: two"):
+    for part in ("Read d/a:\né\ntwo", "Failed: Read gone", "(exit code 3):\n```\né\ntwo", "d/a:2: two"):
         assert part in answer
 
 
@@ -77,7 +77,10 @@ def test_the_bridge_is_used_and_its_refusal_is_final(client: Client) -> None:
         "terminal/release": {"result": {}},
     }
     answer = client.prompt("read a; write a b; run make")
-    assert answer == "Read a:\nunsaved\n\nFailed: Write a\nOutside the fence.\n\nRan `make` (exit code 0):\nprinted"
+    assert (
+        answer
+        == "Read a:\nunsaved\n\nFailed: Write a\nOutside the fence.\n\nRan `make` (exit code 0):\n```\nprinted\n```"
+    )
     assert client.sent("terminal/create")[0]["args"][-1] == "make"
     assert len(client.sent("terminal/release")) == 1
     assert not (client.cwd / "a").exists()

@@ -33,7 +33,7 @@ KEYS = {
     "f9": "zed::Quit",
 }
 MESSAGE_BOX = (860, 780)
-ANSWERS = {"allow": "F1", "allow_for_turn": "F2", "reject": "F3"}
+ANSWERS = {"allow": "F1", "allow_for_turn": "F2", "reject": "F3", "apply": "F1", "next": "F3"}
 
 
 def until(condition, seconds=60):
@@ -151,6 +151,10 @@ class Zed:
         lines = (line.split(" ", 1) for line in self.log.read_text().split("\n")[:-1])
         return [(*who.split(":"), json.loads(frame)) for who, frame in lines]
 
+    def sidecars(self):
+        """The process ids of those that Zed has started."""
+        return list(dict.fromkeys(int(process) for process, *_ in self._frames()))
+
     def problems(self):
         sidecars = {}
         for process, *pair in self._frames():
@@ -175,7 +179,7 @@ class Zed:
         for _ in range(8):
             self.keys(key)
             with suppress(AssertionError):
-                return until(condition, 15)
+                return until(condition, 30)
         raise AssertionError(f"Zed does not take {key}")
 
     def reopen(self):

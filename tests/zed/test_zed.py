@@ -147,6 +147,48 @@ def test_two_real_children_try_and_the_better_one_is_applied(world, zed, cart):
     assert stored(world) == [("claude", "completed"), ("codex", "completed")] and zed.problems() == []
 
 
+def test_a_ranking_ends_with_a_card_and_a_leads_apply_shows_the_verdict(world, zed, cart):
+    zed.start()
+    zed.new_thread()
+    fix = "run sed -i 's/i.price/i.price * i.qty/' cart.py"
+
+    since = zed.send(f'/delegate local --tries 2 --worktree --check "grep -q i.qty cart.py" {fix}')
+    until(lambda: since().params("session/request_permission"), 240)
+    until(zed.shows_a_diff)
+    assert zed.answer(since, 1, "next", "16-card")["title"].startswith("Passed · Apply")
+    assert cart.read_text() == CART
+    zed.answer(since, 2, "apply", "17-next-card")
+    zed.finished(since)
+    zed.shot("18-card-applied")
+    assert cart.read_text() == FIXED
+    zed.ask("/undo")
+    assert cart.read_text() == CART
+
+    since = zed.send('call apply {"child_id": "0.1"}')
+    assert zed.answer(since, 1, "allow", "19-apply-question")["title"].startswith("Passed · ")
+    zed.finished(since)
+    assert cart.read_text() == FIXED and zed.problems() == []
+
+
+def test_a_detached_job_survives_the_opening_of_another_thread(world, zed, cart):
+    zed.start()
+    zed.new_thread()
+    zed.ask('/delegate local --detach --name build --policy edit run "until [ -e go ]; do sleep 1; done"; say Built.')
+    [sidecar] = zed.sidecars()
+
+    zed.new_thread()
+    until(lambda: sidecar not in [each.pid for each in world.processes() if each.status() != "zombie"])
+    assert [job["verdict"] for job in world.run("status", "--format", "json").lines] == ["running"]
+    (world.project / "go").touch()
+    assert world.run("wait", "build").stdout.endswith("Built.\n")
+
+    since = zed.mark()
+    zed.reopen()
+    until(lambda: "has ended" in since().text and "Built." in since().text)
+    zed.shot("20-detached")
+    assert zed.problems() == []
+
+
 def test_a_real_lead_and_a_real_child(world, zed, cart):
     world.configure({"lead": {"engine": "claude"}, "engines": {"claude": {"wait_s": 55}}})
     review = world.script({"shell": "cat cart.py"}, {"say": REVIEW})

@@ -8,11 +8,10 @@ from sidecar.base import folders
 from sidecar.base.errors import Refused
 from sidecar.history.rows import RecordRow
 from sidecar.permissions.fence import Fence
-from sidecar.workspaces.apply.batch import Batch
+from sidecar.workspaces.apply.batch import try_merge
 from sidecar.workspaces.apply.merging import Conflict
 from sidecar.workspaces.apply.part import Selection, part_of
 from sidecar.workspaces.apply.target import Target
-from sidecar.workspaces.blobs import BlobStore
 from sidecar.workspaces.changes import snapshot_of
 from sidecar.workspaces.manager import WorkspaceManager
 from sidecar.workspaces.metadata import folder_of
@@ -60,9 +59,7 @@ class TrialMerges:
     def _merge(self, worktree: Worktree) -> None:
         meta = worktree.meta
         fence = self._fence_of(tuple(worktree.project / name for name in (meta.prefix, *meta.added, "")))
-        part = part_of(worktree, Target(worktree.project, fence, tell=lambda words: None), Selection())
-        with folders.scratch() as folder:
-            Batch(BlobStore(folder / "store")).add(part)
+        try_merge(part_of(worktree, Target(worktree.project, fence, tell=lambda words: None), Selection()))
 
     def _fence(self, roots: tuple[Path, ...]) -> Fence:
         from sidecar.config.loading import for_folder, load_config

@@ -2,6 +2,7 @@
 
 from functools import cache, partial
 
+from sidecar.base.folders import scratch
 from sidecar.workspaces.apply.merging import Merge
 from sidecar.workspaces.apply.part import Part
 from sidecar.workspaces.apply.stand_ins import with_secrets
@@ -39,3 +40,9 @@ class Batch:
                 self.store.adopt(part.worktree.store, part.changes[name])
                 moves[name] = part.changes[name]
         return moves
+
+
+def try_merge(part: Part) -> None:
+    """Raises Conflict. It leaves nothing behind."""
+    with scratch() as folder:
+        Batch(BlobStore(folder / "store")).add(part)
