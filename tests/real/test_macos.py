@@ -107,6 +107,24 @@ def test_an_updated_worktree_and_merged_files_are_tested_with_their_own_code(wor
     assert on_a_mac(world, "apply", record).code == 0 and run_as_user(world, "pytest")[0] == 0
 
 
+def test_with_a_set_up_two_attempts_land_together(world: World) -> None:
+    world.write(".gitignore", "made/\ninstalled/\n")
+    world.write("installed/package", "")
+    world.write("made/the-users", "")
+    check = "test -f installed/package && test -f made/by-set-up && test ! -e made/the-users"
+    children = {"worktree_setup": "mkdir made && touch made/by-set-up", "check": check}
+    world.write(world.home / OLD_FOLDER / "runtime.json", json.dumps({"children": children}))
+    outcomes = [attempt(world, f"run touch {name}").outcome for name in ("one", "two")]
+    assert [(each["check"]["status"], each["changedFiles"]) for each in outcomes] == [
+        ("passed", ["one"]),
+        ("passed", ["two"]),
+    ]
+
+    landed = on_a_mac(world, "land", *(each["recordId"] for each in outcomes))
+
+    assert landed.code == 0 and world.git("status", "--porcelain") == "?? .gitignore\n?? one\n?? two\n"
+
+
 def test_a_worktree_that_is_made_from_another_runs_its_own_code(world: World) -> None:
     project = move_in(world, "py")
     first = outcome_of(attempt(world, "run touch new.txt"))["recordId"]
