@@ -1,5 +1,7 @@
 """What becomes of a plan's work when it, or one of its tasks, is discarded, undone or pruned."""
 
+import json
+
 from tests.plans.helpers import make, ran, saved, writes
 from tests.workspaces.helpers import contents
 
@@ -8,9 +10,9 @@ def finished(world):
     """Returns the ids of its tasks."""
     make(world)
     tasks = {"a": writes(world, "a"), "b": writes(world, "b", "a")}
-    done = world.cli("run", "--plan", saved(world, tasks), "--name", "day")
+    done = world.cli("run", "--plan", saved(world, tasks), "--name", "day", "--format", "json")
     assert done.returncode == 0
-    return {line.split()[0]: line.split()[2] for line in done.stderr.splitlines() if line.startswith(("a ", "b "))}
+    return {task["name"]: task["recordId"] for task in json.loads(done.stdout.splitlines()[-1])["tasks"]}
 
 
 def worktrees(world):
