@@ -18,7 +18,7 @@ from sidecar.agents.monitor import CircuitMonitor
 from sidecar.agents.questions import elicited_question
 from sidecar.agents.requests.bridge import Bridge, offered_parts
 from sidecar.agents.requests.gate import Gate
-from sidecar.agents.runner import FollowUp, Moments, Prompt, Runner, note
+from sidecar.agents.runner import AgentRunner, FollowUp, Moments, Prompt, note
 from sidecar.agents.spec import AgentCallbacks, AgentSpec
 from sidecar.agents.stream.reader import Item, Ran, UpdateReader
 from sidecar.agents.turn import Ending, Turn
@@ -66,7 +66,7 @@ class Agent:
             self.stop,
             self._steerable,
         )
-        self._runner = Runner(self, self._reader, host.on_stop)
+        self._runner = AgentRunner(self, self._reader, host.on_stop)
         self._gate = Gate(spec, host, self._reader, self.publish, self._monitor.blocks, lambda: self._runner.turn)
         self._bridge = Bridge(spec, host, self._gate, self._reader, tasks, self._runner.past_limit)
         self.egress = Egress(

@@ -71,7 +71,7 @@ class Driven(Protocol):
     def void_questions(self) -> None: ...
 
 
-class Runner:
+class AgentRunner:
     def __init__(self, agent: Driven, reader: UpdateReader, on_stop: Callable[[], None]) -> None:
         self._agent = agent
         self._spec = agent.spec

@@ -216,7 +216,7 @@ class DelegateRequest(Settings):
         if given.get("plan") is not None and not given.get("task"):
             given.pop("task", None)
         elif "task" not in given:
-            raise ValueError("task: is missing; add it")
+            raise ValueError("task: is missing or empty; say what the child is to do")
         return given
 
     @field_validator("name")

@@ -128,7 +128,7 @@ class Examination:
         if run.obstacle or run.fault or run.code is None:
             return False
         if self._no_worse and found.still_failing and not verdict.broken:
-            if not (run.report.has_finished and run.report.decides):
+            if not (run.report.has_finished and run.report.explains_exit_code):
                 verdict.notes.append(
                     "--no-worse did not count: the test runner is not the check's last step, or stopped early."
                 )

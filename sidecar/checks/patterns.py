@@ -27,7 +27,7 @@ _SETTINGS = (
     *("__mocks__/", ".npmrc", ".nycrc*", "junit-platform.properties", "testng.xml", ".mvn/", "CTest*.cmake"),
     *(".pytest.toml", "/pluggy/", "go.env", "go.work", ".yarnrc*", ".pnpmfile.*", ".env.test*"),
     *("node_modules/", "*.dist-info/", "entry_points.txt", "babel.config.*", ".babelrc*", "ava.config.*", ".taprc"),
-    *("**/.cargo/config*", "nextest.toml", ".rspec", "spec_helper.rb"),
+    *("**/.cargo/config*", "nextest.toml", ".rspec", "spec_helper.rb", "*.runsettings"),
 )
 MANIFEST_PARTS = {
     "pyproject.toml": ("tool.pytest", "tool.coverage", "tool.tox", "tool.hatch.envs", "project.entry-points.pytest11"),

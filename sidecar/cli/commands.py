@@ -88,14 +88,14 @@ def run(**flags: Any) -> int:
     5 denied or policy violation, 6 no progress, 7 a failed check, schema or plan,
     8 a question, 130 interrupted.
     """
-    from sidecar.cli.run.command import Flags, new_order, run_command
+    from sidecar.cli.run.command import Flags, new_launch, run_command
 
     own = Flags(**{name: flags.pop(name) for name in Flags.__annotations__})
     if own.resume:
-        from sidecar.cli.control.resume import order_to_resume
+        from sidecar.cli.control.resume import launch_to_resume
 
-        return run_command(order_to_resume(own, flags), own)
-    return run_command(new_order(own, flags), own)
+        return run_command(launch_to_resume(own, flags), own)
+    return run_command(new_launch(own, flags), own)
 
 
 @cli.command()
@@ -165,11 +165,11 @@ def wait(record_id: str | None, output: str, config: str | None) -> int:
 
 
 @cli.command(hidden=True)
-def own() -> int:
+def run_detached() -> int:
     """Run a detached job. `run --detach` starts this."""
-    from sidecar.cli.run.owner import own_command
+    from sidecar.cli.run.owner import run_detached_command
 
-    return own_command()
+    return run_detached_command()
 
 
 @cli.command()

@@ -33,7 +33,7 @@ def open_command(name: str | None, sandbox: str | None, file: str | None) -> int
     worktree = attempt.worktree
     short = worktree.folder.name[:SHORT_ID]
     worktree.require_files()
-    if worktree.meta.far:
+    if not worktree.can_be_opened:
         raise Refused(f"{short} worked on a remote machine, and only its changes are here; use `apply --branch NAME`")
     policy = with_access(attempt.policy, attempt.config.children.access)
     roots = tuple(worktree.project / each for each in (worktree.meta.prefix, *worktree.meta.added))

@@ -22,11 +22,11 @@ from sidecar.history.seed import Seed, seed_from
 from sidecar.pool.pool import ChildPool
 from sidecar.wire.rpc import Failed
 
-COMMAND = "own"
+COMMAND = "run-detached"
 
 
 @dataclass(frozen=True)
-class Order:
+class JobLaunch:
     """All that its owner is given. It goes down a pipe to our own process, and is never stored."""
 
     config: Config
@@ -42,7 +42,7 @@ class Order:
     """The session and the id of a plan that is to go on."""
 
     @classmethod
-    async def from_session(cls, pool: ChildPool, requests: list[DelegateRequest]) -> "Order":
+    async def from_session(cls, pool: ChildPool, requests: list[DelegateRequest]) -> "JobLaunch":
         context = pool.context
         if pool.ledger.folder is None:
             raise Refused("a detached job needs a ledger, or nobody could find it again")
@@ -53,12 +53,12 @@ class Order:
         return cls(*facts, seed=seed, child_policy=context.child_policy, servers=context.editor_servers)
 
     @classmethod
-    def read(cls, line: bytes) -> "Order":
-        order: Order = pickle.loads(base64.b64decode(line))
-        return order
+    def read(cls, line: bytes) -> "JobLaunch":
+        launch: JobLaunch = pickle.loads(base64.b64decode(line))
+        return launch
 
 
-async def detach(order: Order, ask: Asker | None) -> str:
+async def detach(launch: JobLaunch, ask: Asker | None) -> str:
     """Returns the job's id once it has started. What must be asked before that is asked here."""
     command = [sys.executable, "-P", "-m", "sidecar", COMMAND]
     opening = anyio.open_process(command, stderr=subprocess.DEVNULL, start_new_session=True)
@@ -66,7 +66,7 @@ async def detach(order: Order, ask: Asker | None) -> str:
         assert process.stdin and process.stdout
         lines = BufferedByteReceiveStream(process.stdout)
         try:
-            await process.stdin.send(base64.b64encode(pickle.dumps(order)) + b"\n")
+            await process.stdin.send(base64.b64encode(pickle.dumps(launch)) + b"\n")
             while "ask" in (told := json.loads(await lines.receive_until(b"\n", LONGEST_LINE))):
                 answer = bool(await ask(Ask.model_validate(told["ask"]))) if ask else None
                 await process.stdin.send(json.dumps(answer).encode() + b"\n")
@@ -79,7 +79,7 @@ async def detach(order: Order, ask: Asker | None) -> str:
 
 async def detach_from(pool: ChildPool, requests: list[DelegateRequest]) -> str:
     """The session keeps the id, so that it can name the job and report its end."""
-    job_id = await detach(await Order.from_session(pool, requests), pool.context.ask)
+    job_id = await detach(await JobLaunch.from_session(pool, requests), pool.context.ask)
     pool.context.session.settings.setdefault("detached", {})[job_id] = "running"
     pool.ledger.save(pool.context.session)
     return job_id

@@ -176,7 +176,7 @@ class Machine(Protocol):
     def needs_yes(self) -> bool:
         """Whether an agent must ask the user before it starts a child there."""
 
-    def require_offers(self, folders: Sequence[str], servers: Sequence[str]) -> None:
+    def require_folders_and_servers(self, folders: Sequence[str], servers: Sequence[str]) -> None:
         """Raises ConfigError unless a child there can have these of the user's folders and MCP servers."""
 
     async def will_confine(self, policy: Policy) -> bool:

@@ -67,7 +67,7 @@ def weighed(command: str, run: CommandResult, baseline: CommandResult, owners: S
     fixed = {name for result in results if result and result.tests for name in result.tests.fixed}
     has_never_passed = any(not each.has_passed for each in owners)
     verdict.has_passed = (
-        not is_worse and run.report.decides and all(each.check and each.check.no_worse for each in owners)
+        not is_worse and run.report.explains_exit_code and all(each.check and each.check.no_worse for each in owners)
     )
     return Weighed(verdict, is_worse, is_unfixed=has_never_passed or not fixed.isdisjoint(found.still_failing))
 

@@ -253,7 +253,7 @@ class Job:
 
     async def _compare(self, entrants: list[Entrant]) -> list[str]:
         """Cross their tests, and ask the judge. Returns notes."""
-        from sidecar.pool.crossing import cross
+        from sidecar.pool.cross_testing import cross
 
         if self._context.is_cancelled() and not self.request.background:
             return []

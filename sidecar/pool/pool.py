@@ -301,7 +301,7 @@ class ChildPool:
             task=request.task or title_of(plan), **own
         )
 
-    async def order_of(self, request: DelegateRequest) -> Plan:
+    async def validated_plan(self, request: DelegateRequest) -> Plan:
         """The user's plan, found free of faults. Nothing is started or asked."""
         from sidecar.pool.plans.admission import PlanAdmitter, written_plan
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from sidecar.runners.cases import MOST_CASES
 from sidecar.runners.excerpt import Excerpt
 from sidecar.runners.report import Case, CaseStatus
-from sidecar.runners.runner import LONGEST_SELECTION, Runner, Setting
+from sidecar.runners.runner import LONGEST_SELECTION, CommandContext, Runner
 from sidecar.toolchains.project import relative, toml_table, value_at
 
 _TARGET = re.compile(r" +(?:Running (?:unittests )?(.+\.rs) \(.*[/\\]([^/\\]+)-[0-9a-f]{16}[^/]*\)|Doc-tests (\S+))$")
@@ -74,8 +74,8 @@ class Cargo(Runner):
     commands = ("cargo test", "cargo t")
     missing_name = r"error\[E0(?:061|405|412|422|425|432|433|531|560|599|609)\]"
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, context: CommandContext) -> None:
+        super().__init__(context)
         self._targets: list[_Target] = []
         self._errors = Excerpt()
         self._is_in_error = False
@@ -90,7 +90,7 @@ class Cargo(Runner):
         split = argv.index("--") if "--" in argv else len(argv)
         own = [word for word in argv[:split] if word not in ("-q", "--quiet", "--no-fail-fast")]
         passed_on = [word for word in argv[split + 1 :] if word not in ("-q", "--quiet")]
-        names = [each.partition("::")[2] for each in self.setting.only]
+        names = [each.partition("::")[2] for each in self.context.only]
         if names and all(re.fullmatch(r"[\w:#]+", name) for name in names) and len("".join(names)) < LONGEST_SELECTION:
             if "--exact" in passed_on or "--skip" in passed_on:
                 passed_on += names
@@ -115,7 +115,7 @@ class Cargo(Runner):
 
     def _read_compilers(self, line: str) -> None:
         if failure := _NOT_COMPILED.match(line):
-            is_started = any(self.is_started_by(step.argv) for step in self.setting.steps)
+            is_started = any(self.is_started_by(step.argv) for step in self.context.steps)
             if is_started or "test" in (failure[2] or ""):
                 self._add_load_error(f"{failure[1]} ({failure[2]})" if failure[2] else failure[1])
             return
@@ -168,8 +168,8 @@ class Cargo(Runner):
     @cached_property
     def _crates(self) -> list[str]:
         """The folders in which a target's path may begin, from the working folder."""
-        project = self.setting.project
-        top = (project.nearest(self.setting.folder, ["Cargo.toml"]) or (self.setting.folder, ""))[0]
+        project = self.context.project
+        top = (project.nearest(self.context.folder, ["Cargo.toml"]) or (self.context.folder, ""))[0]
         members = value_at(toml_table(project.read(top, "Cargo.toml")), "workspace.members")
         folders = [top]
         if isinstance(members, list):
@@ -177,7 +177,7 @@ class Cargo(Runner):
                 parent, pattern = posixpath.split(posixpath.normpath(posixpath.join(top, str(member))))
                 if not parent.startswith(("/", "..")):
                     folders += [posixpath.join(parent, name) for name in matching(project.names_in(parent), pattern)]
-        return [relative(folder, self.setting.folder) for folder in folders]
+        return [relative(folder, self.context.folder) for folder in folders]
 
     def _file_of(self, target: _Target, test: str) -> str:
         """That of the innermost module on the test's path which has a file and names the test."""

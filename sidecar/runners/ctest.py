@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sidecar.runners.cases import MOST_CASES
 from sidecar.runners.excerpt import Excerpt
 from sidecar.runners.report import Case
-from sidecar.runners.runner import LONGEST_SELECTION, Addition, Runner, Setting
+from sidecar.runners.runner import LONGEST_SELECTION, CommandContext, EnvPrefix, Runner
 
 _RESULT = re.compile(
     r" *(?:\d+/(\d{1,9}) +)?Test +#(\d+): (.{1,1000}?) \.*(?:   (Passed)|\*\*\*(.{1,1000}?)) +[\d.]+ sec$"
@@ -35,21 +35,21 @@ class CTest(Runner):
     name = "ctest"
     commands = ("ctest",)
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, context: CommandContext) -> None:
+        super().__init__(context)
         self._is_running = False
         self._planned = 0
         self._results: dict[str, _Result] = {}
         """By number. Of a test that `--repeat` runs again, the last result counts, as it does for CTest."""
         self._output = Excerpt()
 
-    def install(self) -> Iterable[Addition]:
-        if not self.setting.env.get("CTEST_OUTPUT_ON_FAILURE"):
-            yield Addition("CTEST_OUTPUT_ON_FAILURE", "1", " ")
+    def install(self) -> Iterable[EnvPrefix]:
+        if not self.context.env.get("CTEST_OUTPUT_ON_FAILURE"):
+            yield EnvPrefix("CTEST_OUTPUT_ON_FAILURE", "1", " ")
 
     def arguments(self, argv: Sequence[str]) -> Sequence[str] | None:
         """CTest's own patterns have a small limit."""
-        pattern = "|".join(re.sub(r"[\\^$.*+?()\[\]|]", r"\\\g<0>", name) for name in self.setting.only)
+        pattern = "|".join(re.sub(r"[\\^$.*+?()\[\]|]", r"\\\g<0>", name) for name in self.context.only)
         has_own = any(word.startswith(("-R", "--tests-regex", "--build-and-test", "-S", "-U")) for word in argv)
         if not pattern or has_own or len(pattern) > LONGEST_SELECTION // 4:
             return None
@@ -81,6 +81,6 @@ class CTest(Runner):
 
     def finish(self) -> None:
         """`ctest -N` only lists the tests, and has no closing line."""
-        only_lists = any({"-N", "--show-only"}.intersection(step.argv) for step in self.setting.steps)
+        only_lists = any({"-N", "--show-only"}.intersection(step.argv) for step in self.context.steps)
         self.tally.has_finished &= not self._is_running or only_lists
         self._add_cases()

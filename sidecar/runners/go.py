@@ -15,7 +15,7 @@ from sidecar.base.jsonio import as_text
 from sidecar.runners.cases import MOST_CASES
 from sidecar.runners.excerpt import Excerpt
 from sidecar.runners.report import Case, CaseStatus
-from sidecar.runners.runner import LONGEST_SELECTION, Addition, Runner, Setting
+from sidecar.runners.runner import LONGEST_SELECTION, CommandContext, EnvPrefix, Runner
 from sidecar.toolchains.builds import MAKEFILES
 from sidecar.toolchains.project import json_object, relative
 
@@ -70,8 +70,8 @@ class Go(Runner):
         r"|no required module provides|package \S+ is not in)"
     )
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, context: CommandContext) -> None:
+        super().__init__(context)
         self._packages: dict[str, _Package] = defaultdict(_Package)
         """Those that have not ended, by the name that `-json` gives. Plain output shows one at a time."""
         self._builds: dict[str, Excerpt] = defaultdict(Excerpt)
@@ -79,30 +79,30 @@ class Go(Runner):
         self._is_heard = False
         self._has_packages = False
 
-    def install(self) -> Iterable[Addition]:
+    def install(self) -> Iterable[EnvPrefix]:
         """With the prefix `test.`, every other command of Go's ignores a flag in GOFLAGS."""
         flags = " ".join(["-test.v", "-test.count=1", *self._selection()])
-        env = self.setting.env
+        env = self.context.env
         stored = self._stored_settings()
         if not self._is_variable_expanded():
             own = re.search(r"(?m)^GOFLAGS=(.*)", stored)
-            yield Addition("GOFLAGS", flags, " ", own[1] if own else "")
+            yield EnvPrefix("GOFLAGS", flags, " ", own[1] if own else "")
         elif not (stored or env.get("GOENV")):
-            file = self.setting.hooks / "go.env"
+            file = self.context.hooks / "go.env"
             file.write_text(f"GOFLAGS={flags}\n", encoding="utf-8")
-            yield Addition("GOENV", str(file), os.pathsep)
+            yield EnvPrefix("GOENV", str(file), os.pathsep)
 
     def _is_variable_expanded(self) -> bool:
         """`go build $(GOFLAGS)` would refuse a flag of `go test`."""
         texts = []
-        if "make" in self.setting.line:
+        if "make" in self.context.line:
             texts = [self.source(name) for name in MAKEFILES]
-        texts += [word for step in self.setting.steps for word in step.argv]
+        texts += [word for step in self.context.steps for word in step.argv]
         return any(re.search(r"\$[({]?GOFLAGS\b", text) for text in texts)
 
     def _stored_settings(self) -> str:
         """What `go env -w` has written, which a variable overrides."""
-        env = self.setting.env
+        env = self.context.env
         home = env.get("HOME", "")
         folder = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
         if sys.platform == "darwin":
@@ -113,7 +113,7 @@ class Go(Runner):
 
     def _selection(self) -> list[str]:
         """A subtest runs with all of its top-level test."""
-        names = {each.partition("::")[2].partition("/")[0] for each in self.setting.only}
+        names = {each.partition("::")[2].partition("/")[0] for each in self.context.only}
         pattern = "|".join(sorted(names))
         can_select = names and all(map(str.isidentifier, names)) and len(pattern) < LONGEST_SELECTION
         return [f"-test.run=^({pattern})$"] if can_select else []
@@ -171,11 +171,11 @@ class Go(Runner):
         """A wrapper may have dropped our flags, so there a package that names no test is no sign of an early end."""
         tally = self.tally
         is_cut_off = any(package.statuses for package in self._packages.values())
-        is_direct = re.search(r"\bgo test\b", self.setting.line) and not self._is_variable_expanded()
+        is_direct = re.search(r"\bgo test\b", self.context.line) and not self._is_variable_expanded()
         if not (self._is_heard or is_cut_off or (is_direct and self._has_packages)):
             return
         tally.invocations.add(self.name)
-        fails_fast = any("failfast" in word for step in self.setting.steps for word in step.argv)
+        fails_fast = any("failfast" in word for step in self.context.steps for word in step.argv)
         tally.has_finished &= not is_cut_off and not (fails_fast and tally.has_failures)
         places: dict[str, dict[str, str]] = {}
         for case in list(tally.cases.by_id.values()):
@@ -187,8 +187,8 @@ class Go(Runner):
 
     def _files_of(self, package: str) -> dict[str, str]:
         """The file of each top-level test, and under the empty name the package's folder."""
-        project = self.setting.project
-        top = (project.nearest(self.setting.folder, ["go.mod"]) or (self.setting.folder, ""))[0]
+        project = self.context.project
+        top = (project.nearest(self.context.folder, ["go.mod"]) or (self.context.folder, ""))[0]
         module = re.search(r'(?m)^module\s+"?([^\s"]+)', project.text(top, "go.mod"))
         parts = package.split("/")
         tails = ["/".join(parts[start:]) for start in range(len(parts))]
@@ -198,9 +198,9 @@ class Go(Runner):
             for tail in tails:
                 folder = posixpath.join(top, tail).rstrip("/")
                 if names := [name for name in project.names_in(folder) if name.endswith(".go")]:
-                    files = {"": relative(folder, self.setting.folder)}
+                    files = {"": relative(folder, self.context.folder)}
                     for name in (name for name in names if name.endswith("_test.go")):
-                        file = relative(posixpath.join(folder, name), self.setting.folder)
+                        file = relative(posixpath.join(folder, name), self.context.folder)
                         files |= dict.fromkeys(re.findall(r"(?m)^func (\w+)\(", project.text(folder, name)), file)
                     return files
         return {"": package}

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from sidecar.runners.runner import Addition, Runner
+from sidecar.runners.runner import EnvPrefix, Runner
 
 
 class _InNode(Runner):
@@ -16,9 +16,9 @@ class _InNode(Runner):
     )
     variables: ClassVar = {"TURBO_FORCE": "true", "NX_SKIP_NX_CACHE": "true"}
 
-    def install(self) -> Iterable[Addition]:
-        preload = str(self.setting.hooks / "_acp_sidecar" / "preload.cjs")
-        yield Addition("NODE_OPTIONS", f"--require {json.dumps(preload, ensure_ascii=False)}", " ")
+    def install(self) -> Iterable[EnvPrefix]:
+        preload = str(self.context.hooks / "_acp_sidecar" / "preload.cjs")
+        yield EnvPrefix("NODE_OPTIONS", f"--require {json.dumps(preload, ensure_ascii=False)}", " ")
 
     def is_started_by(self, argv: Sequence[str]) -> bool:
         """Also as in `node --experimental-vm-modules node_modules/jest/bin/jest.js`."""

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from sidecar.base.files import read_file, walk
 from sidecar.runners.report import Case, CaseStatus
-from sidecar.runners.runner import Addition, Runner, Setting
+from sidecar.runners.runner import CommandContext, EnvPrefix, Runner
 from sidecar.toolchains.project import relative
 
 _NOT_SEARCHED = (".git", "node_modules", ".venv", "venv", "site-packages", "__pycache__", "test-classes")
@@ -24,18 +24,18 @@ class JUnit(Runner):
     is_fallback = True
     missing_name = r"NoSuchMethodError|NoSuchFieldError|NoClassDefFoundError|Call to undefined|NoMethodError"
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, context: CommandContext) -> None:
+        super().__init__(context)
         self._before: dict[str, os.stat_result] = {}
 
-    def install(self) -> Iterable[Addition]:
+    def install(self) -> Iterable[EnvPrefix]:
         self._before = self._xml_files()
         return ()
 
     def _xml_files(self) -> dict[str, os.stat_result]:
         files = {}
         with suppress(OSError):
-            entries = walk(self.setting.project.root, lambda name, _: posixpath.basename(name) not in _NOT_SEARCHED)
+            entries = walk(self.context.project.root, lambda name, _: posixpath.basename(name) not in _NOT_SEARCHED)
             for name, found in entries:
                 if name.endswith(".xml") and stat.S_ISREG(found.st_mode):
                     files[name] = found
@@ -60,7 +60,7 @@ class JUnit(Runner):
 
     def _content(self, name: str) -> bytes:
         try:
-            return read_file(self.setting.project.root, name, _LARGEST_FILE)
+            return read_file(self.context.project.root, name, _LARGEST_FILE)
         except OSError:
             return b""
 
@@ -73,9 +73,9 @@ class JUnit(Runner):
                 yield from self._cases(element, file)
 
     def _case(self, element: ElementTree.Element, group: str, file: str) -> Case:
-        project = self.setting.project
+        project = self.context.project
         if inside := project.name_of(file):
-            file = relative(inside, self.setting.folder)
+            file = relative(inside, self.context.folder)
         name = element.get("name", "")
         case_id = "::".join(filter(None, [group, name])).replace(f"{project.top}/", "") or "unnamed"
         faults = [each for each in element if each.tag in ("failure", "error")]

@@ -25,7 +25,7 @@ def has_unknown_step(steps: Sequence[Step], runners: Sequence[Runner]) -> bool:
     return not all(_runs_no_tests(step) or any(each.is_started_by(step.argv) for each in runners) for step in steps)
 
 
-def decides(steps: Sequence[Step], runners: Sequence[Runner], code: int | None) -> bool:
+def explains_exit_code(steps: Sequence[Step], runners: Sequence[Runner], code: int | None) -> bool:
     """Whether a runner was the last of the steps, and its tests explain the exit code."""
     if code is None or not steps or not steps[-1].is_plain:
         return False

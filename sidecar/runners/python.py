@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable
 
-from sidecar.runners.runner import Addition, Runner
+from sidecar.runners.runner import EnvPrefix, Runner
 
 _MISSING_NAME = (
     r"\b(?:NameError|ModuleNotFoundError): |ImportError: cannot import name|unexpected keyword argument"
@@ -19,14 +19,14 @@ class Pytest(Runner):
     commands = ("pytest", "py.test")
     missing_name = _MISSING_NAME
 
-    def install(self) -> Iterable[Addition]:
+    def install(self) -> Iterable[EnvPrefix]:
         """An entry point stays silent where PYTHONPATH is replaced. PYTEST_PLUGINS would end the run there."""
-        package = self.setting.hooks / "acp_sidecar_report-1.dist-info"
+        package = self.context.hooks / "acp_sidecar_report-1.dist-info"
         package.mkdir()
         (package / "METADATA").write_text("Metadata-Version: 2.1\nName: acp-sidecar-report\nVersion: 1\n")
         (package / "entry_points.txt").write_text("[pytest11]\nacp_sidecar_report = _acp_sidecar.pytest_plugin\n")
-        yield Addition("PYTHONPATH", str(self.setting.hooks), os.pathsep)
-        yield Addition("TOX_OVERRIDE", ";".join(f"{name}.pass_env+=PYTHONPATH" for name in _TOX_SECTIONS), ";")
+        yield EnvPrefix("PYTHONPATH", str(self.context.hooks), os.pathsep)
+        yield EnvPrefix("TOX_OVERRIDE", ";".join(f"{name}.pass_env+=PYTHONPATH" for name in _TOX_SECTIONS), ";")
 
 
 class Unittest(Runner):
@@ -34,7 +34,7 @@ class Unittest(Runner):
     commands = ("unittest", "manage.py test", "django test", "django-admin test")
     missing_name = _MISSING_NAME
 
-    def install(self) -> Iterable[Addition]:
-        hooks = self.setting.hooks
+    def install(self) -> Iterable[EnvPrefix]:
+        hooks = self.context.hooks
         shutil.copyfile(hooks / "_acp_sidecar" / "startup.py", hooks / "sitecustomize.py")
-        yield Addition("PYTHONPATH", str(hooks), os.pathsep)
+        yield EnvPrefix("PYTHONPATH", str(hooks), os.pathsep)

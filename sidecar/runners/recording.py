@@ -9,11 +9,11 @@ from pathlib import Path
 
 from sidecar.base.text import unstyled
 from sidecar.runners.cases import Cases, is_altered
-from sidecar.runners.last_step import decides, has_unknown_step
+from sidecar.runners.last_step import explains_exit_code, has_unknown_step
 from sidecar.runners.records import Records
 from sidecar.runners.registry import RUNNERS
 from sidecar.runners.report import Report
-from sidecar.runners.runner import Runner, Setting
+from sidecar.runners.runner import CommandContext, Runner
 from sidecar.runners.shell.pipes import opening_edits
 from sidecar.runners.shell.steps import argv_of, program_start, steps_of
 from sidecar.runners.shell.syntax import Edit, Stage, Unreadable, all_pipelines, edited, parse
@@ -51,8 +51,8 @@ class Recording:
         self._files = files
         self._steps = steps_of(line, project, folder)
         self._unread = b""
-        setting = Setting(line, self._steps, project, folder, env, only, files.hooks)
-        self._runners = [kind(setting) for kind in RUNNERS]
+        context = CommandContext(line, self._steps, project, folder, env, only, files.hooks)
+        self._runners = [kind(context) for kind in RUNNERS]
         self._has_unknown_step = has_unknown_step(self._steps, self._runners)
         if not self._has_unknown_step:
             self._runners = [runner for runner in self._runners if not runner.is_fallback]
@@ -158,4 +158,4 @@ class Recording:
             for case in runner.tally.cases.by_id.values():
                 cases.add(case)
         has_finished = is_whole and cases.is_whole and code is not None
-        return Report(cases.by_id, has_finished, has_finished and decides(self._steps, self._runners, code))
+        return Report(cases.by_id, has_finished, has_finished and explains_exit_code(self._steps, self._runners, code))

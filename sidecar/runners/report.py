@@ -30,7 +30,7 @@ class Report:
     """By their ids. A test that a selection has left out is not among them."""
     has_finished: bool = True
     """Every runner that began has reached its end. One that stopped at a failure, with tests unrun, has not."""
-    decides: bool = False
+    explains_exit_code: bool = False
     """A runner is the command's last step, and its failed tests are all that made the command fail."""
     exits_early: bool = False
     """Of a baseline: it exits with 0 before its runner's end, as a Go `TestMain` does that skips its tests."""

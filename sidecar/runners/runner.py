@@ -15,7 +15,7 @@ LONGEST_SELECTION = 20_000
 """In characters. A longer one may not fit a command line, so every test runs."""
 
 
-class Addition(NamedTuple):
+class EnvPrefix(NamedTuple):
     """A piece that goes in front of a variable's own value."""
 
     variable: str
@@ -26,7 +26,7 @@ class Addition(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Setting:
+class CommandContext:
     """The circumstances of one command."""
 
     line: str
@@ -70,15 +70,15 @@ class Runner:
     is_fallback: ClassVar[bool] = False
     """It may repeat what another runner has said, so it counts only where the others are silent."""
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
+    def __init__(self, context: CommandContext) -> None:
+        self.context = context
         self.tally = Tally()
 
     def is_started_by(self, argv: Sequence[str]) -> bool:
         return any(command.split() == list(argv[: len(command.split())]) for command in self.commands)
 
-    def install(self) -> Iterable[Addition]:
-        """Prepare its hook in `setting.hooks`, and return the variables that load it. It blocks."""
+    def install(self) -> Iterable[EnvPrefix]:
+        """Prepare its hook in `context.hooks`, and return the variables that load it. It blocks."""
         return ()
 
     def arguments(self, argv: Sequence[str]) -> Sequence[str] | None:
@@ -98,6 +98,6 @@ class Runner:
 
     def source(self, name: str) -> str:
         """The text of a project's file that is named from the working folder, or nothing. It blocks."""
-        project = self.setting.project
-        found = project.name_of(posixpath.join(project.top.as_posix(), self.setting.folder, name))
+        project = self.context.project
+        found = project.name_of(posixpath.join(project.top.as_posix(), self.context.folder, name))
         return project.text("", found) if found else ""

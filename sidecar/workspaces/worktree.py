@@ -178,6 +178,11 @@ class Worktree(ABC):
         return self.meta.state != "applied" and (self.has_files or bool(self.meta.far and self.frozen))
 
     @property
+    def can_be_opened(self) -> bool:
+        """Whether its files can be shown on this machine."""
+        return self.can_be_worked_in and not self.meta.far
+
+    @property
     def needs_update(self) -> bool:
         """Before its child goes on. It does also if it began with an apply of its own that has been undone since."""
         return not (self.can_be_worked_in and set(self.meta.earlier) <= set(self.meta.landings))

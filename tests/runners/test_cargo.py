@@ -44,7 +44,7 @@ async def test_each_test_has_its_result_and_can_be_selected(world, command):
     failed = result.report.cases[f"{IN_CHECKS}fails"]
     assert (failed.file, "one and one" in failed.output) == ("src/checks.rs", True)
     assert "nocapture" in command or "another" not in failed.output
-    assert (result.report.has_finished, result.report.decides) == (True, True)
+    assert (result.report.has_finished, result.report.explains_exit_code) == (True, True)
 
     again = await run(world, command, only=(f"{IN_CHECKS}flaky",))
     assert (again.code, statuses(again), again.report.has_finished) == (0, {f"{IN_CHECKS}flaky": "passed"}, True)

@@ -33,7 +33,7 @@ async def test_each_test_has_its_result_and_can_be_selected(world, command):
     assert (statuses(result), load_errors(result)) == (FIRST_RUN, {"missing": ""})
     assert result.report.cases["fails(a+b)"].output == "one and one\nCTest: Failed"
     assert result.report.has_finished
-    assert result.report.decides or command.startswith("make")
+    assert result.report.explains_exit_code or command.startswith("make")
 
     again = await run(world, CTEST, only=("flaky", "fails(a+b)"))
     assert statuses(again) == {"flaky": "passed", "fails(a+b)": "failed"}

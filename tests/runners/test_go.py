@@ -60,7 +60,7 @@ async def test_each_test_has_its_result_and_can_be_selected(world, command):
     failed = result.report.cases[f"{IN_CALC}Fails"]
     assert (failed.file, failed.output.strip()) == ("calc_test.go", "calc_test.go:6: one and one")
     assert result.report.has_finished
-    assert result.report.decides or "flags" in command
+    assert result.report.explains_exit_code or "flags" in command
 
     again = await run(world, command, only=(f"{IN_CALC}Flaky",))
     assert (again.report.ran, statuses(again)[f"{IN_CALC}Flaky"]) == ({f"{IN_CALC}Flaky"}, "passed")
@@ -95,7 +95,7 @@ async def test_a_run_that_ends_early_has_not_finished(world, files, code, expect
 async def test_a_failure_that_the_exit_code_hides_is_reported(world):
     write(world, one_test("t.Fail()", "func TestMain(m *testing.M) { m.Run(); os.Exit(0) }"))
     result = await run(world, "go test ./...")
-    assert (result.code, statuses(result), result.report.decides) == (0, {f"{IN_CALC}It": "failed"}, False)
+    assert (result.code, statuses(result), result.report.explains_exit_code) == (0, {f"{IN_CALC}It": "failed"}, False)
 
 
 async def test_a_run_of_no_tests_is_an_empty_report(world):

@@ -55,7 +55,7 @@ async def test_each_test_has_its_result_and_can_be_selected(world, runner):
     assert lacking_names(result) == {"broken.test.js", f"{IN_CALC}name"}
     failed = result.report.cases[f"{IN_CALC}fails (a+b)"]
     assert (failed.file, "one and one" in failed.output, "misspelt" in failed.output) == ("calc.test.js", True, False)
-    assert (result.report.has_finished, result.report.decides) == (True, True)
+    assert (result.report.has_finished, result.report.explains_exit_code) == (True, True)
 
     only = {f"{IN_CALC}flaky": "passed", f"{IN_CALC}fails (a+b)": "failed"}
     again = await run(world, COMMANDS[runner], only=tuple(only))
@@ -84,7 +84,7 @@ async def test_a_run_of_no_tests_is_an_empty_report(world, runner):
 async def test_a_run_that_ends_early_has_not_finished(world, runner, text):
     project(world, runner, {"it.test.js": text})
     report = (await run(world, COMMANDS[runner])).report
-    assert (report.has_finished, report.decides) == (False, False)
+    assert (report.has_finished, report.explains_exit_code) == (False, False)
 
 
 @pytest.mark.parametrize(("runner", "options"), [("vitest", "--bail=1"), ("jest", "--bail --runInBand")])
@@ -121,7 +121,7 @@ async def test_an_error_outside_the_tests_is_not_put_down_to_them(world):
     test = 'it("fails", () => { Promise.reject(new Error("stray")); throw new Error("own"); });'
     project(world, "vitest", {"it.test.js": test})
     result = await run(world, COMMANDS["vitest"])
-    assert (statuses(result), result.report.decides) == ({"it.test.js::fails": "failed"}, False)
+    assert (statuses(result), result.report.explains_exit_code) == ({"it.test.js::fails": "failed"}, False)
 
 
 async def test_node_reports_modules_subtests_and_plain_scripts_on_a_remote_machine(world):
@@ -133,7 +133,10 @@ async def test_node_reports_modules_subtests_and_plain_scripts_on_a_remote_machi
     expected = {"test/nested.mjs::a": "passed", "test/nested.mjs::a > b": "skipped", "test/plain.js": "passed"}
     assert statuses(result) == expected | {"test/link.mjs": "failed"}
     assert lacking_names(result) == {"test/link.mjs"}
-    assert (result.code, result.report.decides) == (as_user(world, "node --test", check=False).returncode, True)
+    assert (result.code, result.report.explains_exit_code) == (
+        as_user(world, "node --test", check=False).returncode,
+        True,
+    )
 
 
 async def test_any_other_node_program_has_no_report(world):

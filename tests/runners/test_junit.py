@@ -27,7 +27,7 @@ async def test_each_test_has_its_result_from_the_files_of_this_run(world, place)
     }
     assert list(load_errors(result)) == ["pytest::tests.test_broken"]
     assert "one and one" in result.report.cases[f"{IN_CALC}fails"].output
-    assert (result.report.has_finished, result.report.decides) == (True, False)
+    assert (result.report.has_finished, result.report.explains_exit_code) == (True, False)
     if place == "in place":
         assert statuses(await run(world, UNKNOWN, only=(f"{IN_CALC}flaky",)))[f"{IN_CALC}flaky"] == "passed"
 

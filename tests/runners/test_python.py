@@ -69,7 +69,7 @@ async def test_each_test_has_its_result_and_can_be_selected(world, command, pref
     assert lacking_names(result) == {"tests/test_broken.py", f"{prefix}name", f"{prefix}keyword"}
     failed = result.report.cases[f"{prefix}fails"]
     assert (failed.file, "one and one" in failed.output) == ("tests/test_calc.py", True)
-    assert (result.report.has_finished, result.report.decides) == (True, True)
+    assert (result.report.has_finished, result.report.explains_exit_code) == (True, True)
 
     only = (f"{prefix}flaky", *(f"{prefix}gone_{number}" for number in range(5000)))
     again = await run(world, command, only=only)
@@ -92,7 +92,7 @@ async def test_results_selection_and_log_are_the_same_in_every_place(world, plac
         await require_bubblewrap(world)
     result = await run(world, f"{UNITTEST} 2>&1 | tail -1", only=(f"{IN_UNITTEST}fails",), **options)
     assert (result.code, statuses(result)) == (1, {f"{IN_UNITTEST}fails": "failed"})
-    assert (result.report.has_finished, result.report.decides) == (True, True)
+    assert (result.report.has_finished, result.report.explains_exit_code) == (True, True)
     assert "one and one" in result.report.cases[f"{IN_UNITTEST}fails"].output
     assert "one and one" in options["log"].read_text()
 
@@ -102,7 +102,7 @@ async def test_results_selection_and_log_are_the_same_in_every_place(world, plac
 async def test_a_run_that_ends_early_has_not_finished(world, command, text):
     write(world, {"test_it.py": text})
     result = await run(world, command)
-    assert (result.code, result.report.has_finished, result.report.decides) == (0, False, False)
+    assert (result.code, result.report.has_finished, result.report.explains_exit_code) == (0, False, False)
 
 
 @pytest.mark.parametrize("command", [f"{PYTEST} -x tests/test_calc.py", f"{PYTEST} -x", f"{UNITTEST} -f"])
@@ -170,4 +170,4 @@ async def test_the_unrun_half_of_a_command_is_never_excused(world):
     }
     for line, decides in expected.items():
         result = await run(world, line)
-        assert (line, list(statuses(result).values()), result.report.decides) == (line, ["failed"], decides)
+        assert (line, list(statuses(result).values()), result.report.explains_exit_code) == (line, ["failed"], decides)

@@ -48,7 +48,8 @@ async def test_wait_can_be_repeated_and_marks_what_it_has_shown_before(world):
     gate = world.root / "go"
     async with leading(world) as lead:
         assert (await lead.delegate(task=gated(gate, "late"), background=True))["status"] == "running"
-        assert await lead.wait(timeout_s=0) == {"finished": [], "running": ["0.1"]}
+        early = await lead.wait(timeout_s=0)
+        assert (early["finished"], early["running"]) == ([], ["0.1"])
         gate.touch()
         [first], [second] = (await lead.wait())["finished"], (await lead.wait(child_ids=["0.1"]))["finished"]
         assert await lead.wait() == {"finished": [], "running": []}

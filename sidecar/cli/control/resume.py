@@ -13,10 +13,10 @@ from sidecar.cli.programs import as_typed
 from sidecar.cli.run.command import Flags, given_options
 from sidecar.config.loading import layered
 from sidecar.config.reading import validated
-from sidecar.control.detaching import Order
+from sidecar.control.detaching import JobLaunch
 
 
-def order_to_resume(flags: Flags, options: dict[str, Any]) -> Order:
+def launch_to_resume(flags: Flags, options: dict[str, Any]) -> JobLaunch:
     assert flags.resume
     if flags.task or flags.file or flags.agents or flags.dry_run:
         raise ConfigError("--resume takes no task, --agent or --dry-run; edit the plan's file, or answer with `send`")
@@ -35,6 +35,6 @@ def order_to_resume(flags: Flags, options: dict[str, Any]) -> Order:
     request = validated(DelegateRequest, given_options(options, engines) | {"task": RESUME}, "run").implying(
         says_yes=flags.yes
     )
-    return Order(
+    return JobLaunch(
         config, Path(found.session.cwd), folders.state_folder(), [request], resumes=(row.session_id, row.child_id)
     )

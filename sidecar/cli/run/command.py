@@ -35,7 +35,7 @@ from sidecar.cli.typed_text import typed_text
 from sidecar.config.loading import layered
 from sidecar.config.models import AUTO, Config
 from sidecar.config.reading import validated
-from sidecar.control.detaching import Order, detach
+from sidecar.control.detaching import JobLaunch, detach
 from sidecar.environments.local.launching.variables import remember_secrets
 from sidecar.history.record import whole_history
 from sidecar.history.seed import Seed, seed_from
@@ -66,13 +66,13 @@ class Flags:
     yes: bool
 
 
-def run_command(order: Order, flags: Flags) -> int:
+def run_command(launch: JobLaunch, flags: Flags) -> int:
     started_up()
     if flags.dry_run:
-        return anyio.run(_dry_run, order)
-    if order.requests[0].detach:
-        return anyio.run(_detach, order, flags.output)
-    return anyio.run(partial(run_order, order, flags.output, fail_on_denied=flags.fail_on_denied))
+        return anyio.run(_dry_run, launch)
+    if launch.requests[0].detach:
+        return anyio.run(_detach, launch, flags.output)
+    return anyio.run(partial(run_launch, launch, flags.output, fail_on_denied=flags.fail_on_denied))
 
 
 def given_options(options: dict[str, Any], engines: list[str]) -> Json:
@@ -87,7 +87,7 @@ def given_options(options: dict[str, Any], engines: list[str]) -> Json:
     return given
 
 
-def new_order(flags: Flags, options: dict[str, Any]) -> Order:
+def new_launch(flags: Flags, options: dict[str, Any]) -> JobLaunch:
     """`options` are those of a request."""
     config, engines, agents = _config(flags, options["policy"])
     cwd = folders.project_folder(flags.cwd)
@@ -108,16 +108,16 @@ def new_order(flags: Flags, options: dict[str, Any]) -> Order:
     request = with_role(validated(DelegateRequest, given, "run"), config, cwd).implying(says_yes=flags.yes)
     seed = _seed(stored_id(flags.fork, here=cwd), cwd) if flags.fork else None
     settings = {"flags": _kept(flags, config, agents)}
-    return Order(config, cwd, folders.state_folder(), request.attempts(config.engines), settings, seed)
+    return JobLaunch(config, cwd, folders.state_folder(), request.attempts(config.engines), settings, seed)
 
 
 def _from_here(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-async def _dry_run(order: Order) -> int:
-    async with hosted_pool(order.config, "run", order.cwd, None) as pool:
-        plan = await pool.order_of(order.requests[0])
+async def _dry_run(launch: JobLaunch) -> int:
+    async with hosted_pool(launch.config, "run", launch.cwd, None) as pool:
+        plan = await pool.validated_plan(launch.requests[0])
     for number, wave in enumerate(plan.waves(), 1):
         for task in wave:
             needs = f" (needs {', '.join(task.needs)})" if task.needs else ""
@@ -125,10 +125,10 @@ async def _dry_run(order: Order) -> int:
     return 0
 
 
-async def _detach(order: Order, output: str) -> int:
+async def _detach(launch: JobLaunch, output: str) -> int:
     from sidecar.cli.terminal import Terminal
 
-    job_id = await detach(order, Terminal().ask if sys.stderr.isatty() else None)
+    job_id = await detach(launch, Terminal().ask if sys.stderr.isatty() else None)
     short = job_id[:SHORT_ID]
     print(json.dumps({"jobId": job_id}) if output == "json" else short)
     if output == "text":
@@ -136,14 +136,14 @@ async def _detach(order: Order, output: str) -> int:
     return 0
 
 
-async def run_order(order: Order, output: str, *, fail_on_denied: bool = False) -> int:
+async def run_launch(launch: JobLaunch, output: str, *, fail_on_denied: bool = False) -> int:
     """Returns the exit code, not the outcomes: asyncio takes the `repr` of its main task's result, however long."""
-    async with pool_for(order, complain) as pool:
+    async with pool_for(launch, complain) as pool:
         with reporter_for(output, pool) as reporter:
-            result = await run_job(pool, partial(start_job, pool, order))
+            result = await run_job(pool, partial(start_job, pool, launch))
         reporter.conclude(result.results)
         was_cancelled = pool.is_cancelled
-    applies = order.requests[0].apply or bool(order.resumes and result.best)
+    applies = launch.requests[0].apply or bool(launch.resumes and result.best)
     return job_exit_code(result, applies=applies, was_cancelled=was_cancelled, fail_on_denied=fail_on_denied)
 
 

@@ -14,7 +14,7 @@ from sidecar.cli.process import started_up
 from sidecar.cli.run.exit_codes import exit_code
 from sidecar.cli.run.starting import pool_for, start_job
 from sidecar.cli.signals import on_signal
-from sidecar.control.detaching import Order
+from sidecar.control.detaching import JobLaunch
 from sidecar.control.waiters import Waiters
 from sidecar.events import Ask
 from sidecar.pool.job import Job
@@ -25,12 +25,12 @@ _HANDSHAKE_S = 10
 """Long enough to report a missing command or login at once. Of several attempts, some may only wait for a slot."""
 
 
-def own_command() -> int:
+def run_detached_command() -> int:
     if hasattr(os, "fork") and os.fork():  # so that it is nobody's child, and leaves no zombie
         os._exit(0)
-    order = Order.read(sys.stdin.buffer.readline())
+    launch = JobLaunch.read(sys.stdin.buffer.readline())
     started_up()
-    anyio.run(_own, order)
+    anyio.run(_own, launch)
     return 0
 
 
@@ -49,12 +49,12 @@ async def _ask_starter(ask: Ask) -> bool:
     return answer == b"true"
 
 
-async def _own(order: Order) -> None:
+async def _own(launch: JobLaunch) -> None:
     waiters = Waiters()
     notes: list[str] = []
 
     async def ask_waiter(ask: Ask) -> bool:
-        with awake.move_on_after(order.config.limits.ask_s):
+        with awake.move_on_after(launch.config.limits.ask_s):
             return await waiters.ask(ask)
         return False
 
@@ -62,20 +62,20 @@ async def _own(order: Order) -> None:
         if len(notes) < _MOST_NOTES:
             notes.append(words)
 
-    async with pool_for(order, tell, waiters) as pool:
+    async with pool_for(launch, tell, waiters) as pool:
         pool.context.takes_questions = True
         pool.context.ask = _ask_starter
         with on_signal(pool.cancel):
-            job = await _started(pool, order, notes)
+            job = await _started(pool, launch, notes)
             if job:
                 pool.context.ask = ask_waiter
                 await pool.result(job)
                 await pool.until_idle()
 
 
-async def _started(pool: ChildPool, order: Order, notes: list[str]) -> Job | None:
+async def _started(pool: ChildPool, launch: JobLaunch, notes: list[str]) -> Job | None:
     try:
-        job = await start_job(pool, order)
+        job = await start_job(pool, launch)
         job.row.settings["notes"] = notes
         await job.launched(handshake_s=_HANDSHAKE_S if len(job.attempts) == 1 else _HANDSHAKE_S / 5)
         if not job.children:

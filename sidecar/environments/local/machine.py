@@ -47,7 +47,7 @@ class LocalMachine:
     def fence(self, engine: AcpEngineSpec | None, roots: Iterable[Path]) -> Fence:
         return fence_for(self._config, engine, roots, self._manager.state)
 
-    def require_offers(self, folders: Sequence[str], servers: Sequence[str]) -> None:
+    def require_folders_and_servers(self, folders: Sequence[str], servers: Sequence[str]) -> None:
         """They are all here."""
 
     async def will_confine(self, policy: Policy) -> bool:

@@ -18,7 +18,7 @@ from sidecar.base.text import clip, one_line
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.environment import EnvironmentSettings
 from sidecar.environments.errors import Lost
-from sidecar.environments.remote.starting import Queue, cancel_job, command_line, fix_for
+from sidecar.environments.remote.starting import SlurmQueue, cancel_job, command_line, fix_for
 from sidecar.history.rows import new_id
 from sidecar.process.supervised import Process, supervised
 from sidecar.version import __version__
@@ -41,7 +41,7 @@ def as_sent(spec: AcpEngineSpec) -> Json:
 class ConnectionLimits:
     """What a session's connections to one machine share."""
 
-    queue: Queue = field(default_factory=Queue)
+    queue: SlurmQueue = field(default_factory=SlurmQueue)
     logins: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(_LOGINS))
 
 
@@ -157,7 +157,7 @@ async def connected(
         yield connection
 
 
-async def _scheduled(queue: Queue, name: str, waits: Callable[[str], None]) -> None:
+async def _scheduled(queue: SlurmQueue, name: str, waits: Callable[[str], None]) -> None:
     told = None
     while True:
         await anyio.sleep(2)

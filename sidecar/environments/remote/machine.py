@@ -41,7 +41,7 @@ class RemoteMachine:
         self.max_parallel = self._settings.max_parallel
         self.needs_yes = name not in config.children.allowed_environments
 
-    def require_offers(self, folders: Sequence[str], servers: Sequence[str]) -> None:
+    def require_folders_and_servers(self, folders: Sequence[str], servers: Sequence[str]) -> None:
         if folders or servers:
             raise ConfigError("add_dir and mcp name things of this machine, which a child on another cannot have")
 

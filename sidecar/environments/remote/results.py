@@ -46,7 +46,7 @@ def take(told: Json, result: CommandResult) -> None:
 
 def _report_as_told(report: Report) -> Json:
     cases = [{key: value for key, value in asdict(case).items() if value} for case in report.cases.values()]
-    return {"cases": cases, "has_finished": report.has_finished, "decides": report.decides}
+    return {"cases": cases, "has_finished": report.has_finished, "explains_exit_code": report.explains_exit_code}
 
 
 def _report_from(told: Any) -> Report | None:
@@ -60,4 +60,4 @@ def _report_from(told: Any) -> Report | None:
         else:
             has_finished = False
     has_finished &= cases.is_whole
-    return Report(cases.by_id, has_finished, has_finished and told.get("decides") is True)
+    return Report(cases.by_id, has_finished, has_finished and told.get("explains_exit_code") is True)

@@ -86,36 +86,36 @@ def fix_for(said: str, name: str, settings: EnvironmentSettings) -> str:
     return found.format(host=settings.host, name=name)
 
 
-class Job(NamedTuple):
+class SlurmJob(NamedTuple):
     is_running: bool = False
     reason: str | None = None
     """Why it is kept waiting."""
 
 
-class Queue:
+class SlurmQueue:
     """Slurm's jobs. One look serves all of them for a while, to spare its controller."""
 
     def __init__(self) -> None:
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, SlurmJob] = {}
         self._looked = 0.0
         self._turn = anyio.Lock()
 
-    async def job(self, name: str) -> Job:
+    async def job(self, name: str) -> SlurmJob:
         async with self._turn:
             if time.monotonic() - self._looked > _REASONS_S:
                 rows = await _slurm("squeue", "--me", "--noheader", "--states=PENDING,RUNNING", "--format=%j %T %r")
                 self._jobs = {row.partition(" ")[0]: _job_in(row) for row in rows.splitlines()}
                 self._looked = time.monotonic()
-        return self._jobs.get(name, Job())
+        return self._jobs.get(name, SlurmJob())
 
 
-def _job_in(row: str) -> Job:
+def _job_in(row: str) -> SlurmJob:
     state, _, reason = row.partition(" ")[2].partition(" ")
     if state == "RUNNING" and reason != "Prolog":
-        return Job(is_running=True)
+        return SlurmJob(is_running=True)
     if reason in ("", "None"):
-        return Job()
-    return Job(reason=one_line(reason, 100))
+        return SlurmJob()
+    return SlurmJob(reason=one_line(reason, 100))
 
 
 async def cancel_job(job: str) -> None:

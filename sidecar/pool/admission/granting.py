@@ -72,7 +72,7 @@ async def grant(request: DelegateRequest, applicant: Applicant) -> Admission:
         await _policy(request, applicant), request, applicant.config
     )
     added = [_added_folder(applicant.fence, each) for each in request.add_dir]
-    applicant.machine.require_offers(added, request.mcp)
+    applicant.machine.require_folders_and_servers(added, request.mcp)
     if added or request.mcp or applicant.machine.needs_yes:
         cleared_for = applicant.unasked
     if parent:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sidecar.base.errors import SidecarError, explained
 from sidecar.base.tasks import task_group
-from sidecar.checks.crossing import objection
+from sidecar.checks.cross_testing import objection
 from sidecar.checks.ranking import Entrant, in_order, would_apply
 from sidecar.checks.runner import CheckRunner
 from sidecar.checks.standalone import unasking
