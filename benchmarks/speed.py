@@ -4,12 +4,12 @@ import os
 import socket
 import sys
 
-from benchmarks import applying, evidence, relay, remote, scale, startup, waits, worktrees
+from benchmarks import applying, evidence, plans, relay, remote, scale, startup, waits, worktrees
 from benchmarks.rig import Rig
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part.rows
-    for part in (relay, startup, waits, worktrees, evidence, applying, scale, remote)
+    for part in (relay, startup, waits, worktrees, evidence, applying, scale, remote, plans)
 }
 
 
