@@ -86,11 +86,11 @@ def test_a_detached_plan_outlives_its_terminal_asks_in_another_and_ends_as_a_bra
             "needs": ["fix"],
             "engines": ["claude", "codex"],
         },
-        "sum": {
-            "task": task(world, "Add the sum.", adds("sum", "fee.VALUE + tax.VALUE", both)),
+        "bill": {
+            "task": task(world, "Add the bill.", adds("bill", "fee.VALUE + tax.VALUE", both)),
             "needs": ["tax", "fee"],
         },
-        "docs": {"task": task(world, "Describe it.", "echo A cart. > README"), "needs": ["sum"], "check": ""},
+        "docs": {"task": task(world, "Describe it.", "echo A cart. > README"), "needs": ["bill"], "check": ""},
         "review": {"task": review, "role": "reviewer", "needs": ["docs"], "engine": "codex"},
     }
     detached_from_a_terminal(world, {"check": CHECK, "engine": "claude", "tasks": tasks}, "--name=day", "--branch=day")
@@ -101,7 +101,7 @@ def test_a_detached_plan_outlives_its_terminal_asks_in_another_and_ends_as_a_bra
         terminal.type(f"19. {world.script({'shell': adds('tax', '19')}, {'say': 'Finished.'})}\n")
         assert terminal.exit_code() == 0
 
-    commits = ["Add the fee", "Add the sum", "Add the tax", "Describe it", "Fix the discount"]
+    commits = ["Add the bill", "Add the fee", "Add the tax", "Describe it", "Fix the discount"]
     assert sorted(subjects_on(world, "day")) == commits
     assert "+VALUE = fee.VALUE + tax.VALUE" in json.dumps(world.requests(review)[0].body)
     seen_inside = world.requests(fix.splitlines()[-1])[-1].results[0]
