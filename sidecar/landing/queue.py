@@ -40,6 +40,8 @@ class LandOptions:
     by_user: bool = True
     is_typed: bool = False
     """The user has named this one attempt just now. It lands wherever they are, and also if it never passed."""
+    earlier: tuple[Candidate, ...] = ()
+    """Those that this `land` has landed in an earlier pass. Their checks must still pass."""
 
 
 async def options_for(
@@ -156,7 +158,8 @@ async def _land_once(
         names = {name for part in parts.values() for name in part.changes}
         start = await _run(changes_to, options.branch.tip, target.root, target.root, store, target.fence.hidden, names)
     known = []
-    if state is not None and not start and await _run(_is_as_checked, parts, state):
+    has_one_check = len(set(trials.values())) == 1
+    if state is not None and not start and has_one_check and await _run(_is_as_checked, parts, state):
         known = [each.result for each in parts if each.result]
         trials = {}
     async with AsyncExitStack() as stack:
@@ -183,7 +186,8 @@ async def _land_once(
 def _trials(parts: dict[Candidate, Part], options: LandOptions) -> dict[Candidate, Trial]:
     if not options.checks:
         return {}
-    trials = {each: Trial.of(each) for each, part in parts.items() if part.changes}
+    changing = [each for each, part in parts.items() if part.changes]
+    trials = {each: Trial.of(each) for each in (*options.earlier, *changing)}
     if options.is_typed:  # the user may take an attempt that has failed, but not a plan
         trials = {each: trial for each, trial in trials.items() if each.has_passed or parts[each].worktree.meta.is_plan}
     return {each: trial for each, trial in trials.items() if trial}

@@ -1,6 +1,7 @@
 """`land`: the merge queue, with a way back to their children for the attempts that it sets aside."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -47,6 +48,7 @@ async def land_all(attempts: Attempts, names: Sequence[str], options: LandOption
             set_aside.pop(candidate.name, None)
             landed.append(Landed(child_id=candidate.child_id, record_id=candidate.record_id, **vars(result)))
             last = outcome
+        options = replace(options, earlier=(*options.earlier, *outcome.landed))
         again: set[str] = set()
         async with task_group() as tasks:
             for candidate, fault in outcome.errors.items():

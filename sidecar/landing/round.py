@@ -39,7 +39,10 @@ class Round:
         start: Changes | None,
         limit_s: float,
     ) -> None:
-        """`start` leads from the user's files to a branch's, if that is the target."""
+        """`start` leads from the user's files to a branch's, if that is the target.
+
+        A trial with no part is of an attempt that has landed before, and runs on every merge.
+        """
         self._parts = parts
         self._trials = trials
         self._stage = stage
@@ -104,8 +107,9 @@ class Round:
         moves = await _run(merged.batch.without_secrets)
         outcomes = []
         notes = []
-        for trial in dict.fromkeys(self._trials[each] for each in merged.members if each in self._trials):
-            owners = [each for each in merged.members if self._trials.get(each) == trial]
+        concerned = [*(each for each in self._trials if each not in self._parts), *merged.members]
+        for trial in dict.fromkeys(self._trials[each] for each in concerned if each in self._trials):
+            owners = [each for each in concerned if self._trials.get(each) == trial]
             outcome = await self._weigh(trial, moves, owners, confirms=confirms)
             if not outcome.verdict.has_passed and (confirms or not outcome.is_worse):
                 needed = await self._needed_uncommitted(trial, moves, owners)

@@ -115,6 +115,16 @@ async def test_an_update_marks_conflicts_for_the_child_and_marks_never_land(worl
     assert contents(world.project)["code.txt"].decode() == with_line(3, "both")
 
 
+async def test_an_update_shows_both_versions_of_a_file_that_both_sides_have_added(world):
+    make(world)
+    async with world.pool() as pool:
+        await attempt(pool, {"CHANGES": "child\n"})
+        put(world.project, {"CHANGES": "mine\n"})
+        looked = await pool.send("0.1", steps(shell("cat CHANGES")), update=True)
+
+    assert looked.answer == "<<<<<<< project\nmine\n=======\nchild\n>>>>>>> yours"
+
+
 async def test_a_child_goes_on_after_an_apply_and_after_an_undo(world, where):
     before = contents(world.project)
     async with world.pool() as pool:

@@ -85,6 +85,18 @@ async def test_one_that_conflicts_goes_back_to_its_child_and_then_lands(world, d
     assert contents(world.project)["code.txt"].decode() == with_line(3, "both")
 
 
+@pytest.mark.parametrize("branch", [None, "day"])
+async def test_one_that_comes_back_must_still_pass_the_checks_of_those_that_have_landed(world, branch):
+    make(world)
+    async with world.pool() as pool:
+        await attempt(pool, {"parts/a": "2\n"})
+        await attempt(pool, {"parts/b": "2\n"}, "true")
+        result = await pool.land(passed=True, retries=1, branch=branch)
+
+    assert [each.child_id for each in result.landed] == ["0.1"] and "b" not in parts(world)
+    assert [each.reason for each in result.set_aside] == ["check"] and "could not land" in world.child.prompts()[-1]
+
+
 def killed_in(world, words, step):
     """Run a command in a fork that dies before this step of its journal, or just after its commit."""
     if pid := os.fork():

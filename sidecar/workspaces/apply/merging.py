@@ -146,6 +146,8 @@ class Merge:
             return present
         if self._back and present == old:
             return new
+        if self._marks and not old and present and new:  # both sides have added it
+            old = File(present.mode, self._store.add(b""))
         if not (old and present and new and all(stat.S_ISREG(file.mode) for file in (old, present, new))):
             if not alike(present, old):
                 raise Conflict([name])
