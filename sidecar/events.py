@@ -165,7 +165,7 @@ class PlanTask(Value):
     record_id: str | None = None
     """Both of its best attempt."""
     reason: str | None = None
-    """Its question, or why it has not succeeded."""
+    """Its question, why it has not succeeded, or that it has changed nothing."""
 
 
 class AcpOutcome(Value):

@@ -44,7 +44,8 @@ class AnswerJudge:
         if self._brief.answer_schema is not None:
             if self._faults:
                 cause = one_line("; ".join(self._faults), 1000)
-                return _failed(outcome, "schema", f"The answer does not fit its schema: {cause}.")
+                fix = "Read it as text, or ask again with no schema and no role that has one."
+                return _failed(outcome, "schema", f"The answer does not fit its schema: {cause}. {fix}")
             outcome = outcome.model_copy(update={"data": self._data})
         if self._brief.needs_commands and outcome.denied:
             kinds = set(map(_kind_that_ran, await record.epoch())) - {None, "think"}

@@ -114,7 +114,7 @@ class DelegateRequest(Settings):
     fork_turns: Annotated[NonNegativeInt | None, Flag("N")] = None
     """Fork only the last N."""
     diff: Annotated[_Words, Flag("REF", "Attach the changes since a git ref, or those of an attempt.")] = ()
-    """Attach changes since git refs, or of child ids."""
+    """Attach changes since git refs (HEAD: uncommitted), or of child ids."""
     attach: Annotated[_Words, Flag("FILE", "An image or another file to go with the task.")] = ()
     """Paths of images or files."""
     schema_: Annotated[
@@ -154,7 +154,8 @@ class DelegateRequest(Settings):
     plan: Annotated[
         Json | str | None, BeforeValidator(_as_plan), Flag("FILE", "Run the tasks of this YAML or JSON file.")
     ] = None
-    """In place of task: {tasks: {NAME: {task, needs: [NAME], any option}}}. Each builds on those that it needs."""
+    """In place of task: {tasks: {NAME: {task, needs: [NAME], any option}}}. `check` runs on each and on the whole,
+    `apply` at the end."""
     detach: Annotated[bool, Flag("", "Print the job's id and return. `wait` attaches to it.")] = False
     from_: Annotated[str | None, Flag("ID", "Start a worktree from an earlier attempt's files.")] = None
     """Start from this child's files."""

@@ -45,8 +45,13 @@ async def land_all(attempts: Attempts, names: Sequence[str], options: LandOption
             last.notes.append(f"The others did not land: {error}")
             break
         for candidate, result in outcome.landed.items():
+            notes = list(result.notes)
             set_aside.pop(candidate.name, None)
-            landed.append(Landed(child_id=candidate.child_id, record_id=candidate.record_id, **vars(result)))
+            if tries[candidate.name] < retries:
+                notes.append(f"{candidate.name} did not fit at first, and its child reworked it, so its diff is new.")
+            landed.append(
+                Landed(child_id=candidate.child_id, record_id=candidate.record_id, files=result.files, notes=notes)
+            )
             last = outcome
         options = replace(options, earlier=(*options.earlier, *outcome.landed))
         again: set[str] = set()

@@ -72,13 +72,15 @@ def for_model(outcome: AcpOutcome, *, redelivered: bool) -> Json:
         del shown["check"]["log"]  # no agent can read it
     if question := shown.pop("question"):
         shown["question"] = framed("untrusted_tool_result", defused(question))
-        shown["error"] = "It has a question. Answer with `send`, or ask the user."
+        shown["error"] = "It has a question, and has not failed. Answer with `send`, or ask the user first."
     if tasks := shown.pop("tasks"):
         unfinished_first = sorted(tasks, key=lambda task: task["status"] == "succeeded")[:_MAX_FILES]
         keys = ("name", "status", "childId", "reason")
         shown["tasks"] = [{key: _defused(task[key]) for key in keys if task[key]} for task in unfinished_first]
     if ranking := shown.pop("ranking"):
         attempts = [_defused(each) | {"changedTests": file_names(each["changedTests"])} for each in ranking["attempts"]]
+        for objection in (objection for each in attempts for objection in each["objections"]):
+            objection["output"] = framed("untrusted_tool_result", objection["output"])
         attempts = [{key: value for key, value in each.items() if value or key not in _RARE} for each in attempts]
         shown["ranking"] = ranking | {"attempts": attempts, "notes": list(map(defused, ranking["notes"]))}
     if (data := shown.pop("data")) is not None and len(encode(data)) <= PAGE_CHARS:
@@ -98,13 +100,15 @@ def for_model(outcome: AcpOutcome, *, redelivered: bool) -> Json:
 
 
 def of_landing(result: LandResult) -> Json:
-    shown = {
+    shown: Json = {
         "landed": [{"childId": each.child_id, "changedFiles": file_names(each.files)} for each in result.landed],
         "setAside": [each.model_dump(exclude={"record_id"}) for each in result.set_aside],
         "checks": [{"command": each.command, "status": each.status} for each in result.checks],
         "branch": result.branch,
         "notes": [*result.notes, *(note for each in result.landed for note in each.notes)],
     }
+    if result.landed and not result.checks:
+        shown["notes"] = [*shown["notes"], "No check ran on the result. Only a child's own `check` does."]
     return {name: _defused(value) for name, value in shown.items() if value or name == "landed"}
 
 

@@ -306,6 +306,8 @@ class Job:
         def noting(*notes: str, **fields: object) -> Ranking:
             return ranking.model_copy(update={"notes": [*ranking.notes, *notes], **fields})
 
+        if outcome.question:
+            return noting("Nothing was applied yet. Once the question has its answer, the job goes on to that.")
         if outcome.tasks and not would_apply(outcome):
             return noting("Nothing was applied, since the plan has not succeeded or has changed nothing.")
         if not would_apply(outcome):

@@ -59,7 +59,7 @@ TOOLS: dict[str, tuple[type[Settings], str]] = {
         "parallel work; not for a step or two. It sees the project, not this conversation. Parallel: several calls "
         "with `background`, and `worktree` if they edit. Best of several: `engines` or `tries`, `worktree`, `check`. "
         "Dependent steps: `plan`. "
-        "If it returns `running`, {later} Check `status` and `denied` before you rely on an answer.",
+        "It waits a while. If it returns `running`, {later} Check `status` and `denied` before you rely on an answer.",
     ),
     "wait": (Wait, "Wait for children, only if you cannot go on without their results."),
     "send": (Send, "Steer a running child, or answer or follow up with a finished one, which keeps its context."),

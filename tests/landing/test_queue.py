@@ -79,7 +79,8 @@ async def test_one_that_conflicts_goes_back_to_its_child_and_then_lands(world, d
         async with leading(world, on_ask=(user := User(True, True))) as lead:
             for each in tasks:
                 await lead.delegate(task=each, worktree=True, check=UNIQUE)
-            assert len((await lead.land(passed=True, retries=1))["landed"]) == 2
+            result = await lead.land(passed=True, retries=1)
+            assert len(result["landed"]) == 2 and "reworked" in str(result["notes"])
         assert len(user.asked) == 2 and "passed" in user.asked[0].verdict
 
     assert contents(world.project)["code.txt"].decode() == with_line(3, "both")

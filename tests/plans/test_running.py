@@ -172,3 +172,14 @@ def test_after_a_kill_at_any_point_a_resume_gives_what_an_unbroken_run_does(worl
     assert done.returncode == 0, done.stderr
     assert {path.name: path.read_text() for path in (world.project / "parts").iterdir()} == expected
     assert [ran(world).count(name) for name in finished] == [1] * len(finished)
+
+
+def test_a_task_with_a_check_must_change_something(world):
+    make(world)
+    idle = {"task": steps({"say": "Done"})}
+    tasks = {"work": writes(world, "work"), "idle": idle, "free": idle | {"check": ""}}
+    done = world.cli("run", "--plan", saved(world, tasks), "--apply", *JSON)
+
+    assert statuses(done) == {"work": "succeeded", "idle": "failed", "free": "succeeded"}
+    assert done.returncode == 7 and world.git("status", "--short") == ""
+    assert done.stdout.splitlines()[-1].count("it changed nothing") == 2

@@ -160,7 +160,8 @@ class PlanRun:
         except SidecarError as error:
             self._note(task, "failed", str(error))
         else:
-            self._note(task, "succeeded")
+            is_idle = best.grant.in_worktree and best.outcome and not best.outcome.changed_files
+            self._note(task, "succeeded", "it changed nothing" if is_idle else None)
             self._graph.done(task.name)
             self._start_ready()
         self._at_work -= 1
@@ -185,6 +186,8 @@ class PlanRun:
             if self._jobs[task.name].settings.get("disagree"):
                 self._fail(task, attempts, "its two best attempts disagree about it; give it a judge, or say more")
             if _qualifies(best.outcome):
+                if best.grant.in_worktree and best.outcome.check and not best.outcome.changed_files:
+                    self._fail(task, attempts, 'it changed nothing; if it need not, give it check: ""')
                 return best
             asking = [each for each in attempts if each.outcome and each.outcome.question]
             if not asking:
