@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -18,18 +18,17 @@ from sidecar.base.errors import Refused, SidecarError
 from sidecar.base.files import remove_tree
 from sidecar.base.redact import masked
 from sidecar.base.tasks import Signal, task_group
-from sidecar.base.text import one_line, whole
-from sidecar.brief.plan import ENGINE, RESUME, Plan, overridden
+from sidecar.base.text import one_line
+from sidecar.brief.plan import RESUME, Plan, overridden
 from sidecar.brief.request import DelegateRequest
 from sidecar.brief.roles import with_role
 from sidecar.checks.baselines import Baselines
 from sidecar.child.child import is_below
 from sidecar.child.context import ChildContext, SessionContext
 from sidecar.child.failover import Breakers
-from sidecar.child.grant import FollowUp, Terms
+from sidecar.child.grant import FollowUp
 from sidecar.child.live_agent import LiveAgent, Making, WarmAgents
-from sidecar.child.prepare import operations_of
-from sidecar.child.state import ENDED, State
+from sidecar.child.state import State
 from sidecar.child.supervisor import ChildSupervisor
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
@@ -41,23 +40,22 @@ from sidecar.environments.protocol import Environment, EnvironmentSpec
 from sidecar.events import FINAL_EVENTS, LEAD, AcpOutcome, ChildEvent
 from sidecar.history.entries import Delegated
 from sidecar.history.ledger import Ledger
-from sidecar.history.record import Record
-from sidecar.history.rows import JobRow, RecordRow
+from sidecar.history.rows import JobRow
 from sidecar.history.seed import Seed
 from sidecar.history.store import deletion
 from sidecar.permissions.policy import Policy
-from sidecar.pool.admission import caps, wording
 from sidecar.pool.admission.admitter import Admitter
 from sidecar.pool.admission.granting import Admission
 from sidecar.pool.admission.spending import Spending
+from sidecar.pool.capacity import Capacity
 from sidecar.pool.consent import Consent
 from sidecar.pool.inbox import Inbox
 from sidecar.pool.job import Job, JobContext, JobResult, stop_all
 from sidecar.pool.mailbox import Mailbox
 from sidecar.pool.questions import Questions
 from sidecar.pool.roster import Roster, cut_short
-from sidecar.pool.slots import Slots
 from sidecar.pool.summary import ChildState, state_of
+from sidecar.pool.turns import Turns
 from sidecar.pool.worktrees import Worktrees
 from sidecar.workspaces.manager import WorkspaceManager
 
@@ -89,6 +87,17 @@ class ChildPool:
         self._children = self._child_context()
         self._roster: Roster = Roster(self.ledger, self._children, self._inbox.children)
         self._admitter = Admitter(self._children, self._roster, self._questions)
+        self._capacity: Capacity = Capacity(self._children, self._roster, self._spending, lambda: self._is_cancelled)
+        self._turns = Turns(
+            self._children,
+            self.ledger,
+            self._roster,
+            self._inbox,
+            self._admitter,
+            self._questions,
+            self._capacity,
+            self._reopener_for,
+        )
         consent = Consent(self._children, self._roster, self._questions)
         self.worktrees = Worktrees(self._children, self._roster, consent, self._send_back)
         """`diff`, `apply`, `land`, `undo` and `discard`."""
@@ -105,11 +114,9 @@ class ChildPool:
         )
         self._jobs: dict[str, Job] = {}
         """Those that are not done."""
-        self._slots: dict[str | None, Slots] = {}
         self._is_cancelled = False
         self._last_activity = time.monotonic()
         self._seq = 0
-        self._total = 0
 
     def _child_context(self) -> ChildContext:
         manager = WorkspaceManager(self.ledger.folder)
@@ -126,7 +133,7 @@ class ChildPool:
             tools_for=self.issue_tools,
             worktree_around=lambda child_id: self._roster.worktree_around(child_id),
             require_yes=self._questions.require_yes,
-            take_slot=lambda child_id: self._slots_of(self._roster.present[child_id].grant.on).take(child_id),
+            take_slot=lambda child_id: self._capacity.slots_of(self._roster.present[child_id].grant.on).take(child_id),
             cancel_lifted=self._cancel_lifted,
             results_due=self._results_due,
             deliveries=lambda child_id: self.mailbox(child_id).deliveries(),
@@ -224,7 +231,7 @@ class ChildPool:
         if request.detach:
             raise Refused("only the user can detach a job; use `background`")
         if is_several and not (by_user or in_plan):
-            self._require_room(caller, self._depth_below(caller), more=len(attempts) - 1)
+            self._capacity.require_room(caller, self._capacity.depth_below(caller), more=len(attempts) - 1)
         if request.plan is None:
             granted = await self._admitter.admit(caller, attempts, by_user=by_user, seed=seed, ask_s=ask_s)
         else:
@@ -234,11 +241,13 @@ class ChildPool:
         if in_plan:
             row.settings = {"task": in_plan.name, "digest": in_plan.digest}
         granted = granted.granting(job=row.id)
-        is_queued = request.queue and self._slots_of(request.on).are_full
+        is_queued = request.queue and self._capacity.slots_of(request.on).are_full
         started: list[ChildSupervisor | SidecarError] = []
         for attempt in attempts:
             try:
-                started.append(self._start(caller, attempt, granted, queue=is_several or is_queued or bool(in_plan)))
+                started.append(
+                    self._turns.start(caller, attempt, granted, queue=is_several or is_queued or bool(in_plan))
+                )
             except SidecarError as error:
                 if not is_several:
                     raise
@@ -272,6 +281,12 @@ class ChildPool:
 
         return reopen
 
+    async def _reopener_for(self, child: ChildSupervisor) -> Callable[[], Job] | None:
+        goes_on = child.grant.plan or child.grant.in_plan or (child.outcome and child.outcome.question)
+        if goes_on and child.grant.job not in self._jobs and (job := await self._job_of(child)):
+            return await self._reopener(job)
+        return None
+
     async def _job_of(self, child: ChildSupervisor) -> JobRow | None:
         return await self._roster.job_named(LEAD, child.grant.job) if child.grant.job else None
 
@@ -293,8 +308,8 @@ class ChildPool:
         plan, locate = await anyio.to_thread.run_sync(reading)
         admitter = PlanAdmitter(self._children, self._admitter, self._questions, caller)
         granted = await admitter.weigh(plan.model_copy(update={"approved": approved}), locate, request)
-        self._require_room(
-            caller, self._depth_below(caller), by_user=by_user, is_counted=not by_user, more=admitter.attempts
+        self._capacity.require_room(
+            caller, self._capacity.depth_below(caller), by_user=by_user, is_counted=not by_user, more=admitter.attempts
         )
         own = request.model_dump(include={"name", "apply", "branch", "background", "queue"})
         return await admitter.approved(granted, request, ask_s), DelegateRequest(
@@ -323,9 +338,9 @@ class ChildPool:
         granted, _ = await self._admit_plan(LEAD, request, by_user=True, ask_s=None, approved=plan.approved)
         grant = granted.grant.model_copy(update={"job": row.id})
         reopen = await self._reopener(row, asked)
-        update = await self._update_for(child, FollowUp(RESUME))
+        update = await self._turns.update_for(child, FollowUp(RESUME))
         child.follow_up(LEAD, FollowUp(RESUME, update), grant, by_user=True, queue=True)
-        self._count(child, has_queued=True)
+        self._turns.count(child, has_queued=True)
         return reopen()
 
     async def _run_plan(self, child_id: str) -> AcpOutcome:
@@ -377,139 +392,14 @@ class ChildPool:
 
     # Turns
 
-    def _slots_of(self, machine: str | None) -> Slots:
-        if machine not in self._slots:
-            self._slots[machine] = Slots(self._children.machines.named(machine).max_parallel)
-        return self._slots[machine]
-
-    def _start(self, caller: str, request: DelegateRequest, granted: Admission, *, queue: bool) -> ChildSupervisor:
-        """Set a child going. Its `launched` says whether it came to life."""
-        engine = ENGINE if granted.grant.plan else self._admitter.engine_for(caller, request)
-        is_free = granted.progress.by_user or bool(request.implied.in_plan)  # a plan was counted as a whole
-        queue = self._make_room(caller, self._depth_below(caller), request.on, by_user=is_free, queue=queue)
-        row = RecordRow(self.context.session.id, self._roster.next_id(caller), engine, granted.policy_name)
-        row.source = granted.seed.source if granted.seed else None
-        progress = granted.progress.model_copy(update={"model": request.model, "spent": [], "unread": []})
-        child = self._roster.add(Record(self.ledger, row), Terms(granted.grant, progress))
-        question = None
-        if granted.needs_yes:
-            question = self._admitter.question_to_start(caller, engine, granted, request)
-        child.begin(request.task, question, queue=queue)
-        self._count(child, has_queued=queue)
-        return child
-
-    def _depth_below(self, caller: str) -> int:
-        parent = self.child(caller)
-        if parent is None:
-            return caller.count(".") + 1
-        return parent.depth if parent.grant.plan else parent.depth + 1
-
-    def _make_room(self, caller: str, depth: int, machine: str | None, *, by_user: bool, queue: bool) -> bool:
-        """Raises Refused unless there is room for one more turn. Returns whether that must wait for its slot."""
-        queue = queue or self._children.machines.named(machine).queues
-        self._require_room(caller, depth, by_user=by_user, is_counted=not (by_user and queue))
-        if not queue:
-            self._slots_of(machine).require_free()
-        return queue
-
-    def _require_room(
-        self, caller: str, depth: int, *, by_user: bool = False, is_counted: bool = True, more: int = 0
-    ) -> None:
-        parent = self.child(caller)
-        has_ended = parent and parent.state in (State.CLOSING, *ENDED)
-        if has_ended or (self._is_cancelled and caller == LEAD and not by_user):
-            raise Refused("your turn has been cancelled, so no child was started")
-        self._spending.require_room()
-        caps.check_depth(self.config.children, depth)
-        if is_counted:
-            caps.check_total(self.config.children, self._total + more)
-
-    def _count(self, child: ChildSupervisor, *, has_queued: bool) -> None:
-        if not has_queued:
-            self._slots_of(child.grant.on).take_now(child.id)
-        self._total += 1
-        self._inbox.store(child)
-        self.ledger.save(self.context.session)
-
     async def send(
         self, caller: str, child_id: str, message: FollowUp, *, by_user: bool = False, ask_s: float | None = None
     ) -> ChildSupervisor:
         """Steer a running child, or give a finished one another turn. `ask_s` bounds a question to the user."""
-        if not message.text.strip():
-            raise Refused("the message is empty; say what the child is to do next")
-        caps.check_size(self.config, message.text)
-        message = replace(message, text=whole(message.text))
-        child = await self.find(caller, child_id)
-        if child.record.row.session_id != self.context.session.id:
-            raise Refused(f"that job is detached; in a shell, run `acp-sidecar send {child_id} TEXT`")
-        if child.grant.plan and child.running:
-            return await self.send(caller, _asking_task(child), message, by_user=by_user, ask_s=ask_s)
-        if child.progress.cleared_for == "user" and caller == LEAD and not by_user:  # any other caller has that policy
-            question = wording.question_to_send(caller, self._roster.engine_of(caller), child, message.text)
-            await self._questions.require_yes(question, ask_s, f"the policy {child.record.row.policy}")
-            child.progress.cleared_for = "all"
-        if child.running and (message.update is not None or message.check is not None):
-            raise Refused(f"child {child.id} is still running; wait for it before you update it or change its check")
-        if child.running and caller == child.parent and not by_user:
-            child.progress.by_user = False  # the parent now waits for its result too
-        if await child.send(message.text):
-            return child
-        await self._require_can_go_on(caller, child, ask_s)
-        update = await self._update_for(child, message)
-        grant = child.grant
-        if message.check is not None:
-            grant = await self._admitter.with_check(caller, child, message.check, by_user=by_user, ask_s=ask_s)
-        reopen = None
-        goes_on = child.grant.plan or child.grant.in_plan or (child.outcome and child.outcome.question)
-        if goes_on and child.grant.job not in self._jobs and (job := await self._job_of(child)):
-            reopen = await self._reopener(job)
-        if child.running or self._roster.present.setdefault(child.id, child) is not child:
-            return await self.send(caller, child_id, message, by_user=by_user, ask_s=ask_s)
-        self._require_not_in_use(child)
-        queue = message.update is not None or child.grant.in_plan
-        queue = self._make_room(caller, child.depth, child.grant.on, by_user=by_user, queue=queue)
-        child.follow_up(caller, replace(message, update=update), grant, by_user=by_user, queue=queue)
-        self._count(child, has_queued=queue)
-        if reopen:
-            reopen()
-        return child
+        return await self._turns.send(caller, child_id, message, by_user=by_user, ask_s=ask_s)
 
     async def _send_back(self, caller: str, child_id: str, message: FollowUp, ask_s: float | None) -> AcpOutcome:
         return await self.outcome(await self.send(caller, child_id, message, by_user=ask_s is None, ask_s=ask_s))
-
-    async def _update_for(self, child: ChildSupervisor, message: FollowUp) -> str | None:
-        """One whose work has been applied needs an update too. Raises Refused when its worktree is gone."""
-        if not child.grant.in_worktree:
-            if message.update is not None:
-                raise Refused(f"child {child.id} has no worktree to update; it works on the present files")
-            await self._roster.worktree_around(child.id)
-            return None
-        if child.progress.unsent and not child.record.row.worktree:
-            return None
-        worktree = (await operations_of(child, self._children)).worktree
-        await anyio.to_thread.run_sync(worktree.find_project, self.context.roots[0])
-        if message.update is None and worktree.needs_update:
-            return ""
-        return message.update
-
-    async def _require_can_go_on(self, caller: str, child: ChildSupervisor, ask_s: float | None) -> None:
-        if child.state is State.DROPPED:
-            raise Refused(f"child {child.id} could not start; start a new one")
-        if child.grant.damaged:
-            raise Refused(f"what child {child.id} was granted is damaged in the ledger; start a new child")
-        if child.progress.cleared_for == "nobody":
-            raise Refused(f"the user never approved child {child.id}, so it cannot go on; start a new one")
-        if not (child.progress.unconfined or child.grant.plan):
-            child.progress.unconfined = await self._admitter.may_go_unconfined(
-                caller, child.grant, [child.engine], ask_s
-            )
-
-    def _require_not_in_use(self, child: ChildSupervisor) -> None:
-        for other in self._roster.present.values():
-            if other.state is State.RESERVED and (other is child or is_below(child.id, other.id)):
-                raise Refused(f"the worktree of child {other.id} is being applied or discarded")
-            if other.state is State.CLOSING and is_below(child.id, other.id):
-                raise Refused(f"child {other.id} is ending, and those below it with it; try again in a moment")
 
     async def stop(self, children: Iterable[ChildSupervisor]) -> None:
         """Returns when they and their process trees have ended."""
@@ -524,11 +414,9 @@ class ChildPool:
         self.notify()
 
     def _on_end(self, child: ChildSupervisor) -> None:
-        if slots := self._slots.get(child.grant.on):
-            slots.release(child.id)
+        self._capacity.release(child)
         if child.outcome is None:  # an engine that cannot start creates no child
             del self._roster.present[child.id]
-            self._total = max(self._total - 1, 0)  # the user may have spoken since it was counted
             self.ledger.write(*deletion(self.context.session.id, child.record.row.id))
             return
         if not child.grant.plan:
@@ -570,7 +458,7 @@ class ChildPool:
 
     def new_epoch(self) -> None:
         """The user has spoken."""
-        self._total = 0
+        self._capacity.new_epoch()
         self._is_cancelled = False
         self.notify()
 
@@ -631,14 +519,6 @@ class ChildPool:
             await self._children.warm.close()
             if not manager.stores:
                 await anyio.to_thread.run_sync(remove_tree, manager.engine_states(self.context.session.id))
-
-
-def _asking_task(plan: ChildSupervisor) -> str:
-    """A message to a plan that runs is the answer to a task's question."""
-    for task in plan.plan_tasks.values():
-        if task.status == "question" and task.child_id:
-            return task.child_id
-    raise Refused(f"{plan.id} is a plan, and none of its tasks has a question; send to one of its children")
 
 
 @asynccontextmanager

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from sidecar import sandbox
 from tests.support.jail import plant, shell
 from tests.support.world import steps
 from tests.workspaces.helpers import put
@@ -14,9 +15,10 @@ BREAKING = steps(shell("echo 'exit 1' > lib/main.sh; echo 'assert False' > shop.
 
 
 @pytest.fixture
-def unconfined(world):
+def unconfined(world, monkeypatch):
     if sys.platform != "linux":
         pytest.skip("needs Linux")
+    monkeypatch.setattr(sandbox, "_found", [])
     (world.bin / "bwrap").unlink(missing_ok=True)
     plant(world.bin / "bwrap", "#!/bin/sh\necho 'setting up uid map: Permission denied' >&2; exit 1\n").chmod(0o755)
     world.config["policies"] = {}
