@@ -87,7 +87,7 @@ def test_best_of_three(world):
         recipe.agent(name, *script)
     run, diff, apply, undo = recipe.scripts[0].splitlines()
 
-    best = re.search(r"^1 +(\w+) +codex +passed", recipe.run(run), re.MULTILINE)[1]
+    best = re.search(r"^passed +(\w+) +0\.2 codex", recipe.run(run), re.MULTILINE)[1]
 
     assert "+fixed" in recipe.run(diff, best) and notes(world) == "alpha\n"
     recipe.run(apply, best)

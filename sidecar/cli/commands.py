@@ -411,7 +411,7 @@ def land(output: str, config: str | None, **options: Any) -> int:
 @record_argument
 @config_option
 def undo(record_id: str | None, config: str | None) -> int:
-    """Take back an attempt's latest apply, or with no ID the project's."""
+    """Take back the latest apply, of the project or of one attempt."""
     from sidecar.cli.records.worktrees import undo_command
 
     return undo_command(record_id, config)

@@ -37,7 +37,7 @@ def policies_command(wanted: str | None, output: str, file: str | None) -> int:
         parts = _overview(config)
     if gaps := [[name, gap] for name, spec in config.engines.items() for gap in spec.strict.unenforced]:
         parts.append(table(["ENGINE", "WHAT IT DOES WHATEVER THE POLICY SAYS"], gaps))
-    print(printable("\n\n".join(parts)))
+    print("\n\n".join(parts))
     return 0
 
 
@@ -75,7 +75,7 @@ def _overview(config: Config) -> list[str]:
     described = [[name, policy.description] for name, policy in config.policies.items()]
     return [
         table(["KIND", *config.policies], list(zip(_KINDS, *columns, strict=True))),
-        f"a/b: in the sandbox/without it. Children get {config.children.policy} unless another is named.",
+        printable(f"a/b: in the sandbox/without it. Children get {config.children.policy} unless another is named."),
         table(["POLICY", "DESCRIPTION"], [*described, [PASSTHROUGH, _PASSTHROUGH]]),
     ]
 
@@ -95,7 +95,7 @@ def _detail(name: str, policy: Policy) -> list[str]:
         "Also hidden": ", ".join(policy.hidden),
     }
     return [
-        f"{name}: {policy.description}" if policy.description else name,
+        printable(f"{name}: {policy.description}" if policy.description else name),
         table(["KIND", "SANDBOXED", "NOT SANDBOXED"], [[kind, inside[kind], outside[kind]] for kind in _KINDS]),
-        "\n".join(f"{caption}: {fact}" for caption, fact in facts.items() if fact),
+        printable("\n".join(f"{caption}: {fact}" for caption, fact in facts.items() if fact)),
     ]

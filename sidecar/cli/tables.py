@@ -25,7 +25,7 @@ def table(
     """
     display = display or Display.of()
     columns = {
-        heading: [printable(row[number]).replace("\n", " ").replace("\t", " ") for row in rows]
+        printable(heading): [printable(row[number]).replace("\n", " ").replace("\t", " ") for row in rows]
         for number, heading in enumerate(headings)
     }
     if display.width:

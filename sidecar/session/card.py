@@ -60,12 +60,12 @@ async def _card(
     lines = [f"**{word}**: {line(grounds_of(outcome))}", *map(line, test_lines(outcome.check))]
     lines += [line(f"It fails {each.test}, a new test of {each.child_id}.") for each in ranked.objections]
     lines.append(line(" · ".join([f"Rank {rank}", *["a toss-up"] * ranked.toss_up, *attempt_facts(ranked)])))
-    others = [f"- {code(name)} {remark}".rstrip() for name, edit, remark in changes if remark or not edit]
-    if len(others) > _FILES_NAMED:
-        others[_FILES_NAMED:] = [f"- and {len(others) - _FILES_NAMED} more"]
+    names = [code(name) + (f" ({remark})" if remark else "") for name, _, remark in changes[:_FILES_NAMED]]
+    more = f" and {len(changes) - _FILES_NAMED} more" if len(changes) > _FILES_NAMED else ""
+    lines.append(f"Changes: {', '.join(names)}{more}")  # Zed shows a diff without its file's name
     return Card(
         title=f"{word} · Apply {child.id} ({child.engine})?",
-        markdown="\n\n".join(filter(None, ["  \n".join(lines), "\n".join(others)])),
+        markdown="  \n".join(lines),
         edits=[each.edit for each in changes if each.edit],
         patch=quoted(clip(await worktrees.diff(LEAD, child.id, binary=False), SHOWN_CHARS), "diff"),
         next_name=f"{following.child_id} ({following.engine})" if following else None,

@@ -107,6 +107,15 @@ def test_a_plans_tasks_go_with_it(world, commands):
     assert worktrees(world) == 0
 
 
+def test_a_failed_plan_keeps_the_work_of_the_tasks_that_succeeded(world):
+    tasks = {"good": {"task": "write a a"}, "bad": {"task": "write b b", "check": "false", "retries": 0}}
+    (world.home / "plan.json").write_text(json.dumps({"engine": "local", "check": "true", "tasks": tasks}))
+    world.cli("run", "--plan", world.home / "plan.json")
+
+    assert "Kept the plan" in world.cli("discard", "--failed").stdout
+    assert [(each["verdict"], each["changedFiles"]) for each in status(world)] == [("failed", 1)]
+
+
 def test_what_is_changed_in_an_attempts_shell_is_part_of_it(world):
     attempt(world, "job", "echo a > a")
 

@@ -39,6 +39,8 @@ def test_it_tells_good_work_from_bad_and_what_no_longer_merges(world):
     lines = world.cli("status", "-n", "1").stdout.splitlines()
     assert lines[1].split()[:4] == ["unchecked", "late", "2", "conflict"] and lines[2].startswith("And 2 more")
     assert "1 other attempt," in lines[-1]
+    (world.project / "b").write_text("b\n")
+    assert [each["name"] for each in status(world) if each["isPresent"]] == ["bad"]
 
 
 def test_what_runs_or_asks_comes_first_and_other_projects_are_left_out(world, monkeypatch):

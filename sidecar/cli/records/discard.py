@@ -91,7 +91,16 @@ def _of_project(*, only_failed: bool) -> list[RecordRow]:
 
 
 def _has_failed(row: RecordRow) -> bool:
-    return row.outcome is not None and verdict_word(AcpOutcome.model_validate(row.outcome)) == "failed"
+    """A plan of which some tasks have succeeded holds good work, and can go on."""
+    if row.outcome is None:
+        return False
+    outcome = AcpOutcome.model_validate(row.outcome)
+    if verdict_word(outcome) != "failed":
+        return False
+    if any(task.status == "succeeded" for task in outcome.tasks or ()):
+        print(f"Kept the plan {row.id[:SHORT_ID]}, since some of its tasks succeeded. Name it to discard it.")
+        return False
+    return True
 
 
 def _loaded(manager: WorkspaceManager, rows: list[RecordRow]) -> list[Worktree]:

@@ -35,6 +35,7 @@ class JobStatus(Value):
     changed_files: int | None
     changed_lines: int | None
     merges: bool | None
+    is_present: bool
     conflicts: list[str]
     attempts: list[str]
     cost_usd: float | None
@@ -132,6 +133,7 @@ def _status(found: _Open, trials: TrialMerges) -> JobStatus:
         changed_files=trial.files,
         changed_lines=trial.lines,
         merges=trial.merges,
+        is_present=trial.is_present,
         conflicts=trial.conflicts,
         attempts=[each.id for each in stored.attempts],
         cost_usd=cost_of(list(stored.rows.values())),
@@ -146,7 +148,7 @@ def _line(status: JobStatus, label: str) -> list[str]:
         label,
         status.evidence_label,
         "" if status.changed_lines is None else str(status.changed_lines),
-        merges,
+        "present" if status.is_present else merges,
         dollars(status.cost_usd),
         age(status.created),
         status.engine,

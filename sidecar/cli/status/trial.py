@@ -26,6 +26,8 @@ class MergeTrial:
     files: int | None = None
     lines: int | None = None
     merges: bool | None = None
+    is_present: bool = False
+    """The project has its changes already, as after the apply of an attempt that built on it."""
     conflicts: list[str] = field(default_factory=list)
 
 
@@ -47,19 +49,19 @@ class TrialMerges:
         except (Refused, OSError):  # `diff` and `apply` say why
             return MergeTrial()
         try:
-            self._merge(worktree)
+            changes_a_file = self._merge(worktree)
         except Conflict as conflict:
             return replace(size, merges=False, conflicts=conflict.paths)
         except Refused:
             return replace(size, merges=False)
         except OSError:
             return size
-        return replace(size, merges=True)
+        return replace(size, merges=True, is_present=bool(size.files) and not changes_a_file)
 
-    def _merge(self, worktree: Worktree) -> None:
+    def _merge(self, worktree: Worktree) -> bool:
         meta = worktree.meta
         fence = self._fence_of(tuple(worktree.project / name for name in (meta.prefix, *meta.added, "")))
-        try_merge(part_of(worktree, Target(worktree.project, fence, tell=lambda words: None), Selection()))
+        return try_merge(part_of(worktree, Target(worktree.project, fence, tell=lambda words: None), Selection()))
 
     def _fence(self, roots: tuple[Path, ...]) -> Fence:
         from sidecar.config.loading import for_folder, load_config

@@ -42,7 +42,9 @@ class Batch:
         return moves
 
 
-def try_merge(part: Part) -> None:
-    """Raises Conflict. It leaves nothing behind."""
+def try_merge(part: Part) -> bool:
+    """Whether it would change a file. Raises Conflict, and leaves nothing behind."""
     with scratch() as folder:
-        Batch(BlobStore(folder / "store")).add(part)
+        batch = Batch(BlobStore(folder / "store"))
+        batch.add(part)
+    return bool(batch.moves)
