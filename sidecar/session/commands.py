@@ -28,10 +28,10 @@ from sidecar.session.markdown import code, inert, line, set_off
 from sidecar.session.parsing import parse_delegate, words_and_flags
 from sidecar.session.wording import SHOWN_CHARS, result_text
 from sidecar.wire.peer import RpcError
-from sidecar.workspaces.diff_view import FileChange
 
 if TYPE_CHECKING:
     from sidecar.workspaces.apply.transaction import ApplyResult
+    from sidecar.workspaces.diff_view import FileChange
 
 COMMANDS: dict[str, tuple[str, str]] = {
     "delegate": ("[ENGINE[,ENGINE…]] [FLAGS] TASK", "Hand a task to other agents"),
@@ -259,6 +259,8 @@ class Commands:
         await self._say_applied(f"Took back the changes of child {child_id}", child_id, applied, as_diffs=False)
 
     async def _say_applied(self, heading: str, child_id: str, applied: ApplyResult, *, as_diffs: bool = True) -> None:
+        from sidecar.workspaces.diff_view import FileChange
+
         self._say(f"{heading}:" if applied.files else "No file was changed.")
         known = {}
         if as_diffs:
