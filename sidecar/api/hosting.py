@@ -41,7 +41,7 @@ async def hosted_pool(
     on_event: OnEvent | None = None,
     on_ask: OnAsk | None = None,
     tool_bridge: AcpToolBridge | None = None,
-    tell: Callable[[str], None] = log.warning,
+    tell: Callable[[str], None] = log.notice,
     take_up: Callable[[Store], list[str]] | None = None,
     waiters: Waiters | None = None,
 ) -> AsyncIterator[ChildPool]:

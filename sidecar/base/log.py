@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, TextIO
 
 from sidecar.base.redact import masked
+from sidecar.base.text import printable
 
 _LEVELS = ("debug", "info", "warning", "error")
 
@@ -47,6 +48,14 @@ def info(event: str, **fields: Any) -> None:
 
 def warning(event: str, **fields: Any) -> None:
     _write("warning", event, fields)
+
+
+def notice(words: str) -> None:
+    """A sentence for the user, where nothing else shows it to them."""
+    if _log_file():
+        return warning(words)
+    with suppress(OSError, ValueError):
+        print(f"acp-sidecar: {printable(masked(words))}", file=sys.stderr, flush=True)
 
 
 def survived(event: str, **fields: Any) -> None:

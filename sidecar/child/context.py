@@ -49,7 +49,7 @@ class SessionContext:
     lead_sandboxed: bool = False
     nobody_to_ask: str = "add it to children.allowed_policies"
     """The fix to name when a yes is needed and `ask` is None."""
-    tell: Callable[[str], object] = log.warning
+    tell: Callable[[str], object] = log.notice
     """Takes a sentence for the user, on any thread."""
     when_denied: str = ""
     """A note for the outcome of a child that was refused something while `ask` is None."""

@@ -213,7 +213,7 @@ def _first_that_fits(batch: list[Write]) -> int:
 
 
 @asynccontextmanager
-async def open_ledger(folder: Path | None, tell: Callable[[str], None] = log.warning) -> AsyncIterator[Ledger]:
+async def open_ledger(folder: Path | None, tell: Callable[[str], None] = log.notice) -> AsyncIterator[Ledger]:
     """With no folder, nothing is stored. Raises LedgerError for a ledger from a newer version."""
     ledger = Ledger(tell)
     try:

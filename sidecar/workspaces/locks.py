@@ -42,7 +42,7 @@ def key_of(path: Path | str) -> str:
 
 
 @contextmanager
-def in_turn(file: Path, doing: str, tell: Tell = log.warning, patience_s: float = 2) -> Iterator[None]:
+def in_turn(file: Path, doing: str, tell: Tell = log.notice, patience_s: float = 2) -> Iterator[None]:
     """Hold a lock. `doing` is what its holder does, for whoever has to wait."""
     from filelock import FileLock, Timeout
 
@@ -53,7 +53,7 @@ def in_turn(file: Path, doing: str, tell: Tell = log.warning, patience_s: float 
             lock.acquire(timeout=0.1, poll_interval=0.01)
         except Timeout:
             checkpoint()
-            if tell_at and time.monotonic() > tell_at and (file not in _held or tell is not log.warning):
+            if tell_at and time.monotonic() > tell_at and (file not in _held or tell is not log.notice):
                 tell(f"Waiting for another acp-sidecar or child, which is {doing}.")
                 tell_at = 0
     _held.add(file)

@@ -87,7 +87,7 @@ class WorkspaceManager:
             meta.added = sorted(names_below(top, source.roots[1:], with_top=True))
             meta.prefix = next(iter(names_below(top, source.roots[:1])), "")
             meta.fenced = meta.fenced or fenced_patterns(source, top, origin.meta.prefix if origin else meta.prefix)
-            await _run(recover, self.state, log.warning, top)
+            await _run(recover, self.state, log.notice, top)
             for folder in (self.state, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with worktree.claimed():

@@ -42,7 +42,7 @@ class WorktreeOperations:
     """The fence that binds changes to these folders."""
     here: Path
     """The folder that the caller names paths from, and where a renamed project is sought."""
-    tell: Tell = log.warning
+    tell: Tell = log.notice
     fetch: Callable[[Worktree, Tell], Awaitable[None]] | None = None
     """Brings home the work that a lost connection has left on a remote machine."""
 

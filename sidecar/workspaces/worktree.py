@@ -253,7 +253,7 @@ class Worktree(ABC):
         """What it began with on top of its base: the changes of the worktree or the commit that it was made from."""
         return changes_from(read_json(self.folder / "inherited.json") or {})
 
-    def alone_in_project(self, tell: Tell = log.warning) -> AbstractContextManager[None]:
+    def alone_in_project(self, tell: Tell = log.notice) -> AbstractContextManager[None]:
         """No frozen copy holds half an apply, and no two applies miss each other's changes."""
         lock = self.folder.with_name(LOCKS) / key_of(self.project)
         return in_turn(lock, f"copying or changing the files of {self.project}", tell)

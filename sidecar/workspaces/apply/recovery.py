@@ -75,7 +75,7 @@ class _Unfinished(NamedTuple):
         tell(" ".join([f"{self.opening} in {worktree.project} ({names}). {result}.", *journal.kept]))
 
 
-def _unfinished(journals: Path, tell: Tell = log.warning) -> Iterator[_Unfinished]:
+def _unfinished(journals: Path, tell: Tell = log.notice) -> Iterator[_Unfinished]:
     for file in sorted(journals.glob("*ing")):
         try:
             stored = read_json(file)
@@ -94,7 +94,7 @@ def _unfinished(journals: Path, tell: Tell = log.warning) -> Iterator[_Unfinishe
             yield found
 
 
-def recover(state: Path, tell: Tell = log.warning, project: Path | None = None) -> None:
+def recover(state: Path, tell: Tell = log.notice, project: Path | None = None) -> None:
     """In any project. One that was renamed is sought at `project`, or else around this process's folder.
 
     Raises Refused if `project` stays half changed. Of any other it only tells.
@@ -118,7 +118,7 @@ def recover(state: Path, tell: Tell = log.warning, project: Path | None = None) 
             tell(str(error))
 
 
-def recover_in(holder: Path, root: Path, tell: Tell = log.warning, *, own: bool = False) -> None:
+def recover_in(holder: Path, root: Path, tell: Tell = log.notice, *, own: bool = False) -> None:
     """For a caller who is alone in `root`. `holder` is the state folder, or that of the workspace whose `own` it is."""
     for each in _unfinished(holder / JOURNALS, lambda words: None):
         if own or each.is_in(root):

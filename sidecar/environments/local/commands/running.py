@@ -35,7 +35,7 @@ from sidecar.workspaces.survey import differing
 from sidecar.workspaces.worktree import Worktree
 
 _run = anyio.to_thread.run_sync
-_SET_UP = "Set children.worktree_setup to the command that does that."
+_SET_UP = "Set children.worktree_setup to the command that does that inside the project, as in .venv or node_modules."
 
 
 class _SetUpFailed(Exception):
