@@ -71,7 +71,7 @@ def test_review_a_branch(world):
 
     said = recipe.run(first)
     assert "A typo" in said
-    recipe.run(second, record_in(said))
+    recipe.run(second)
     recipe.run(recipe.scripts[1])
 
     reviewed, followed_up, asked = (
@@ -87,12 +87,12 @@ def test_best_of_three(world):
         recipe.agent(name, *script)
     run, diff, apply, undo = recipe.scripts[0].splitlines()
 
-    best = re.search(r"^passed +(\w+) +0\.2 codex", recipe.run(run), re.MULTILINE)[1]
+    assert re.search(r"^passed +\w+ +0\.2 codex", recipe.run(run), re.MULTILINE)
 
-    assert "+fixed" in recipe.run(diff, best) and notes(world) == "alpha\n"
-    recipe.run(apply, best)
+    assert "+fixed" in recipe.run(diff) and notes(world) == "alpha\n"
+    recipe.run(apply)
     assert notes(world) == "fixed\n"
-    recipe.run(undo, best)
+    recipe.run(undo)
     assert notes(world) == "alpha\n"
 
 
@@ -138,7 +138,7 @@ def test_another_vendor_goes_on_by_itself(world):
 
     said = recipe.run(run)
     assert "Carried on from claude" in said
-    recipe.run(apply, record_in(said))
+    recipe.run(apply)
 
     assert (notes(world), (world.project / "half.txt").read_text()) == ("fixed\n", "begun")
 
