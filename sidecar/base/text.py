@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 _STYLES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _OUR_TAGS = ("untrusted_tool_result", "delegation-result", "conversation-history", "attached-diff", "sidecar-note")
 _GAP = r"[\s\x00-\x1f\xad\u200b-\u200f\u2060\ufeff]*+"

@@ -1,6 +1,7 @@
 """The sidecar runs the tests itself."""
 
 import json
+import re
 import subprocess
 from contextlib import suppress
 
@@ -114,7 +115,7 @@ def test_three_attempts_are_ranked_the_right_one_is_applied_and_undo_takes_it_ba
     assert (done.returncode, ranked["kind"], ranked["order"]) == (0, "children_ranked", ["0.3", "0.2", "0.1"])
     assert contents(shop.project)["sum.txt"] == b"3\n"
     best = ranked["attempts"][0]["recordId"]
-    assert "1. 0.3 right: 2 lines, passed" in shop.cli("show", best).stdout
+    assert re.search(r"^passed +\w+ +0\.3 right +2 ", shop.cli("show", best).stdout, re.MULTILINE)
     assert shop.cli("undo", best).returncode == 0 and exactly(shop.project) == before
 
 

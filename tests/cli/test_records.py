@@ -99,5 +99,4 @@ async def test_a_session_that_is_still_open_learns_that_its_worktree_was_applied
         await printed("apply", outcome.record_id)
 
         assert [child.has_worktree for child in await pool.children()] == [False]
-        with pytest.raises(Refused, match=r"has been (applied|discarded)"):
-            await pool.send(outcome.child_id, "say more")
+        assert (await pool.send(outcome.child_id, "say more")).changed_files == []

@@ -34,7 +34,7 @@ async def test_the_fix_for_a_dash_works(world):
         assert "put -- before" in editor.text()
         await editor.prompt("/delegate -- --verbose is broken")
 
-    assert world.child.prompts()[-2:] == ["- fix it", "--verbose is broken"]
+    assert [each.splitlines()[-1] for each in world.child.prompts()[-2:]] == ["- fix it", "--verbose is broken"]
 
 
 @pytest.mark.parametrize(("stored", "asked"), [("link", "project"), ("project", "link")])

@@ -102,7 +102,7 @@ def test_a_question_holds_up_only_those_that_need_its_task(world, answered):
     shown = world.cli("wait", "day").stderr
     assert "Which colour?" in shown
     if answered == "task":
-        [attempt] = [line.split()[2] for line in shown.splitlines() if line.startswith("a ")]
+        [attempt] = [line.split()[2] for line in shown.splitlines() if line.startswith("question ")]
         assert world.cli("send", attempt, "Blue").returncode == 0
         assert world.cli("run", "--resume", "day").returncode == 0
     else:

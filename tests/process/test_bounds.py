@@ -28,8 +28,10 @@ async def test_three_processes_of_150_mb_stop_their_child_and_no_other(world):
 
 async def test_a_check_counts_and_all_of_a_child_runs_at_a_lower_priority(world):
     world.configure({"limits": {"max_processes": 12}})
-    niceness = shell(shlex.join([sys.executable, "-ISc", "import os; print(os.nice(0))"]))
-    outcome, _ = await world.run(niceness, policy="full", check="sleep 600 & " * 20 + "wait")
+    niceness = shell(shlex.join([sys.executable, "-ISc", "import os; print(os.nice(0))"]), ": > begun")
+    outcome, _ = await world.run(
+        niceness, policy="full", check="test -e begun || exit; " + "sleep 600 & " * 20 + "wait"
+    )
 
     assert (outcome.error_class, outcome.answer) == ("limit", str(min(os.nice(0) + NICENESS, 19)))
     assert "max_processes (12)" in outcome.error

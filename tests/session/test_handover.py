@@ -1,5 +1,7 @@
 """History that moves to another engine: a new lead, and a forked child."""
 
+import re
+
 from sidecar.history.ledger import open_ledger
 from tests.editor.leads import CANCELLED, ENDED, MODES, current, read, refusal, select, set_option
 from tests.support.editor import eventually
@@ -101,7 +103,9 @@ async def test_a_forked_child_sees_the_results_so_far_and_not_the_round_in_fligh
         for text in ("First.", "Second.", "Third.", "Fourth."):
             await editor.prompt(text)
 
-    whole, last_turn, fresh = world.child.prompts()
+    whole, last_turn, fresh = (
+        re.sub(r"(?s)<sidecar-note>.*?</sidecar-note>\n", "", each) for each in world.child.prompts()
+    )
     assert all(text in whole for text in ("First.", "OLD", "Second.", "NEW")) and "IN-FLIGHT" not in whole
     assert whole.endswith("</conversation-history>\nVerify it.")
     assert "LAST" in last_turn and "NEW" not in last_turn and "IN-FLIGHT" not in last_turn
