@@ -82,6 +82,7 @@ async def test_a_python_upgrade_is_checked_with_the_new_version(layered, index, 
 
     assert outcome.check.status == status, outcome.check.output
     assert ("Run `uv sync`" in notes_of(outcome)) == (status == "passed")
+    assert "Before the check, this was run on its copy: `uv sync`." in outcome.notes
 
 
 @pytest.fixture

@@ -196,7 +196,8 @@ class _Run:
     def _account(self, refresh: Refresh, cwd: str) -> list[str]:
         result = self._result
         if refresh.ran:
-            result.notes.append(f"Before the check, this was run on its copy: {'; '.join(dict.fromkeys(refresh.ran))}.")
+            commands = ", ".join(f"`{command}`" for command in dict.fromkeys(refresh.ran))
+            result.notes.append(f"Before the check, this was run on its copy: {commands}.")
         unbuilt = refresh.unbuilt()
         spoilers = refresh.spoilers()
         if spoilers or (unbuilt and result.code):
