@@ -118,7 +118,7 @@ class Confinement:
             if access == "none" and entry not in roots:
                 rules.set([path], "read")
                 rules.limit(_env_files_in(path), "none")
-        rules.limit(hidden, "none")
+        rules.limit([*hidden, *self._hidden_with_project], "none")
         if self.access == "none":
             programs = unless_in(inner_hidden, self.programs)
             rules.grant([path for path in programs if rules.covering(path)[0] in roots and path not in roots], "read")
@@ -133,9 +133,15 @@ class Confinement:
     def all_stand_ins(self) -> dict[Path, bytes]:
         """By their real paths. Of a project that is hidden, not even they are shown."""
         found = {self.view.real(path): data for path, data in (self.stand_ins | dict(self.fence.stand_ins)).items()}
+        return {path: data for path, data in found.items() if path not in self._hidden_with_project}
+
+    @cached_property
+    def _hidden_with_project(self) -> set[Path]:
+        """The files with secrets that get no stand-in. One outside the project, such as git's own config, gets one."""
         if self.access != "none":
-            return found
-        return {path: data for path, data in found.items() if path not in self.fence.stand_ins}
+            return set()
+        project = [self.view.real(folder) for folder in (*self.roots, *self.fence.readable)]
+        return {path for path in map(self.view.real, self.fence.stand_ins) if any(map(path.is_relative_to, project))}
 
     def private_place(self, path: Path) -> tuple[Path, Path] | None:
         """The folder of ours in which the entry for `path` is, if it is in one, and the way to it from there."""

@@ -60,9 +60,10 @@ def test_the_mcp_entries_are_accepted_by_their_clients(world: World) -> None:
     entry = world.run("setup", "claude").stdout
     claude = ["claude-agent-acp", "--cli", "mcp"]
     assert world._execute([*claude, "add-json", "--scope", "user", "sidecar", entry], "", 60)[0] == 0
+    world.change(".claude.json", {"projects": {str(world.project): {"hasTrustDialogAccepted": True}}})
     assert "Connected" in world._execute([*claude, "list"], "", 60)[1]
 
     with (world.home / ".codex/config.toml").open("a") as file:
         file.write("\n" + world.run("setup", "codex").stdout)
     listed = world.acpx("codex", "/mcp", direct=True).text
-    assert re.search(r"sidecar.*9 tools", listed), listed
+    assert re.search(r"sidecar.*10 tools", listed), listed
