@@ -313,16 +313,20 @@ class Examination:
         passed = report.with_status("passed") - old
         own = {name for name in passed if self._in_project(report.cases[name]) in touched}
         own = own or passed.intersection(self._comparison.new)
-        if not own:
-            return
-        theirs = (await self._run_on(on_old_code, only=sorted(own))).report
-        if theirs is None:
-            return
-        unloaded = any(case.is_load_error for case in theirs.cases.values())
         new = own.intersection(self._comparison.new)
-        verdict.failing_first = sorted(
-            own & theirs.with_status("failed") | (new - theirs.cases.keys() if unloaded else set())
-        )
+        for tests in (new, own - new):  # the older ones in its files may be many, and matter only if no new one fails
+            if tests and not verdict.failing_first:
+                verdict.failing_first = sorted(await self._failing_on(on_old_code, tests, new))
+
+    async def _failing_on(self, snapshot: Snapshot, tests: set[str], new: set[str]) -> set[str]:
+        """A new test that cannot even be loaded there counts."""
+        report = (await self._run_on(snapshot, only=sorted(tests))).report
+        if report is None:
+            return set()
+        failing = tests & report.with_status("failed")
+        if any(case.is_load_error for case in report.cases.values()):
+            failing |= (tests & new) - report.cases.keys()
+        return failing
 
     def _code_alone(self) -> set[str]:
         return self.split.users_code.keys() - self.split.users_tests.keys()
