@@ -106,17 +106,29 @@ def walk(
     while folders:
         prefix = folders.pop()
         try:
-            entries = list(os.scandir(f"{root}/{prefix}"))
+            entries = _entries_of(f"{root}/{prefix}")
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             continue
-        for entry in entries:
-            try:
-                found = entry.stat(follow_symlinks=False)
-            except (FileNotFoundError, PermissionError):
-                continue
-            yield (name := prefix + entry.name), found
+        for leaf, found in entries:
+            yield (name := prefix + leaf), found
             if stat.S_ISDIR(found.st_mode) and enter(name, found):
                 folders.append(f"{name}/")
+
+
+def _entries_of(folder: str) -> list[tuple[str, os.stat_result]]:
+    """By a descriptor, so that the system does not look up the folder's whole path for each."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY) if BY_DESCRIPTOR else None
+    entries = []
+    try:
+        for entry in list(os.scandir(folder if descriptor is None else descriptor)):
+            try:
+                entries.append((entry.name, entry.stat(follow_symlinks=False)))
+            except (FileNotFoundError, PermissionError):
+                continue
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+    return entries
 
 
 def remove_entry(root: Path, name: str | PurePath) -> None:
