@@ -45,8 +45,10 @@ def first_release_row() -> Row:
     released = ["env", f"PYTHONPATH={rig.root / 'home'}", sys.executable, "-P", "-m", "sidecar", "serve"]
     with rig.editor(released) as editor:
         editor.turn(f"steps {max(SIZES)}")
+    migrated = shutil.copytree(rig.state, rig.root / "migrated", symlinks=True)  # the release refuses a newer ledger
     load = partial(reopen_s, rig, "session/load", editor.session)
-    took = medians({"ours": load, "released": partial(load, released)})
+    ours = ["env", f"ACP_SIDECAR_STATE={migrated}", *SERVE]
+    took = medians({"ours": partial(load, ours), "released": partial(load, released)})
     beside = f"commit {FIRST_RELEASE}: {took['released']:.2f} s"
     return Row("`session/load`, 10,000 steps", f"{took['ours']:.2f} s", beside, took["ours"] / took["released"], 0.2)
 

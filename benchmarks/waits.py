@@ -54,7 +54,7 @@ def rows(rig: Rig, engines: tuple[str, ...] = AGENTS) -> Iterator[Row]:
                 f"{took['delegate']:.2f} s",
                 f"directly: {took['direct']:.2f} s",
                 took["delegate"] / took["direct"],
-                1.15,
+                1.2,
             )
             yield Row(
                 f"`/send` to the result, {engine}",

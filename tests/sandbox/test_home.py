@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.jail import plant, require_layers, shell
 from tests.support.world import SIDECAR, steps
+from tests.workspaces.helpers import lend
 
 
 @pytest.fixture
@@ -49,3 +50,15 @@ async def test_a_home_that_holds_the_project_the_state_and_a_mount_point(unknown
 
     assert done.stdout.strip() == "new", done.stderr
     assert ((project / "a").read_text(), login.read_text()) == ("new\n", "kept\n")
+
+
+async def test_with_the_project_hidden_a_command_that_runs_unasked_finds_no_token_in_gits_config(unknown):
+    lend(unknown, "rev")
+    unknown.make_repository()
+    plant(unknown.home / ".gitconfig", "[user]\nname = Plain\n[github]\ntoken = Planted7GitConfig4x9Q2\n")
+    plant(unknown.project / ".env", "API_TOKEN=Planted7EnvFile4x9Q2\nCOLOUR=blue\n")
+
+    outcome, _ = await unknown.run(shell("cat ~/.gitconfig .env | rev"), engine="bare", policy="none")
+
+    said = outcome.answer[::-1]  # or it would be masked
+    assert "Plain" in said and "Planted" not in said and "blue" not in said
