@@ -12,6 +12,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -29,6 +30,7 @@ from sidecar.workspaces.worktree import Worktree
 from sidecar.workspaces.written import DRAFT
 
 _TO_SYNC = os.O_RDWR if os.name == "nt" else os.O_RDONLY
+_SYNCS_AT_ONCE = 16
 
 
 class Step(NamedTuple):
@@ -127,10 +129,17 @@ class Journal:
             checkpoint()
             with _naming(step.name):
                 self._write(step.spare, file, step.name)
-        for step, _ in puts:  # afterwards, so that the disk can take them together
-            with suppress(PermissionError), folder_of(self._root, step.spare) as (folder, leaf):
+        spares = [step.spare for step, _ in puts]
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:  # so that the disk can take them together
+            shares = [spares[start::_SYNCS_AT_ONCE] for start in range(min(len(spares), _SYNCS_AT_ONCE))]
+            for syncing in [threads.submit(self._sync, share) for share in shares]:
+                syncing.result()
+
+    def _sync(self, names: list[str]) -> None:
+        for name in names:
+            with suppress(PermissionError), folder_of(self._root, name) as (folder, leaf):
                 if stat.S_ISREG(os.stat(leaf, dir_fd=folder, follow_symlinks=False).st_mode):
-                    with open(os.open(leaf, _TO_SYNC | PLAIN, dir_fd=folder), "rb") as new:
+                    with open(os.open(leaf, _TO_SYNC | PLAIN, dir_fd=folder), "rb", buffering=0) as new:
                         os.fsync(new.fileno())
 
     def _write(self, name: str, file: File, target: str) -> None:
