@@ -57,7 +57,8 @@ class Fence:
         hidden = [real(path) for path in self.hidden]
         read_only = [real(path) for path in (*self.read_only, *self.view.shown)]
         named = (root / name for root in roots for name in self.read_only_names)
-        read_only += [real(path) for path in named if real(path) != path]  # the name's own rule misses a link's target
+        # The name's own rule misses a link's target.
+        read_only += [target for path in named if (target := real(path)) != path]
         read_only += self.stand_ins
         tops = [*roots, *readable]
         writable = [path for path in map(real, self.writable) if not _is_closed(path, hidden + read_only, tops)]

@@ -1,5 +1,6 @@
 """`PathRules`: what may be done with each file. The tool bridge, `apply`, bubblewrap and `srt` all read one."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
@@ -16,6 +17,8 @@ class PathRules:
     def __init__(self, elsewhere: PathAccess = "none") -> None:
         self.entries: dict[Path, PathAccess] = {}
         self._elsewhere = elsewhere
+        self._by_text: dict[str, Path] = {}
+        """Each start looks up thousands of paths, for which `Path.parents` is too slow."""
         self._limits: dict[str, Path] = {}
         """By their lower case, since some file systems ignore case."""
         self._names: frozenset[str] = frozenset()
@@ -26,18 +29,19 @@ class PathRules:
     def set(self, paths: Iterable[Path], access: PathAccess) -> None:
         for path in paths:
             self.entries[path] = access
+            self._by_text[os.path.normcase(path)] = path
 
     def grant(self, paths: Iterable[Path], access: PathAccess) -> None:
         """At least this access."""
         for path in sorted(paths):
-            self.entries[path] = max(access, self.covering(path)[1], key=_RANK.__getitem__)
+            self.set([path], max(access, self.covering(path)[1], key=_RANK.__getitem__))
 
     def limit(self, paths: Iterable[Path], access: PathAccess) -> None:
         """At most this access, but for deeper entries."""
         for path in sorted(paths):
             if _RANK[self.covering(path)[1]] > _RANK[access]:
-                self.entries[path] = access
-                self._limits[str(path).casefold()] = path
+                self.set([path], access)
+                self._limits[os.path.normcase(path).casefold()] = path
 
     def protect_names(self, names: Iterable[str], tops: Iterable[Path]) -> None:
         """Nothing of these names can be written, at any depth below `tops`."""
@@ -51,13 +55,14 @@ class PathRules:
 
     def covering(self, path: Path) -> tuple[Path | None, PathAccess]:
         """The entry that decides, with no regard to names and patterns."""
-        for each in (path, *path.parents):
-            if each in self.entries:
-                return each, self.entries[each]
-            entry = self._limits.get(str(each).casefold())
-            if entry is not None:
+        text = os.path.normcase(path)
+        while True:
+            if entry := self._by_text.get(text) or self._limits.get(text.casefold()):
                 return entry, self.entries[entry]
-        return None, self._elsewhere
+            above = os.path.dirname(text)
+            if above == text:
+                return None, self._elsewhere
+            text = above
 
     def access(self, path: Path) -> PathAccess:
         access = self.covering(path)[1]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from sidecar.config.protected import expand_paths
@@ -73,7 +74,16 @@ def _expanded(pattern: str) -> list[Path]:
 
 def package_caches(apart: list[Path], state: Path) -> list[Path]:
     """Those that hold none of `apart`, and lie neither in one nor in `state`. They need not exist."""
+    return _clear_of(cache_paths(), apart, state)
+
+
+def existing_caches(apart: list[Path], state: Path) -> list[Path]:
+    """The `package_caches` that exist. Most do not, which makes this several times as quick."""
+    return _clear_of(filter(os.path.isdir, cache_paths()), apart, state)
+
+
+def _clear_of(caches: Iterable[Path], apart: list[Path], state: Path) -> list[Path]:
     kept_out = [Path.home().resolve(), *apart]
-    found = {Path(os.path.realpath(path)) for path in cache_paths()}
+    found = {Path(os.path.realpath(path)) for path in caches}
     found = {path for path in found if not any(other.is_relative_to(path) for other in kept_out)}
     return [path for path in outermost(found) if not any(map(path.is_relative_to, (*apart, state)))]

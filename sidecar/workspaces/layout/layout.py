@@ -13,7 +13,7 @@ from sidecar.base.view import View
 from sidecar.permissions.fence import Fence
 from sidecar.permissions.policy import Policy, can_allow, can_see, can_write
 from sidecar.sandbox import Backend
-from sidecar.sandbox.caches import package_caches
+from sidecar.sandbox.caches import existing_caches, package_caches
 from sidecar.sandbox.overlays import Mounted, refreshed
 from sidecar.toolchains import tox, uv
 from sidecar.toolchains.project import Project
@@ -129,8 +129,8 @@ class _LocalLayout(Layout):
         else:
             await self._in_project()
         if self._runs:
-            caches = package_caches([root.resolve() for root in self.fence.roots], self._manager.state)
-            self.fence = replace(self.fence, for_commands=tuple(filter(Path.is_dir, caches)))  # if one has no layer
+            caches = existing_caches([root.resolve() for root in self.fence.roots], self._manager.state)
+            self.fence = replace(self.fence, for_commands=tuple(caches))  # if one has no layer
         if self._places:
             disk = [path.resolve() for path in (*self.fence.writable, self._manager.state)]
             self._places = {path: path for path in disk} | self._places
@@ -309,7 +309,7 @@ class _LocalLayout(Layout):
         manager = self._manager
         writable = self.fence.writable
         if apart is not None:
-            lowers = lowers | {path: (path,) for path in package_caches(apart, manager.state) if path.is_dir()}
+            lowers = lowers | {path: (path,) for path in existing_caches(apart, manager.state)}
             lowers = {path: each for path, each in lowers.items() if not any(map(path.is_relative_to, writable))}
         layers = throwaway_layers(self._overlays, lowers, manager.state if manager.stores else None)
         if lowers:

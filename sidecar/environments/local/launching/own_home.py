@@ -40,10 +40,11 @@ def with_own_home(
         private[folder] = (spec.state_folder or scratch / "state").joinpath(*folder.parts[1:])
     personal = (*personal_folders(), *homes, *fence.copied)  # what still leads to the original must fail
     settings, whole = opened(terms.own_settings, [*terms.needed_files, *terms.stand_ins])
+    holders = {each for folder in (*personal, *own_state) for each in (folder, *folder.parents)}
 
     def is_users_own(path: Path) -> bool:
         """Whether showing it would show a whole home, or settings and state that the child has copies of."""
-        return path in settings or any(folder.is_relative_to(real(path)) for folder in (*personal, *own_state))
+        return path in settings or real(path) in holders
 
     home = real(home_of(env))
     programs = [path for path in terms.programs if not is_users_own(path)]
