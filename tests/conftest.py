@@ -1,5 +1,6 @@
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -9,8 +10,17 @@ import pytest
 from sidecar.base.awake import TICK_S
 
 
+@pytest.fixture(scope="session")
+def probed():
+    """The sandbox's program is found once, and must not be the link in some test's world, which that may remove."""
+    from sidecar import sandbox
+
+    with ThreadPoolExecutor(1) as thread:  # which leaves the tests' event loop alone
+        thread.submit(asyncio.run, sandbox.probe()).result()
+
+
 @pytest.fixture
-def world(tmp_path, monkeypatch):
+def world(probed, tmp_path, monkeypatch):
     """Every test that uses it also checks that no process is left, and that the sidecar's frames are valid ACP."""
     from tests.support.world import World
 
