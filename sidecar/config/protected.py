@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from sidecar.base.errors import ConfigError
 from sidecar.config.engine import AcpEngineSpec
 from sidecar.config.models import Config
 from sidecar.config.project_file import FILE_NAME
-from sidecar.config.reading import expand
+from sidecar.config.reading import expand, variables_in
 from sidecar.permissions.fence import Fence
 
 _INTERPRETER = re.compile(r"python[\d.]*|node|npx|npm|bunx?|deno|uvx?|(?:ba|z|da)?sh|env|java|ruby|cargo|go|ssh|.*\$.*")
@@ -51,15 +52,17 @@ def expand_paths(patterns: Iterable[str], variables: Mapping[str, str]) -> list[
 
 def _paths_of(engine: AcpEngineSpec, patterns: Iterable[str]) -> list[Path]:
     """As the sidecar's variables place them, and as the engine's own do, such as a second account's folder."""
-    own = dict(os.environ)
+    own = ChainMap[str, str]({}, os.environ)
     paths = []
     for name, value in engine.env.items():
         with suppress(ConfigError):  # an engine that is not used needs none of its variables
             own[name] = expand(value or "", os.environ, name)
     for pattern in patterns:
-        for variables in (os.environ, own):
+        with suppress(ConfigError):
+            paths += expand_paths([pattern], os.environ)
+        if not engine.env.keys().isdisjoint(["HOME", *variables_in(pattern)]):
             with suppress(ConfigError):
-                paths += expand_paths([pattern], variables)
+                paths += expand_paths([pattern], own)
     return paths
 
 
