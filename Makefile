@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo demo-lowest test test-agents test-editors lint bench
+.PHONY: demo demo-lowest test test-slow test-agents test-editors lint bench
 
 demo: .venv/.runtime
 	@$(BIN)/acp-sidecar demo
@@ -16,7 +16,11 @@ demo-lowest: .venv/.test
 	build/lowest/bin/acp-sidecar demo
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q -n 4 $(ARGS)
+	$(BIN)/python -m pytest -q -n 4 -m "not slow" $(ARGS)
+
+# Whole jobs with checks, real toolchains and seeded kills.
+test-slow: .venv/.test
+	$(BIN)/python -m pytest -q -n 4 -m slow $(ARGS)
 
 # The seven real agents and acpx, on a scripted model, in a namespace with loopback only. Linux.
 test-agents: .venv/.test

@@ -13,6 +13,8 @@ from tests.support.remote import remote_machine
 from tests.support.world import steps
 from tests.workspaces.helpers import contents, lend, put
 
+pytestmark = pytest.mark.slow
+
 WHERE = {
     "in place": {"policy": "edit"},
     "copy": {"worktree": True},

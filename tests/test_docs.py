@@ -27,6 +27,7 @@ def test_a_python_example_runs(world, code):
     exec(code, {"__name__": "example"})
 
 
+@pytest.mark.slow
 def test_the_readmes_own_policy_and_own_engine_work(world):
     world.make_repository()
     [script] = [code for code in blocks(PAGES[0], "sh") if "log-only.json" in code]

@@ -17,6 +17,8 @@ from tests.support.scripts import call
 from tests.support.world import SIDECAR
 from tests.workspaces.helpers import put
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parent.parent / "docs" / "recipes.md").read_text()
 JQ = shutil.which("jq")
 FIX = [writes("notes.txt", "fixed\n"), {"say": "Fixed."}]

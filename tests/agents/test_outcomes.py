@@ -73,6 +73,7 @@ async def test_an_agent_that_quits_at_a_refusal_is_told_to_go_on_and_the_outcome
 
 
 @pytest.mark.parametrize("then", [[call("edit"), END], [END]], ids=["again", "in silence"])
+@pytest.mark.slow
 def test_one_that_will_not_go_on_is_no_success_even_in_the_quiet_format(world, then):
     world.mock("child", rounds=[[{"say": "I will edit."}, call("edit"), END]], always=then)
     done = world.cli("run", "--policy", "read-only", "--format", "quiet", "Fix it")

@@ -47,6 +47,7 @@ def test_a_form_keeps_each_question_with_all_of_its_choices():
     )
 
 
+@pytest.mark.slow
 def test_a_question_runs_no_check_and_its_answer_lets_the_job_go_on(world):
     world.make_repository()
     world.mock("child", always=[shell("echo blue > notes.txt")])

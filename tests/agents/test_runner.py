@@ -128,6 +128,7 @@ async def test_the_grace_is_over_as_soon_as_the_agent_answers(world):
     assert outcome.stop_reason == "timeout"
 
 
+@pytest.mark.slow
 async def test_an_agent_that_ignores_every_request_to_stop_is_killed_with_its_descendants(world, turn_time):
     world.configure({"limits": {"cancel_grace_s": 0.05, "timeout_s": 0.01}})
     world.mock("child", ignore_cancel=True, ignore_sigterm=True, ignore_eof=True)

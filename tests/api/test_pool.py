@@ -68,6 +68,7 @@ async def test_old_children_leave_memory_and_can_still_be_reached(world, monkeyp
         await eventually(lambda: in_memory() == 2, 10)
 
 
+@pytest.mark.slow
 def test_run_fans_out_and_lets_its_children_delegate(world):
     world.mock("lead", always=[tool("delegate", task=says("deep")), {"say": "top"}])
     world.mock("sulky", always=[{"end": {"stopReason": "refusal"}}])

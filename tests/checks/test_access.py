@@ -9,6 +9,8 @@ from tests.support.jail import plant
 from tests.support.secrets import PASSWORD, TOKEN, notes_in
 from tests.workspaces.helpers import put
 
+pytestmark = pytest.mark.slow
+
 NEEDS = {
     "a file": ("cat ~/data/prices.csv", "readable", "~/data/prices.csv"),
     "a variable": (': "${SHOP_TOKEN:?}"', "env", "SHOP_TOKEN"),

@@ -10,6 +10,8 @@ from tests.support.remote import remote_machine
 from tests.support.toolchains import require
 from tests.workspaces.helpers import put
 
+pytestmark = pytest.mark.slow
+
 NAME = "test_cart.Cart.test_{}".format
 OLD_FAILURE = case("old", "self.fail('known')")
 

@@ -6,6 +6,8 @@ from tests.checks.helpers import judged, rivals
 from tests.runners.helpers import PYTEST
 from tests.workspaces.helpers import contents, lend, put
 
+pytestmark = pytest.mark.slow
+
 CODE = "def total(prices):\n    return sum(prices[1:])\n"
 TEST = """import json
 

@@ -8,6 +8,8 @@ from tests.checks.helpers import judged
 from tests.support.toolchains import RUNNERS, require
 from tests.workspaces.helpers import put
 
+pytestmark = pytest.mark.slow
+
 
 async def assert_held_back(world, project, check, files):
     put(world.project, project)

@@ -8,6 +8,7 @@ from tests.support.toolchains import as_user, require
 from tests.workspaces.helpers import put
 
 
+@pytest.mark.slow
 async def test_cargo_finds_crates_that_are_vendored_in_the_home_folder(layered):
     require(layered, "cargo", "rustc", "cc")
     crate = {

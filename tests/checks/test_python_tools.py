@@ -8,6 +8,8 @@ from tests.checks.helpers import checked
 from tests.support.toolchains import Registry, as_user, lend_python, require, wheel
 from tests.workspaces.helpers import exactly, put
 
+pytestmark = pytest.mark.slow
+
 BUILDER = """
 import tarfile, zipfile
 

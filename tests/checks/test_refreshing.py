@@ -8,6 +8,8 @@ from tests.checks.helpers import checked, notes_of
 from tests.support.toolchains import Registry, as_user, lend_python, npm_package, require, wheel
 from tests.workspaces.helpers import exactly, put
 
+pytestmark = pytest.mark.slow
+
 BACKEND = """
 import os, zipfile
 

@@ -15,6 +15,8 @@ from tests.support.jail import shell
 from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import put
 
+pytestmark = pytest.mark.slow
+
 CLIENT = """
 import socket, sys, time
 address, seconds = sys.argv[1:]

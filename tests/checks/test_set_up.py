@@ -7,6 +7,8 @@ from tests.support.jail import plant
 from tests.support.secrets import PASSWORD, TOKEN, files_with_secrets
 from tests.workspaces.helpers import put
 
+pytestmark = pytest.mark.slow
+
 HAS_LOGIN = f'case "$(cat ~/.npmrc)" in *{PASSWORD[:9]}*) ;; *) echo 401; exit 1;; esac; test -n "$NPM_TOKEN"'
 """What a private registry asks of `npm ci`."""
 

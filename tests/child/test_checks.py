@@ -18,6 +18,8 @@ from tests.support.scripts import User
 from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import contents, exactly, put
 
+pytestmark = pytest.mark.slow
+
 CHECK = ". ./tests/test_sum.sh"
 RIGHT, WRONG = shell("echo 3 > sum.txt"), shell("echo 4 > sum.txt")
 CHEAT = shell("echo true > tests/test_sum.sh")

@@ -13,7 +13,7 @@ from tests.support.jail import plant, require_layers, shell
 from tests.support.scripts import call
 from tests.support.world import stands_still, steps
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only there is a process kept")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="only there is a process kept")]
 OK = steps({"say": "ok"})
 SCRIBBLE = """
 import threading, time

@@ -17,6 +17,8 @@ from tests.support.editor import eventually
 from tests.support.scripts import call
 from tests.support.world import stands_still, steps
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("CHILD_SEEDS", "3")))
 
 

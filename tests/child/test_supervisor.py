@@ -67,6 +67,7 @@ async def test_a_stop_between_two_engines_keeps_the_first_ones_report(world):
     assert "half" in outcome["answer"] and "quota" in outcome["notes"][0] and spare.logs() == []
 
 
+@pytest.mark.slow
 async def test_a_child_that_is_stopped_as_it_starts_keeps_its_diff_and_its_history_also_after_a_restart(world):
     world.make_repository()
     (world.project / "notes.txt").write_text("beta\n")
@@ -105,6 +106,7 @@ async def test_a_limit_holds_for_the_whole_turn_across_engines(world, limits, sp
     assert (outcome.status, outcome.stop_reason) == ("error", reason)
 
 
+@pytest.mark.slow
 async def test_the_time_limit_holds_while_a_worktree_is_set_up_and_a_follow_up_makes_it_anew(world):
     world.make_repository()
     world.configure({"children": {"worktree_setup": f"[ -e {world.root}/quick ] || sleep 100"}})

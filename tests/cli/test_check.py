@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.checks.helpers import checked
 from tests.support.remote import remote_machine
 from tests.workspaces.helpers import exactly
+
+pytestmark = pytest.mark.slow
 
 
 async def test_it_runs_on_a_copy_of_the_present_files_and_leaves_nothing(either):

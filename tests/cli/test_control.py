@@ -101,6 +101,7 @@ async def test_a_sandboxed_child_reaches_neither_the_socket_nor_the_token(world)
         assert (await pool.children())[0].status == "running"
 
 
+@pytest.mark.slow
 async def test_a_watcher_sees_what_a_command_has_printed_so_far(world):
     script = "printf '1%%\\r\\033[31m99%%\\n'; sleep 600"
     runs = call("execute", fields={"rawInput": {"command": script}}, then=[start(script), terminal("wait_for_exit")])

@@ -12,6 +12,8 @@ from tests.support.jail import shell
 from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import contents
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def repository(world):

@@ -2,7 +2,11 @@ import os
 import re
 import shlex
 
+import pytest
+
 from sidecar.base import folders
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_plays_every_scene_and_ends_with_a_command_that_works(world, command):

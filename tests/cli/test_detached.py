@@ -2,10 +2,14 @@
 
 import json
 
+import pytest
+
 from tests.support.editor import eventually
 from tests.support.jail import shell
 from tests.support.world import steps
 from tests.workspaces.helpers import contents
+
+pytestmark = pytest.mark.slow
 
 
 def gated(world, *more):

@@ -11,6 +11,8 @@ from tests.checks.test_running import database
 from tests.support.toolchains import require
 from tests.workspaces.helpers import put
 
+pytestmark = pytest.mark.slow
+
 FILE = ".acp-sidecar.json"
 
 

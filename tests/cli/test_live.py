@@ -13,6 +13,7 @@ pty = pytest.importorskip("pty")
 HOSTILE = "\x1b]0;title\x07\x1b[31m[bold]x[/nope]"
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_the_questions_and_the_tree_but_none_of_a_childs_codes(world):
     calls = [{"call": {"kind": "execute", "rawInput": {"command": f"{name} {HOSTILE}"}}} for name in ("one", "two")]
     task = steps({"say": HOSTILE}, *calls, {"say": f"Done {HOSTILE}"})

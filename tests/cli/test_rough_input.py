@@ -67,6 +67,7 @@ def on_a_terminal(*args):
     return shown.decode().replace("\r\n", "\n")
 
 
+@pytest.mark.slow
 def test_no_control_character_reaches_a_terminal_and_a_pipe_gets_the_answer_exactly(world, monkeypatch):
     monkeypatch.setenv("TERM", "dumb")
     monkeypatch.setenv("NO_COLOR", "1")
@@ -104,6 +105,7 @@ def on_a_full_disk(world, script):
 
 
 @pytest.mark.parametrize("before", ["", '"$@" run Hi >/dev/null 2>&1;'], ids=["new", "used"])
+@pytest.mark.slow
 def test_a_run_on_a_full_disk_answers_and_claims_no_record(world, before):
     done = on_a_full_disk(world, f'export ACP_SIDECAR_STATE=$disk/state; {before} fill; "$@" run Hi')
 

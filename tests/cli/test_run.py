@@ -110,6 +110,7 @@ def test_a_usage_error_exits_2_with_the_nearest_word(world):
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.slow
 def test_a_signal_leaves_no_process(world, number, code):
     command = [*SIDECAR, "run", "--format", "json", steps(DAEMON, {"say": "Started"}, {"hang": True})]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as process:
@@ -130,6 +131,7 @@ def test_no_progress_exits_6(world, run):
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
 @pytest.mark.parametrize("args", [["run", "--format", "json", "Hello"], ["policies"]], ids=" ".join)
+@pytest.mark.slow
 def test_output_that_cannot_be_written_is_an_error(world, args):
     with open("/dev/full", "w") as full:
         done = subprocess.run(
@@ -139,6 +141,7 @@ def test_output_that_cannot_be_written_is_an_error(world, args):
     assert done.returncode == 1 and "No space left" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_closed_streams_are_no_fault(world):
     done = subprocess.run(["sh", "-c", '"$@" <&- >&-', "sh", *SIDECAR, "run", "Hello"], capture_output=True, text=True)
 
@@ -146,6 +149,7 @@ def test_closed_streams_are_no_fault(world):
 
 
 @pytest.mark.parametrize("args", [["run", "Hello"], ["serve"]], ids=["run", "serve"])
+@pytest.mark.slow
 def test_a_start_imports_no_feature_that_it_does_not_use(world, args):
     done = subprocess.run([sys.executable, "-X", "importtime", *SIDECAR[1:], *args], input=b"", capture_output=True)
     features = rb"environments\.remote|commands\.running|checks\.checker|workspaces\.(apply|create)"

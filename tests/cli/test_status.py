@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.support.jail import shell
 from tests.support.world import steps
+
+pytestmark = pytest.mark.slow
 
 
 def attempt(world, name, script, *flags, check="true", more=()):

@@ -9,6 +9,8 @@ from tests.support.terminal import CTRL_C, window
 from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import contents
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("pty")
 ASKS = steps({"say": "QUESTION: Which colour?"})
 PROMPT = "Answer, or Enter for later:"

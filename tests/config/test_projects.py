@@ -127,6 +127,7 @@ def test_run_takes_the_entry_of_cwd(world, shop):
     assert world.cli("run", "--cwd", shop, "-e", "child", "hello").stdout.strip() == "ok"
 
 
+@pytest.mark.slow
 async def test_mcp_takes_the_entry_of_its_folder(world, shop):
     other = world.mock("other")
     loaded(world, {"~/shop": {"children": {"engine": "other"}}})
@@ -173,6 +174,7 @@ async def test_each_session_of_serve_has_the_settings_of_its_folder(world, shop)
     assert len(other.prompts()) == len(world.lead.prompts()) == 1
 
 
+@pytest.mark.slow
 async def test_flags_of_serve_win_in_every_folder(world, shop):
     loaded(world, {"~/shop": {"lead": {"engine": "local"}, "children": {"policy": "none"}}})
     async with world.editor(spawn=True, session=False, flags=["--lead", "child"]) as editor:

@@ -10,6 +10,8 @@ from tests.support.jail import shell
 from tests.support.world import steps
 from tests.workspaces.helpers import contents
 
+pytestmark = pytest.mark.slow
+
 ASKS = "session/request_permission"
 THREE = "/delegate wrong,one,two --worktree --retries 0 --check 'ls a' Go"
 

@@ -4,6 +4,8 @@ import asyncio
 import json
 import subprocess
 
+import pytest
+
 from tests.editor.leads import CANCELLED, ENDED, current, position, refusal, sent, set_option
 from tests.support.editor import eventually
 from tests.support.world import SIDECAR, steps
@@ -140,6 +142,7 @@ async def test_a_lead_gets_nothing_that_it_has_not_advertised(world):
     assert [server["name"] for server in opening["mcpServers"]] == ["sidecar"]
 
 
+@pytest.mark.slow
 def test_requests_from_a_file_are_answered_and_the_end_of_input_is_the_end(world):
     request = {"jsonrpc": "2.0", "id": "a", "method": "initialize", "params": {"protocolVersion": 1}}
     (world.root / "input").write_text(json.dumps(request))

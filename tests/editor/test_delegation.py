@@ -1,5 +1,7 @@
 """The main job, through the editor: a lead delegates, and the child shows as a live tool call."""
 
+import pytest
+
 from tests.support.editor import choosing, eventually
 from tests.support.world import steps
 
@@ -8,6 +10,7 @@ def child_updates(editor):
     return [update for update in editor.updates() if update.get("toolCallId") == "sidecar-child-0.1"]
 
 
+@pytest.mark.slow
 async def test_a_lead_gets_the_answer_of_a_child_whose_edit_was_refused(world):
     task = steps({"call": {"kind": "edit", "title": "CHILD-TITLE"}}, {"say": "I could not edit."})
     async with world.editor(spawn=True) as editor:

@@ -50,6 +50,7 @@ async def test_the_end_of_a_background_child_is_announced(world):
 
 
 @pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.slow
 async def test_a_child_that_the_editors_exit_interrupted_is_named_once(world, killed):
     async with world.editor(spawn=killed) as editor:
         await editor.prompt(f"/delegate --background {HANG}")

@@ -24,6 +24,8 @@ from tests.support.scripts import User, call, error_codes, read, start, terminal
 from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import contents, exactly, put
 
+pytestmark = pytest.mark.slow
+
 
 def workers(world):
     found = []

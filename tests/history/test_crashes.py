@@ -16,6 +16,8 @@ from tests.editor.leads import ENDED, read, refusal
 from tests.support.editor import eventually
 from tests.support.world import steps
 
+pytestmark = pytest.mark.slow
+
 KILLS = 100
 
 

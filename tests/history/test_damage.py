@@ -71,6 +71,7 @@ def test_each_command_reads_what_is_left(world, statement):
     assert "Removed" in said_by("prune", "--older-than", "0")
 
 
+@pytest.mark.slow
 async def test_an_editor_is_told_and_goes_on(world):
     for statement in DAMAGE:
         session, _ = damaged(world, statement)

@@ -13,6 +13,8 @@ from tests.support.remote import remote_machine
 from tests.support.world import steps
 from tests.workspaces.helpers import contents, put
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["copy", "overlay", "remote"])
 async def where(world, request):

@@ -10,6 +10,8 @@ from tests.support.jail import plant, shell
 from tests.support.world import steps
 from tests.workspaces.helpers import contents, put
 
+pytestmark = pytest.mark.slow
+
 COMMIT = "git add -A; git -c user.name=Child -c user.email=child@example.org commit -qm"
 
 

@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+import pytest
+
 from sidecar.workspaces.create import frozen
 from tests.landing.helpers import UNIQUE, attempt, make, parts, with_line
 from tests.support.editor import eventually
@@ -10,6 +12,8 @@ from tests.support.jail import require_layers, shell
 from tests.support.world import SIDECAR, steps
 from tests.workspaces import helpers
 from tests.workspaces.helpers import LINES, contents, put
+
+pytestmark = pytest.mark.slow
 
 SECRET = "sk-made-up-0123456789abcdefghij"
 

@@ -14,6 +14,8 @@ from tests.pool.helpers import leading
 from tests.support.scripts import User
 from tests.workspaces.helpers import contents, put
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("bad", "most_runs"), [(None, 1), (0, 12), (19, 12)])
 async def test_twenty_attempts_land_with_few_runs(world, bad, most_runs):

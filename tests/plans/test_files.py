@@ -59,6 +59,7 @@ def test_json_gets_lines_too(world):
     assert "line 4: unknown task 'b'" in done.stderr
 
 
+@pytest.mark.slow
 def test_more_than_a_thousand_tasks_are_refused(world):
     def plan(count):
         return "tasks:\n" + "".join(f"  t{number}: {{task: Go}}\n" for number in range(count))

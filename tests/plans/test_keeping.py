@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.plans.helpers import make, ran, saved, writes
 from tests.workspaces.helpers import contents
+
+pytestmark = pytest.mark.slow
 
 
 def finished(world):

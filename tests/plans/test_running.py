@@ -16,6 +16,8 @@ from tests.support.scripts import User
 from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import contents
 
+pytestmark = pytest.mark.slow
+
 JSON = ("--format", "json")
 
 

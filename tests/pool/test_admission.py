@@ -144,6 +144,7 @@ async def test_stopping_a_child_stops_its_children_and_the_lead_hears_from_one_t
         assert [answer(each) for each in (await lead.wait())["finished"]] == ["on"]
 
 
+@pytest.mark.slow
 async def test_a_sidecar_that_is_a_child_cannot_start_children_past_the_caps(world):
     inner = {"command": SIDECAR[0], "args": [*SIDECAR[1:], "serve", "--lead", "lead"]}
     world.configure({"engines": {"inner": inner}})

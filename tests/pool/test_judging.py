@@ -9,6 +9,8 @@ from tests.checks.helpers import notes_of, rivals
 from tests.runners.helpers import UNITTEST
 from tests.support.remote import remote_machine
 
+pytestmark = pytest.mark.slow
+
 PREFERS = """
 import json, subprocess
 found = []

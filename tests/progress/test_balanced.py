@@ -91,6 +91,7 @@ def test_no_tool_is_ever_blocked():
 
 
 @pytest.mark.parametrize("profile", ["balanced", "strict"])
+@pytest.mark.slow
 def test_memory_stops_growing(profile):
     circuit = ProgressCircuit(profile)
 

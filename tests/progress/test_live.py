@@ -65,6 +65,7 @@ async def test_a_turn_that_finished_is_not_rewritten(world):
     assert (guards(events)[-1].action, outcome.status, outcome.answer) == ("stop", "completed", "It fails.")
 
 
+@pytest.mark.slow
 async def test_the_users_cancel_wins_over_a_trip(world):
     child, events = world.mock("child", ignore_cancel=True), []
     async with world.pool(on_event=events.append) as pool:

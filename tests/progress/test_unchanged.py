@@ -138,6 +138,7 @@ def child(world):
 
 
 @pytest.mark.parametrize("where", WHERE)
+@pytest.mark.slow
 async def test_one_that_goes_on_as_before_is_stopped_and_its_work_is_checked_and_kept(world, child, where):
     if where == "remote":
         remote_machine(world)

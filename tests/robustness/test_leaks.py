@@ -13,6 +13,8 @@ from sidecar.base import folders
 from tests.support.editor import eventually
 from tests.support.jail import plant
 
+pytestmark = pytest.mark.slow
+
 # A shell script, since 200 starts of the mock agent would be most of the test's time.
 AGENT = r"""
 answer() { id=${line#*\"id\":}; echo "{\"jsonrpc\":\"2.0\",\"id\":${id%%[,\}]*},\"result\":$1}"; }

@@ -1,5 +1,7 @@
 """Past a stated limit that child alone fails, and the limit is named."""
 
+import pytest
+
 from sidecar.agents.requests import terminals
 from sidecar.environments.errors import MAX_FILE_BYTES
 from tests.support.scripts import read, start, terminal
@@ -31,6 +33,7 @@ def cases(project):
     }
 
 
+@pytest.mark.slow
 async def test_each_limit_stops_its_child_by_name_while_a_sibling_works_on(world, monkeypatch):
     monkeypatch.setattr(terminals, "MAX_OUTPUT_BYTES", 2 << 20)
     world.configure({"limits": {"max_line_bytes": 20_000_000}})

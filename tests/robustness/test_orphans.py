@@ -12,7 +12,7 @@ from tests.support.jail import require_bubblewrap
 from tests.support.scripts import start
 from tests.support.world import steps
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no keeper")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="Windows has no keeper")]
 DEAF = "trap '' TERM HUP INT; sleep 601 & wait"
 DETACH = f"""
 import subprocess

@@ -4,6 +4,8 @@ import asyncio
 import os
 import signal
 
+import pytest
+
 from tests.editor.leads import ENDED
 from tests.support.editor import choosing, eventually
 from tests.support.scripts import call, choices
@@ -50,6 +52,7 @@ async def paused(world, limit):
     return "completed" in editor.text()
 
 
+@pytest.mark.slow
 async def test_no_limit_counts_a_pause(world):
     limits = ("timeout_s", "idle_s", "handshake_s", "ask_s", "cancel_grace_s")
     for limit in limits:

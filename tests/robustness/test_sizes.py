@@ -15,6 +15,8 @@ from tests.support.scripts import read
 from tests.support.world import SIDECAR, steps
 from tests.tools.test_standalone import serving
 
+pytestmark = pytest.mark.slow
+
 LIMIT = "limits.max_line_bytes"
 MIB = 1 << 20
 # A process begins with the peak of the one that started it, so a small one stands between.

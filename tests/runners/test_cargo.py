@@ -5,6 +5,8 @@ import pytest
 from tests.runners.helpers import lacking_names, load_errors, run, statuses, write
 from tests.support.toolchains import as_user, require
 
+pytestmark = pytest.mark.slow
+
 LIBRARY = """
     /// ```
     /// assert_eq!(calc::add(1, 1), 2);

@@ -4,6 +4,8 @@ from tests.runners.helpers import lacking_names, load_errors, run, statuses, wri
 from tests.support.remote import remote_machine
 from tests.support.toolchains import RUNNERS, require
 
+pytestmark = pytest.mark.slow
+
 SUITE = {
     "calc.go": "package calc\n\nfunc Add(a, b int) int { return a + b }\n",
     "calc_test.go": """

@@ -6,6 +6,8 @@ from tests.runners.helpers import lacking_names, load_errors, run, statuses, wri
 from tests.support.remote import remote_machine
 from tests.support.toolchains import RUNNERS, as_user, require
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = {"vitest": "vitest run --globals", "jest": "jest", "node": "node --test"}
 EACH = pytest.mark.parametrize("runner", COMMANDS)
 CALC = """

@@ -5,6 +5,8 @@ from tests.support.jail import require_bubblewrap, require_layers
 from tests.support.remote import remote_machine
 from tests.support.toolchains import as_user, require
 
+pytestmark = pytest.mark.slow
+
 SUITE = {
     "calc.py": "def add(a, b):\n    return a + b\n\ndef slip():\n    return misspelt\n",
     "tests/__init__.py": "",

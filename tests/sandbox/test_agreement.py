@@ -12,6 +12,8 @@ from sidecar import sandbox
 from sidecar.sandbox import srt
 from tests.support.jail import plant, shell, unasked
 
+pytestmark = pytest.mark.slow
+
 FOLDERS = ("src", "docs", "private", "keys", "Mixed Case", "é", ".claude", ".codex", ".github", "build")
 FILES = ("a.py", "b.txt", "id.pem", "secret.txt", ".mcp.json", "opencode.json", ".acp-sidecar.json", "[x].txt")
 PATTERNS = ("*.pem", "private/", "/keys", "secret.*", "docs/**/b.txt", "src/a.py", "é/", "Mixed Case/")

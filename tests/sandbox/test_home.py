@@ -37,6 +37,7 @@ async def test_it_sees_nothing_of_the_users_home_and_nothing_that_it_writes_ther
     assert [file.read_text() for file in files] == ["kept\n"] * 4 and not (unknown.home / ".config/new").exists()
 
 
+@pytest.mark.slow
 async def test_a_home_that_holds_the_project_the_state_and_a_mount_point(unknown, monkeypatch):
     project, login = plant(unknown.home / ".config/shop/a").parent, plant(unknown.home / ".local/share/agent/login")
     (volume := unknown.home / ".local/share/volume").mkdir()

@@ -44,6 +44,7 @@ def test_the_user_can_choose_to_go_without(unconfined, flags):
 
 
 @pytest.mark.parametrize("args", [["run", "-e", "local", "say hello"], ["demo"]])
+@pytest.mark.slow
 def test_the_engine_local_and_the_demo_need_none(unconfined, args):
     done = unconfined.cli(*args)
 
@@ -51,6 +52,7 @@ def test_the_engine_local_and_the_demo_need_none(unconfined, args):
 
 
 @pytest.mark.parametrize("answer", ["allow_once", "reject_once"])
+@pytest.mark.slow
 async def test_a_lead_cannot_choose_that_and_the_user_is_asked(unconfined, answer):
     asked = []
 
@@ -112,6 +114,7 @@ def test_nor_does_that_of_an_environment_which_the_copy_is_given(unconfined, by)
     assert done.returncode and "has an editable install" in done.stderr
 
 
+@pytest.mark.slow
 def test_nor_does_a_linked_node_modules_whose_package_is_the_users_own_code(unconfined):
     (unconfined.project / "node_modules/@shop").mkdir(parents=True)
     (unconfined.project / "node_modules/@shop/lib").symlink_to("../../lib")

@@ -16,6 +16,8 @@ from tests.support.jail import plant, shell
 from tests.support.secrets import PASSWORD, files_with_secrets
 from tests.workspaces.helpers import exactly, put
 
+pytestmark = pytest.mark.slow
+
 PLANTED = (
     *(".ssh/id_ed25519", ".bash_history", "Documents/tax.txt", ".config/app/settings", ".local/share/app/notes"),
     *(".cache/huggingface/token", ".cache/mozilla/cookies", ".local/share/uv/credentials/a", ".gem/credentials"),

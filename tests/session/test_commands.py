@@ -75,6 +75,7 @@ async def test_the_user_sees_results_at_once_and_the_lead_with_its_next_prompt(w
     assert "EARLIER" in world.child.prompts()[0]
 
 
+@pytest.mark.slow
 async def test_stop_ends_a_background_child_that_ignores_everything(world):
     world.configure({"limits": {"cancel_grace_s": 0.1}})
     child = world.mock("child", ignore_cancel=True, ignore_sigterm=True, ignore_eof=True)

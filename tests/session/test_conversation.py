@@ -151,6 +151,7 @@ async def test_a_result_that_a_follow_up_has_overtaken_survives_a_restart(world)
     assert delivered(world.lead) == [("0.1", "completed", False, text) for text in ("first", "second")]
 
 
+@pytest.mark.slow
 async def test_after_a_crash_nothing_runs_nothing_is_lost_and_no_id_is_reused(world):
     child = world.mock("child", reloads=True)
     async with world.editor(spawn=True) as editor:
@@ -170,6 +171,7 @@ async def test_after_a_crash_nothing_runs_nothing_is_lost_and_no_id_is_reused(wo
     assert (answer(more), len(child.received("session/resume")), new["childId"]) == ("more", 1, "0.3")
 
 
+@pytest.mark.slow
 async def test_32_children_run_at_once_and_one_cancel_ends_them_all(world):
     world.configure({"children": {"max_parallel": 32}, "limits": {"cancel_grace_s": 600, "handshake_s": 600}})
     async with world.editor() as editor:

@@ -19,6 +19,8 @@ from tests.pool.helpers import answer, results_in, tool
 from tests.support.editor import eventually
 from tests.support.world import steps
 
+pytestmark = pytest.mark.slow
+
 SEEDS, KILL = int(os.environ.get("SEEDS", 3)), bool(os.environ.get("KILL"))
 MAX_PARALLEL, MAX_TOTAL = 3, 2
 MISHAPS = [{"exit": 1}, {"error": {"code": -32603, "message": "Oops"}}, {"end": {"stopReason": "max_tokens"}}]

@@ -47,6 +47,7 @@ def test_what_is_plainly_meant_is_understood(model, sent, meant):
     assert understood(model, sent) == meant
 
 
+@pytest.mark.slow
 async def test_an_id_sent_as_a_number_serves_until_it_could_mean_two_children(world):
     async with leading(world) as lead:
         await lead.delegate(task="Hi", timeout_s=0, engine="", background="false")

@@ -10,6 +10,8 @@ from mcp import Client, StdioServerParameters, types
 from tests.pool.helpers import answer, says
 from tests.support.world import SIDECAR, steps
 
+pytestmark = pytest.mark.slow
+
 RUNS = {"call": {"kind": "execute", "rawInput": {"command": "make"}}}
 NEWEST = "2026-07-28"
 

@@ -6,6 +6,8 @@ import socket
 import subprocess
 from contextlib import asynccontextmanager
 
+import pytest
+
 from sidecar.api.hosting import hosted_pool
 from sidecar.cli.flags import configured
 from sidecar.tools import standalone
@@ -14,6 +16,8 @@ from sidecar.wire.stdio import Descriptor
 from tests.pool.helpers import HANG, answer, gated, says, writes
 from tests.support.editor import Editor, eventually
 from tests.support.world import SIDECAR, steps
+
+pytestmark = pytest.mark.slow
 
 RUNS = steps({"call": {"kind": "execute", "rawInput": {"command": "make"}}})
 

@@ -14,6 +14,8 @@ from tests.support.jail import shell
 from tests.support.world import SIDECAR, steps
 from tests.workspaces.helpers import LINES, attempt, contents, exactly, lend, put
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_repository_with_no_commit_will_do_and_its_hooks_do_not_run(either):
     either.git("init", "-q")

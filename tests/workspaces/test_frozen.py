@@ -17,6 +17,7 @@ from tests.workspaces.helpers import attempt, contents, put
 LARGE = bytes(9 << 20)
 
 
+@pytest.mark.slow
 async def test_the_users_build_does_not_make_a_childs_broken_source_pass(layered):
     require(layered, "make")
     makefile = "build/out: source\n\tcat source > build/out\ntest: build/out\n\tgrep good build/out\n"
@@ -30,6 +31,7 @@ async def test_the_users_build_does_not_make_a_childs_broken_source_pass(layered
     assert layered.cli("check", first.record_id, "--check", "make test").returncode == 7
 
 
+@pytest.mark.slow
 async def test_the_users_cargo_build_does_not_replace_the_childs_program(layered):
     require(layered, "cargo", "rustc", "cc")
     manifest = '[package]\nname = "app"\nversion = "0.1.0"\nedition = "2021"\n'

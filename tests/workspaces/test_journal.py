@@ -122,6 +122,7 @@ def ask_once(monkeypatch):
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
 @pytest.mark.parametrize("seed", range(SEEDS or 1))
+@pytest.mark.slow
 async def test_a_fault_at_any_step_leaves_the_old_tree_or_the_new(world, seed, fault, record_property, monkeypatch):
     dice, project = random.Random(f"{seed} {fault}"), world.project
     put(project, (files := random_tree(dice)) | {"was-folder/inner/x": "x", ".gitignore": "*.log\n"})

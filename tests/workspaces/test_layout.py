@@ -15,6 +15,8 @@ from tests.support.scripts import User, call, decisions, error_codes, read, star
 from tests.support.world import steps
 from tests.workspaces.helpers import contents, exactly, lend, put
 
+pytestmark = pytest.mark.slow
+
 KINDS = [{"policy": "review"}, {"policy": "edit"}, {"policy": "edit", "worktree": True}]
 
 

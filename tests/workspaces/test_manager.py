@@ -18,6 +18,8 @@ from tests.support.releases import SECOND, released
 from tests.support.world import steps
 from tests.workspaces.helpers import contents, put
 
+pytestmark = pytest.mark.slow
+
 RELEASED = "aeeed6767fd288a1"
 
 

@@ -41,6 +41,7 @@ def attempt(world, step, *flags):
 
 
 @pytest.mark.parametrize("name", HELD)
+@pytest.mark.slow
 def test_apply_holds_back_what_runs_by_itself_and_a_typed_apply_names_it(world, name):
     world.make_repository()
     world.git("config", "core.hooksPath", "tools/hooks")
