@@ -7,7 +7,10 @@ INTERRUPTED = 130
 
 
 def started_up() -> None:
-    """For the commands that run for long: collect garbage as usual from now on, but never look at the imports again."""
+    """For commands that run agents: collect garbage as usual from now on, but never look at the imports again."""
+    from sidecar.wire import sdk
+
+    sdk.build_models_lazily()
     gc.freeze()
     gc.set_threshold(700)
 

@@ -27,6 +27,11 @@ if not TYPE_CHECKING:
         return globals()[name]
 
 
+def build_models_lazily() -> None:
+    """Each at its first use, which halves the import. It holds for all pydantic models, so a library must not ask."""
+    BaseModel.model_config["defer_build"] = True
+
+
 async def load() -> None:
     """Import the SDK without stopping the event loop."""
     if not _loaded:

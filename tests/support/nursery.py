@@ -70,6 +70,7 @@ def _main():
     from sidecar.history.entries import ENTRY_TYPES
     from sidecar.wire import sdk
 
+    sdk.build_models_lazily()
     sdk._import()
     anyio.run(anyio.sleep, 0)
     for entry in ENTRY_TYPES.values():
