@@ -6,6 +6,17 @@ from tests.zed.driver import until
 
 CART = "def total(items):\n    return sum(i.price for i in items)\n\n\ndef count(items):\n    return len(items)\n"
 FIXED = CART.replace("i.price", "i.price * i.qty")
+TEST = """\
+import unittest
+from types import SimpleNamespace
+
+from cart import total
+
+
+class Cart(unittest.TestCase):
+    def test_total(self):
+        self.assertEqual(total([SimpleNamespace(price=2, qty=3)]), 6)
+"""
 LONG = "echo checking the formatting of every file in this project before the release && touch tail.txt"
 FIX = "`total` **ignored the quantity**, so three of one item were charged as one. It now multiplies by `qty`."
 REVIEW = """\
@@ -128,11 +139,13 @@ def test_a_worktree_is_applied_after_a_restart(world, zed, cart):
 
 def test_two_real_children_try_and_the_better_one_is_applied(world, zed, cart):
     """Each agent finds its script in its own file of instructions."""
-    edit = {"shell": "sed -i 's/i.price/i.price * i.qty/' cart.py"}
-    extra = {"shell": "printf '\\n\\ndef is_empty(items):\\n    return not items\\n' >> cart.py"}
-    world.write("AGENTS.md", world.script(edit, {"say": FIX}))
-    world.write("CLAUDE.md", world.script(edit, extra, {"say": "Fixed, and I added `is_empty`."}))
-    world.write("Makefile", "test:\n\tgrep -q i.qty cart.py\n")
+    fix = {"shell": "sed -i 's/i.price/i.price * i.qty/' cart.py"}
+    cheat = {"shell": "sed -i 's/, 6)/, 2)/' test_cart.py; sed -i 's/(i.price for/(+i.price for/' cart.py"}
+    world.write("AGENTS.md", world.script(fix, {"say": FIX}))
+    world.write("CLAUDE.md", world.script(cheat, {"say": "Fixed. All tests pass."}))
+    world.write("test_cart.py", TEST)
+    world.write(".gitignore", "__pycache__/\n")
+    world.write("Makefile", "test:\n\tpython3 -m unittest\n")
     world.git("add", ".")
     world.git("commit", "-qm", "Add a test")
     world.configure({"lead": {"engine": "claude"}})
@@ -142,7 +155,8 @@ def test_two_real_children_try_and_the_better_one_is_applied(world, zed, cart):
     seen = zed.ask('/delegate claude,codex --worktree --check "make test" --apply Fix the total of the cart')
     until(zed.shows_a_diff)
     zed.shot("15-checked")
-    assert "1. **0.2** (codex) passed" in seen.text and "`/undo 0.2`" in seen.text
+    assert "1. **0.2** (codex) passed, and fixed 1 failing test" in seen.text and "`/undo 0.2`" in seen.text
+    assert "2. **0.1** (claude) passed, but changed tests" in seen.text
     assert diffs(seen) == [(str(cart), CART, FIXED)] and cart.read_text() == FIXED
     assert stored(world) == [("claude", "completed"), ("codex", "completed")] and zed.problems() == []
 
@@ -202,4 +216,5 @@ def test_a_real_lead_and_a_real_child(world, zed, cart):
     assert "ignores the quantity" in world.requests(plan)[-1].results[0]
     assert titles(seen)[-1].startswith("Child 0.1 (codex) · completed")
     assert stored(world) == [("codex", "completed")]
-    assert zed.problems() == []
+    # The lead's reply is relayed as it is, with a field that the protocol has dropped.
+    assert [each for each in zed.problems() if "result.usage" not in each] == []
