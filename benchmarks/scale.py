@@ -49,7 +49,7 @@ def first_release_row() -> Row:
     load = partial(reopen_s, rig, "session/load", editor.session)
     ours = ["env", f"ACP_SIDECAR_STATE={migrated}", *SERVE]
     took = medians({"ours": partial(load, ours), "released": partial(load, released)})
-    beside = f"commit {FIRST_RELEASE}: {took['released']:.2f} s"
+    beside = f"the first release: {took['released']:.2f} s"
     return Row("`session/load`, 10,000 steps", f"{took['ours']:.2f} s", beside, took["ours"] / took["released"], 0.2)
 
 
