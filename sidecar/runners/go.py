@@ -125,7 +125,11 @@ class Go(Runner):
         if not event:
             self._read(line, "")
         elif text := as_text(event.get("Output")):
-            self._read(text.removesuffix("\n"), as_text(event.get("Package")))
+            stream = as_text(event.get("Package"))
+            test = as_text(event.get("Test"))
+            if test and test in self._packages[stream].statuses:  # the field stands for the lines `=== NAME`
+                self._packages[stream].speaker = test
+            self._read(text.removesuffix("\n"), stream)
 
     def _read(self, line: str, stream: str) -> None:
         if end := _PACKAGE_END.match(line):

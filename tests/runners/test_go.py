@@ -68,6 +68,18 @@ async def test_each_test_has_its_result_and_can_be_selected(world, command):
     assert (again.report.ran, statuses(again)[f"{IN_CALC}Flaky"]) == ({f"{IN_CALC}Flaky"}, "passed")
 
 
+@pytest.mark.parametrize("flags", ["", "-json"])
+async def test_parallel_tests_that_speak_in_turns_each_keep_their_output(world, flags):
+    other = """
+var started, first, second = make(chan int), make(chan int), make(chan int)
+func TestOther(t *testing.T) { t.Parallel(); <-started; t.Error("other"); first <- 1; <-second }
+"""
+    write(world, one_test('t.Parallel(); started <- 1; <-first; t.Error("own"); second <- 1', other))
+    cases = (await run(world, f"go test {flags} -parallel 2 ./...")).report.cases
+    said = [cases[IN_CALC + name].output.split()[1:] for name in ("It", "Other")]
+    assert said == [["own"], ["other"]]
+
+
 async def test_the_cache_replays_nothing_and_stored_flags_still_count(world):
     write(world, one_test(""))
     write(world, {"tagged_test.go": '//go:build own\npackage calc\nimport "testing"\nfunc TestOwn(t *testing.T) {}\n'})
