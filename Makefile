@@ -24,7 +24,12 @@ test-slow: .venv/.test
 
 # The seven real agents and acpx, on a scripted model, in a namespace with loopback only. Linux.
 test-agents: .venv/.test
+ifdef ARGS
 	tests/real/run -n 2 --dist loadfile $(ARGS)
+else
+	tests/real/run -n 2 --dist loadfile -m "not alone"
+	tests/real/run -m alone
+endif
 
 # Zed under Xvfb, in the same kind of namespace. Screenshots go to build/zed.
 test-editors: .venv/.test

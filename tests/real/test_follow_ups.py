@@ -13,6 +13,7 @@ from tests.support.releases import SECOND, source_of
 from tests.support.world import stands_still
 
 
+@pytest.mark.alone  # a follow-up starts anew if its sandbox would differ, as it does for any new socket on the machine
 @pytest.mark.parametrize("engine", CHILDREN)
 async def test_a_follow_up_wakes_the_process_and_a_later_one_reloads_all_of_its_session(world: World, engine: str):
     look = {"shell": "cat notes.txt"}
