@@ -7,12 +7,17 @@ INTERRUPTED = 130
 
 
 def started_up() -> None:
-    """For commands that run agents: collect garbage as usual from now on, but never look at the imports again."""
+    """For the commands that run for long: collect garbage as usual from now on, but never look at the imports again."""
+    gc.freeze()
+    gc.set_threshold(700)
+
+
+def started_up_for_agents() -> None:
+    """For those of them that will import the SDK."""
     from sidecar.wire import sdk
 
     sdk.build_models_lazily()
-    gc.freeze()
-    gc.set_threshold(700)
+    started_up()
 
 
 def complain(error: object) -> None:

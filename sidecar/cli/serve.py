@@ -12,7 +12,7 @@ from sidecar.base import folders
 from sidecar.base.errors import ConfigError, SidecarError
 from sidecar.base.tasks import first_of
 from sidecar.cli.flags import configured
-from sidecar.cli.process import complain, started_up
+from sidecar.cli.process import complain, started_up_for_agents
 from sidecar.cli.signals import on_signal
 from sidecar.config.models import Config
 from sidecar.config.reading import expand
@@ -52,7 +52,7 @@ def serve_command(flags: dict[str, str | None]) -> int:
             return 0
         return services.exit_code
 
-    started_up()
+    started_up_for_agents()
     return anyio.run(main)
 
 
@@ -87,7 +87,7 @@ def mcp_command(file: str | None, child_policy: str | None, allowed: tuple[str, 
                 server = StandaloneServer(pool, lambda root: opened(config_in(root), root, source.client))
                 await first_of(lambda: server.serve(source, sink), quit.wait)
 
-    started_up()
+    started_up_for_agents()
     anyio.run(main)
     return 0
 
@@ -122,6 +122,6 @@ def worker_command() -> int:
         with on_signal(quit.set), protocol_stdio() as (source, sink):
             await worker.serve(source, sink, quit)
 
-    started_up()
+    started_up_for_agents()
     anyio.run(main)
     return 0

@@ -8,7 +8,7 @@ import anyio
 from sidecar.base.errors import ConfigError, SidecarError
 from sidecar.cli.control.naming import named, require_user
 from sidecar.cli.control.sending import Sending
-from sidecar.cli.process import complain, started_up
+from sidecar.cli.process import complain, started_up_for_agents
 from sidecar.cli.records.latest import is_short_id, stored_id
 from sidecar.cli.records.sessions import opened_store
 from sidecar.cli.run.exit_codes import exit_code
@@ -39,7 +39,7 @@ def send_command(
     text = typed_text(words, file, shipped_config(), "message", "TEXT")
     found = found or named(stored_id(prefix, is_sent_to=True))  # only now, since a job may have written that text
     sending = Sending(found.session, found.one(), follow_up_of(text, update=update, check=check), config, output)
-    started_up()
+    started_up_for_agents()
     return anyio.run(_send, sending)
 
 

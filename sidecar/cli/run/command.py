@@ -22,7 +22,7 @@ from sidecar.base.text import printable
 from sidecar.brief.request import DIFF_TASK, DelegateRequest
 from sidecar.brief.roles import with_role
 from sidecar.cli.flags import configured
-from sidecar.cli.process import complain, started_up
+from sidecar.cli.process import complain, started_up_for_agents
 from sidecar.cli.programs import as_typed
 from sidecar.cli.records.latest import is_short_id, stored_id
 from sidecar.cli.records.project import SHORT_ID
@@ -67,7 +67,7 @@ class Flags:
 
 
 def run_command(launch: JobLaunch, flags: Flags) -> int:
-    started_up()
+    started_up_for_agents()
     if flags.dry_run:
         return anyio.run(_dry_run, launch)
     if launch.requests[0].detach:

@@ -10,7 +10,7 @@ import anyio
 from sidecar.base import awake
 from sidecar.base.errors import Refused, SidecarError
 from sidecar.base.jsonio import Json
-from sidecar.cli.process import started_up
+from sidecar.cli.process import started_up_for_agents
 from sidecar.cli.run.exit_codes import exit_code
 from sidecar.cli.run.starting import pool_for, start_job
 from sidecar.cli.signals import on_signal
@@ -29,7 +29,7 @@ def run_detached_command() -> int:
     if hasattr(os, "fork") and os.fork():  # so that it is nobody's child, and leaves no zombie
         os._exit(0)
     launch = JobLaunch.read(sys.stdin.buffer.readline())
-    started_up()
+    started_up_for_agents()
     anyio.run(_own, launch)
     return 0
 
