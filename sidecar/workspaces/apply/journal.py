@@ -131,6 +131,7 @@ class Journal:
                 self._write(step.spare, file, step.name)
         spares = [step.spare for step, _ in puts]
         with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:  # so that the disk can take them together
+            # A task for each file would cost more than its sync.
             shares = [spares[start::_SYNCS_AT_ONCE] for start in range(min(len(spares), _SYNCS_AT_ONCE))]
             for syncing in [threads.submit(self._sync, share) for share in shares]:
                 syncing.result()
